@@ -1,13 +1,12 @@
 """Float64 evaluation of a graph on any number of samples, in chunks of a fixed size."""
 
-import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
+from branchwork import resources
 from branchwork.circuits.graph import Graph, realise
 from branchwork.circuits.interpreter import Interpreter
 from branchwork.circuits.pruning import rows_only
@@ -23,7 +22,7 @@ COMPILING_PAYS = 100, 2**21  # the steps, and the work per sample, above which X
 START_UP = 1.2e9  # the work that NumPy does in the time that JAX takes to load and compile
 STEP_WORK = 3000  # the work that it could do in the time that one call to it takes
 MANY_STEPS = 5000
-THREADS = min(os.cpu_count() or 1, 8)
+THREADS = min(resources.cores(), 8)
 
 
 class Runner:
@@ -75,7 +74,7 @@ class Runner:
         outputs = [np.empty((count, *x.shape[1:]), x.dtype) for x in first]
         keep(0, first)
         if interpreted and len(starts) * self.graph.steps > MANY_STEPS:
-            with threadpool_limits(1, "blas"):  # On a busy machine its threads wait for each other.
+            with resources.one_blas_thread():
                 list(map(keep, starts))
         elif interpreted or len(starts) < 2 or self.graph.peak > CHUNK_ENTRIES:
             list(map(keep, starts))

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
+from branchwork import resources
 from branchwork.circuits.runner import Runner
 from branchwork.errors import BranchworkError
 from branchwork.model import filling, guards
@@ -103,7 +103,7 @@ def predict(
         check_finite(values, "the prediction", "The model overflows on this input.", batch.first)
         if warn:
             # Once woken, BLAS's threads spin, and would slow the next compiled batch.
-            with threadpool_limits(1, "blas") if branch.rough else nullcontext():
+            with resources.one_blas_thread() if branch.rough else nullcontext():
                 guards.warn(model.inputs, batch.values, batch.first)
     return Prediction(batch, points, values, doubt)
 

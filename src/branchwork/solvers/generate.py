@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import os
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass
@@ -11,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from branchwork import progress, workers
+from branchwork import progress, resources, workers
 from branchwork.data.dataset import Dataset
 from branchwork.errors import BranchworkError
 from branchwork.numerics import grids
@@ -29,7 +28,7 @@ from branchwork.solvers.targets import Targets, default_grid
 DEFAULT_TOL = (1e-6, 1e-4)  # In one and in two dimensions.
 MAX_SAMPLES = 10**8
 MAX_IN_MEMORY = 2**31  # Values, which is 16 GiB.
-THREADS = min(os.cpu_count() or 1, 8)
+THREADS = min(resources.cores(), 8)
 
 
 def generate(

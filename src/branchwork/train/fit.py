@@ -8,9 +8,8 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
-from branchwork import progress
+from branchwork import progress, resources
 from branchwork.data.dataset import Dataset
 from branchwork.errors import BranchworkError, unknown
 from branchwork.files import PathLike
@@ -97,7 +96,7 @@ def fit(
 
     for_trunk = TRUNK_SHARE * seconds if seconds and trunk == "mlp" else 0
     race = Race(task, branch, source.deadline and source.deadline - for_trunk, improved)
-    with threadpool_limits(1, "blas"), resuming.keeping(checkpoint):
+    with resources.one_blas_thread(), resuming.keeping(checkpoint):
         race.run()
         if not race.cancelled.is_set():
             try:

@@ -9,9 +9,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
-from branchwork import progress
+from branchwork import progress, resources
 from branchwork.data.containers import SUFFIXES
 from branchwork.data.dataset import Dataset
 from branchwork.data.field import Field
@@ -110,7 +109,7 @@ def _without_data(job: Job) -> DeepONet:
     def draw(count: int) -> dict[str, Array]:
         return samples.drawn(job.problem, plan.lines, count, job.seed)
 
-    with threadpool_limits(1, "blas"):
+    with resources.one_blas_thread():
         trained = train(setting, draw, None, WORK, job.deadline, job.seed)
         model = _assembled(job, trained, references)
         budget = trained.budget(evaluate(model, references).relative_l2)
@@ -132,7 +131,7 @@ def _with_data(job: Job, data: Dataset, labels: bool) -> DeepONet:
         rivals = _constrained(job, setting, rival, data)
         if rival.details["interrupted"] and rivals:
             return calibrated(rivals[0], training, held_out)
-    with threadpool_limits(1, "blas"):
+    with resources.one_blas_thread():
         known = samples.labels_of(training, job.problem) if labels else None
 
         def draw(count: int) -> dict[str, Array]:

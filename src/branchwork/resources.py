@@ -1,0 +1,69 @@
+"""The cores and memory that this process may use, which a container or Slurm may limit."""
+
+import contextlib
+import math
+import os
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+
+from threadpoolctl import threadpool_limits
+
+CONTROL_GROUPS, MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+
+
+def cores() -> int:
+    """Return the number of cores that the affinity mask and the CPU quota leave to this process."""
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    quotas = _limits("", "cpu.max") + _limits("cpu", "cpu.cfs_quota_us", "cpu.cfs_period_us")
+    return min([allowed or 1, *(math.ceil(quota / period) for quota, period in quotas)])
+
+
+def memory() -> int:
+    """Return the bytes that this process can still take, on the host and under its own limit."""
+    import psutil
+
+    limits = _limits("", "memory.max") + _limits("memory", "memory.limit_in_bytes")
+    held = psutil.Process().memory_info().rss
+    return min([psutil.virtual_memory().available, *(max(x - held, 0) for (x,) in limits)])
+
+
+def _limits(controller: str, *names: str) -> list[tuple[int, ...]]:
+    """Return the numbers in the named files, for each Linux control group above this process.
+
+    `controller` is "" for version 2 of control groups. A group with no limit is left out.
+    """
+    lines = MEMBERSHIP.read_text().splitlines() if MEMBERSHIP.exists() else []
+    memberships = (line.split(":", 2) for line in lines)
+    groups = [Path(path) for _, kinds, path in memberships if controller in kinds.split(",")]
+    found = []
+    for group in (x for own in groups for x in (own, *own.parents)):
+        folder = CONTROL_GROUPS / controller / str(group).lstrip("/")
+        with contextlib.suppress(OSError, ValueError):  # No limit reads "max", or has no file.
+            words = [word for name in names for word in (folder / name).read_text().split()]
+            found.append(tuple(map(int, words)))
+    return [numbers for numbers in found if min(numbers) > 0]
+
+
+_lock, _holders, _restore = threading.Lock(), 0, contextlib.ExitStack()
+
+
+@contextlib.contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """Keep BLAS to one thread, as its spinning threads slow down work that runs beside it.
+
+    The limit holds for the whole process. So blocks that overlap in several threads share it, and
+    the last one to end lifts it.
+    """
+    global _holders
+    with _lock:
+        if not _holders:
+            _restore.enter_context(threadpool_limits(1, "blas"))
+        _holders += 1
+    try:
+        yield
+    finally:
+        with _lock:
+            _holders -= 1
+            if not _holders:
+                _restore.close()
