@@ -100,9 +100,7 @@ def spoiled(value):
         ((random((6, 5)), random((6, 8, 20)), np.arange(8)), "vector of up to 9"),
         ((random((6, 5)), random((6, 9)), np.arange(8)), "each of the 8 points"),
         ((random((6, 5)), random((6, 9)), random((4, 9, 1))), "points for 4 samples"),
-        (({"a": spoiled(np.nan)}, random((6, 9))), "NaN in the input 'a' at sample 4, entry 2"),
         ((random((6, 9)), spoiled(np.inf)), "infinite value in the outputs at sample 4"),
-        ((np.ma.masked_equal(spoiled(9), 9), random((6, 9))), "NaN in the inputs at sample 4"),
         ((random((6, 5)) * 1j, random((6, 9))), "complex"),
         (([[1, 2], [3]], random((2, 9))), "rectangular"),
         ((random((0, 5)), random((0, 9))), "at least one sample"),
@@ -130,6 +128,27 @@ def test_files_of_format_1_still_read(suffix):
     path = Path(__file__).parent / "fixtures" / f"format1{suffix}"
     assert_same(bw.read(path), river())
     assert_array_equal(bw.read(path, outputs="c").outputs, river().outputs["c"])
+
+
+def test_masked_entries_become_nan():
+    masked = np.ma.masked_equal(spoiled(9), 9)
+    assert np.argwhere(np.isnan(bw.Dataset(masked, masked).outputs)).tolist() == [[4, 2]]
+
+
+@pytest.mark.parametrize("suffix", [".h5", ".npz"])
+@pytest.mark.parametrize("groups", [[7, 7, 2, 2, 9], ["Köln", "Köln", "b", "b", "c"]])
+def test_groups_and_units_are_sliced_and_saved(tmp_path, suffix, groups):
+    units = {"v": "m/s", "v[0]": "km", "output": "K", "points[0]": "m"}
+    data = bw.Dataset({"v": random((5, 4))}, random((5, 3)), X, groups=groups, units=units)
+    assert [batch.groups.tolist() for batch in data.batches(3)] == [groups[:3], groups[3:]]
+    data[[4, 0]].save(tmp_path / f"data{suffix}")
+    found = bw.read(tmp_path / f"data{suffix}")
+    assert (found.groups.tolist(), found.units) == ([groups[4], groups[0]], units)
+
+
+def test_groups_are_read_by_name(tmp_path):
+    np.savez(tmp_path / "d.npz", a=random((4, 5)), u=random((4, 3)), run=[1, 1, 2, 2])
+    assert bw.read(tmp_path / "d.npz", groups="run").groups.tolist() == [1, 1, 2, 2]
 
 
 def test_chunks_join_in_order():
@@ -164,8 +183,8 @@ def test_a_full_disk_is_an_error_and_no_crash(tmp_path, suffix):
 
 def test_a_newer_format_is_refused(tmp_path):
     with h5py.File(tmp_path / "new.h5", "w") as file:
-        file["branchwork"] = np.frombuffer(json.dumps({"version": 2}).encode(), np.uint8)
-    with pytest.raises(bw.BranchworkError, match=r"format 2.*Upgrade"):
+        file["branchwork"] = np.frombuffer(json.dumps({"version": 3}).encode(), np.uint8)
+    with pytest.raises(bw.BranchworkError, match=r"format 3.*Upgrade"):
         bw.read(tmp_path / "new.h5")
 
 

@@ -66,7 +66,7 @@ def test_a_file_of_8_gb_is_read_in_batches(tmp_path):
     with h5py.File(tmp_path / "big.h5", "w") as file:
         tensor = file.create_dataset("tensor", (10_000, 201, 1024), "f4", chunks=(1, 201, 1024))
         tensor[9000] = np.arange(201)[:, None] + 1
-        tensor[9990, 7, 8] = np.nan
+        tensor[9990, 7, 8] = np.inf
         file.update({"x-coordinate": np.arange(1024), "t-coordinate": np.arange(202)})
     with memory_below(120e6):
         data = bw.read(tmp_path / "big.h5")
@@ -74,7 +74,9 @@ def test_a_file_of_8_gb_is_read_in_batches(tmp_path):
         assert (data.inputs.shape, data.outputs.shape) == ((10_000, 1024), (10_000, 201, 1024))
         assert sum(batch.inputs.sum() for batch in data[8950:9070].batches()) == 1024
         assert_array_equal(data[[9000, 3]].output.gridded[:, 200, 0], [201, 0])
-        with pytest.raises(bw.BranchworkError, match=r"NaN in 'tensor'.*sample 9990, entry 7, 8"):
+        with pytest.raises(
+            bw.BranchworkError, match=r"infinite.*'tensor'.*sample 9990, entry 7, 8"
+        ):
             list(data[9980:].batches())
 
 

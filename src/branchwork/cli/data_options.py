@@ -23,6 +23,9 @@ Points = Annotated[
 Sensors = Annotated[
     str | None, _text("NAMES|FILE", "The inputs' coordinates; INPUT=NAME for one input.")
 ]
+Groups = Annotated[
+    str | None, _text("NAME|FILE", "The array or column that labels samples which belong together.")
+]
 Split = Annotated[str | None, _text("NAME", "train, test or val, in a file that holds several.")]
 Stride = Annotated[
     str | None, _text("K[,K]", "Keep every K-th node of the grids, or one K for each axis.")
@@ -42,6 +45,7 @@ def read_data(
     stride: str | None = None,
     samples: int | None = None,
     default_split: str = "train",
+    groups: str | None = None,
 ) -> Dataset:
     """Read a data set as the options say, and tell on standard error what was taken."""
     from branchwork.data.reading import read
@@ -59,6 +63,7 @@ def read_data(
         split,
         points=points,
         sensors=sensors,
+        groups=groups,
         stride=steps,
         default_split=default_split,
     )

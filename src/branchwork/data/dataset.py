@@ -28,7 +28,12 @@ class Dataset:
             each sample has its own. Coordinates left out are `linspace(0, 1, s)` on each axis.
         sensors: Where the inputs lie, in the same forms, and as a dict for several inputs.
         metadata: Anything that JSON can hold. It is saved with the data.
+        groups: (n,) numbers or text. Samples with the same label belong together, as the frames of
+            one run do, and `fit` keeps them on one side of its split.
+        units: The unit of each input and output that has one, by name. Coordinate k of the outputs
+            is called "points[k]", and that of an input's sensors "NAME[k]".
 
+    NaN and masked entries mark values that are missing.
     `input_fields` and `output_fields` give the same data in one form: a `Field` for each name.
     `description` says what `read` took from a file.
     """
@@ -40,12 +45,17 @@ class Dataset:
         points: Any = None,
         sensors: Any = None,
         metadata: Mapping[str, Any] | None = None,
+        *,
+        groups: Any = None,
+        units: Mapping[str, str] | None = None,
     ) -> None:
         given, wanted = _samples(inputs, "input"), _samples(outputs, "output")
         _check_counts(dict([*given.values(), *wanted.values()]))
         self.input_fields = _locate_inputs(given, sensors)
         self.output_fields = _locate_outputs(wanted, points)
         self.metadata = dict(metadata or {})
+        self.groups = None if groups is None else as_groups(groups, len(self))
+        self.units = self._checked_units(units or {})
         self.description: dict[str, str] = {}
         self._by_name = isinstance(inputs, Mapping), isinstance(outputs, Mapping)
 
@@ -94,7 +104,9 @@ class Dataset:
         """The samples that a slice, an index array or a mask selects. Nothing is read from disk."""
         if not isinstance(rows, slice):
             rows = np.atleast_1d(np.arange(len(self))[rows])
-        return self.mapped(lambda field: field.take(rows))
+        part = self.mapped(lambda field: field.take(rows))
+        part.groups = None if self.groups is None else self.groups[rows]
+        return part
 
     def __repr__(self) -> str:
         shapes = [
@@ -134,6 +146,37 @@ class Dataset:
 
     def _fields(self) -> list[Field]:
         return [*self.input_fields.values(), *self.output_fields.values()]
+
+    def _checked_units(self, units: Mapping[str, str]) -> dict[str, str]:
+        known = [*self.input_fields, *self.output_fields]
+        for name, field in [("points", self.output), *self.input_fields.items()]:
+            dimension = 0 if field.points is None else field.points.shape[-1]
+            known += [coordinate_key(k, name) for k in range(dimension)]
+        if not isinstance(units, Mapping) or not all(isinstance(u, str) for u in units.values()):
+            raise BranchworkError('Give `units` as a dict of text by name, as in {"v": "m/s"}.')
+        for name in units.keys() - set(known):
+            raise unknown("name among the units:", name, known)
+        return {name: unit for name, unit in units.items() if unit}
+
+
+def coordinate_key(axis: int, of: str = "points") -> str:
+    """What `units` calls a coordinate of the outputs' points, or of the sensors of an input."""
+    return f"{of}[{axis}]"
+
+
+def as_groups(groups: Any, count: int) -> Array:
+    """One label for each of `count` samples, as an array of numbers or of text."""
+    labels = np.asarray(groups, dtype=None if hasattr(groups, "dtype") else object)
+    if labels.shape not in ((count,), (count, 1), (1, count)):
+        raise BranchworkError(
+            f"The groups have shape {labels.shape}. Give one label for each of the {count} samples."
+        )
+    labels = labels.ravel()
+    missing = [k for k, label in enumerate(labels.tolist()) if label is None or label != label]
+    if missing:
+        raise BranchworkError(f"Sample {missing[0]} has no group. Give each sample a label.")
+    labels = np.array(labels.tolist()) if labels.dtype == object else labels
+    return labels if labels.dtype.kind in "biuf" else labels.astype(str)
 
 
 Labelled = dict[str, tuple[str, Values]]

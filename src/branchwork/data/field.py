@@ -12,7 +12,7 @@ from branchwork.data import limits
 from branchwork.data.lazy import LazyArray, Values, view
 from branchwork.errors import BranchworkError
 from branchwork.numerics import grids
-from branchwork.numerics.arrays import Array, as_numbers, check_finite
+from branchwork.numerics.arrays import Array, as_numbers
 
 MOST_AXES = 4
 MOST_COMPONENTS = 9
@@ -70,18 +70,11 @@ class Field:
         return replace(self, values=view(self.values, rows), points=points)
 
     def loaded(self) -> Field:
-        """The field in memory. Values on disk are checked for NaN now, as they arrive."""
+        """The field in memory. Values on disk are checked for infinity now, as they arrive."""
         if not isinstance(self.values, LazyArray):
             return self
         values = np.asarray(self.values)
-        finite = np.isfinite(values)
-        if not finite.all():
-            row, *entry = map(int, np.unravel_index(np.argmin(finite), finite.shape))
-            raise BranchworkError(
-                f"Found {'NaN' if np.isnan(values[row, *entry]) else 'an infinite value'} in "
-                f"{self.values.key!r} of {self.values.path} at sample {self.values.rows[row]}, "
-                f"entry {', '.join(map(str, entry or [0]))}. Remove or replace it."
-            )
+        _refuse_infinity(values, f"{self.values.key!r} of {self.values.path}", self.values.rows)
         return replace(self, values=_floating(values, self.values.key))
 
     def _shaped(self, shape: tuple[int, ...]) -> Array:
@@ -101,7 +94,7 @@ def as_samples(values: Any, what: str) -> Values:
     if values.dtype.kind == "c":
         raise BranchworkError(f"Got complex numbers for {what}. Split them into two real arrays.")
     if not isinstance(values, LazyArray):
-        check_finite(values, what)
+        _refuse_infinity(values, what, range(len(values)))
     return values
 
 
@@ -142,10 +135,22 @@ def grid_order(points: Array) -> Array | None:
     return None if grids.axes_of(points[order]) is None else order
 
 
+def _refuse_infinity(values: Array, what: str, rows: Array | range) -> None:
+    """`rows` are the numbers by which the user knows the samples."""
+    infinite = np.isinf(values)
+    if infinite.any():
+        row, *entry = map(int, np.unravel_index(np.argmax(infinite), infinite.shape))
+        place = f", entry {', '.join(map(str, entry))}" if entry else ""
+        raise BranchworkError(
+            f"Found an infinite value in {what} at sample {rows[row]}{place}. "
+            "Replace it, or mark it as missing with NaN."
+        )
+
+
 def _floating(values: Any, what: str) -> Array:
     """Single precision stays, to save memory. All else becomes float64."""
     if np.ma.isMaskedArray(values):
-        values = as_numbers(values, what) + np.where(np.ma.getmaskarray(values), np.nan, 0)
+        values = np.where(np.ma.getmaskarray(values), np.nan, _floating(values.data, what))
     single = getattr(values, "dtype", None) == np.float32
     return np.asarray(values) if single else as_numbers(values, what)
 

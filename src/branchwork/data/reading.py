@@ -9,7 +9,7 @@ import numpy as np
 
 from branchwork.data import containers, coordinates, layouts, lazy, storage
 from branchwork.data.coordinates import Located
-from branchwork.data.dataset import Dataset
+from branchwork.data.dataset import Dataset, as_groups
 from branchwork.data.entry import Entries, Entry, listing
 from branchwork.data.field import Field
 from branchwork.data.layouts import Layout
@@ -29,6 +29,7 @@ def read(
     *,
     points: Names = None,
     sensors: Names = None,
+    groups: PathLike | None = None,
     stride: Stride = 1,
     default_split: str = "train",
 ) -> Dataset:
@@ -44,22 +45,30 @@ def read(
         split: "train", "test" or "val", in a file with names such as `y_train` and `y_test`.
         points: The array of the outputs' coordinates, or one for each axis in order.
         sensors: The same for the inputs. With several inputs, write each as `INPUT=ARRAY`.
+        groups: The array or column whose labels say which samples belong together.
         stride: Keep every k-th node of the grids, or give one k for each axis of the outputs.
         default_split: The split to take if there are several and `split` names none.
     """
     path = Path(path)
     chosen = [_names(names) for names in (inputs, outputs, points, sensors)]
-    everything = containers.open_entries(path, chosen[0] + chosen[1])
+    everything = containers.open_entries(path, chosen[0] + chosen[1] + _names(groups))
+    labels = None
     if storage.HEADER in everything:
         if split or points or sensors:
             raise BranchworkError(f"{path} has its own coordinates and no splits. Name neither.")
         data = _own(everything, path, chosen[0], chosen[1])
+        labels = _labels(_File(path, everything), groups) if groups else None
     else:
         named = [name for name in chosen[0] + chosen[1] if name in everything]
         implied = next((layouts.split_of(name) for name in named if layouts.plain(name)), None)
         entries, split = layouts.choose_split(everything, split or implied, default_split, path)
+        if groups:
+            labels = _labels(_File(path, entries), groups)
+            entries = {name: entry for name, entry in entries.items() if entry is not labels}
         data = _assemble(_File(path, entries), *chosen)
         data.description |= {"split": split} if split else {}
+    if labels is not None:
+        data.groups = as_groups(np.asarray(labels.values), len(data))
     data = thinned(data, stride)
     fields = [*data.input_fields.values(), *data.output_fields.values()]
     if (
@@ -103,6 +112,13 @@ def _names(names: Names) -> list[str]:
             "`read` takes the names of arrays or files. Give arrays to `Dataset`."
         )
     return [os.fspath(name) for name in names or ()]
+
+
+def _labels(file: _File, name: PathLike) -> Entry:
+    found = file.select([os.fspath(name)], "groups")
+    if len(found) > 1:
+        raise BranchworkError(f"The groups need one array of labels. Choose from {listing(found)}.")
+    return next(iter(found.values()))
 
 
 def _own(entries: Entries, path: Path, inputs: list[str], outputs: list[str]) -> Dataset:
@@ -226,6 +242,7 @@ def _described(data: Dataset) -> dict[str, str]:
         "inputs": "; ".join(f"{k}, {_place(f)}" for k, f in data.input_fields.items()),
         "outputs": ", ".join(f"{k} {f.values.shape[1:]}" for k, f in data.output_fields.items()),
         "points": _place(data.output),
+        **({} if data.groups is None else {"groups": f"{len(np.unique(data.groups)):,}"}),
     } | data.description
 
 

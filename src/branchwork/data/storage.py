@@ -18,7 +18,7 @@ from branchwork.errors import BranchworkError
 from branchwork.numerics.arrays import Array
 
 HEADER = "branchwork"
-VERSION = 1
+VERSION = 2
 SUFFIXES = (".h5", ".hdf5", ".npz")
 
 
@@ -64,6 +64,8 @@ def restore(entries: Entries, path: Path) -> Dataset:
             arrays["points"],
             {name: arrays.get(key) for name, key in sensors.items()},
             header["metadata"],
+            groups=_labels(np.asarray(arrays["groups"])) if "groups" in arrays else None,
+            units=header.get("units"),
         )
         for fields, listed in (data.input_fields, inputs), (data.output_fields, outputs):
             for name, field in fields.items():
@@ -74,11 +76,30 @@ def restore(entries: Entries, path: Path) -> Dataset:
 
 
 def _gather(create: writing.Create, chunks: Iterable[Dataset], count: int) -> None:
-    last = None
-    writing.fill(create, (_per_sample(last := chunk) for chunk in chunks), count)
+    last, groups = None, []
+
+    def per_sample(chunk: Dataset) -> dict[str, Values]:
+        groups.extend([] if chunk.groups is None else [chunk.groups])
+        return _per_sample(chunk)
+
+    writing.fill(create, (per_sample(last := chunk) for chunk in chunks), count)
     assert last is not None
-    for key, values in _shared(last).items():
+    shared = _shared(last) | ({"groups": _numeric(np.concatenate(groups))} if groups else {})
+    for key, values in shared.items():
         writing.fill(create, [{key: values}], len(values))
+
+
+def _numeric(labels: Array) -> Array:
+    """Numbers as they are, and text as one row of UTF-8 bytes for each label."""
+    if labels.dtype.kind != "U":
+        return labels
+    return np.strings.encode(labels, "utf-8").view(np.uint8).reshape(len(labels), -1)
+
+
+def _labels(stored: Array) -> Array:
+    if stored.ndim == 1:
+        return stored
+    return np.strings.decode(stored.view(f"S{stored.shape[1]}").ravel(), "utf-8")
 
 
 def _per_sample(data: Dataset) -> dict[str, Values]:
@@ -98,6 +119,7 @@ def _shared(data: Dataset) -> dict[str, Array]:
         "inputs": listed(data.input_fields),
         "outputs": listed(data.output_fields),
         "metadata": data.metadata,
+        "units": data.units,
     }
     try:
         text = json.dumps(header, default=lambda value: value.tolist())
