@@ -15,8 +15,11 @@ from typing import Any
 import numpy as np
 
 from branchwork.errors import BranchworkError, unknown
+from branchwork.numerics.arrays import Array
 
 MAX_LENGTH = 20_000
+# A polynomial with more coefficients than this is not expanded, which would lose all its digits.
+MAX_COEFFICIENTS = 1024
 CONSTANTS = {"pi": math.pi, "e": math.e}
 
 # Each operation with its derivative in each argument. The arguments are a, b and c, the result
@@ -83,33 +86,48 @@ class Formula:
 
     def __call__(self, xp: Any = np, **variables: Any) -> Any:
         """Evaluate with `numpy` or `jax.numpy`. Only the variables used shape the result."""
+
+        def leaf(step: float | str) -> Any:
+            return xp.asarray(variables[step]) if isinstance(step, str) else step
+
+        return xp.asarray(self.run(leaf, functools.partial(apply, xp)))
+
+    def run(self, leaf: Callable[[Any], Any], operation: Callable[..., Any]) -> Any:
+        """Evaluate in any arithmetic.
+
+        `leaf` gives the value of a constant or of a variable's name, and `operation` that of an
+        operation's name and the values of its operands.
+        """
         last_use = {k: i for i, step in enumerate(self.steps) for k in _arguments(step)}
         values: dict[int, Any] = {}
         with np.errstate(all="ignore"):
             for i, step in enumerate(self.steps):
                 if isinstance(step, tuple):
-                    values[i] = _apply(xp, step[0], *(values[k] for k in step[1:]))
+                    values[i] = operation(step[0], *(values[k] for k in step[1:]))
                 else:
-                    values[i] = xp.asarray(variables[step]) if isinstance(step, str) else step
+                    values[i] = leaf(step)
                 for k in set(_arguments(step)):
                     if last_use[k] == i:
                         del values[k]
-        return xp.asarray(values[len(self.steps) - 1])
+        return values[len(self.steps) - 1]
+
+    def polynomial(self, *variables: str) -> Array | None:
+        """The coefficients c[i, j, …] of xⁱ·yʲ·…, or None unless it is written as a polynomial.
+
+        There is one axis for each of `variables`, of length one more than the degree in it.
+        """
+        if not self.variables <= set(variables):
+            return None
+
+        def leaf(step: float | str) -> Array:
+            shape = [1 + (name == step) for name in variables]
+            return np.reshape([0.0, 1.0] if isinstance(step, str) else step, shape)
+
+        return self.run(leaf, _on_polynomials)
 
     def derivative(self, variable: str) -> Formula:
         """The exact derivative, away from any jumps."""
-        program = _Program(self.steps)
-        slopes: dict[int, int] = {}
-        for i, step in enumerate(self.steps):
-            if step == variable:
-                slopes[i] = program.add(1.0)
-            elif isinstance(step, tuple):
-                names = dict(zip("abc", step[1:], strict=False), r=i)
-                for k, rule in zip(step[1:], _DERIVATIVES.get(step[0], ()), strict=False):
-                    if k in slopes:
-                        term = program.read(rule, names | {"d": slopes[k]})
-                        slopes[i] = program.add(("add", slopes[i], term)) if i in slopes else term
-        return program.formula(slopes.get(len(self.steps) - 1, program.add(0.0)))
+        return _derivative(self, variable)
 
     def switches(self) -> Iterator[Formula]:
         """Formulas that change sign wherever this one may have a jump or a kink."""
@@ -137,11 +155,52 @@ def parse(text: str, variables: tuple[str, ...] = ("x", "y", "t", "u")) -> Formu
         raise BranchworkError(f"Cannot read the formula {text!r:.80}. {error}") from None
 
 
+@functools.lru_cache(maxsize=256)
+def _derivative(formula: Formula, variable: str) -> Formula:
+    program = _Program(formula.steps)
+    slopes: dict[int, int] = {}
+    for i, step in enumerate(formula.steps):
+        if step == variable:
+            slopes[i] = program.add(1.0)
+        elif isinstance(step, tuple):
+            names = dict(zip("abc", step[1:], strict=False), r=i)
+            for k, rule in zip(step[1:], _DERIVATIVES.get(step[0], ()), strict=False):
+                if k in slopes:
+                    term = program.read(rule, names | {"d": slopes[k]})
+                    slopes[i] = program.add(("add", slopes[i], term)) if i in slopes else term
+    return program.formula(slopes.get(len(formula.steps) - 1, program.add(0.0)))
+
+
+def _on_polynomials(name: str, *operands: Any) -> Array | None:
+    """An operation on arrays of coefficients, or None if its result is no polynomial."""
+    if any(operand is None or operand.size > MAX_COEFFICIENTS for operand in operands):
+        return None
+    a, b = operands[0], operands[-1]
+    if all(operand.size == 1 for operand in operands) or name in ("neg", "pos"):
+        return np.asarray(apply(np, name, *operands))
+    if name == "truediv" and b.size == 1:
+        return a / b
+    if name == "pow" and b.size == 1 and b.item() in range(MAX_COEFFICIENTS):
+        product = functools.partial(_on_polynomials, "mul")
+        return functools.reduce(product, [a] * int(b.item()), np.ones_like(b))
+    if name in ("add", "sub"):
+        shape = np.maximum(a.shape, b.shape)
+        result = apply(np, name, *(np.pad(c, np.c_[0 * shape, shape - c.shape]) for c in (a, b)))
+    elif name == "mul":
+        result = np.zeros(np.add(a.shape, b.shape) - 1)
+        for powers in np.argwhere(b):
+            result[tuple(map(slice, powers, powers + a.shape))] += b[tuple(powers)] * a
+    else:
+        return None
+    return result[tuple(slice(powers.max(initial=0) + 1) for powers in np.nonzero(result))]
+
+
 def _arguments(step: Step) -> tuple[int, ...]:
     return step[1:] if isinstance(step, tuple) else ()
 
 
-def _apply(xp: Any, name: str, *values: Any) -> Any:
+def apply(xp: Any, name: str, *values: Any) -> Any:
+    """One operation of a formula, on arrays of `numpy` or `jax.numpy`."""
     if name in _COMPARISONS:
         return 1.0 * getattr(operator, name)(*values)
     if name == "not":
@@ -168,7 +227,7 @@ class _Program:
         values = [self.steps[k] for k in _arguments(step)]
         if isinstance(step, tuple) and all(isinstance(value, float) for value in values):
             with np.errstate(all="ignore"):
-                step = float(_apply(np, step[0], *np.array(values)))
+                step = float(apply(np, step[0], *np.array(values)))
         self.steps.append(step)
         return len(self.steps) - 1
 
