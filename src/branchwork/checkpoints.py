@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import json
+import os
 import shutil
 import zipfile
 from collections.abc import Callable
@@ -32,7 +33,7 @@ def fingerprint(*settings: Any) -> str:
 
 def beside(output: files.PathLike) -> Path:
     """The folder in which a command keeps its unfinished work on `output`."""
-    return Path(f"{output}.checkpoint")
+    return Path(f"{os.path.realpath(output)}.checkpoint")
 
 
 class Checkpoint:

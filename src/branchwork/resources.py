@@ -5,6 +5,7 @@ import math
 import os
 import threading
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from threadpoolctl import threadpool_limits
@@ -53,12 +54,15 @@ def one_blas_thread() -> Iterator[None]:
     """Keep BLAS to one thread, as its spinning threads slow down work that runs beside it.
 
     The limit holds for the whole process. So blocks that overlap in several threads share it, and
-    the last one to end lifts it.
+    the last one to end lifts it. A thread of its own sets and lifts it, as threadpoolctl lets only
+    the thread that set a limit lift it.
     """
     global _holders
     with _lock:
         if not _holders:
-            _restore.enter_context(threadpool_limits(1, "blas"))
+            keeper, limit = _restore.enter_context(ThreadPoolExecutor(1)), contextlib.ExitStack()
+            keeper.submit(lambda: limit.enter_context(threadpool_limits(1, "blas"))).result()
+            _restore.callback(lambda: keeper.submit(limit.close).result())
         _holders += 1
     try:
         yield

@@ -178,4 +178,4 @@ def test_the_command_fits_reports_and_guards_its_input(cli, tmp_path):
     assert "A linear model's error" in cli("fit", "train.npz", "-o", "m.bw")
     assert error(bw.load(tmp_path / "m.bw"), integrals(9, 1)) < 1e-8
     assert cli("fit", "train.npz", "-o", "m.bw", "--json")["budget"]["kind"] == "estimated"
-    assert "is the training data" in cli("fit", "train.npz", "-o", "train.npz", fails=True)
+    assert "also read" in cli("fit", "train.npz", "-o", "train.npz", fails=True)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from branchwork import resources
 from branchwork.circuits.graph import Graph, realise
 from branchwork.errors import BranchworkError
 from branchwork.numerics.arrays import Array
@@ -79,8 +80,6 @@ class Network:
 
     def layers(self) -> list[tuple[csr_array, Array]]:
         """The plain network [(W, b), ...], with a ReLU after every layer but the last."""
-        import psutil
-
         from branchwork.circuits.lowering import lay_out
 
         if self.circuit is None:
@@ -88,7 +87,7 @@ class Network:
                 "Only a built network is a ReLU network with plain layers, and this one is fitted. "
                 "Use export() to take it elsewhere."
             )
-        needed, free = BYTES_PER_WEIGHT * self.size, psutil.virtual_memory().available
+        needed, free = BYTES_PER_WEIGHT * self.size, resources.memory()
         if needed > free:
             raise BranchworkError(
                 f"Expanding {self.size:.2g} weights takes about {needed / 1e9:,.0f} GB of memory, "

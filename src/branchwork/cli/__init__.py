@@ -1,16 +1,19 @@
 """The `branchwork` command: arguments, tables, progress and exit codes, with no numerics."""
 
+import functools
 import importlib
+import io
 import os
 import pkgutil
 import sys
 import warnings
-from pathlib import Path
-from typing import Annotated
+from collections.abc import Callable
+from typing import Annotated, Any
 
 import typer
 
-from branchwork.cli import commands
+from branchwork import files
+from branchwork.cli import cluster, commands, compilation
 from branchwork.errors import BranchworkError
 
 app = typer.Typer(
@@ -38,25 +41,35 @@ def _options(
 ) -> None: ...
 
 
+def _guarded(run: Callable[..., None]) -> Callable[..., None]:
+    """Make a subcommand the only writer of its outputs, and keep it from writing over a source."""
+
+    @functools.wraps(run)
+    def guarded(**given: Any) -> None:
+        outputs = [given[name] for name in ("output", "plot") if given.get(name)]
+        with files.producing(outputs if cluster.leads(given.get("process")) else []):
+            run(**given)
+
+    return guarded
+
+
 for _module in pkgutil.iter_modules(commands.__path__):
-    app.command(_module.name)(importlib.import_module(f"{commands.__name__}.{_module.name}").run)
+    _run = importlib.import_module(f"{commands.__name__}.{_module.name}").run
+    app.command(_module.name)(_guarded(_run))
 
 
-def _keep_compiled_programs() -> None:
-    """Let JAX reuse compiled programs between commands, from a folder private to the user."""
-    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "branchwork"
-    try:
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    except OSError:
-        return
-    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(folder))
-    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.05")
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    if not compilation.repaired(str(message)):
+        typer.echo(f"Warning: {message}", err=True)
 
 
 def main() -> None:
     """Run the command line. What a user can mend ends with one message and exit code 1."""
-    _keep_compiled_programs()
-    warnings.showwarning = lambda message, *_, **__: typer.echo(f"Warning: {message}", err=True)
+    compilation.configure()
+    warnings.showwarning = _show_warning
+    for stream in sys.stdout, sys.stderr:
+        if isinstance(stream, io.TextIOWrapper):  # On Windows a pipe has no code for "−" or "κ".
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         app(prog_name="branchwork")
     except BranchworkError as error:
@@ -66,3 +79,12 @@ def main() -> None:
         sys.exit(f"Error: {place}{error.strerror or error}.")
     except MemoryError:
         sys.exit("Error: out of memory. Ask for fewer samples or points, or a looser tolerance.")
+    except RuntimeError as error:
+        from jax.errors import JaxRuntimeError
+
+        if not isinstance(error, JaxRuntimeError):
+            raise
+        sys.exit(
+            f"Error: the device failed ({str(error).partition(os.linesep)[0]}). If its memory is "
+            "full, free it or ask for fewer samples or points. JAX_PLATFORMS=cpu runs without it."
+        )

@@ -23,6 +23,11 @@ Process = Annotated[
 ]
 
 
+def leads(process: str | None) -> bool:
+    """Return whether the process that `--process` names is the one that writes the result."""
+    return process is None or bool(re.fullmatch(r"0+/\d+", process))
+
+
 def join(coordinator: str | None, process: str | None) -> bool:
     """Join the other processes, if there are any. Returns whether this one writes the result."""
     if coordinator is None and process is None:
@@ -38,7 +43,7 @@ def join(coordinator: str | None, process: str | None) -> bool:
 
     typer.echo(f"Joining {place[2]} processes at {address[0]}...", err=True)
     # The libraries under JAX print to standard output, which is for the result alone.
-    sys.stdout = os.fdopen(os.dup(1), "w")
+    sys.stdout = os.fdopen(os.dup(1), "w", encoding="utf-8")
     os.dup2(2, 1)
     devices.join(address[0], int(place[2]), int(place[1]))
     # One process cannot end the training early alone, and the checkpoint loses little.

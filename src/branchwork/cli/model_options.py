@@ -8,8 +8,6 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from branchwork.errors import BranchworkError
-
 if TYPE_CHECKING:
     from branchwork.data.readings import Readings
     from branchwork.model.deeponet import DeepONet
@@ -28,12 +26,6 @@ InputNames = Annotated[
     str | None,
     typer.Option(metavar="INPUT=ARRAY,...", help="Which array or column holds each input."),
 ]
-
-
-def check_distinct(output: Path, *sources: Path) -> None:
-    """Refuse to write over a file that the command reads."""
-    if output.exists() and any(source.exists() and output.samefile(source) for source in sources):
-        raise BranchworkError(f"{output} is also read by this command. Write to another file.")
 
 
 def read_readings(

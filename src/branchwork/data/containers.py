@@ -10,6 +10,7 @@ from typing import IO, Any
 
 import numpy as np
 
+from branchwork import files
 from branchwork.data import lazy, limits, matlab, pickles, tables
 from branchwork.data.cells import SHEET_SUFFIXES, TEXT_SUFFIXES
 from branchwork.data.entry import Entries, Entry
@@ -34,7 +35,7 @@ DERIVED = frozenset({"a_smooth", "a_smooth_x", "a_x", "Kcoeff", "Kcoeff_x", "Kco
 
 def open_entries(path: PathLike, named: Collection[str] = ()) -> Entries:
     """The numeric arrays in a file. Those in `DERIVED` are passed over unless they are `named`."""
-    path = Path(path)
+    path = files.reading(path)
     suffix = path.suffix.lower()
     if not path.is_file():
         problem = "is not a file" if path.exists() else "does not exist"

@@ -20,7 +20,7 @@ from branchwork.circuits import storage as graphs
 from branchwork.circuits.graph import Graph
 from branchwork.circuits.network import Network
 from branchwork.errors import BranchworkError
-from branchwork.files import PathLike, atomic
+from branchwork.files import PathLike, atomic, reading
 from branchwork.model.admissible import Admissible
 from branchwork.model.bars import Calibration
 from branchwork.model.budget import Budget
@@ -47,7 +47,7 @@ def write(path: PathLike, model: Any) -> None:
 
 
 def read(path: PathLike, kind: type[Model]) -> Model:
-    if not Path(path).is_file():
+    if not reading(path).is_file():
         raise BranchworkError(f"There is no model file {path}. Check the path.")
     try:
         text, arrays = _contents(path)

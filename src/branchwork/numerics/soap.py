@@ -6,6 +6,7 @@ Every weight is a stack of matrices, (count, rows, columns), which keeps the com
 
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -30,6 +31,7 @@ def start(shape: tuple[int, int, int]) -> Moments:
     return Moments(zeros, zeros, 0 * left, 0 * right, left, right)
 
 
+@jax.default_matmul_precision("highest")
 def update(gradient: Any, old: Moments, step: Any) -> tuple[Any, Moments]:
     """The direction to move against at `step`, which counts from 1, and the new moments."""
     left, right = old.left, old.right

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from branchwork import files
 from branchwork.errors import BranchworkError, unknown
 from branchwork.problems import checks
 from branchwork.problems.base import Problem
@@ -30,8 +31,8 @@ _NOT_STORED = "<a Python function>"
 @functools.cache
 def named() -> dict[str, Path]:
     """The problem files that ship with the package, by name."""
-    files = (Path(__file__).parent / "named").glob("*.toml")
-    return dict(sorted((file.stem, file) for file in files))
+    paths = (Path(__file__).parent / "named").glob("*.toml")
+    return dict(sorted((file.stem, file) for file in paths))
 
 
 def describe(name: str) -> str:
@@ -99,7 +100,7 @@ def _read(source: str | os.PathLike[str]) -> dict[str, Any]:
     if path.stat().st_size > MAX_BYTES:
         raise BranchworkError(f"{path} is above the {MAX_BYTES:,} bytes of a problem file.")
     try:
-        return _parsed(path.read_text("utf-8-sig"))
+        return _parsed(files.reading(path).read_text("utf-8-sig"))
     except UnicodeDecodeError:
         raise BranchworkError(f"{path} is not UTF-8 text, as TOML must be. Save it so.") from None
     except (ValueError, RecursionError) as error:

@@ -47,7 +47,7 @@ def save(plan: Plan, path: files.PathLike, executor: Executor | None = None) -> 
     try:
         with contextlib.closing(datasets()) as stream:
             storage.write(folder / path.name, stream, plan.n)
-        (folder / path.name).replace(path)
+        files.publish(folder / path.name, path)
         checkpoints.clear(folder)
     finally:
         checkpoints.tidy(folder)

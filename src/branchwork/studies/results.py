@@ -136,7 +136,8 @@ def prepared(folder: files.PathLike) -> Path:
         folder.mkdir(parents=True, exist_ok=True)
     if folder.exists() and not folder.is_dir():
         raise BranchworkError(f"{folder} is a file. Give a folder for the study's files.")
-    files.check_writable(folder / "results.json")
+    for name in "results.json", "results.csv", "report.html":
+        files.check_writable(folder / name)
     return folder
 
 

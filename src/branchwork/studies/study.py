@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from branchwork import resources
 from branchwork.data.dataset import Dataset
 from branchwork.errors import BranchworkError
 from branchwork.files import PathLike
@@ -86,7 +87,7 @@ def study(
         raise BranchworkError(f"Nothing here varies {', '.join(variables)}. Choose from: {swept}.")
     with single_threaded(), contextlib.ExitStack() as stack:
         if trained and executor is None:
-            executor = stack.enter_context(ThreadPoolExecutor(min(os.cpu_count() or 1, 2)))
+            executor = stack.enter_context(ThreadPoolExecutor(min(resources.cores(), 2)))
         found = sweeps.run(wanted, folder and folder / KEPT, executor)
     records = [Record(sweep.summary()) for sweep in found]
     result = Study(

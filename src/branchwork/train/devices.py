@@ -5,6 +5,7 @@ wait for each other in every step, so they must decide alike: all read the first
 """
 
 import math
+import os
 import time
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -21,13 +22,16 @@ Tree = TypeVar("Tree")
 
 
 def join(coordinator: str, processes: int, process: int) -> None:
-    """Become one of several processes. The first listens at `coordinator`, and nowhere else."""
+    """Become one of several processes. The first listens at `coordinator`, and nowhere else.
+
+    Under Slurm, each process takes the one GPU of its rank on the node.
+    """
     jax.distributed.initialize(
         coordinator,
         processes,
         process,
         coordinator_bind_address=coordinator,
-        cluster_detection_method="deactivate",
+        cluster_detection_method="slurm" if "SLURM_STEP_NODELIST" in os.environ else "deactivate",
     )
 
 

@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from branchwork.cli import display, model_options
+from branchwork.cli import display
 from branchwork.cli.options import Json, ModelFile
 
 
@@ -19,7 +19,6 @@ def run(
     from branchwork.model.deeponet import load
 
     network, output = load(model), output or model.with_suffix(".onnx")
-    model_options.check_distinct(output, model)
     with display.working():
         result = network.export(output)
     display.show({"output": str(output)} | result, json)

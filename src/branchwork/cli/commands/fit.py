@@ -50,8 +50,6 @@ def run(
     from branchwork.train.fit import fit
 
     files.check_writable(output)
-    if output.exists() and data.exists() and output.samefile(data):
-        raise BranchworkError(f"{output} is the training data. Give the model another name.")
     if is_problem(data):
         if inputs or outputs or points or sensors or split or stride or samples:
             raise BranchworkError(f"{data} is a problem. Leave out the options that choose data.")

@@ -44,7 +44,6 @@ def run(
     network = load(model)
     name = _one(name, network.inputs, "input", "--name")
     measured = _one(measured, network.outputs, "output", "--measured")
-    model_options.check_distinct(output, model, Path(observed), known or model)
     writing.check_destination(output, arrays=2)
     values, where = read_measurements(network, measured, observed, points)
     others, places = None, None

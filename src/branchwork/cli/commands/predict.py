@@ -39,7 +39,6 @@ def run(
     network = load(model)
     if coverage is None and (interval or simultaneous):
         coverage = 0.95
-    model_options.check_distinct(output, model, readings)
     count = len(network.outputs) * (1 if coverage is None else 3) + residual
     writing.check_destination(output, count)
     given = model_options.read_readings(network, readings, inputs, sensors, split)
