@@ -63,8 +63,8 @@ def test_other_files_are_refused(tmp_path):
 
 def test_a_newer_version_asks_for_an_upgrade(files, tmp_path):
     header, arrays = parts(files / "fitted")
-    safetensors.numpy.save_file(arrays, tmp_path / "m", header | {"version": "2"})
-    with pytest.raises(bw.BranchworkError, match=r"version 2.*Upgrade"):
+    safetensors.numpy.save_file(arrays, tmp_path / "m", header | {"version": "3"})
+    with pytest.raises(bw.BranchworkError, match=r"version 3.*Upgrade"):
         bw.load(tmp_path / "m")
 
 

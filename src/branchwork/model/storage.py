@@ -30,15 +30,26 @@ from branchwork.model.spread import Spread
 from branchwork.numerics.arrays import Array
 from branchwork.numerics.interpolation import Line
 
-FORMAT, VERSION = "branchwork-model", 1
+FORMAT, VERSION = "branchwork-model", 2
 MOST_BYTES = 2**33
-RECORDS = (Admissible, Budget, Calibration, Domain, Line, Network, Port, Spread)
+# A record's name in the file never changes, whatever its class comes to be called.
+RECORDS: dict[str, type] = {
+    "Admissible": Admissible,
+    "Budget": Budget,
+    "Calibration": Calibration,
+    "Domain": Domain,
+    "Line": Line,
+    "Network": Network,
+    "Port": Port,
+    "Spread": Spread,
+}
+MODEL = "DeepONet"
 
 Model = TypeVar("Model")
 
 
 def write(path: PathLike, model: Any) -> None:
-    writer = _Writer()
+    writer = _Writer(RECORDS | {MODEL: type(model)})
     text = json.dumps({"model": writer.plain(model), "graphs": writer.graphs.table})
     header = {"format": FORMAT, "version": str(VERSION), "content": text}
     header["sha256"] = _digest(text, writer.arrays)
@@ -52,7 +63,7 @@ def read(path: PathLike, kind: type[Model]) -> Model:
     try:
         text, arrays = _contents(path)
         content = json.loads(text)
-        records = {record.__name__: record for record in (*RECORDS, kind)}
+        records = RECORDS | {MODEL: kind}
         reader = _Reader(arrays, graphs.decode(content["graphs"], arrays.__getitem__), records)
         model = reader.value(content["model"])
         if not isinstance(model, kind):
@@ -97,7 +108,8 @@ def _digest(text: str, arrays: dict[str, Array]) -> str:
 
 
 class _Writer:
-    def __init__(self) -> None:
+    def __init__(self, records: dict[str, type]) -> None:
+        self.names = {record: name for name, record in records.items()}
         self.arrays: dict[str, Array] = {}
         self.graphs = graphs.Encoder(self._store)
         self._seen: dict[int, tuple[str, Array]] = {}
@@ -117,7 +129,7 @@ class _Writer:
             return {"array": self._store(value)}
         if dataclasses.is_dataclass(value):
             fields = {f.name: self.plain(getattr(value, f.name)) for f in dataclasses.fields(value)}
-            return {type(value).__name__: fields}
+            return {self.names[type(value)]: fields}
         if isinstance(value, dict):
             return {"dict": {key: self.plain(entry) for key, entry in value.items()}}
         if isinstance(value, tuple):
