@@ -9,6 +9,7 @@ import numpy as np
 
 from branchwork.data.dataset import Dataset
 from branchwork.data.field import Field, grid_order
+from branchwork.model import metric
 from branchwork.numerics import grids
 from branchwork.numerics.arrays import Array
 from branchwork.numerics.principal import principal_axes
@@ -29,7 +30,7 @@ MOST_CENTRES, MOST_OWN_CENTRES = 3000, 256  # scattered points that an interpola
 class Task:
     """What every candidate sees. Nothing here is taken from validation or calibration samples.
 
-    Outputs of all names and components are channels of one array. Each name is divided by its
+    Outputs of all names and components are channels of one array. Each is divided by its
     typical size, so that units do not matter. `capacity` scales the size of the branches.
     """
 
@@ -60,8 +61,7 @@ class Task:
     def scales(self) -> Array:
         """The typical size of each channel."""
         fields = self.data[self.split.training[: self._probed]].output_fields.values()
-        sizes = [np.sqrt(np.mean(x.flat**2)) or 1.0 for x in fields]
-        return np.repeat(sizes, [x.components for x in fields])
+        return np.hstack([metric.typical_sizes(metric.rms(np.atleast_3d(x.flat))) for x in fields])
 
     @cached_property
     def values(self) -> Array:
@@ -72,16 +72,15 @@ class Task:
 
     @cached_property
     def norms(self) -> Array:
-        """What each sample's error is relative to: its size, unless that is tiny or ill-defined."""
-        sizes = np.sqrt(np.einsum("nqc,nqc->n", self.values, self.values) / self.values[0].size)
-        vague = self.output.scattered_by_sample and self.output.count < 8
-        return np.where(vague | (sizes == 0), 1.0, np.maximum(sizes, 1e-2))
+        """What each sample's error is divided by in a loss, which takes its channels together."""
+        sizes = np.sqrt(metric.mean_known(metric.rms(self.values) ** 2, axis=1))
+        vague = self.output.scattered_by_sample and self.output.count < metric.FEWEST_POINTS
+        return metric.denominators(sizes, 1.0, vague)
 
     def errors(self, predicted: Array, rows: Array) -> Array:
-        """The relative L2 error of each sample. It is infinite where a prediction is not finite."""
-        with np.errstate(all="ignore"):
-            errors = np.sqrt(np.mean((predicted - self.values[rows]) ** 2, axis=(1, 2)))
-        return np.where(np.isfinite(errors), errors, np.inf) / self.norms[rows]
+        """The relative L2 error of each sample, from its scaled (n, q, c) prediction."""
+        own_points = self.output.scattered_by_sample
+        return metric.relative_l2(predicted, self.values[rows], np.ones(self.channels), own_points)
 
     @property
     def on_grid(self) -> bool:
