@@ -35,6 +35,7 @@ def run(
     outputs: read.Outputs = None,
     points: read.Points = None,
     sensors: read.Sensors = None,
+    groups: read.Groups = None,
     split: read.Split = None,
     stride: read.Stride = None,
     samples: read.Samples = None,
@@ -51,13 +52,15 @@ def run(
 
     files.check_writable(output)
     if is_problem(data):
-        if inputs or outputs or points or sensors or split or stride or samples:
+        if inputs or outputs or points or sensors or groups or split or stride or samples:
             raise BranchworkError(f"{data} is a problem. Leave out the options that choose data.")
         training: Any = as_problem(str(data), overrides)
     elif overrides and not problem:
         raise BranchworkError("--set changes a problem. Name one with --problem.")
     else:
-        training = read.read_data(data, inputs, outputs, points, sensors, split, stride, samples)
+        training = read.read_data(
+            data, inputs, outputs, points, sensors, split, stride, samples, groups=groups
+        )
     equation = as_problem(problem, overrides) if problem else None
     leading, kept = cluster.join(coordinator, process), checkpoints.beside(output)
     chosen = seconds, seed, branch, trunk, equation, labels, positive
