@@ -101,6 +101,8 @@ def predict(
         doubt = np.sqrt(doubt)
     if not extrapolate:
         check_finite(values, "the prediction", "The model overflows on this input.", batch.first)
+        if points is None and model.domain.mask:
+            values[:, ~model.domain.keeps(model.points)] = np.nan
         if warn:
             # Once woken, BLAS's threads spin, and would slow the next compiled batch.
             with resources.one_blas_thread() if branch.rough else nullcontext():

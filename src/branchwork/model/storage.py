@@ -25,6 +25,7 @@ from branchwork.model.admissible import Admissible
 from branchwork.model.bars import Calibration
 from branchwork.model.budget import Budget
 from branchwork.model.domain import Domain
+from branchwork.model.mask import Mask
 from branchwork.model.ports import Port
 from branchwork.model.spread import Spread
 from branchwork.numerics.arrays import Array
@@ -39,6 +40,7 @@ RECORDS: dict[str, type] = {
     "Calibration": Calibration,
     "Domain": Domain,
     "Line": Line,
+    "Mask": Mask,
     "Network": Network,
     "Port": Port,
     "Spread": Spread,
