@@ -4,6 +4,7 @@ import math
 import pickle
 import zipfile
 from collections.abc import Collection, Iterator, Mapping
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import IO, Any
@@ -139,13 +140,25 @@ def _numpy(stream: IO[bytes], size: int, path: Path, name: str, offset: int | No
         if math.prod(shape) * dtype.itemsize > size:
             raise ValueError(f"an array of shape {shape} cannot fit in {size:,} bytes")
         if offset is not None and size > lazy.IN_MEMORY_BYTES:
-            raw = offset + stream.tell(), shape, "F" if fortran else "C"
-            return LazyArray(path.resolve(), name, dtype, tuple(map(range, shape)), raw=raw)
+            place = path.resolve(), dtype, "r", offset + stream.tell(), shape, "CF"[fortran]
+            return LazyArray(path, name, dtype, lazy.whole(shape), partial(_read_mapped, place))
     limits.check_memory(size, path)
     if dtype.hasobject:
         return pickles.load(stream.read())
     stream.seek(0)
     return form.read_array(stream, allow_pickle=False)
+
+
+def _read_mapped(place: tuple[Any, ...], keys: lazy.Keys) -> Any:
+    """The map is dropped again, so that its pages do not pile up in memory."""
+    return np.array(np.memmap(*place)[keys])
+
+
+def _read_hdf5(path: Path, key: str, keys: lazy.Keys) -> Any:
+    import h5py
+
+    with h5py.File(path, "r") as file:
+        return file[key][keys]
 
 
 def _torch(path: Path) -> Any:
@@ -186,5 +199,6 @@ def _hdf5(file: Any, path: Path) -> Iterator[tuple[str, LazyArray]]:
         limits.check(chunk, limits.CHUNK_BYTES, f"bytes in a chunk of {what}", "Use smaller ones.")
         turned = path.suffix.lower() == ".mat" or "MATLAB_class" in item.attrs
         if not (turned and item.attrs.get("MATLAB_class") == b"char"):
-            selection = tuple(map(range, item.shape[::-1] if turned else item.shape))
-            yield key, LazyArray(path.resolve(), key, item.dtype, selection, turned)
+            read = partial(_read_hdf5, path.resolve(), key)
+            values = LazyArray(path, key, item.dtype, lazy.whole(item.shape), read)
+            yield key, lazy.transposed(values, range(item.ndim)[:: -1 if turned else 1])

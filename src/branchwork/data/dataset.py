@@ -4,28 +4,33 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from branchwork.data.field import Field, as_samples, locate
-from branchwork.data.lazy import LazyArray, Values
+from branchwork.data import ragged
+from branchwork.data.field import Field, as_samples, locate, parameters
+from branchwork.data.lazy import BATCH_VALUES, LazyArray, Values, by_sample
+from branchwork.data.legend import Legend, categories_in, coordinate_key, joined, one_hot, parts
+from branchwork.data.units import printable
 from branchwork.errors import BranchworkError, unknown
 from branchwork.files import PathLike
 from branchwork.numerics.arrays import Array
-
-BATCH_VALUES = 2**23
 
 
 class Dataset:
     """Samples of an operator: input functions at their sensors, and outputs at their points.
 
     Args:
-        inputs: An array with samples first, or a dict of them by name. A scalar parameter is (n,).
+        inputs: An array with samples first, or a dict of them by name. A scalar parameter is (n,),
+            and a category is (n,) text.
         outputs: The same. Values on a grid may keep its shape, and a vector's components come last.
-        points: Where the outputs lie: a vector, (q, d), a tuple of axis vectors, or (n, q, d) where
-            each sample has its own. Coordinates left out are `linspace(0, 1, s)` on each axis.
+        points: Where the outputs lie: a vector, (q, d), a tuple of axis vectors, (times, (q, d)),
+            or (n, q, d) where each sample has its own. If their number differs too, the points and
+            the outputs are lists. Coordinates left out are `linspace(0, 1, s)` on each axis.
         sensors: Where the inputs lie, in the same forms, and as a dict for several inputs.
         metadata: Anything that JSON can hold. It is saved with the data.
         groups: (n,) numbers or text. Samples with the same label belong together, as the frames of
@@ -33,8 +38,9 @@ class Dataset:
         units: The unit of each input and output that has one, by name. Coordinate k of the outputs
             is called "points[k]", and that of an input's sensors "NAME[k]".
 
-    NaN and masked entries mark values that are missing.
-    `input_fields` and `output_fields` give the same data in one form: a `Field` for each name.
+    NaN and masked entries mark values that are missing. Values may be complex.
+    `input_fields` and `output_fields` give the same data in one form, a real `Field` for each name,
+    and `legend` relates that form to the user's.
     `description` says what `read` took from a file.
     """
 
@@ -49,30 +55,41 @@ class Dataset:
         groups: Any = None,
         units: Mapping[str, str] | None = None,
     ) -> None:
-        given, wanted = _samples(inputs, "input"), _samples(outputs, "output")
+        given, categories = _input_samples(inputs)
+        wanted, points = _output_samples(outputs, points)
         _check_counts(dict([*given.values(), *wanted.values()]))
-        self.input_fields = _locate_inputs(given, sensors)
+        self.input_fields = _locate_inputs(given, sensors, categories)
         self.output_fields = _locate_outputs(wanted, points)
         self.metadata = dict(metadata or {})
         self.groups = None if groups is None else as_groups(groups, len(self))
-        self.units = self._checked_units(units or {})
+        units = self._checked_units(units or {})
+        self.legend = Legend(units, {}, categories, _complex(given), _complex(wanted))
         self.description: dict[str, str] = {}
         self._by_name = isinstance(inputs, Mapping), isinstance(outputs, Mapping)
 
     @property
     def inputs(self) -> Any:
         """An array, or a dict of arrays by name."""
-        return _as_given({k: f.values for k, f in self.input_fields.items()}, self._by_name[0])
+        return _as_given({k: self.given_input(k) for k in self.input_fields}, self._by_name[0])
 
     @property
     def outputs(self) -> Any:
         """An array, or a dict of arrays by name."""
-        return _as_given({k: f.values for k, f in self.output_fields.items()}, self._by_name[1])
+        return _as_given({k: self.given_output(k) for k in self.output_fields}, self._by_name[1])
+
+    @property
+    def units(self) -> dict[str, str]:
+        """The unit of each input, output and coordinate that has one."""
+        return self.legend.units
 
     @property
     def sensors(self) -> Any:
         """Coordinates as (m, d), or a dict of them by name. Scalar parameters have none."""
-        sensors = {k: f.points for k, f in self.input_fields.items() if not f.scalar}
+        sensors = {
+            name: field.points
+            for name, field in self.input_fields.items()
+            if not field.scalar and not (self.legend.recodes(name) and field.count == 1)
+        }
         return _as_given(sensors, self._by_name[0])
 
     @property
@@ -110,10 +127,21 @@ class Dataset:
 
     def __repr__(self) -> str:
         shapes = [
-            ", ".join(f"{name} {field.values.shape[1:]}" for name, field in fields.items())
-            for fields in (self.input_fields, self.output_fields)
+            ", ".join(f"{name} {self.given_input(name).shape[1:]}" for name in self.input_fields),
+            ", ".join(f"{name} {self.given_output(name).shape[1:]}" for name in self.output_fields),
         ]
         return f"<Dataset of {len(self)} samples: {' -> '.join(shapes)}>"
+
+    def given_input(self, name: str) -> Values:
+        """One input's samples in the user's form: real, complex or text."""
+        values = self.input_fields[name].values
+        recoded = self.legend.recodes(name)
+        return by_sample(values, partial(self.legend.given_input, name)) if recoded else values
+
+    def given_output(self, name: str) -> Values:
+        """One output's samples in the user's form: real or complex."""
+        values = self.output_fields[name].values
+        return by_sample(values, joined) if name in self.legend.complex_outputs else values
 
     def loaded(self) -> Dataset:
         """The data set with all its values in memory."""
@@ -156,12 +184,7 @@ class Dataset:
             raise BranchworkError('Give `units` as a dict of text by name, as in {"v": "m/s"}.')
         for name in units.keys() - set(known):
             raise unknown("name among the units:", name, known)
-        return {name: unit for name, unit in units.items() if unit}
-
-
-def coordinate_key(axis: int, of: str = "points") -> str:
-    """What `units` calls a coordinate of the outputs' points, or of the sensors of an input."""
-    return f"{of}[{axis}]"
+        return {name: printable(unit) for name, unit in units.items() if unit}
 
 
 def as_groups(groups: Any, count: int) -> Array:
@@ -183,13 +206,55 @@ Labelled = dict[str, tuple[str, Values]]
 """For each name: what to call it in an error, and its samples."""
 
 
-def _samples(arrays: Any, role: str) -> Labelled:
+def _labelled(arrays: Any, role: str) -> dict[str, tuple[str, Any]]:
     if not isinstance(arrays, Mapping):
-        return {role: (f"the {role}s", as_samples(arrays, f"the {role}s"))}
+        return {role: (f"the {role}s", arrays)}
     if not arrays or not all(isinstance(name, str) and name for name in arrays):
         raise BranchworkError(f"The {role}s need at least one entry, and a string to name each.")
-    labels = {name: f"the {role} {name!r}" for name in arrays}
-    return {name: (what, as_samples(arrays[name], what)) for name, what in labels.items()}
+    return {name: (f"the {role} {name!r}", arrays[name]) for name in arrays}
+
+
+def _input_samples(inputs: Any) -> tuple[Labelled, dict[str, tuple[str, ...]]]:
+    """The samples, with those of a category one-hot, and the labels of each category."""
+    samples, categories = {}, {}
+    for name, (what, values) in _labelled(inputs, "input").items():
+        if labels := categories_in(values, what):
+            values, categories[name] = one_hot(values, labels, name), labels
+        samples[name] = what, as_samples(values, what)
+    return samples, categories
+
+
+def _output_samples(outputs: Any, points: Any) -> tuple[Labelled, Any]:
+    """The samples and their points, evened out if each sample has its own number of points."""
+    given = _labelled(outputs, "output")
+    if counts := ragged.lengths(points):
+        for name, (what, values) in given.items():
+            if ragged.lengths(values) != counts:
+                raise BranchworkError(
+                    f"The points are lists of unequal length, and those of {what} do not match. "
+                    "Give a list with one array for each sample, and one value for each point."
+                )
+            given[name] = what, ragged.padded(values, what)
+        points = np.atleast_3d(ragged.padded(points, "the points"))
+    for what, values in given.values():
+        if ragged.lengths(values):
+            raise BranchworkError(
+                f"The samples of {what} differ in length, so they form no rectangular array. "
+                "Give `points` as a list too, with each sample's own."
+            )
+    return {name: (what, as_samples(x, what)) for name, (what, x) in given.items()}, points
+
+
+def _complex(samples: Labelled) -> tuple[str, ...]:
+    return tuple(name for name, (_, values) in samples.items() if values.dtype.kind == "c")
+
+
+def _real(field: Field) -> Field:
+    """A complex field with its real and imaginary parts on a last axis. Others are unchanged."""
+    if field.values.dtype.kind != "c":
+        return field
+    values = by_sample(field.values, parts)
+    return parameters(values) if field.scalar else replace(field, values=values)
 
 
 def _check_counts(arrays: dict[str, Values]) -> None:
@@ -204,22 +269,23 @@ def _check_counts(arrays: dict[str, Values]) -> None:
             )
 
 
-def _locate_inputs(inputs: Labelled, sensors: Any) -> dict[str, Field]:
+def _locate_inputs(inputs: Labelled, sensors: Any, categories: Collection[str]) -> dict[str, Field]:
     scalars = {name for name, (_, values) in inputs.items() if math.prod(values.shape[1:]) == 1}
     if not isinstance(sensors, Mapping):
         sensors = dict.fromkeys(inputs, sensors)
     for name in sensors.keys() - inputs.keys():
         raise unknown("input among the sensors:", name, inputs)
-    fields = {
-        name: Field(values)
-        if name in scalars
-        else locate(values, sensors.get(name), what, "sensors")
-        for name, (what, values) in inputs.items()
-    }
-    for name, field in fields.items():
-        if field.scattered_by_sample:
+    fields = {}
+    for name, (what, values) in inputs.items():
+        if name in categories:
+            fields[name] = parameters(values)
+        elif name in scalars:
+            fields[name] = _real(Field(values))
+        else:
+            fields[name] = _real(locate(values, sensors.get(name), what, "sensors"))
+        if fields[name].scattered_by_sample:
             raise BranchworkError(
-                f"The sensors of {inputs[name][0]} differ from sample to sample. "
+                f"The sensors of {what} differ from sample to sample. "
                 "Interpolate the readings to one set of sensors."
             )
     return fields
@@ -234,7 +300,7 @@ def _locate_outputs(outputs: Labelled, points: Any) -> dict[str, Field]:
             f"The outputs have the shapes {shapes}, but must all lie at the same points. "
             "If one is a vector field, give `points`; otherwise fit them one by one."
         )
-    return fields
+    return {name: _real(field) for name, field in fields.items()}
 
 
 def _as_given(entries: dict[str, Any], by_name: bool) -> Any:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from branchwork.data import limits
-from branchwork.data.lazy import LazyArray, Values, view
+from branchwork.data.lazy import LazyArray, Values, reshaped, view
 from branchwork.errors import BranchworkError
 from branchwork.numerics import grids
 from branchwork.numerics.arrays import Array, as_numbers
@@ -91,11 +91,15 @@ def as_samples(values: Any, what: str) -> Values:
         )
     limits.check(len(values), limits.SAMPLES, f"samples in {what}")
     limits.check(values.size // len(values), limits.SAMPLE_VALUES, f"values in a sample of {what}")
-    if values.dtype.kind == "c":
-        raise BranchworkError(f"Got complex numbers for {what}. Split them into two real arrays.")
     if not isinstance(values, LazyArray):
         _refuse_infinity(values, what, range(len(values)))
     return values
+
+
+def parameters(values: Values) -> Field:
+    """Samples of several numbers that lie at no place, as the components at a single sensor."""
+    origin = np.zeros(1)
+    return Field(reshaped(values, (1, math.prod(values.shape[1:]))), origin[:, None], (origin,))
 
 
 def locate(values: Values, coordinates: Any, what: str, keyword: str) -> Field:
@@ -121,7 +125,8 @@ def locate(values: Values, coordinates: Any, what: str, keyword: str) -> Field:
         )
     points = _as_points(coordinates, values.shape, keyword)
     axes = grids.axes_of(points) if points.ndim == 2 else None
-    _check_match(values.shape, points, axes, what, keyword)
+    factors = coordinates if isinstance(coordinates, tuple) and points.ndim == 2 else axes
+    _check_match(values.shape, points, factors, what, keyword)
     increasing = axes is not None and all((np.diff(x) > 0).all() for x in axes)
     return Field(values, points, axes if increasing else None, defaulted)
 
@@ -148,11 +153,16 @@ def _refuse_infinity(values: Array, what: str, rows: Array | range) -> None:
 
 
 def _floating(values: Any, what: str) -> Array:
-    """Single precision stays, to save memory. All else becomes float64."""
+    """Single precision stays, to save memory. All else becomes float64, or its complex kin."""
     if np.ma.isMaskedArray(values):
         values = np.where(np.ma.getmaskarray(values), np.nan, _floating(values.data, what))
-    single = getattr(values, "dtype", None) == np.float32
-    return np.asarray(values) if single else as_numbers(values, what)
+    try:
+        array = np.asarray(values)
+    except (TypeError, ValueError):
+        return as_numbers(values, what)  # This says why it is no array.
+    return (
+        array if array.dtype == np.float32 or array.dtype.kind == "c" else as_numbers(array, what)
+    )
 
 
 def _as_points(coordinates: Any, shape: tuple[int, ...], keyword: str) -> Array:
@@ -175,10 +185,13 @@ def _as_points(coordinates: Any, shape: tuple[int, ...], keyword: str) -> Array:
 def _check_match(
     shape: tuple[int, ...], points: Array, axes: tuple[Array, ...] | None, what: str, keyword: str
 ) -> None:
-    """A sample has a value at each point, or a vector there on its last axis."""
+    """A sample has a value at each point, or a vector there on its last axis.
+
+    `axes` are the factors of which the points are the product, if there are any.
+    """
     count = points.shape[-2]
     lengths = [length for length in shape[1:] if length > 1]
-    grid = [len(x) for x in axes or () if len(x) > 1]
+    grid = [len(x) for x in axes or () if np.ndim(x) and len(x) > 1]
     vector = math.prod(lengths) != count and math.prod(lengths[-1:]) <= MOST_COMPONENTS
     spanned = lengths[:-1] if vector else lengths
     if points.ndim == 3 and len(points) != shape[0]:

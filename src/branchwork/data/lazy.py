@@ -1,9 +1,11 @@
-"""Arrays that stay in their HDF5 or NumPy file until their values are asked for."""
+"""Arrays that stay in their file until their values are asked for."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,24 +15,31 @@ from branchwork.data import limits
 from branchwork.numerics.arrays import Array
 
 Selection = int | range | Array
+Keys = tuple[Any, ...]
+"""An increasing slice for each axis. One axis may have an increasing index array instead."""
 
 IN_MEMORY_BYTES = 2**28  # More than this stays on disk, if its format allows.
+BATCH_VALUES = 2**23  # 64 MB in float64
 
 
 @dataclass(frozen=True, eq=False)
 class LazyArray:
     """Part of an array on disk. Indexing and `np.asarray` read it, and `view` reads nothing.
 
-    `selection` has one entry for each axis of the whole array. MATLAB stores the axes `reversed`.
-    `raw` is the offset, shape and order of an array that lies in the file as it would in memory.
+    Attributes:
+        path: The file, for messages.
+        key: The array's name in the file.
+        selection: One entry for each axis of the whole array.
+        read: Gives the whole array's values at `Keys`.
+        chunks: The shape of the blocks that are unpacked as a whole, if the array is compressed.
     """
 
     path: Path
     key: str
     dtype: np.dtype[Any]
     selection: tuple[Selection, ...]
-    reversed: bool = False
-    raw: tuple[int, tuple[int, ...], Any] | None = None
+    read: Callable[[Keys], Array]
+    chunks: tuple[int, ...] = ()
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -53,11 +62,17 @@ class LazyArray:
         """Where in the file each entry of the first axis lies."""
         return np.asarray(next(part for part in self.selection if not isinstance(part, int)))
 
+    @property
+    def chunk_shape(self) -> tuple[int, ...]:
+        """`chunks` on the axes of this part."""
+        pairs = zip(self.chunks, self.selection, strict=False)
+        return tuple(length for length, part in pairs if not isinstance(part, int))
+
     def __len__(self) -> int:
         return self.shape[0]
 
     def view(self, *keys: Any) -> LazyArray:
-        """Index the leading axes by integers or slices, and the first also by an index array."""
+        """Index the leading axes by integers or slices, and at most one by an index array."""
         remaining = iter(keys)
         selection = (
             part if isinstance(part, int) else _narrow(part, next(remaining, slice(None)))
@@ -78,26 +93,68 @@ class LazyArray:
             return np.empty(self.shape, dtype or self.dtype)
         steps = [_ascending(part) for part in self.selection]
         with limits.parsing(self.path, f"a {self.path.suffix} file"):
-            values = self._read(tuple(key for key, _ in steps))
-        for axis, order in enumerate(order for _, order in steps if order is not None):
+            values = np.asarray(self.read(tuple(key for key, _ in steps)))
+        for axis, (_, order) in enumerate(steps):
             values = values[(*[slice(None)] * axis, order)]
-        return np.asarray(values, dtype, order="C")
-
-    def _read(self, keys: tuple[Any, ...]) -> Array:
-        if self.raw:  # The map is dropped again, so that its pages do not pile up in memory.
-            return np.array(np.memmap(self.path, self.dtype, "r", *self.raw)[keys])
-        import h5py
-
-        with h5py.File(self.path, "r") as file:
-            return file[self.key][keys[::-1]].T if self.reversed else file[self.key][keys]
+        return np.asarray(values.reshape(self.shape), dtype, order="C")
 
 
 Values = Array | LazyArray
 
 
+def whole(shape: Sequence[int]) -> tuple[range, ...]:
+    """The selection of everything."""
+    return tuple(map(range, shape))
+
+
 def view(values: Values, *keys: Any) -> Values:
     """`values[keys]`, which stays on disk if `values` is there."""
     return values.view(*keys) if isinstance(values, LazyArray) else values[keys]
+
+
+def transposed(values: Values, axes: Sequence[int]) -> Values:
+    """`values.transpose(axes)`, which stays on disk if `values` is there."""
+    if list(axes) == sorted(axes):
+        return values
+    if not isinstance(values, LazyArray):
+        return values.transpose(axes)
+    return replace(
+        values,
+        selection=whole([values.shape[k] for k in axes]),
+        read=partial(_read_transposed, values, tuple(axes)),
+        chunks=tuple(values.chunk_shape[k] for k in axes if values.chunks),
+    )
+
+
+def by_sample(values: Values, change: Callable[[Array], Array]) -> Values:
+    """`change(values)`, for a change that treats each sample alone. It stays on disk too."""
+    if not isinstance(values, LazyArray):
+        return change(values)
+    form = change(np.zeros((0, *values.shape[1:]), values.dtype))
+    return replace(
+        values,
+        dtype=form.dtype,
+        selection=whole((len(values), *form.shape[1:])),
+        read=partial(_read_changed, values, change),
+        chunks=(values.chunk_shape[0], *form.shape[1:]) if values.chunks else (),
+    )
+
+
+def reshaped(values: Values, shape: tuple[int, ...]) -> Values:
+    """The samples, each in another `shape`."""
+    return values if values.shape[1:] == shape else by_sample(values, partial(_reshape, shape))
+
+
+def _reshape(shape: tuple[int, ...], values: Array) -> Array:
+    return values.reshape(len(values), *shape)
+
+
+def _read_transposed(values: LazyArray, axes: tuple[int, ...], keys: Keys) -> Array:
+    return np.asarray(values.view(*(keys[k] for k in np.argsort(axes)))).transpose(axes)
+
+
+def _read_changed(values: LazyArray, change: Callable[[Array], Array], keys: Keys) -> Array:
+    return change(np.asarray(values.view(keys[0])))[:, *keys[1:]]
 
 
 def _narrow(part: range | Array, key: Any) -> Selection:
@@ -109,8 +166,10 @@ def _narrow(part: range | Array, key: Any) -> Selection:
 def _ascending(part: Selection) -> tuple[Any, Any]:
     """The increasing index that HDF5 needs, and the index that restores the order asked for."""
     if isinstance(part, int):
-        return part, None
+        part = range(part, part + 1)
     if isinstance(part, range):
         order = slice(None, None, 1 if part.step > 0 else -1)
         return slice(part[order].start, part[order].stop, abs(part.step)), order
-    return np.unique(part, return_inverse=True)
+    distinct, order = np.unique(part, return_inverse=True)
+    unbroken = distinct[-1] - distinct[0] < len(distinct)  # A slice is read far faster.
+    return slice(int(distinct[0]), int(distinct[-1]) + 1) if unbroken else distinct, order

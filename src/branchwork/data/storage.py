@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +12,9 @@ from branchwork import files
 from branchwork.data import limits, writing
 from branchwork.data.dataset import Dataset
 from branchwork.data.entry import Entries, Entry
-from branchwork.data.field import Field
+from branchwork.data.field import Field, parameters
 from branchwork.data.lazy import Values
+from branchwork.data.legend import Legend
 from branchwork.errors import BranchworkError
 from branchwork.numerics.arrays import Array
 
@@ -57,7 +58,8 @@ def restore(entries: Entries, path: Path) -> Dataset:
                 f"to {VERSION}. Upgrade Branchwork."
             )
         inputs, outputs = header["inputs"], header["outputs"]
-        sensors = {name: _key("sensors", name) for name in inputs}
+        legend = Legend.from_json(header["legend"]) if "legend" in header else Legend()
+        sensors = {name: _key("sensors", name) for name in inputs if name not in legend.categories}
         data = Dataset(
             {name: arrays[_key("inputs", name)] for name in inputs},
             {name: arrays[_key("outputs", name)] for name in outputs},
@@ -65,11 +67,18 @@ def restore(entries: Entries, path: Path) -> Dataset:
             {name: arrays.get(key) for name, key in sensors.items()},
             header["metadata"],
             groups=_labels(np.asarray(arrays["groups"])) if "groups" in arrays else None,
-            units=header.get("units"),
+            units=legend.units,
         )
+        data.legend = replace(
+            data.legend, coordinates=legend.coordinates, categories=legend.categories
+        )
+        for name, labels in legend.categories.items():
+            data.input_fields[name] = parameters(data.input_fields[name].values)
+            if data.input_fields[name].components != len(labels):
+                raise ValueError(f"the categories of {name!r} do not fit its values")
         for fields, listed in (data.input_fields, inputs), (data.output_fields, outputs):
             for name, field in fields.items():
-                dimension = len(field.axes or ())
+                dimension = 0 if field.points is None else field.points.shape[-1]
                 defaulted = tuple(k for k in range(dimension) if k in listed[name]["defaulted"])
                 fields[name] = replace(field, defaulted=defaulted)
     return data.unwrapped()
@@ -103,9 +112,13 @@ def _labels(stored: Array) -> Array:
 
 
 def _per_sample(data: Dataset) -> dict[str, Values]:
+    inputs = {
+        name: data.given_input(name) if name in data.legend.complex_inputs else field.values
+        for name, field in data.input_fields.items()
+    }
     return (
-        {_key("inputs", name): field.values for name, field in data.input_fields.items()}
-        | {_key("outputs", name): field.values for name, field in data.output_fields.items()}
+        {_key("inputs", name): values for name, values in inputs.items()}
+        | {_key("outputs", name): data.given_output(name) for name in data.output_fields}
         | ({"points": data.points} if data.output.scattered_by_sample else {})
     )
 
@@ -119,7 +132,7 @@ def _shared(data: Dataset) -> dict[str, Array]:
         "inputs": listed(data.input_fields),
         "outputs": listed(data.output_fields),
         "metadata": data.metadata,
-        "units": data.units,
+        "legend": asdict(data.legend),
     }
     try:
         text = json.dumps(header, default=lambda value: value.tolist())

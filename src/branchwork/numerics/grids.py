@@ -15,8 +15,9 @@ def axis(low: float, high: float, count: int, periodic: bool = False) -> Array:
 
 
 def flatten(axes: Sequence[Array]) -> Array:
-    """The nodes of a tensor grid, as (count, d)."""
-    return np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1).reshape(-1, len(axes))
+    """The nodes of a tensor grid, as (count, d). An axis may also be (q, k) scattered points."""
+    indices = np.indices([len(nodes) for nodes in axes]).reshape(len(axes), -1)
+    return np.column_stack([np.asarray(x)[k] for x, k in zip(axes, indices, strict=True)])
 
 
 def axes_of(points: Array) -> tuple[Array, ...] | None:
@@ -31,8 +32,9 @@ def as_points(points: Any, dimension: int | None = None, what: str = "points") -
     """Given coordinates as (count, d), or as (n, count, d) where each sample has its own.
 
     They may also be a number or a plain vector in 1D, or a tuple of axis vectors for a grid.
+    (times, (q, d)) is every time at each of q scattered points.
     """
-    if isinstance(points, tuple) and points and all(np.ndim(nodes) == 1 for nodes in points):
+    if isinstance(points, tuple) and {np.ndim(nodes) for nodes in points} in ({1}, {1, 2}):
         array = flatten([as_numbers(nodes, f"the {what}") for nodes in points])
     else:
         array = as_numbers(points, f"the {what}")

@@ -1,0 +1,153 @@
+"""What the numbers of a data set or a model stand for: units, axes, categories, complex parts."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from branchwork.data import limits
+from branchwork.errors import BranchworkError, unknown
+from branchwork.numerics.arrays import Array, as_numbers
+
+
+@dataclass(frozen=True)
+class Legend:
+    """How a user's inputs and outputs relate to the real arrays on which a model is trained.
+
+    Attributes:
+        units: The unit of each input, output and coordinate that has one. Coordinates are named
+            by `coordinate_key`.
+        coordinates: What the file called each coordinate, as in {"points[0]": "time"}.
+        categories: The labels of each input that is a category. It is held one-hot, as (1, k).
+        complex_inputs: These are held with a last axis of two, the real and the imaginary part.
+        complex_outputs: The same.
+    """
+
+    units: dict[str, str] = field(default_factory=dict)
+    coordinates: dict[str, str] = field(default_factory=dict)
+    categories: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    complex_inputs: tuple[str, ...] = ()
+    complex_outputs: tuple[str, ...] = ()
+
+    def axis_names(self, dimension: int, of: str = "points") -> list[str]:
+        """The name of each coordinate of the outputs or of an input, empty where it has none."""
+        return [self.coordinates.get(coordinate_key(k, of), "") for k in range(dimension)]
+
+    def axis_units(self, dimension: int, of: str = "points") -> list[str]:
+        """As `axis_names`, for the units."""
+        return [self.units.get(coordinate_key(k, of), "") for k in range(dimension)]
+
+    def recodes(self, name: str) -> bool:
+        """Whether the input `name` is held in another form than the user's."""
+        return name in self.categories or name in self.complex_inputs
+
+    def real_input(self, name: str, given: Any, shape: tuple[int, ...]) -> Any:
+        """A user's readings as real numbers. Real ones of the held `shape` are that already."""
+        if not self.recodes(name):
+            return given
+        given = given if hasattr(given, "__array_namespace__") else np.asarray(given)
+        if given.dtype.kind in "biuf" and given.shape[-len(shape) :] == shape:
+            return given
+        if name in self.categories:
+            return one_hot(given, self.categories[name], name)
+        if given.dtype.kind not in "fc":
+            given = as_numbers(given, f"the readings of {name!r}")
+        scalar = shape == (1, 2) and given.ndim < 2
+        return parts(given[..., None] if scalar else given)
+
+    def given_input(self, name: str, values: Array) -> Array:
+        """Held samples of an input in the user's form: labels, complex numbers, or as they are."""
+        if name in self.categories:
+            return np.array(self.categories[name])[np.argmax(values[:, 0], axis=-1)]
+        if name in self.complex_inputs:
+            return joined(values[:, 0] if values.shape[1:] == (1, 2) else values)
+        return values
+
+    def given_output(self, name: str, values: Any) -> Any:
+        """Held values of an output in the user's form."""
+        return joined(values) if name in self.complex_outputs else values
+
+    @classmethod
+    def from_json(cls, plain: Mapping[str, Any]) -> "Legend":
+        """The inverse of `dataclasses.asdict`, after JSON has turned its tuples into lists."""
+        return cls(
+            {key: str(text) for key, text in plain["units"].items()},
+            {key: str(text) for key, text in plain["coordinates"].items()},
+            {key: tuple(map(str, labels)) for key, labels in plain["categories"].items()},
+            tuple(plain["complex_inputs"]),
+            tuple(plain["complex_outputs"]),
+        )
+
+
+def coordinate_key(axis: int, of: str = "points") -> str:
+    """What `units` calls a coordinate of the outputs' points, or of the sensors of an input."""
+    return f"{of}[{axis}]"
+
+
+def parts(values: Any) -> Any:
+    """Complex NumPy or JAX values as real ones with a last axis of two."""
+    arrays = values.__array_namespace__()
+    if np.ma.isMaskedArray(values):
+        values = np.ma.filled(values.astype(complex), np.nan)
+    imaginary = arrays.where(arrays.isnan(values), np.nan, values.imag)
+    return arrays.stack([values.real, imaginary], axis=-1)
+
+
+def joined(values: Any) -> Any:
+    """The inverse of `parts`."""
+    return values[..., 0] + 1j * values[..., 1]
+
+
+def categories_in(values: Any, what: str) -> tuple[str, ...]:
+    """The distinct labels, if `values` are one text for each sample and not merely numerals."""
+    if (
+        not isinstance(values, list | tuple)
+        and getattr(values, "dtype", np.dtype(float)).kind in "biufc"
+    ):
+        return ()
+    cells = np.asarray(values, dtype=object)
+    if cells.shape[1:] not in ((), (1,)) or not any(isinstance(x, str | bytes) for x in cells.flat):
+        return ()
+    for row, cell in enumerate(cells.flat):
+        if not isinstance(cell, str | bytes) or not cell.strip():
+            raise BranchworkError(
+                f"Found {cell!r} among the text of {what}, at sample {row}. Give every sample "
+                "a label, or every sample a number."
+            )
+    labels = np.unique(_as_labels(cells)).tolist()
+    words = [label for label in labels if not _is_numeral(label)]
+    if words and 2 * len(words) < len(labels) > len(cells) / 2:
+        raise BranchworkError(f"Found {words[0]!r} among the numbers of {what}. Write a number.")
+    remedy = "Leave it out. If it names the runs, give it as `groups`."
+    limits.check(len(labels) * bool(words), limits.CATEGORIES, f"categories in {what}", remedy)
+    return tuple(labels) if words else ()
+
+
+def one_hot(given: Any, categories: tuple[str, ...], name: str) -> Array:
+    """Labels as (n, 1, k) with a 1 at each one's category, or one label as (1, k)."""
+    labels = _as_labels(given)
+    labels = labels.ravel() if labels.ndim else labels
+    found = labels[..., None, None] == np.array(categories)
+    for label in labels[~found.any(axis=(-1, -2))]:
+        raise unknown(f"category of {name!r}:", str(label), categories)
+    return found.astype(float)
+
+
+def _as_labels(given: Any) -> Array:
+    """Text without spaces around it. A table gives the label 304 as the number 304.0."""
+
+    def label(cell: Any) -> str:
+        text = f"{cell:.15g}" if isinstance(cell, float) else cell
+        return (text.decode(errors="replace") if isinstance(text, bytes) else str(text)).strip()
+
+    cells = np.asarray(given, dtype=object)
+    return np.array([label(cell) for cell in cells.flat], dtype=str).reshape(cells.shape)
+
+
+def _is_numeral(text: str) -> bool:
+    try:
+        float(text)
+    except ValueError:
+        return False
+    return True

@@ -1,0 +1,48 @@
+"""Samples with unequal numbers of points, evened out to one array."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from branchwork.data import limits
+from branchwork.errors import BranchworkError
+from branchwork.numerics.arrays import Array
+
+MOST_GROWTH, FREE_POINTS = 20, 10**6  # Padding may multiply the points by so much, or add so many.
+
+
+def lengths(samples: Any) -> list[int]:
+    """The length of each array in a list, if they differ. For anything else, nothing."""
+    listed = isinstance(samples, list) or (
+        isinstance(samples, np.ndarray) and samples.dtype == object and samples.ndim == 1
+    )
+    if not listed or not all(isinstance(x, list | tuple) or getattr(x, "ndim", 0) for x in samples):
+        return []
+    counts = [len(sample) for sample in samples]
+    return counts if len(set(counts)) > 1 else []
+
+
+def slots(counts: Array) -> Array:
+    """The (n, most) indices into the joined samples by which shorter ones repeat their points."""
+    if not counts.all():
+        raise BranchworkError(f"Sample {np.argmin(counts)} has no points. Leave it out.")
+    limits.check(
+        len(counts) * int(counts.max()),
+        MOST_GROWTH * int(counts.sum()) + FREE_POINTS,
+        "points after evening out the samples",
+        "Give each sample about as many points.",
+    )
+    return (np.cumsum(counts) - counts)[:, None] + np.arange(counts.max()) % counts[:, None]
+
+
+def padded(samples: Sequence[Any], what: str) -> Array:
+    """Arrays of unequal length as one of shape (n, most, ...)."""
+    indices = slots(np.array([len(sample) for sample in samples]))
+    try:
+        joined = np.ma.concatenate([np.ma.asarray(sample) for sample in samples])
+    except ValueError:
+        raise BranchworkError(
+            f"The samples of {what} differ in more than their length. Give each as (points, ...)."
+        ) from None
+    return (joined if np.ma.is_masked(joined) else joined.data)[indices]
