@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from branchwork.circuits.network import Network
+from branchwork.data.legend import Legend
 from branchwork.errors import BranchworkError
 from branchwork.files import PathLike
 from branchwork.model import storage
@@ -31,6 +32,7 @@ class DeepONet:
     (p, c) for c channels. `outputs` shares the channels out by name: () is a scalar field, and (k,)
     a vector field. `points` are where the model predicts by default, and `grid` is their shape.
     `details` holds plain facts about how it was made, and `problem` the table of its equation.
+    `legend` has the data's units and categories, and says which values are complex.
     """
 
     branch: Network
@@ -46,6 +48,7 @@ class DeepONet:
     problem: dict[str, Any] | None = None
     positive: bool = False
     calibration: Calibration | None = None
+    legend: Legend = field(default_factory=Legend)
 
     def __post_init__(self) -> None:
         (output,), (point,) = self.branch.graph.outputs, self.trunk.graph.inputs
@@ -74,6 +77,11 @@ class DeepONet:
         """Where the inputs are read, as (m, d): an array for one input, and a dict for several."""
         found = {name: x.sensors for name, x in self.inputs.items() if x.sensors is not None}
         return found if len(self.inputs) > 1 else next(iter(found.values()), None)
+
+    @property
+    def units(self) -> dict[str, str]:
+        """The unit of each input, output and coordinate that had one in the data."""
+        return self.legend.units
 
     @property
     def m(self) -> int:
@@ -211,6 +219,8 @@ class DeepONet:
             "outputs": {name: [*self.grid, *shape] for name, shape in self.outputs.items()},
             "domain": np.c_[self.domain.low, self.domain.high].tolist(),
             **{name: getattr(self, name) for name in ("m", "p", "size", "width", "depth")},
+            "units": self.units,
+            "categories": {name: list(labels) for name, labels in self.legend.categories.items()},
             "details": self.details,
             "training_ranges": {
                 name: [x.spread.low, x.spread.high] for name, x in self.inputs.items() if x.spread
@@ -238,6 +248,13 @@ class DeepONet:
             channels = values[..., start : (start := start + math.prod(shape))]
             named[name] = channels.reshape(*values.shape[:-1], *shape)
         return named if len(named) > 1 else next(iter(named.values()))
+
+    def as_given(self, values: Any) -> Any:
+        """As `named`, and with the outputs that were complex in the data made complex again."""
+        named = self.named(values)
+        if len(self.outputs) == 1:
+            return self.legend.given_output(next(iter(self.outputs)), named)
+        return {name: self.legend.given_output(name, x) for name, x in named.items()}
 
 
 def load(path: PathLike) -> DeepONet:

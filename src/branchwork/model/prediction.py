@@ -12,6 +12,7 @@ import numpy as np
 
 from branchwork import resources
 from branchwork.circuits.runner import Runner
+from branchwork.data import ragged
 from branchwork.errors import BranchworkError
 from branchwork.model import filling, guards
 from branchwork.model.contraction import Basis, contract
@@ -50,13 +51,15 @@ class Batch:
 class Prediction:
     """(n, q, c) values at `points`, which are None on the model's own grid.
 
-    `doubt` is the standard deviation that filling in the inputs adds to each value.
+    `doubt` is the standard deviation that filling in the inputs adds to each value. Where the
+    samples have unequal numbers of points, `counts` has those, and the rest is padding.
     """
 
     batch: Batch
     points: Array | None
     values: Array
     doubt: Array | None
+    counts: tuple[int, ...] = ()
 
 
 def gather(model: DeepONet, inputs: Any, sensors: Any = None, first: int = 0) -> Batch:
@@ -64,6 +67,7 @@ def gather(model: DeepONet, inputs: Any, sensors: Any = None, first: int = 0) ->
     places = sensors_by_name(model.inputs, sensors)
     values, doubts, counts = dict[str, Array](), dict[str, Array](), dict[str, int]()
     for name, given in by_name(model.inputs, inputs).items():
+        given = model.legend.real_input(name, given, model.inputs[name].shape)
         readings, single = model.inputs[name].batched(name, given, places.get(name))
         values[name], doubt = _at_own_sensors(model, name, readings, places.get(name), first)
         doubts |= {name: doubt} if doubt is not None and doubt.any() else {}
@@ -79,6 +83,8 @@ def predict(
     """The values, after the guards unless `extrapolate` lifts them."""
     if not extrapolate:
         guards.refuse(model.inputs, batch.values, batch.first)
+    if counts := ragged.lengths(points):
+        points = np.atleast_3d(ragged.padded(points, "the points"))
     if points is not None:
         points = as_points(points, model.domain.dimension)
         if not extrapolate:
@@ -107,14 +113,18 @@ def predict(
             # Once woken, BLAS's threads spin, and would slow the next compiled batch.
             with resources.one_blas_thread() if branch.rough else nullcontext():
                 guards.warn(model.inputs, batch.values, batch.first)
-    return Prediction(batch, points, values, doubt)
+    return Prediction(batch, points, values, doubt, tuple(counts))
 
 
 def shaped(model: DeepONet, prediction: Prediction, values: Array) -> Any:
     """(n, q, c) values in the shapes, and under the names, that the caller expects."""
     if prediction.points is None:
         values = values.reshape(len(values), *model.grid, values.shape[-1])
-    return model.named(values[0] if prediction.batch.single else values)
+    if prediction.counts:
+        samples = [model.as_given(x[:k]) for x, k in zip(values, prediction.counts, strict=True)]
+        several = len(model.outputs) > 1
+        return {name: [x[name] for x in samples] for name in model.outputs} if several else samples
+    return model.as_given(values[0] if prediction.batch.single else values)
 
 
 def _runners(model: DeepONet, count: int, extrapolate: bool) -> tuple[Runner, Runner]:

@@ -19,6 +19,7 @@ import safetensors.numpy
 from branchwork.circuits import storage as graphs
 from branchwork.circuits.graph import Graph
 from branchwork.circuits.network import Network
+from branchwork.data.legend import Legend
 from branchwork.errors import BranchworkError
 from branchwork.files import PathLike, atomic, reading
 from branchwork.model.admissible import Admissible
@@ -39,6 +40,7 @@ RECORDS: dict[str, type] = {
     "Budget": Budget,
     "Calibration": Calibration,
     "Domain": Domain,
+    "Legend": Legend,
     "Line": Line,
     "Mask": Mask,
     "Network": Network,
