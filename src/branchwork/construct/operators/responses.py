@@ -12,7 +12,7 @@ from branchwork.construct import probes
 from branchwork.construct.design import Unsuitable
 from branchwork.construct.estimation import MARGIN, SEED
 from branchwork.construct.operators.expansions import Hats, Waves
-from branchwork.construct.operators.extension import extend
+from branchwork.construct.operators.extension import extend, touching
 from branchwork.construct.operators.functionals import reach
 from branchwork.construct.operators.sensors import Gain
 from branchwork.model.admissible import Admissible
@@ -148,7 +148,7 @@ class Responses:
             middle, half = np.hstack([reach(x.T.reshape(-1, *found.shape), found) for x in pieces])
             centre, radius, matrices[name] = centre + middle, radius + half, np.concatenate(rows)
         errors = MARGIN * (abs(centre) + radius).reshape(self.fixed.shape)
-        return offset, matrices, errors * self.inside
+        return offset, matrices, errors * touching(self.inside)
 
     @property
     def offset(self) -> Array:
