@@ -6,8 +6,8 @@ import io
 import re
 import unicodedata
 import zipfile
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain, islice
 from pathlib import Path
@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from branchwork.data import limits
+from branchwork.data import formulas, limits
 from branchwork.errors import BranchworkError
 from branchwork.numerics.arrays import Array
 
@@ -30,11 +30,15 @@ _EITHER = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}")
 
 @dataclass(frozen=True, eq=False)
 class Row:
-    """A row of a table. `numbers` is NaN where a cell is missing or is in `text`, by column."""
+    """A row of a table. `numbers` is NaN where a cell is missing or is in `text`, by column.
+
+    The word "none" is kept in `nones`: it is a missing number, but it may be a category.
+    """
 
     line: int
     numbers: Array
     text: dict[int, str]
+    nones: dict[int, str] = field(default_factory=dict)
 
     @cached_property
     def count(self) -> int:
@@ -43,11 +47,15 @@ class Row:
 
 @dataclass(frozen=True, eq=False)
 class Sheet:
-    """The rows that are not empty. `decimal` is their decimal mark, if anything shows it."""
+    """The rows that are not empty. `decimal` is their decimal mark, if anything shows it.
+
+    The `uncalculated` cells hold a formula with no value, and read as 0.
+    """
 
     place: str
     rows: list[Row]
     decimal: str
+    uncalculated: Collection[formulas.Cell] = ()
 
 
 def sheets(path: Path) -> dict[str, Sheet]:
@@ -58,12 +66,19 @@ def sheets(path: Path) -> dict[str, Sheet]:
     from python_calamine import CalamineWorkbook, SheetVisibleEnum
 
     _check_extent(path)
+    uncalculated = formulas.uncalculated(path)
     with CalamineWorkbook.from_path(path) as book:
         found = {}
         for name in (x.name for x in book.sheets_metadata if x.visible == SheetVisibleEnum.Visible):
             sheet = book.get_sheet_by_name(name, load_merged_cells=False)
             cells = sheet.to_python(skip_empty_area=False)
-            found[name] = _sheet(f"sheet {name!r} of {path}", enumerate(cells, 1), "")
+            pending = uncalculated.get(name, set())
+            for line, column in pending:
+                cells += [[] for _ in range(line - len(cells))]
+                cells[line - 1] += [""] * (column + 1 - len(cells[line - 1]))
+                cells[line - 1][column] = 0
+            read = _sheet(f"sheet {name!r} of {path}", enumerate(cells, 1), "")
+            found[name] = replace(read, uncalculated=pending)
         return found
 
 
@@ -84,6 +99,8 @@ def number(text: str, decimal: str) -> float | None:
 def _text_sheet(path: Path) -> Sheet:
     from bs4 import UnicodeDammit
 
+    # It tries the encodings in order. charset-normalizer scores them instead, and on a table, which
+    # has few letters to score, it takes UTF-8 titles such as "Δp" for Windows-1252.
     text = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
     if "\0" in text:
         raise BranchworkError(f"{path} is not text. Save it as 'CSV UTF-8', or as .xlsx.")
@@ -139,13 +156,15 @@ def _row(line: int, cells: Sequence[Any], decimal: str) -> Row:
         with contextlib.suppress(TypeError, ValueError):  # Most rows are plain numerals throughout.
             if "_" not in "".join(cells):
                 return Row(line, np.array(cells, float), {})
-    numbers, text = [], {}
+    numbers, text, nones = [], {}, {}
     for column, cell in enumerate(cells):
         value = _value(cell, decimal)
         if isinstance(value, str):
             text[column] = value
+        elif value != value and str(cell).strip().lower() == "none":
+            nones[column] = cell.strip()
         numbers.append(np.nan if isinstance(value, str) else value)
-    return Row(line, np.array(numbers, float), text)
+    return Row(line, np.array(numbers, float), text, nones)
 
 
 def _value(cell: Any, decimal: str) -> float | str:
@@ -177,11 +196,9 @@ def _check_extent(path: Path) -> None:
             content = archive.read(member)
             columns = set(re.findall(rb"""\sr=["']([A-Za-z]+)\d""", content))
             rows = set(re.findall(rb"""\sr=["'][A-Za-z]*(\d+)""", content))
-            width = max((_column_number(letters) for letters in columns), default=1)
+            width = max(
+                (formulas.column_number(letters.decode()) for letters in columns), default=1
+            )
             cells = width * max(map(int, rows), default=0)
             remedy = "Delete the cells that lie far from the table."
             limits.check(cells, limits.TABLE_CELLS, f"cells in a sheet of {path}", remedy)
-
-
-def _column_number(letters: bytes) -> int:
-    return sum((letter - 64) * 26**k for k, letter in enumerate(letters.upper()[:9][::-1]))

@@ -19,6 +19,9 @@ DIGITS = 13  # Kept of a converted coordinate, so that 1 h is exactly 60 min.
 
 _FACTOR = re.compile(r"((?:[^\W\d]|[°%‰])+)(?:\^?([-+]?[2-9]|-1))?")
 _DEGREES = re.compile(r"(?:°|deg(?:rees?)?)[ _]?([CF])(?:elsius|ahrenheit)?(?![^\W\d])")
+_COMMON = re.compile(
+    r"[μmcdhkMG]?(m|g|s|N|Pa|J|W|V|A|K|L|l|Hz|mol|bar)|h|min|deg[CF]?|rad|ft|in|lbf?|psi|rpm|ppm|[°%]"
+)
 _REGIONAL = re.compile(r"(ton|gal|gallon)s?")  # Their size depends on the country.
 _DIFFERENCE = re.compile(r"^dT|Δ|(?i:delta|diff(?!us)|rise|drop|increase|change|anomaly)")
 
@@ -45,6 +48,11 @@ def differ(first: str, second: str) -> bool:
 def is_plausible(text: str) -> bool:
     """Whether text has the form of a unit. Its names are not looked up."""
     return _powers(text) is not None
+
+
+def is_common(text: str) -> bool:
+    """Whether text is plainly a unit, and not a column's title."""
+    return "/" in text or all(map(_COMMON.fullmatch, _powers(text) or [text]))
 
 
 def convert(values: Any, source: str, target: str, name: str) -> Any:
