@@ -118,7 +118,7 @@ def _ranges(settled: Plan, rows: Rows) -> Ranges:
 
 def _sides(scheme: Scheme) -> Array:
     data = scheme.stencils.data.items()
-    known = (places.known(scheme.problem, side, scheme.times)[0] for side, places in data)
+    known = (places.known(scheme.problem, side, scheme.stages)[0] for side, places in data)
     return np.concatenate([np.zeros((0, 1)), *known])
 
 

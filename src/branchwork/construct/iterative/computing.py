@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from branchwork.construct.iterative import sweeps
 from branchwork.construct.iterative.scheme import Diverges, Readings, Scheme, factored
@@ -16,6 +17,7 @@ from branchwork.numerics import interpolation
 from branchwork.numerics.arrays import Array
 
 MOST_SWEEPS = 1000
+TOGETHER = 2**13  # unknowns of all the samples that are factored as one matrix
 NO_CONTRACTION = (
     "its iteration does not contract: the flow, or a reaction or nonlinearity that feeds the "
     "solution, varies too much for the diffusion. Narrow the bounds, or use `fit`"
@@ -32,7 +34,7 @@ class Numbers:
     """Takes `count` sweeps, or else as many as it needs, and notes each operand's `largest` size.
 
     `nudge(term, operand)` is an error put into each product, and `push` one put into the
-    nonlinearity.
+    source.
     """
 
     scheme: Scheme
@@ -59,10 +61,10 @@ class Numbers:
         return coefficient * operand - self.nudge(term, operand)
 
     def bend(self, u: Array) -> Array:
-        return self.scheme.bend(u) - self.push if self.scheme.bend else 0 * u
+        return self.scheme.bend(u) if self.scheme.bend else 0 * u
 
     def solve(self, load: Array) -> Array:
-        return self.scheme.solve(load)
+        return self.scheme.solve(load + self.push if self.push else load)
 
     def iterates(self, sweep: Sweep, u: Array) -> Iterator[tuple[Array, Array]]:
         """Each iterate with the one before it."""
@@ -99,24 +101,27 @@ class Numbers:
         return self.directly(sweeps.steady_stage(scheme, self, readings))[None]
 
     def directly(self, stage: sweeps.Stage) -> Array:
-        scheme = self.scheme
-        samples = max(x.shape[-1] for x in stage.coefficients)
-        source, sides = (np.broadcast_to(x, (len(x), samples)) for x in (stage.source, stage.sides))
-        states = []
-        for k in range(samples):
-            operator = scheme.reference + sum(
-                term.out @ diagonal(values[:, k]) @ term.operand
-                for term, values in zip(scheme.varying, stage.coefficients, strict=True)
+        """The (entries, samples) states of a steady linear scheme."""
+        scheme, count = self.scheme, self.scheme.unknowns
+        terms = list(zip(scheme.varying, stage.coefficients, strict=True))
+        samples = max(x.shape[-1] for x in (stage.source, stage.sides, *stage.coefficients))
+        state = stage.state(self, np.zeros((count, samples))).copy()
+        load = stage.load(scheme, self) + self.push
+        load = load - sum(term.out @ (x * (term.operand @ state)) for term, x in terms)
+        out = sparse.hstack([term.out for term, _ in terms], "csr")
+        operand = sparse.vstack([term.operand[:, :count] for term, _ in terms], "csr")
+        coefficients = np.broadcast_to(self.join(stage.coefficients, 0), (out.shape[1], samples))
+        for own in np.array_split(
+            np.arange(samples), min(samples * count // TOGETHER + 1, samples)
+        ):
+            matrix, outs, operands = (
+                sparse.block_diag([x] * len(own), "csr") for x in (scheme.matrix, out, operand)
             )
-            solve = factored(operator[:, : scheme.unknowns])
-            load = source[:, [k]] - operator[:, scheme.unknowns :] @ sides[:, [k]]
-            state = np.concatenate([solve(load), sides[:, [k]]])
-            if self.nudge:
-                errors = (
-                    t.out @ self.product(t, 0 * load[0], t.operand @ state) for t in scheme.varying
-                )
-                state[: scheme.unknowns] -= solve(np.sum(list(errors), axis=0))
-            states.append(state)
+            solve = factored(matrix + outs @ diagonal(coefficients[:, own].T.ravel()) @ operands)
+            state[:count, own] = solve(load[:, own].T.ravel()).reshape(-1, count).T
+            if nudge := self.nudge:
+                errors = sum(t.out @ nudge(t, t.operand @ state[:, own]) for t in scheme.varying)
+                state[:count, own] += solve(np.ravel(errors, "F")).reshape(-1, count).T
         for term in scheme.varying:
-            self.largest[term.key] = abs(term.operand @ np.hstack(states)).max()
-        return np.hstack(states)
+            self.largest[term.key] = abs(term.operand @ state).max()
+        return state

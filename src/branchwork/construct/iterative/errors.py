@@ -14,6 +14,7 @@ from branchwork.construct.estimation import estimate, from_refinement, remembere
 from branchwork.construct.iterative.grid import link_edges
 from branchwork.construct.iterative.ladder import Ladder
 from branchwork.construct.iterative.scheme import Diverges
+from branchwork.construct.iterative.sensors import within_steps
 from branchwork.construct.iterative.spacing import interpolating
 from branchwork.construct.iterative.survey import Survey
 from branchwork.numerics.arrays import Array
@@ -21,7 +22,10 @@ from branchwork.numerics.interpolation import Line, along
 
 
 class Errors:
-    """Each is a `Ladder` over one count, measured with the others at the rung below their own."""
+    """Each error as a `Ladder` over its own count of cells, steps or frames.
+
+    The other count is held at the measured rung next below it.
+    """
 
     def __init__(self, survey: Survey, first: int) -> None:
         self.survey, limits = survey, survey.limits
@@ -41,7 +45,8 @@ class Errors:
         return replace(self._cells, measure=partial(self._of_grid, self._steps.rung(steps)))
 
     def stepping(self, cells: int) -> Ladder:
-        return replace(self._steps, measure=partial(self._of_steps, self._cells.rung(cells)))
+        measure = partial(self._of_steps, self._cells.rung(cells))
+        return replace(self._steps, measure=measure, derived=partial(within_steps, self.survey))
 
     def hats(self, cells: int, steps: int) -> Ladder:
         """Of the trunk in space. A smooth solution needs no finer runs than the grid did."""
@@ -60,7 +65,8 @@ class Errors:
             yield
         except OutOfReach:
             last = self._cells.rung(self._cells.last)
-            coarse, fine = (self._of_hats(self._steps.first, n) for n in (last // 2 or 1, last))
+            steps = self.survey.pilot.steps
+            coarse, fine = (self._of_hats(steps, n) for n in (last // 2 or 1, last))
             if not fine >= 0.9 * coarse > 0:
                 raise
             raise Unsuitable(
@@ -103,16 +109,16 @@ class Errors:
             self.survey.values(2 * cells, steps, steps + 1),
             grid.inside.reshape(grid.shape),
         )
-        return estimate(_joined(fine, grid.lines)[inside], fine[inside])
+        return estimate(joined(fine, grid.lines)[inside], fine[inside])
 
     def _frames(self, cells: int, frames: int) -> float:
         grid, steps = self.survey.stencils(cells).grid, max(frames, self.survey.pilot.steps)
         fine = self.survey.values(cells, 2 * steps, 2 * frames + 1)[grid.inside.reshape(grid.shape)]
         fine = np.moveaxis(fine, 1, 0)
-        return estimate(_joined(fine, [Line.even(len(fine), 0, 1, False, "linear")]), fine)
+        return estimate(joined(fine, [Line.even(len(fine), 0, 1, False, "linear")]), fine)
 
 
-def _joined(values: Array, lines: Sequence[Line]) -> Array:
+def joined(values: Array, lines: Sequence[Line]) -> Array:
     """What hats through every other node give at all the nodes, on the first axes."""
     ends, parts = [], []
     for k, line in enumerate(lines):

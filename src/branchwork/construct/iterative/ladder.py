@@ -9,12 +9,16 @@ from branchwork.construct.planning import fewest
 
 @dataclass(frozen=True)
 class Ladder:
-    """The rungs run from `first` up to `last`. The order is the one seen, but at most `order`."""
+    """The rungs run from `first` up to `last`. The order is the one seen, but at most `order`.
+
+    `derived(count)` is a further part of the error, which is computed and needs no measuring.
+    """
 
     measure: Callable[[int], float]
     first: int
     last: int
     order: float = 2
+    derived: Callable[[int], float] = lambda _: 0.0
 
     def rung(self, count: int) -> int:
         """The count at which to measure. One below the first rung is measured itself."""
@@ -23,6 +27,9 @@ class Ladder:
         return self.first << max(min(count, self.last) // self.first, 1).bit_length() - 1
 
     def error(self, count: int) -> float:
+        return self._measured(count) + self.derived(count)
+
+    def _measured(self, count: int) -> float:
         rung = self.rung(count)
         error = self.measure(rung)
         if count == rung or not 0 < error < math.inf:

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from branchwork.construct.estimation import remembered
+from branchwork.construct.iterative.stages import Stages
 from branchwork.numerics import polynomials
 from branchwork.numerics.arrays import Array
 from branchwork.numerics.interpolation import Line, along
@@ -31,29 +32,34 @@ class Places:
     def index(self) -> tuple[Array, ...]:
         return np.unravel_index(self.picks, [len(span) - self.boxes for span in self.spans])
 
-    def known(self, problem: Problem, name: str, times: Array) -> Array:
-        """Of a slot that is no Input. One that does not vary in time has a single row."""
+    def known(self, problem: Problem, name: str, stages: Stages) -> Array:
+        """The values of a slot that is no Input. One that does not vary in time has one row."""
         slot = problem.slots[name]
         if slot.constant is not None:
             return np.full((1, len(self.picks), 1), slot.constant)
         points, means = zip(
             *(self._rule(problem, slot, axis) for axis in problem.space), strict=True
         )
-        at, rows = dict(zip("xy", np.ix_(*points), strict=False)), []
-        for time in times if "t" in slot.variables else [0.0]:
+        at = dict(zip("xy", np.ix_(*points), strict=False))
+
+        def row(time: float) -> Array:
             values = np.nan_to_num(slot(**at, t=time), posinf=0, neginf=0)
             for k, mean in enumerate(means):
                 harmonic = k == self.series and values.min() > 0
                 values = 1 / along(mean, 1 / values, k) if harmonic else along(mean, values, k)
-            rows.append(values[self.index])
-        return np.array(rows)[..., None]
+            return values[self.index]
 
-    def read(self, slot: Slot, lines: tuple[Line, ...], x: Any, times: Array, apply: Any) -> Any:
-        """Of an Input with readings (*sensors, samples). `apply` is a matrix along an axis."""
+        if "t" not in slot.variables:
+            return row(0.0)[None, :, None]
+        times, weights = stages.from_values(_cuts(problem, slot, problem.axes[-1]))
+        return (weights @ np.array([row(time) for time in times]))[..., None]
+
+    def read(self, slot: Slot, lines: tuple[Line, ...], x: Any, stages: Stages, apply: Any) -> Any:
+        """An Input's values, from readings (*sensors, samples). `apply` is `along` or its like."""
         picks, count = np.zeros_like(self.picks), 1
         for k, (axis, line) in enumerate(zip(slot.input_axes, lines, strict=True)):
             if axis.name == "t":
-                x = apply(line.matrix(times), x, k)
+                x = apply(stages.from_readings(line), x, k)
                 continue
             span, index = (one["xy".index(axis.name)] for one in (self.spans, self.index))
             matrix = line.matrix(span)
@@ -68,9 +74,14 @@ class Places:
         span = self.spans[problem.space.index(axis)]
         if not self.boxes:
             return span, sparse.eye_array(len(span), format="csr")
-        breaks = remembered(problem, (slot.name, axis), lambda: slot.breaks(axis.name))
+        breaks = _cuts(problem, slot, axis)
         cuts = np.union1d(span, np.r_[breaks, axis.low].clip(span[0], span[-1]))
         points, weights = (x.ravel() for x in polynomials.panels(cuts, 3))
         box = np.searchsorted(span, cuts[:-1], side="right").repeat(3) - 1
         mean = sparse.csr_array((weights / np.diff(span)[box], (box, np.arange(len(box)))))
         return np.where(points < axis.low, points + axis.length, points), mean
+
+
+def _cuts(problem: Problem, slot: Slot, axis: Axis) -> Array:
+    """The places along an axis between which a few Gauss points integrate a slot."""
+    return remembered(problem, (slot.name, axis), lambda: slot.breaks(axis.name))

@@ -10,7 +10,7 @@ import numpy as np
 from branchwork.circuits import recording as rec
 from branchwork.circuits.graph import Wire
 from branchwork.construct.design import Design, Request, Unsuitable
-from branchwork.construct.iterative import sensors, sweeps, trials
+from branchwork.construct.iterative import search, sensors, sweeps, trials
 from branchwork.construct.iterative.errors import Errors
 from branchwork.construct.iterative.scheme import Readings, Scheme
 from branchwork.construct.iterative.spacing import interpolating
@@ -57,6 +57,7 @@ def design(
         for name in request.problem.inputs:
             sensors.peak_error(name, trials.admissible(request.problem, name, 2))
         vet(survey)
+        vet(survey := search.hardened(survey))
         purse = Purse(request.tol, SHARES)
         inputs = sensors.chosen(request, survey, purse, given or 1)
         if given and given > survey.limits.cells:

@@ -13,13 +13,13 @@ from scipy.sparse.linalg import splu
 from branchwork.construct.design import Unsuitable
 from branchwork.construct.iterative.places import Places
 from branchwork.construct.iterative.spacing import flows
+from branchwork.construct.iterative.stages import GAMMA, Stages
 from branchwork.construct.iterative.stencils import Stencils, Term, diagonal
 from branchwork.numerics.arrays import Array
 from branchwork.numerics.interpolation import Line
 from branchwork.problems.base import Problem, scan
 from branchwork.problems.slots import Slot
 
-GAMMA = 1 - math.sqrt(0.5)  # of Alexander's two-stage scheme, which is L-stable and of order 2
 Readings = Mapping[str, tuple[tuple[Line, ...], Any]]  # (*sensors, samples) on their lines
 
 
@@ -72,6 +72,20 @@ class Bend:
         u = u.clip(self._table[0][0], self._table[0][-1])
         return self.slot(u=u) - self.slope * u
 
+    def tangent(self, u: Array) -> tuple[Array, Array]:
+        """The slope and the offset of the nonlinearity's tangent at each u."""
+        step = 1e-6 * (self.high - self.low)
+        slope = (self(u + step) - self(u - step)) / (2 * step)
+        return slope + self.slope, self(u) - slope * u
+
+    def least_slopes(self, lower: Array, upper: Array) -> Array:
+        """The nonlinearity's least slope on each interval from `lower` to `upper`."""
+        u, values = self._table
+        slopes = np.diff(values) / np.diff(u)
+        first, last = (np.searchsorted(u[1:-1], x) for x in (lower, upper))
+        cuts = np.c_[first, last + 1].ravel()
+        return np.minimum.reduceat(np.r_[slopes, np.inf], cuts)[::2]
+
     def _knots(self, cells: int) -> Array:
         return np.linspace(self._table[0][0], self._table[0][-1], cells + 1)
 
@@ -108,11 +122,9 @@ class Scheme:
     def shift(self) -> float:
         return self.steps / (GAMMA * self.problem.axes[-1].high) if self.steps else 0.0
 
-    @cached_property
-    def times(self) -> Array:
-        """Those of the stages, just early enough to lie before a jump that ends the step."""
-        stages = (np.arange(self.steps)[:, None] + [GAMMA, 1 - 1e-9]).ravel()
-        return stages * self.problem.axes[-1].high / max(self.steps, 1)
+    @property
+    def stages(self) -> Stages:
+        return Stages(self.problem.end or 0.0, self.steps)
 
     @cached_property
     def ranges(self) -> dict[str, tuple[float, float]]:
@@ -150,12 +162,17 @@ class Scheme:
     def reference(self) -> Any:
         """The reference operator, from the whole state."""
         added = self.shift + (self.bend.slope if self.bend else 0)
-        total = added * sparse.eye_array(self.unknowns, self.stencils.nodal.shape[1], format="csr")
+        return self.transport + added * sparse.eye_array(*self.transport.shape, format="csr")
+
+    @cached_property
+    def transport(self) -> Any:
+        """The reference without the time step's shift and the nonlinearity's straight line."""
+        total = sparse.csr_array((self.unknowns, self.stencils.nodal.shape[1]))
         for term in self.stencils.terms:
             if term.name in self.ranges:
                 total += self.middle(term.name) * term.out @ term.operand
             else:
-                values = term.places.known(self.problem, term.name, self.times)
+                values = term.places.known(self.problem, term.name, self.stages)
                 total += term.out @ diagonal(values.ravel()) @ term.operand
         return total
 
@@ -191,6 +208,12 @@ class Scheme:
         once = solve(np.ones(self.unknowns))
         return out + abs(once).max() / abs(solve(once)).max() * np.sign(once.sum())
 
+    @property
+    def growth(self) -> float:
+        """Grönwall's rate max(0, −r − φ′), over the ranges of both."""
+        least = self.bend.slopes[0] if self.bend else 0
+        return max(-bounds(self.problem.slots["reaction"])[0] - least, 0)
+
     @cached_property
     def radius(self) -> float:
         """How far diffusion and reaction can move the preconditioned spectrum away from 1."""
@@ -198,8 +221,7 @@ class Scheme:
         swing = self.swing("reaction") + (most - least) / 2
         if not swing and not self.varying:
             return 0.0
-        growth = -bounds(self.problem.slots["reaction"])[0] - least
-        if self.least_rate <= 0 or (self.steps and growth > self.shift / 2):
+        if self.least_rate <= 0 or (self.steps and self.growth > self.shift / 2):
             return math.inf
         held, ratio = min((self.floor + self.shift) / self.least_rate, 1), self.relative_swing
         return max(ratio, ratio * (1 - held) + swing / self.least_rate)
@@ -218,5 +240,5 @@ class Scheme:
     def sampled(self, name: str, places: Places, readings: Readings, apply: Any) -> Any:
         """A slot at some places, as (stages, places, samples) with axes of length 1 if it can."""
         if name not in readings:
-            return places.known(self.problem, name, self.times)
-        return places.read(self.problem.slots[name], *readings[name], self.times, apply)
+            return places.known(self.problem, name, self.stages)
+        return places.read(self.problem.slots[name], *readings[name], self.stages, apply)

@@ -9,13 +9,13 @@ import numpy as np
 
 from branchwork.construct import probes, sensing
 from branchwork.construct.design import OutOfReach, Request
-from branchwork.construct.estimation import remembered
 from branchwork.construct.iterative.survey import Survey
 from branchwork.construct.iterative.trials import admissible
 from branchwork.construct.planning import Purse, fewest
 from branchwork.model.admissible import Admissible
 from branchwork.numerics.interpolation import Line
 from branchwork.problems.base import Problem
+from branchwork.problems.boundaries import Dirichlet
 
 MARGIN = 1.25  # less than for other estimates: this one takes the worst case in every cell at once
 MOST = (0, 2**14, 3600, 161)  # along each axis of an input with so many axes
@@ -28,8 +28,32 @@ def error(survey: Survey, name: str, found: Admissible) -> float:
     """The sensitivity to an input, times what the sensors miss of it."""
     if not peak_error(name, found):
         return 0.0
-    sensitivity = remembered(survey.problem, (survey, name), lambda: survey.sensitivity(name))
-    return MARGIN * sensitivity * _missed(survey, name, found)
+    return MARGIN * survey.sensitivity(name) * _missed(survey, name, found)
+
+
+def within_steps(survey: Survey, steps: int) -> float:
+    """The effect of what the inputs do within a time step, which no probe need show.
+
+    The stages keep an input's integral over each step. The rest, at most a peak ε, has an integral
+    below ε·Δt/2, and so moves the solution by the share Δt/2τ of what a lasting ε would, where τ is
+    the time in which the solution responds. Heat enters through a side as √Δt, and values given on
+    a side are the solution. An Input's own sensors are covered by probes once steps resolve them.
+    """
+    problem, total = survey.problem, 0.0
+    step = problem.axes[-1].high / steps
+    for name in problem.inputs:
+        if "t" not in problem.slots[name].variables:
+            continue
+        found = admissible(problem, name, 2)
+        if found.interpolant and step <= found.lines[-1].least_step:
+            continue
+        slope = sensing.steepest(found, -1) if found.interpolant else found.slope
+        peak = min(found.high - found.low, slope * step / 2, found.curvature * step**2 / 8)
+        share = min(step * survey.pace / 2, 1)
+        if name in problem.sides:
+            share = 1 if isinstance(problem.sides[name], Dirichlet) else math.sqrt(share)
+        total += survey.sensitivity(name) * peak * share
+    return total
 
 
 def peak_error(name: str, found: Admissible) -> float:

@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, cached_property
 from typing import Any, NamedTuple
@@ -13,18 +12,19 @@ from branchwork import progress
 from branchwork.construct.design import Unsuitable
 from branchwork.construct.estimation import SEED, remembered
 from branchwork.construct.iterative import sweeps, trials
+from branchwork.construct.iterative.barriers import Barriers
 from branchwork.construct.iterative.computing import NO_CONTRACTION, Numbers
 from branchwork.construct.iterative.grid import Grid
-from branchwork.construct.iterative.scheme import Bend, Diverges, Scheme, bounds, factored
+from branchwork.construct.iterative.scheme import Bend, Diverges, Readings, Scheme, bounds, factored
 from branchwork.construct.iterative.spacing import Spacing, flows, jumps
-from branchwork.construct.iterative.stencils import Stencils, Term
+from branchwork.construct.iterative.stencils import Stencils, diagonal
 from branchwork.construct.iterative.sweeps import Chebyshev
 from branchwork.numerics.arrays import Array
 from branchwork.problems.base import Problem
 from branchwork.problems.boundaries import Dirichlet
 from branchwork.problems.inputs import Axis
 
-NUDGE = 0.01  # the relative change from which a response is measured
+NUDGE = 0.002  # the relative change from which a response is measured
 ROOM = 0.2  # of the solutions' range, added at each end of the nonlinearity's
 
 
@@ -55,21 +55,31 @@ class Run(NamedTuple):
 
 
 class Survey:
-    """With `fitted`, the nodes follow jumps and boundary layers; otherwise they are even."""
+    """The scheme on the grids of one `spacing`, for some `probes`."""
 
-    def __init__(self, problem: Problem, fitted: bool) -> None:
-        self.problem, self.limits = problem, LIMITS[problem.dimension, problem.end is not None]
-        _require_anchor(problem)
-        self.spacing = (
-            Spacing.fitted(problem, self.limits.measured) if fitted else Spacing.even(problem)
-        )
-        self.probes = remembered(problem, trials.probes, lambda: trials.probes(problem))
-        self.stencils = cache(lambda cells: Stencils(Grid(problem, self.spacing.lines(cells))))
-        self.run = cache(self._run)
+    def __init__(self, problem: Problem, spacing: Spacing, probes: Readings) -> None:
+        self.problem, self.limits = problem, _limits(problem)
+        self.spacing, self.probes = spacing, probes
+        self.run, self.sensitivity = cache(self._run), cache(self._sensitivity)
 
     @classmethod
     def of(cls, problem: Problem, fitted: bool) -> "Survey":
-        return remembered(problem, ("survey", fitted), lambda: cls(problem, fitted))
+        """With `fitted`, the nodes follow jumps and boundary layers; otherwise they are even."""
+
+        def make() -> Survey:
+            _require_anchor(problem)
+            most = _limits(problem).measured
+            spacing = Spacing.fitted(problem, most) if fitted else Spacing.even(problem)
+            probes = remembered(problem, trials.probes, lambda: trials.probes(problem))
+            return cls(problem, spacing, probes)
+
+        return remembered(problem, ("survey", fitted), make)
+
+    def stencils(self, cells: int) -> Stencils:
+        def make() -> Stencils:
+            return Stencils(Grid(self.problem, self.spacing.lines(cells)))
+
+        return remembered(self.problem, (self.spacing, cells), make)
 
     @cached_property
     def rough(self) -> bool:
@@ -96,7 +106,25 @@ class Survey:
 
     @cached_property
     def pilot(self) -> Scheme:
-        """The scheme on a coarse grid, with the fewest steps at which its sweeps settle."""
+        """The scheme on a coarse grid, with a nonlinearity whose range holds the barriers.
+
+        The barriers ignore slopes and means. If they lie so far out that the sweeps would not
+        contract, the range stays that of the probes.
+        """
+        scheme = self._settling
+        if bend := scheme.bend:
+            low, high = self.barriers.extent
+            room = ROOM / 2 * (high - low)
+            bend = replace(bend, low=min(bend.low, low - room), high=max(bend.high, high + room))
+            with contextlib.suppress(Diverges):
+                if bend.high - bend.low > scheme.bend.high - scheme.bend.low:
+                    self.numbers(wider := replace(scheme, bend=bend)).frames(self.probes)
+                    return wider
+        return scheme
+
+    @cached_property
+    def _settling(self) -> Scheme:
+        """The scheme on a coarse grid, with the fewest steps at which the probes' sweeps settle."""
         stencils = self.stencils(self.pilot_cells)
         for steps in (8, 32, 128, 512) if self.problem.end else (0,):
             with contextlib.suppress(Diverges):
@@ -104,6 +132,11 @@ class Survey:
                     self.numbers(scheme).frames(self.probes)
                 return scheme
         raise Unsuitable(NO_CONTRACTION)
+
+    @cached_property
+    def barriers(self) -> Barriers:
+        scheme = self._settling
+        return Barriers(scheme, self.probes, self.numbers(scheme).frames(self.probes))
 
     @cached_property
     def pilot_cells(self) -> int:
@@ -122,52 +155,79 @@ class Survey:
         scheme = self.scheme(cells, steps)
         return sweeps.on_nodes(scheme, self.numbers(scheme), self.run(cells, steps).states, times)
 
-    def response(self, size: Callable[[Term, Array], Any]) -> float:
-        """How far the solutions move for errors in the products of a `size` and the worst sign."""
-        signs = self._worst_signs(size)
-        moved = self._moved(self.probes, nudge=lambda t, x: NUDGE * size(t, x) * signs[t.key])
-        return moved / NUDGE
-
-    def _worst_signs(self, size: Callable[[Term, Array], Any]) -> dict[tuple[str, str], Array]:
-        """Those of the reference's Green function, at the node where they add up to most."""
+    @cached_property
+    def green(self) -> Array:
+        """The pilot reference's Green function for some nodes, as columns. In time, of one step."""
         scheme = replace(self.pilot, steps=min(self.pilot.steps, 1))
+        # The shift of so long a step may not outweigh the growth, which `sensitivity` holds.
+        matrix = scheme.matrix - diagonal(
+            np.full(scheme.unknowns, scheme.steps and min(scheme.floor, 0))
+        )
         nodes = np.random.default_rng(SEED).permutation(scheme.unknowns)[:256]
-        green = factored(scheme.matrix.T)(1.0 * (np.arange(scheme.unknowns)[:, None] == nodes))
+        return factored(matrix.T)(1.0 * (np.arange(scheme.unknowns)[:, None] == nodes))
+
+    def _worst_signs(self, name: str) -> dict[tuple[str, str], Array]:
+        """The signs of errors in a coefficient that add up to most at one node, term by term."""
         states = self.run(self.pilot_cells, self.pilot.steps).states[-1]
-        effects, total = {}, np.zeros(len(nodes))
-        for term in scheme.varying:
-            effects[term.key] = term.out.T @ green
-            operand = abs(term.operand @ states).max(axis=1, keepdims=True)
-            total += (abs(effects[term.key]) * size(term, operand)).sum(axis=0)
+        effects, total = {}, np.zeros(self.green.shape[1])
+        for term in self.pilot.varying:
+            effects[term.key] = term.out.T @ self.green * (term.name == name)
+            total += abs(term.operand @ states).max(axis=1) @ abs(effects[term.key])
         return {key: np.sign(effect[:, [total.argmax()]]) for key, effect in effects.items()}
+
+    @cached_property
+    def pace(self) -> float:
+        """One over the shortest time in which reaction, diffusion or flow changes all of u."""
+        problem, length = self.problem, min(axis.length for axis in self.problem.space)
+        spreading = problem.dimension * math.pi**2 * bounds(problem.slots["diffusion"])[1]
+        return self._rate + spreading / length**2 + self._speed / length + 1 / problem.axes[-1].high
+
+    @property
+    def _rate(self) -> float:
+        bend, reaction = self.pilot.bend, self.problem.slots["reaction"]
+        return np.abs(bounds(reaction)).max() + (np.abs(bend.slopes).max() if bend else 0)
+
+    @property
+    def _speed(self) -> float:
+        return np.abs([bounds(self.problem.slots[name]) for name in flows(self.problem)]).max()
 
     def blur(self, axis: Axis) -> float:
         """The least distance along an axis over which the solution feels an input."""
         return remembered(self.problem, (self, axis), lambda: self._blur(axis))
 
     def _blur(self, axis: Axis) -> float:
-        problem, bend = self.problem, self.pilot.bend
-        first = np.min(problem.time or math.inf)
-        rate = np.abs(bounds(problem.slots["reaction"])).max() + 1 / max(first, 1e-100)
-        rate += np.abs(bend.slopes).max() if bend else 0
+        problem, speed = self.problem, self._speed
+        rate = self._rate + 1 / max(np.min(problem.time or math.inf), 1e-100)
         diffusion = max(bounds(problem.slots["diffusion"])[0], 1e-100)
-        speed = np.abs([bounds(problem.slots[name]) for name in flows(problem)]).max()
         shortest = min(one.length for one in problem.space)
         reach = 1 / max(2 / shortest, math.sqrt(rate / diffusion), speed / diffusion)
         return min(reach**2 / diffusion, axis.length / 2) if axis.name == "t" else reach
 
-    def sensitivity(self, name: str) -> float:
-        """How far they move for each unit of error in an input."""
-        if swing := self.pilot.swing(name):
-            return self.response(lambda term, x: swing * abs(x) * (term.name == name)) / swing
-        lines, values = self.probes[name]
-        if not (change := NUDGE * np.ptp(values)):
-            return 0.0
-        return self._moved({**self.probes, name: (lines, values + change)}) / change
+    def _sensitivity(self, name: str) -> float:
+        """How far the solution moves for each unit of error in a slot.
 
-    def bend_sensitivity(self, bend: Bend) -> float:
-        change = NUDGE * (bend.high - bend.low) * self.pilot.least_rate / max(self.pilot.steps, 1)
-        return self._moved(self.probes, push=change) / change
+        For data it is the barriers' stability constant, unless a probe moves further. An error in
+        a coefficient acts through the solution, so that response is measured on the probes.
+        """
+        if swing := self.pilot.swing(name):
+            signs, change = self._worst_signs(name), NUDGE * swing
+            return (
+                self._moved(self.probes, nudge=lambda t, x: change * abs(x) * signs[t.key]) / change
+            )
+        if name == "source":
+            moved = self._moved(self.probes, push=self.push) / self.push
+        else:
+            lines, values = self.probes[name]
+            if not (change := NUDGE * np.ptp(values)):
+                return 0.0
+            moved = self._moved({**self.probes, name: (lines, values + change)}) / change
+        return max(moved, self.barriers.stability(name) or 0)
+
+    @cached_property
+    def push(self) -> float:
+        """A change of the source that moves the solution by about `NUDGE` of its size."""
+        size = abs(self.run(self.pilot_cells, self.pilot.steps).states).max() or 1.0
+        return NUDGE * size * abs(self.pilot.least_rate) / max(self.pilot.steps, 1)
 
     def _moved(self, probes: Any, **errors: Any) -> float:
         before = self.run(self.pilot_cells, self.pilot.steps).states
@@ -204,7 +264,7 @@ class Survey:
         tables = sweeps.tables(damped, numbers, self.probes)
         stages = (
             sweeps.stage(damped, numbers, [table[k % len(table)] for table in tables])
-            for k in range(max(len(scheme.times), 1))
+            for k in range(max(2 * scheme.steps, 1))
         )
         driven = [damped.solve(stage.load(damped, numbers)) / 8 for stage in stages]
         if scheme.steps:
@@ -213,6 +273,10 @@ class Survey:
             )
         low, high = min(x.min() for x in driven), max(x.max() for x in driven)
         return low, max(high, low + 1e-3 * abs(low), low + 1e-100)
+
+
+def _limits(problem: Problem) -> Limits:
+    return LIMITS[problem.dimension, problem.end is not None]
 
 
 def _require_anchor(problem: Problem) -> None:

@@ -10,8 +10,9 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from branchwork.construct.iterative.scheme import GAMMA, Readings, Scheme
+from branchwork.construct.iterative.scheme import Readings, Scheme
 from branchwork.construct.iterative.spacing import interpolating
+from branchwork.construct.iterative.stages import GAMMA
 from branchwork.construct.iterative.stencils import Term
 from branchwork.numerics.interpolation import Line
 
@@ -106,8 +107,25 @@ def tables(scheme: Scheme, ops: Linear, readings: Readings) -> list[Any]:
     return [
         sampled("source", stencils.cells),
         *(sampled(side, places) for side, places in stencils.data.items()),
-        *(sampled(term.name, term.places) - scheme.middle(term.name) for term in scheme.varying),
+        *(
+            _within(ops, sampled(x.name, x.places) - scheme.middle(x.name), scheme.swing(x.name))
+            for x in scheme.varying
+        ),
     ]
+
+
+def _within(ops: Linear, table: Any, swing: float) -> Any:
+    """A coefficient's table kept within ±swing, with the same integral over each step.
+
+    A first stage can pass the range if the coefficient turns within its step. The second stage,
+    which then lies far inside, takes over the excess.
+    """
+    if table.shape[0] == 1:
+        return table
+    first, second = table[::2], table[1::2]
+    kept = (abs(first + swing) - abs(first - swing)) / 2
+    second = second + (first - kept) * (1 / GAMMA - 1)
+    return ops.join([kept, second], 1).reshape(*table.shape)
 
 
 def stage(scheme: Scheme, ops: Linear, rows: Sequence[Any]) -> Stage:

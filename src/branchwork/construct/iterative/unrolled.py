@@ -6,14 +6,15 @@ import math
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from branchwork.circuits.gadgets import SLACK, Product, levels_for, square_error
+from branchwork.circuits.gadgets import Product, levels_for, square_error
 from branchwork.circuits.graph import Wire
 from branchwork.construct.design import Construction, OutOfReach, Unsuitable
 from branchwork.construct.estimation import MARGIN, estimate, remembered
-from branchwork.construct.iterative import computing, plan, sweeps
+from branchwork.construct.iterative import computing, plan, ranges, sweeps
 from branchwork.construct.iterative.computing import MOST_SWEEPS, NO_CONTRACTION, Numbers
 from branchwork.construct.iterative.plan import Plan
 from branchwork.construct.iterative.scheme import Diverges, Readings
+from branchwork.construct.iterative.stencils import Term
 from branchwork.construct.iterative.survey import Survey
 from branchwork.construct.iterative.sweeps import Chebyshev
 from branchwork.construct.iterative.wiring import Unrolling
@@ -109,19 +110,17 @@ def _sweeps(settled: Plan) -> tuple[Settling, Chebyshev, int]:
     return settling, acceleration, round(count * (SPARE if survey.pilot.drift else 1))
 
 
-def _ranges(settled: Plan, settling: Settling) -> dict[tuple[str, str], tuple[float, float]]:
-    """Of the two factors in each term of an input. A slope may grow as the grid is refined."""
-    (cells, steps), scheme = settled.rungs, settled.scheme
-    runs = settling.numbers.largest, settled.survey.run(2 * cells, steps).largest
-    growth = MARGIN * max(settled.cells / (2 * cells), 1)
-    return {
-        term.key: (
-            SLACK * scheme.swing(term.name) + 4e-6 * abs(scheme.middle(term.name)),
-            growth * max(run[term.key] for run in runs) or 1e-100,
-        )
-        for term in scheme.varying
-        if term.name in scheme.problem.inputs
-    }
+def _ranges(settled: Plan, settling: Settling) -> dict[Term, tuple[float, float]]:
+    """Bounds on the two factors in each term of an input. No probe may come near the second."""
+    survey, scheme, found = settled.survey, settled.scheme, {}
+    for term in scheme.varying:
+        if term.name in scheme.problem.inputs:
+            coefficient, operand = ranges.factors(survey, scheme, term)
+            found[term] = (
+                coefficient,
+                max(operand, MARGIN * settling.numbers.largest[term.key], 1e-100),
+            )
+    return found
 
 
 def branch(settled: Plan) -> tuple[Callable[[Readings], Wire], dict[str, int]]:
@@ -131,27 +130,27 @@ def branch(settled: Plan) -> tuple[Callable[[Readings], Wire], dict[str, int]]:
         exact = Unrolling(scheme, Chebyshev(1, 1, 0), 0, {}, ())
         return partial(sweeps.frames, scheme, exact), {}
     settling, acceleration, count = _sweeps(settled)
-    ranges, allowed = _ranges(settled, settling), purse.allowance("gadgets")
+    factors, allowed = _ranges(settled, settling), purse.allowance("gadgets")
     details, error = {"sweeps": count}, 0.0
     polyline: tuple[Array, ...] = ()
     if bend := scheme.bend:
-        gain = MARGIN * remembered(survey.problem, bend, lambda: survey.bend_sensitivity(bend))
-        share = allowed / (2 if ranges else 1.01)
+        gain = MARGIN * survey.sensitivity("source")
+        share = allowed / (2 if factors else 1.01)
         levels = settled.request.levels
         knots = (
             2 ** min(levels, 14)
             if levels
-            else fewest(lambda n: gain * bend.error(n), share, 2, 2**12)
+            else fewest(lambda n: gain * bend.error(n), share, 2, 2**14)
         )
         error, polyline = gain * bend.error(knots), bend.polyline(knots)
         details["knots"] = knots + 1
     levels = 0
-    if ranges:
-        gain = MARGIN * survey.response(lambda term, _: math.prod(ranges.get(term.key, (0,))))
+    if factors:
+        gain = MARGIN * sum(ranges.gain(survey, x) * math.prod(pair) for x, pair in factors.items())
         levels = settled.request.levels or levels_for(max(allowed - error, 0) / (gain or 1))
         error, details["levels"] = error + gain * square_error(levels), levels
     purse.spend("gadgets", error, proved=False)
-    gadgets = {key: Product(*factors, levels) for key, factors in ranges.items()}
+    gadgets = {term.key: Product(*pair, levels) for term, pair in factors.items()}
     ops = Unrolling(scheme, acceleration, count, gadgets, polyline)
     return partial(sweeps.frames, scheme, ops), details
 
