@@ -8,11 +8,16 @@ import functools
 import re
 import unicodedata
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from branchwork.errors import BranchworkError
+from branchwork.numerics.arrays import Array
+
+Axes = tuple[Sequence[str], Sequence[str]]
+"""The name and the unit of each coordinate, empty where unknown."""
 
 LONGEST = 80  # Characters kept of a unit or an axis's name. "seconds since <date>" takes about 40.
 DIGITS = 13  # Kept of a converted coordinate, so that 1 h is exactly 60 min.
@@ -79,6 +84,19 @@ def convert_coordinates(coordinates: Any, source: str, target: str, name: str) -
         return coordinates
     distinct, inverse = np.unique(convert(coordinates, source, target, name), return_inverse=True)
     return np.array([float(f"{x:.{DIGITS}g}") for x in distinct])[inverse]
+
+
+def convert_points(points: Array, source: Axes, target: Axes, name: str) -> Array:
+    """(..., d) points on the `target`'s axes: in its units and, if the names agree, its order."""
+    found, wanted = ([axis.lower() for axis in names] for names, _ in (source, target))
+    order: Sequence[int] = range(len(found))
+    if len(set(found) - {""}) == len(found) and sorted(found) == sorted(wanted):
+        order = [found.index(axis) for axis in wanted]
+    columns = [
+        convert_coordinates(points[..., k], source[1][k], unit, f"coordinate {k} of {name}")
+        for k, unit in zip(order, target[1], strict=True)
+    ]
+    return np.stack(columns, axis=-1)
 
 
 def _powers(text: str) -> dict[str, int] | None:

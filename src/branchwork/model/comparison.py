@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from branchwork import progress
+from branchwork.data import units
 from branchwork.data.dataset import Dataset
 from branchwork.data.field import Field
+from branchwork.data.legend import Legend
 from branchwork.errors import BranchworkError
 from branchwork.model import prediction
 from branchwork.model.domain import Domain
@@ -27,7 +30,7 @@ BATCH_VALUES = 2**21
 def compared(
     model: DeepONet, data: Dataset, extrapolate: bool
 ) -> Iterator[tuple[Prediction, Array]]:
-    """For each batch, the prediction and the (n, q, c) true values."""
+    """For each batch, the prediction and the (n, q, c) true values, in the model's units."""
     outputs = matched(model.outputs, data.output_fields, "output")
     for name, field in outputs.items():
         if field.components != math.prod(model.outputs[name]):
@@ -37,6 +40,7 @@ def compared(
             )
     first = 0
     for part in batches(data):
+        part = in_model_units(model, part)
         inputs, sensors = inputs_of(model, part)
         points = placed(part.output, model.points, model.domain, "the output")
         batch = prediction.gather(model, inputs, sensors, first)
@@ -52,10 +56,40 @@ def batches(data: Dataset) -> Iterator[Dataset]:
     return data.batches(max(1, BATCH_VALUES // data.values_per_sample))
 
 
+def in_model_units(model: DeepONet, data: Dataset) -> Dataset:
+    """Data in memory with the values and coordinates that the model needs in the model's units."""
+    changed = {}
+    for wanted, fields, role in (
+        (model.inputs, data.input_fields, "input"),
+        (model.outputs, data.output_fields, "output"),
+    ):
+        for name, own in _own_names(wanted, fields, role).items():
+            field, found = fields[own], data.units.get(own, "")
+            values = units.convert(field.values, found, model.units.get(name, ""), name)
+            of = (own, name) if role == "input" else ("points", "points")
+            changed[field] = _moved(replace(field, values=values), data.legend, model.legend, *of)
+    return data.mapped(lambda field: changed.get(field, field))
+
+
+def _moved(field: Field, found: Legend, wanted: Legend, own: str, name: str) -> Field:
+    """A field with its coordinates in the `wanted` units, and in that order if they have names."""
+    if field.points is None:
+        return field
+    dimension = field.points.shape[-1]
+    source = found.axis_names(dimension, own), found.axis_units(dimension, own)
+    target = wanted.axis_names(dimension, name), wanted.axis_units(dimension, name)
+    points = units.convert_points(field.points, source, target, name)
+    if np.array_equal(points, field.points):
+        return field
+    axes = grids.axes_of(points) if field.axes else None
+    return replace(field, points=points, axes=axes, defaulted=field.defaulted if axes else ())
+
+
 def inputs_of(model: DeepONet, data: Dataset) -> tuple[dict[str, Array], dict[str, Array | None]]:
     """The data's inputs and their sensors, as `predict` takes them."""
     inputs, sensors = {}, {}
-    for name, field in matched(model.inputs, data.input_fields, "input").items():
+    for name, own in _own_names(model.inputs, data.input_fields, "input").items():
+        field = data.input_fields[own]
         port, inputs[name] = model.inputs[name], field.flat
         if field.defaulted and port.components > 1 and field.values.shape[1:] == port.shape:
             inputs[name] = inputs[name].reshape(len(data), -1)  # Its last axis is the components.
@@ -63,19 +97,26 @@ def inputs_of(model: DeepONet, data: Dataset) -> tuple[dict[str, Array], dict[st
             sensors[name] = placed(field, port.sensors, model.domain, f"the input {name!r}")
             if sensors[name] is None:
                 inputs[name] = inputs[name].reshape(len(data), -1)
+        if model.legend.recodes(name) or data.legend.recodes(own):
+            inputs[name] = np.asarray(data.given_input(own))  # Labels and complex numbers.
     return inputs, sensors
 
 
 def matched(wanted: Mapping[str, Any], fields: Mapping[str, Field], role: str) -> dict[str, Field]:
-    """The data's fields under the model's names. If each has one, the names need not agree."""
+    """The data's fields under the model's names."""
+    return {name: fields[own] for name, own in _own_names(wanted, fields, role).items()}
+
+
+def _own_names(wanted: Mapping[str, Any], fields: Mapping[str, Field], role: str) -> dict[str, str]:
+    """The data's name for each of the model's. If each has one, they need not agree."""
     if len(wanted) == len(fields) == 1:
-        return dict(zip(wanted, fields.values(), strict=True))
+        return dict(zip(wanted, fields, strict=True))
     if missing := [name for name in wanted if name not in fields]:
         raise BranchworkError(
             f"The data has no {role} {missing[0]!r}. The model's {role}s are {', '.join(wanted)}, "
             f"and the data's are {', '.join(fields)}. Choose or rename them."
         )
-    return {name: fields[name] for name in wanted}
+    return {name: name for name in wanted}
 
 
 def placed(field: Field, own: Array, domain: Domain, what: str) -> Array | None:
