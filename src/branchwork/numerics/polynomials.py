@@ -64,9 +64,9 @@ def integration(nodes: Array) -> Array:
     return legendre.legvander(2 * nodes - 1, len(nodes)) @ series
 
 
-def subdivide(edges: Array, longest: float) -> Array:
-    """Cut each interval between `edges` into equal parts no longer than `longest`."""
-    parts = np.ceil(np.diff(edges) / longest - 1e-9).clip(1)
+def subdivide(edges: Array, longest: float, least: int = 1) -> Array:
+    """Cut each interval between `edges` into `least` or more equal parts, none above `longest`."""
+    parts = np.ceil(np.diff(edges) / longest - 1e-9).clip(max(least, 1))
     return np.interp(np.arange(parts.sum() + 1), np.r_[0, parts.cumsum()], edges)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from branchwork.numerics.arrays import Array
 
@@ -19,9 +20,15 @@ def bisect(is_past: Function, left: Array, right: Array, halvings: int = 52) -> 
     return (left + right) / 2
 
 
-def sign_changes(function: Function, low: float, high: float, steps: int = SCAN) -> Array:
-    """The changes of sign that a scan reveals, to rounding, in any of the function's rows."""
+def sign_changes(
+    function: Function, low: float, high: float, steps: int = SCAN, also: ArrayLike = ()
+) -> Array:
+    """The changes of sign that a scan reveals, to rounding, in any of the function's rows.
+
+    The scan has even steps, and `also` some nodes of the caller's.
+    """
     x = np.linspace(low, high, steps + 1)
+    x = np.union1d(x, also) if np.size(also) else x
     above = np.atleast_2d(function(x)) > 0
     row, at = np.nonzero(above[:, 1:] != above[:, :-1])
 

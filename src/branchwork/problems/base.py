@@ -15,6 +15,7 @@ from branchwork.numerics.arrays import Array
 from branchwork.numerics.interpolation import Line
 from branchwork.problems import checks
 from branchwork.problems.boundaries import SIDES, Condition, by_side
+from branchwork.problems.features import Features
 from branchwork.problems.inputs import Axis, Input
 from branchwork.problems.sampling import Sampling
 from branchwork.problems.slots import Slot, as_value
@@ -92,6 +93,11 @@ class Problem:
     @property
     def inputs(self) -> dict[str, Input]:
         return {k: slot.value for k, slot in self.slots.items() if isinstance(slot.value, Input)}
+
+    @property
+    def features(self) -> tuple[Features, ...]:
+        """The narrow features of all the data that are not inputs."""
+        return tuple(found for slot in self.slots.values() for found in slot.features)
 
     def substitute(self, **values: Any) -> Self:
         """The same problem with other values in the named slots."""

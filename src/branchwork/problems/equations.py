@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from branchwork.numerics.interpolation import Line
 from branchwork.problems import checks, operators
 from branchwork.problems.base import Problem, scan
 from branchwork.problems.boundaries import Dirichlet
+from branchwork.problems.features import Features
 from branchwork.problems.inputs import Axis, Input
 from branchwork.problems.slots import Interpolant, Slot, as_value
 
@@ -148,6 +150,23 @@ class AdvectionDiffusion(Problem):
         return self.region(x=x, y=y) > 0
 
     @property
+    def features(self) -> tuple[Features, ...]:
+        """With a mask: its own features, and those of the data that reach into what it keeps."""
+        if self.mask is None:
+            return super().features
+        kept = [found[self._reaches_inside(found)] for found in super().features]
+        return (*filter(len, kept), *self.region.features)
+
+    def _reaches_inside(self, found: Features) -> Array:
+        """Whether features meet the kept part or, if they belong to the data on it, its edge."""
+        if not {"x", "y"} <= {axis.name for axis in found.axes}:
+            return np.ones(len(found), bool)
+        (x, _, across), (y, _, up) = found.along("x"), found.along("y")
+        steps = np.linspace(-1, 1, 5)[:, None]
+        inside = self.inside(*np.broadcast_arrays((x + across * steps)[:, None], y + up * steps))
+        return inside.any(axis=(0, 1)) & ~(inside.all(axis=(0, 1)) & (found.name == "cut"))
+
+    @cached_property
     def region(self) -> Slot:
         """The mask as a function that is positive inside."""
         if self.dimension != 2:

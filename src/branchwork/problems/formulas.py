@@ -129,6 +129,11 @@ class Formula:
         """The exact derivative, away from any jumps."""
         return _derivative(self, variable)
 
+    def positive(self) -> Formula:
+        """The formula that is 1 where this one is positive, and 0 elsewhere."""
+        last = len(self.steps) - 1
+        return Formula((*self.steps, 0.0, ("gt", last, last + 1)))
+
     def switches(self) -> Iterator[Formula]:
         """Formulas that change sign wherever this one may have a jump or a kink."""
         program = _Program(self.steps)

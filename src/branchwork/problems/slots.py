@@ -15,6 +15,7 @@ from branchwork.numerics import interpolation, roots
 from branchwork.numerics.arrays import Array, as_numbers
 from branchwork.numerics.interpolation import Line
 from branchwork.problems import checks
+from branchwork.problems.features import Features
 from branchwork.problems.formulas import Formula, parse
 from branchwork.problems.inputs import Axis, Input, make_lines
 
@@ -120,6 +121,8 @@ class Slot:
         """The value as a `Formula`, which JAX can trace, if it is one or a number."""
         if isinstance(self.value, float):
             return Formula((self.value,))
+        if isinstance(self.value, Formula):
+            return self.value
         return parse(self.value, self._names) if isinstance(self.value, str) else None
 
     @cached_property
@@ -152,6 +155,29 @@ class Slot:
 
         return replace(self, value=_Derivative(self._names, difference))
 
+    @cached_property
+    def features(self) -> tuple[Features, ...]:
+        """The narrow peaks, dips and ridges of the value. Of a mask, those of what it keeps."""
+        axes = tuple(axis for axis in self.axes if axis.name in self.variables)
+        if not axes or isinstance(self.value, Input) or "u" in self.variables:
+            return ()
+        if isinstance(self.value, Piecewise):
+            name, breaks = self._along.name, self.value.breaks
+            found = [
+                one[(np.searchsorted(breaks, x) == k) | np.isinf(extents)]
+                for k, piece in enumerate(self._pieces)
+                for one in piece.features
+                for x, _, extents in [one.along(name)]
+            ]
+        elif formula := self.formula:
+            formula = formula.positive() if self.name == "mask" else formula
+            found = [Features.of_formula(self.name, formula, axes, **self.fixed)]
+        else:
+            function = self if self.name != "mask" else lambda **at: 1.0 * (self(**at) > 0)
+            nodes = max(np.shape(getattr(self.value, "readings", [])))
+            found = [Features.of_function(self.name, function, axes, nodes=nodes)]
+        return tuple(filter(len, found))
+
     def breaks(self, name: str) -> Array:
         """The jumps and kinks that are known to lie across the inside of the axis `name`."""
         if name not in self.variables or isinstance(self.value, Input):
@@ -164,9 +190,13 @@ class Slot:
         elif isinstance(self.value, Interpolant):
             found.append(self.value.lines[self.value.names.index(name)].breaks)
         elif self.formula:
+            # Both sides of a narrow feature may lie in one cell of the scan, so it needs a node.
+            inner = np.concatenate([[], *(one.along(name)[0] for one in self.features)])
+            inner = inner.clip(axis.low, axis.high)
             for switch in self.formula.switches():
                 if switch.variables.difference(self.fixed) == {name}:
-                    found.append(roots.sign_changes(_of(switch, name, self.fixed), *axis[1:3]))
+                    level = _of(switch, name, self.fixed)
+                    found.append(roots.sign_changes(level, axis.low, axis.high, also=inner))
         else:
             # A function's break counts if it lies at the same place along two different cuts.
             others = [other for other in self.axes if other != axis]

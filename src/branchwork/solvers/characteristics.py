@@ -11,6 +11,7 @@ import numpy as np
 
 from branchwork.numerics import polynomials, roots
 from branchwork.numerics.arrays import Array
+from branchwork.problems.features import even_count
 from branchwork.problems.inputs import Axis
 from branchwork.solvers.functions import Batch, Function, Known, midpoints, peak
 from branchwork.solvers.refinement import Level, Levels
@@ -76,12 +77,20 @@ def _scan(one: Batch) -> Array:
     return np.broadcast_to(values, (count,) * len(space))
 
 
+def _range(one: Batch) -> tuple[float, float]:
+    """One sample's least and greatest initial value, on the scan and at narrow features."""
+    values = [_scan(one).ravel()]
+    for found in one["initial"].features:
+        centres = {axis.name: found.along(axis.name)[0] for axis in one.problem.space}
+        values.append(one["initial"].at(**centres)[0])
+    return min(map(np.min, values)), max(map(np.max, values))
+
+
 def _curvature(one: Batch) -> int:
     """In 1D, 1 if the flux is convex over the initial values and −1 if concave. Otherwise 0."""
     if one.problem.dimension == 2:
         return 0
-    values = _scan(one)
-    speed = speeds(one)[0](np.linspace(values.min(), values.max(), 2048))
+    speed = speeds(one)[0](np.linspace(*_range(one), 2048))
     rises, noise = np.diff(speed), 1e-8 * np.abs(speed).max()
     return 1 if rises.min() >= -noise else -1 if rises.max() <= noise else 0
 
@@ -89,8 +98,10 @@ def _curvature(one: Batch) -> int:
 def _cross(one: Batch, time: float) -> bool:
     """Whether characteristics may meet by `time`. At a jump they are taken to, either way."""
     u, stretch = _scan(one), 1.0
-    if not any(np.ptp(speed(np.linspace(u.min(), u.max(), 2048))) for speed in speeds(one)):
+    if not any(np.ptp(speed(np.linspace(*_range(one), 2048))) for speed in speeds(one)):
         return False
+    if any(2 * even_count(one.features, axis) > len(u) for axis in one.problem.space):
+        return True
     for k, (axis, speed) in enumerate(zip(one.problem.space, speeds(one), strict=True)):
         if np.abs(np.roll(u, -1, k) - u).max() > 10 * np.ptp(u) / len(u) ** 0.75 / 2:
             return True
@@ -100,7 +111,7 @@ def _cross(one: Batch, time: float) -> bool:
 
 def _traced(one: Batch, targets: Targets, halvings: int) -> Array:
     """The one root of u = u₀(x − t·f′(u)) at each target."""
-    scan, velocity = _scan(one), speeds(one)
+    scan, velocity = np.array(_range(one)), speeds(one)
     room = 0.02 * np.ptp(scan) + 1e-9 * np.abs(scan).max()
 
     def is_past(u: Array) -> Array:

@@ -68,10 +68,11 @@ def _rules(
     if isinstance(basis, Line) and basis.kind == "fourier":
         cuts = polynomials.subdivide(cuts, axis.length / len(basis.nodes))
     for level in range(20):
-        order, longest = min(2 + level, 8), 1.5 * spread / 1.5**level
-        if (nodes := (axis.length / longest + len(cuts)) * order) > MAX_NODES:
+        # Once the order stops rising, short panels must be cut too, or two levels would share them.
+        order, parts, longest = min(2 + level, 8), max(level - 5, 1), 1.5 * spread / 1.5**level
+        if (nodes := (axis.length / longest + parts * len(cuts)) * order) > MAX_NODES:
             return
-        yield nodes, functools.partial(_panels, polynomials.subdivide(cuts, longest), order)
+        yield nodes, functools.partial(_panels, polynomials.subdivide(cuts, longest, parts), order)
 
 
 @functools.lru_cache(maxsize=4)

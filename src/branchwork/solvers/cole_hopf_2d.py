@@ -7,6 +7,7 @@ import numpy as np
 from branchwork.errors import BranchworkError
 from branchwork.numerics import grids
 from branchwork.numerics.arrays import Array
+from branchwork.problems.features import even_count
 from branchwork.problems.inputs import Axis
 from branchwork.solvers.functions import Batch, peak
 from branchwork.solvers.refinement import FADED, Level, Levels
@@ -20,6 +21,9 @@ def levels(batch: Batch, targets: Targets, tol: float) -> Levels:
     space, viscosity = batch.problem.space, batch.problem.viscosity
     spread = math.sqrt(2 * viscosity * targets.later[0])
     counts = [int(np.clip(1.2 * axis.length / spread, 24, 1400)) | 1 for axis in space]
+    counts = [
+        max(n, 2 * even_count(batch.features, a) + 1) for a, n in zip(space, counts, strict=True)
+    ]
     curl = np.inf
     while math.prod(counts) <= MAX_NODES:
         nodes = [grids.axis(a.low, a.high, n, True) for a, n in zip(space, counts, strict=True)]

@@ -11,19 +11,23 @@ import numpy as np
 from branchwork.numerics import interpolation
 from branchwork.numerics.arrays import Array
 from branchwork.numerics.interpolation import Line
+from branchwork.problems.features import even_count
 from branchwork.solvers.characteristics import fluxes
 from branchwork.solvers.functions import Batch, midpoints, peak
 from branchwork.solvers.refinement import Level, Levels
 from branchwork.solvers.targets import Targets
 
 MAX_WORK = 1e8  # Cells times steps, for one sample at one level.
+MAX_CELLS = 2**20
 TABLE = 4096
 COURANT = 0.6
 
 
 def levels(batch: Batch, targets: Targets, tol: float) -> Levels:
     count, before = 128 if batch.problem.dimension == 1 else 32, None
-    while True:
+    # Each cell takes its mean from four samples along an axis, and one must meet every feature.
+    count = max(count, *(even_count(batch.features, axis) // 4 + 1 for axis in batch.problem.space))
+    while count**batch.problem.dimension <= MAX_CELLS:
         cells = _Cells(batch, count)
         if cells.u[0].size * cells.pace * targets.later[-1] > MAX_WORK:
             return

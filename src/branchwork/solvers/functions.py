@@ -15,9 +15,14 @@ from branchwork.numerics.arrays import Array
 from branchwork.numerics.elements import apply
 from branchwork.numerics.interpolation import Line
 from branchwork.problems.base import Problem
+from branchwork.problems.features import Features, graded
 from branchwork.problems.formulas import Formula
 from branchwork.problems.inputs import Axis
 from branchwork.problems.slots import Interpolant, Slot
+
+# By the number of a slot's other axes: the nodes of a scan along one axis, and along each other.
+SCANS = {0: (8192, 1), 1: (1024, 128), 2: (256, 32)}
+TYPICAL_DRAW = 0.618  # Stands for a field's value where only the coordinates' part matters.
 
 
 class Function:
@@ -26,6 +31,11 @@ class Function:
     @property
     def variables(self) -> frozenset[str]:
         raise NotImplementedError
+
+    @property
+    def features(self) -> tuple[Features, ...]:
+        """The narrow features that all the samples share."""
+        return ()
 
     def at(self, **coordinates: Array) -> Array:
         """The values at scattered points, each coordinate being a vector."""
@@ -59,6 +69,10 @@ class Known(Function):
     def variables(self) -> frozenset[str]:
         return self.slot.variables
 
+    @property
+    def features(self) -> tuple[Features, ...]:
+        return self.slot.features
+
     def at(self, **coordinates: Array) -> Array:
         used = {name: x for name, x in coordinates.items() if name in self.variables}
         values = self.slot(**used)
@@ -87,13 +101,21 @@ class Known(Function):
         return self._found[axis, tol]
 
     def _resolve(self, axis: Axis, threshold: float) -> Array:
-        """Halve the intervals on which an interpolant misses what a fine scan shows."""
+        """Halve the intervals on which an interpolant misses what a fine scan shows.
+
+        They start out graded towards the features that the scan itself could miss.
+        """
         others = [a for a in self.slot.axes if a.name in self.variables and a.name != axis.name]
-        count, across = {0: (8192, 1), 1: (1024, 128), 2: (256, 32)}[len(others)]
+        count, across = SCANS[len(others)]
         fixed = {other.name: midpoints(other, across) for other in others}
         x, nodes = midpoints(axis, count), polynomials.gauss(12)[0]
         truth = self.on(**{axis.name: x}, **fixed).reshape(count, -1)
+        unseen = [
+            found[found.shares.min(axis=0) < 2 / (across if others else count / 8)]
+            for found in self.features
+        ]
         edges = np.r_[axis.low, self.breaks(axis.name), axis.high]
+        edges = graded(edges, axis.name, unseen, across=1 / 2, growth=4)
         while True:
             widths, owner = np.diff(edges), np.searchsorted(edges, x) - 1
             values = self.on(**{axis.name: polynomials.panels(edges, 12)[0].ravel()}, **fixed)
@@ -214,6 +236,10 @@ class Transformed(Function):
     def variables(self) -> frozenset[str]:
         return self.inner.variables
 
+    @property
+    def features(self) -> tuple[Features, ...]:
+        return Slot("transform", self.formula, self.axes, {"u": TYPICAL_DRAW}).features
+
     def at(self, **coordinates: Array) -> Array:
         return self._of(self.inner.at(**coordinates), coordinates)
 
@@ -227,19 +253,20 @@ class Transformed(Function):
         return self._breaks if [name] == [axis.name for axis in self.axes] else np.empty(0)
 
     def edges(self, axis: Axis, tol: float) -> Array:
-        return self.inner.edges(axis, tol)
+        return graded(self.inner.edges(axis, tol), axis.name, self.features, 1 / 2, 4)
 
     @cached_property
     def _breaks(self) -> Array:
         """Where any sample of a function of one coordinate passes a threshold of the formula."""
         (axis,), places = self.axes, [np.empty(0)]
+        inner = np.concatenate([[], *(found.centres[0] for found in self.features)])
         for switch in self.formula.switches():
 
             def levels(x: Array, switch: Formula = switch) -> Array:
                 return switch(u=self.inner.on(**{axis.name: x}), **{axis.name: x})
 
             if switch.variables:
-                places.append(roots.sign_changes(levels, axis.low, axis.high, 2047))
+                places.append(roots.sign_changes(levels, axis.low, axis.high, 2047, inner))
         return roots.distinct(np.concatenate(places), axis.low, axis.high)[1:-1]
 
     def _of(self, inner: Array, coordinates: Mapping[str, Array]) -> Array:
@@ -278,6 +305,12 @@ class Batch:
         """The samples at some indices."""
         functions = {name: function.take(rows) for name, function in self.functions.items()}
         return Batch(self.problem, functions, len(rows))
+
+    @property
+    def features(self) -> tuple[Features, ...]:
+        """The narrow features of the problem's own data, and of the inputs' transforms."""
+        drawn = (f for name, f in self.functions.items() if name in self.problem.inputs)
+        return (*self.problem.features, *(found for one in drawn for found in one.features))
 
     def __getitem__(self, name: str) -> Function:
         return self.functions[name]

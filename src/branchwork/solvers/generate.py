@@ -17,6 +17,8 @@ from branchwork.numerics import grids
 from branchwork.numerics.arrays import Array
 from branchwork.problems import checks
 from branchwork.problems.base import Problem
+from branchwork.problems.equations import Operator
+from branchwork.problems.features import narrowest
 from branchwork.problems.inputs import Axis
 from branchwork.problems.loading import as_problem, to_table
 from branchwork.solvers import draws, methods
@@ -130,7 +132,10 @@ class Plan:
         return sum(int(np.prod(s)) for s in (self.output_shape, *self.input_shapes.values()))
 
     def chunk(self, start: int) -> Chunk:
-        """Solve a whole chunk even where `n` ends inside it, so that `n` changes no sample."""
+        """Solve a whole chunk even where `n` ends inside it, so that `n` changes no sample.
+
+        A user's function treats each sample by itself, so it is called for those that are kept.
+        """
         problem, kept = self.batch.problem, min(self.size, self.n - start)
         own = not isinstance(self.points, tuple) and np.ndim(self.points) == 3
         targets = Targets.of(problem, self.points[start]) if own else self.targets
@@ -138,13 +143,15 @@ class Plan:
             inputs = draws.draw(problem, self.lines, self.seed, range(start, start + self.size))
             readings = {k: draws.read(f, problem.slots[k], self.lines) for k, f in inputs.items()}
             batch = self.batch.filled(inputs, self.size)
+            if isinstance(problem, Operator) and callable(problem.function):
+                batch = batch.take(np.arange(kept))
             default = DEFAULT_TOL[problem.dimension - 1]
             values, errors, allowed = solutions(batch, targets, self.tol, default, sampled=True)
         return Chunk(
             start,
             {name: values[:kept] for name, values in readings.items()},
             values[:kept].reshape(kept, *self.output_shape),
-            require(errors[:kept], allowed, start),
+            require(errors[:kept], allowed, start, narrowest(batch.features)),
         )
 
     def dataset(self, chunk: Chunk) -> Dataset:

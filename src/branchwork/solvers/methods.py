@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from branchwork.errors import BranchworkError
+from branchwork.numerics.arrays import Array
 from branchwork.problems.equations import AdvectionDiffusion, Burgers, ConservationLaw
 from branchwork.problems.fields import as_field
 from branchwork.problems.formulas import parse
@@ -69,10 +70,14 @@ def _in_the_plane(batch: Batch) -> Method:
     problem = batch.problem
     inside = [function for name, function in batch.functions.items() if name not in problem.sides]
     if problem.mask is not None or any(
-        _jumps(f, problem.axes, between_breaks=True) for f in inside
+        _jumps(f, problem.axes, between_breaks=True) or _has_narrow_jumps(f, between_breaks=True)
+        for f in inside
     ):
         return Method(transport.cut_cells, ROUGH_TOL, ROUGH_TOL)
-    if any(_jumps(function, problem.axes) for function in batch.functions.values()):
+    if any(
+        _jumps(f, problem.axes) or _has_narrow_jumps(f, between_breaks=False)
+        for f in batch.functions.values()
+    ):
         # Elements follow these jumps, so a single solution may well reach the usual tolerance.
         return Method(transport.spectral, ROUGH_TOL if problem.inputs else None, ROUGH_TOL)
     return Method(transport.spectral)
@@ -103,9 +108,28 @@ def _is_closed(batch: Batch) -> bool:
     return batch.problem.space[0].periodic and batch.is_zero("forcing")
 
 
+def _has_narrow_jumps(function: Function, between_breaks: bool) -> bool:
+    """The test of `_jumps`, on a cut across the narrowest feature of each set."""
+    for found in function.features:
+        centre = found.centres[:, i := found.shares.min(axis=0).argmin()]
+        for axis, middle, width in zip(found.axes, centre, found.widths[:, i], strict=True):
+            if axis.name == "t" or width == np.inf:
+                continue
+            cut = axis._replace(
+                low=max(middle - width, axis.low), high=min(middle + width, axis.high)
+            )
+            others = {
+                a.name: np.array([x]) for a, x in zip(found.axes, centre, strict=True) if a != axis
+            }
+            others |= {name: np.zeros(1) for name in function.variables - {axis.name, *others}}
+            if _steps_last(function, cut, others, between_breaks):
+                return True
+    return False
+
+
 @functools.lru_cache(maxsize=32)
 def _jumps(function: Function, axes: tuple[Axis, ...], between_breaks: bool = False) -> bool:
-    """Whether the largest step between neighbours fails to shrink on a much finer scan."""
+    """Whether a function jumps in space or, with `between_breaks`, away from its known breaks."""
     if isinstance(function, Series):
         level = any(getattr(basis, "level", False) for basis in function.bases.values())
         return level and not between_breaks
@@ -113,16 +137,25 @@ def _jumps(function: Function, axes: tuple[Axis, ...], between_breaks: bool = Fa
         return False
     if not isinstance(function, Known | Transformed) or not function.variables & {"x", "y"}:
         return False
-    function, times = function.take(np.arange(1)), np.array([0.618 * axes[-1].high])
-    for along, across in (axes[:2], axes[1::-1]):
-        steps = []
-        for count in (256, 1024):
-            x = midpoints(along, count)
-            values = function.on(**{along.name: x, across.name: midpoints(across, 31)}, t=times)
-            step = np.abs(np.diff(np.broadcast_to(values[0, ..., 0], (count, 31)), axis=0))
-            if between_breaks:
-                step = step[np.diff(np.searchsorted(function.breaks(along.name), x)) == 0]
-            steps.append(step.max(initial=0))
-        if steps[1] > 0.75 * steps[0] + 1e-9 * np.abs(values).max():
-            return True
-    return False
+    times = np.array([0.618 * axes[-1].high])
+    return any(
+        _steps_last(
+            function, along, {across.name: midpoints(across, 31), "t": times}, between_breaks
+        )
+        for along, across in (axes[:2], axes[1::-1])
+    )
+
+
+def _steps_last(
+    function: Function, along: Axis, others: dict[str, Array], between_breaks: bool
+) -> bool:
+    """Whether the largest step between neighbours fails to shrink on a much finer scan."""
+    function, steps = function.take(np.arange(1)), []
+    for count in (256, 1024):
+        x = midpoints(along, count)
+        values = function.on(**{along.name: x}, **others)[0]
+        step = np.abs(np.diff(np.broadcast_to(values, (count, *values.shape[1:])), axis=0))
+        if between_breaks:
+            step = step[np.diff(np.searchsorted(function.breaks(along.name), x)) == 0]
+        steps.append(step.max(initial=0))
+    return steps[1] > 0.75 * steps[0] + 1e-9 * np.abs(values).max()

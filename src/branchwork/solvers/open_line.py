@@ -8,6 +8,7 @@ import numpy as np
 from branchwork.numerics.arrays import Array
 from branchwork.numerics.interpolation import Line
 from branchwork.problems.equations import Burgers
+from branchwork.problems.features import Features
 from branchwork.problems.inputs import Axis, Input
 from branchwork.solvers import meshing, transport
 from branchwork.solvers.functions import Batch, Function, Series
@@ -44,6 +45,10 @@ class _Level(Function):
     @property
     def variables(self) -> frozenset[str]:
         return self.inner.variables
+
+    @property
+    def features(self) -> tuple[Features, ...]:
+        return self.inner.features
 
     def on(self, **axes: Array) -> Array:
         return self.inner.on(**axes | {"x": axes["x"].clip(self.window.low, self.window.high)})

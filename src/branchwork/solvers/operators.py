@@ -40,7 +40,7 @@ def _integrals(batch: Batch, targets: Targets, tol: float, transform: str | None
     (axis,), x = batch.problem.space, targets.points[:, 0]
     cuts = np.unique(np.r_[x, batch["input"].edges(axis, tol), batch["input"].breaks("x")])
     for level in range(12):
-        edges = polynomials.subdivide(cuts, axis.length / (16 * 2**level))
+        edges = polynomials.subdivide(cuts, axis.length / (16 * 2**level), least=level - 4)
         nodes, weights = polynomials.panels(edges, min(3 + level, 8))
         u = batch["input"].on(x=nodes.ravel())
         u = np.broadcast_to(parse(transform or "u")(u=u), (batch.count, nodes.size))

@@ -7,6 +7,7 @@ import numpy as np
 
 from branchwork.errors import BranchworkError
 from branchwork.numerics.arrays import Array
+from branchwork.problems.features import Features
 from branchwork.solvers.functions import peak
 
 # A solution that has decayed below this fraction of its initial size is measured against that.
@@ -74,13 +75,16 @@ class Stalled(Exception):
         )
 
 
-def refine(levels: Levels, tol: float) -> tuple[Array, Array]:
+def refine(levels: Levels, tol: float, narrow: Features | None = None) -> tuple[Array, Array]:
     """Each sample's finest values, and their estimated error relative to max|u|.
 
     The estimate is the change from the level before, which overstates the error of a scheme that
     at least halves it at each level. Where the changes shrink more slowly it is scaled up to match.
+    `narrow` is the data's narrowest feature, which is named if not even one level fits.
     """
     if (level := next(levels, None)) is None:
+        if narrow:
+            raise narrow.refusal()
         raise NotConverged(
             "The problem is too large for the solver even at its coarsest. Use a shorter time, "
             "more diffusion, fewer breaks or a looser tolerance."
@@ -113,18 +117,26 @@ def refine(levels: Levels, tol: float) -> tuple[Array, Array]:
     return values, errors
 
 
-def require(errors: Array, tol: float, first: int | None = None) -> float:
-    """The worst of the errors, which must meet `tol`. `first` numbers the samples of a batch."""
+def require(
+    errors: Array, tol: float, first: int | None = None, narrow: Features | None = None
+) -> float:
+    """The worst of the errors, which must meet `tol`.
+
+    `first` numbers the samples of a batch, and `narrow` is the narrowest feature of its data.
+    """
     worst = float(errors.max())
     if worst <= tol:
         return worst
     which = "" if first is None else f" on sample {first + errors.argmax()}"
+    if narrow and worst >= 0.1:
+        raise NotConverged(str(narrow.refusal()), worst)
     if worst < 0.1:
         reached = f"an accuracy of {worst:.1e}. Ask for tol={2 * worst:.0e}"
     else:
         reached = f"no useful accuracy ({worst:.1e}). Check that the problem is well posed"
     raise NotConverged(
         f"The solver did not converge to tol={tol:g}{which}: within its limits it reached "
-        f"{reached}, or make the problem milder (more diffusion, smoother data).",
+        f"{reached}, or make the problem milder (more diffusion, smoother data)."
+        + (f" The {narrow}." if narrow else ""),
         worst,
     )

@@ -13,6 +13,7 @@ from branchwork.numerics.arrays import Array, as_numbers, check_finite
 from branchwork.numerics.interpolation import Line
 from branchwork.problems import checks
 from branchwork.problems.base import Problem
+from branchwork.problems.features import narrowest
 from branchwork.problems.loading import as_problem
 from branchwork.solvers import methods
 from branchwork.solvers.functions import Batch, Series
@@ -63,7 +64,10 @@ def solve_batch(
         progress.report("Solving", first / batch.count)
         chunk = batch.take(np.arange(first, min(first + size, batch.count)))
         values, errors, allowed = solutions(chunk, targets, tol, DEFAULT_TOL)
-        accuracy = max(accuracy, require(errors, max(allowed, at_worst), first if inputs else None))
+        worst = require(
+            errors, max(allowed, at_worst), first if inputs else None, narrowest(batch.features)
+        )
+        accuracy = max(accuracy, worst)
         parts.append(values)
     return np.concatenate(parts), accuracy
 
@@ -97,7 +101,7 @@ def _refined(
 ) -> tuple[Array, Array]:
     """Refine a batch, in parts if the whole proves too large."""
     with contextlib.suppress(Crowded):
-        return refine(method.levels(batch, targets, tol), tol)
+        return refine(method.levels(batch, targets, tol), tol, narrowest(batch.features))
     parts = np.array_split(np.arange(batch.count), min(batch.count, 5))
     results = (_refined(method, batch.take(rows), targets, tol) for rows in parts)
     values, errors = zip(*results, strict=True)

@@ -10,6 +10,7 @@ import numpy as np
 from branchwork.numerics import elements, polynomials, roots
 from branchwork.numerics.arrays import Array
 from branchwork.numerics.elements import Mesh
+from branchwork.problems import features
 from branchwork.problems.boundaries import Dirichlet
 from branchwork.solvers import exponential, meshing
 from branchwork.solvers.cut_cells import CutCells, FivePoint
@@ -44,13 +45,25 @@ def spectral(batch: Batch, targets: Targets, tol: float) -> Levels:
 
 
 def cut_cells(batch: Batch, targets: Targets, tol: float) -> Levels:
-    """The five-point scheme on grids that halve."""
-    meshes = []
+    """The five-point scheme on grids that halve, the first of which sees every narrow feature."""
+    plain = {}
     for axis in batch.problem.space:
         breaks = np.r_[meshing.aligned(batch, axis, tol), batch.problem.region.breaks(axis.name)]
         breaks = roots.distinct(breaks if len(breaks) <= 64 else breaks[:0], axis.low, axis.high)
-        meshes.append(Mesh.of(polynomials.subdivide(breaks, axis.length / 16), 1, axis.periodic))
-    return _levels(CutCells, tuple(meshes), batch, targets, tol)
+        plain[axis] = polynomials.subdivide(breaks, axis.length / 16)
+    # Cells across a feature, and the halvings that must then fit, from the most to the least.
+    for across, halvings in (4, 3), (2, 2), (1, 1):
+        meshes = tuple(
+            Mesh.of(features.graded(edges, axis.name, batch.features, across), 1, axis.periodic)
+            for axis, edges in plain.items()
+        )
+        if math.prod(len(mesh.widths) * 2**halvings + 1 for mesh in meshes) <= _limit(batch):
+            break
+    return _levels(CutCells, meshes, batch, targets, tol)
+
+
+def _limit(batch: Batch) -> int:
+    return (MAX_STEADY if batch.problem.end is None else MAX_EVOLVING)[batch.problem.dimension - 1]
 
 
 def five_point(batch: Batch, targets: Targets, tol: float) -> Levels:
@@ -71,11 +84,10 @@ def _levels(
     scheme: type[Galerkin], meshes: tuple[Mesh, ...], batch: Batch, targets: Targets, tol: float
 ) -> Levels:
     is_steady = batch.problem.end is None
-    limit = (MAX_STEADY if is_steady else MAX_EVOLVING)[len(meshes) - 1]
     last: _Solution | None = None
     stalls: list[Stalled] = []
     for level in range(MAX_LEVELS):
-        if (nodes := math.prod(mesh.size for mesh in meshes)) > limit:
+        if (nodes := math.prod(mesh.size for mesh in meshes)) > _limit(batch):
             break
         per_node = 10 * meshes[0].degree if len(meshes) == 1 else 30
         Crowded.check(batch.count, nodes * per_node * (1 if is_steady else 8))
@@ -128,6 +140,9 @@ def _evolving(
     cuts = meshing.merged(meshing.aligned(batch, time, tol), wishes)
     cuts = np.r_[cuts[cuts < targets.later[-1] * (1 - 1e-10)], targets.later[-1]]
     stages = max(round(0.5 - 0.7 * math.log10(tol)), 4) + level * (type(space) is Galerkin)
+    if any(np.isfinite(found.along("t")[1]).any() for found in batch.features):
+        # The stepper counts on a step's error to fade, but a short pulse's integral stays.
+        cuts = polynomials.subdivide(cuts, np.inf, least=1 + level)
     stages = stages if stages <= 8 else 8 - stages % 2
     faded = FADED * peak(space.initial())
     floor = np.maximum(faded, _driven(space, cuts) / 4) if last is None else last.scale
