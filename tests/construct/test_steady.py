@@ -143,8 +143,7 @@ def test_reference_cases_to_one_per_cent(name, tmp_path):
     model = bw.load(tmp_path / "rod.bw")
     found = model.predict(read(model, problem), np.array(case["points"]))
     assert abs(found - case["values"]).max() <= model.budget.total <= tol
-    # A source that varies is known by its samples only.
-    assert (model.budget.kind == "proved") == (case["inputs"]["f"] == "1")
+    assert model.budget.kind == "proved"
 
 
 def test_auto_is_far_smaller_than_the_paper_at_one_bound():

@@ -1,10 +1,11 @@
-"""Steady problems on an interval, from the velocity or the diffusion. See docs/steady.md."""
+"""Steady problems on an interval, with proved bounds. See docs/steady.md."""
 
-from branchwork.construct.steady import cyclic, divergence, factor, rational
+from branchwork.construct.steady import cyclic, divergence, elimination, factor, rational
 
 CONSTRUCTIONS = (
     factor.CONSTRUCTION,
     cyclic.CONSTRUCTION,
     rational.CONSTRUCTION,
     *divergence.CONSTRUCTIONS,
+    elimination.CONSTRUCTION,
 )

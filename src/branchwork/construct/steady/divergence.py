@@ -17,7 +17,15 @@ from branchwork.circuits.graph import Wire, node
 from branchwork.construct import scans, sensing
 from branchwork.construct.design import Construction, Design, Request, Unsuitable
 from branchwork.construct.planning import Purse
-from branchwork.construct.steady.rod import MOST_KNOTS, Rod, Roughness, is_rod, plan
+from branchwork.construct.steady.rod import (
+    MOST_KNOTS,
+    Rod,
+    Roughness,
+    is_rod,
+    nodal_design,
+    nodes_through,
+    plan,
+)
 from branchwork.model.admissible import Admissible
 from branchwork.numerics.arrays import Array
 from branchwork.problems.base import Problem
@@ -130,14 +138,12 @@ class Medium:
                 "the means of a diffusion do not fix its solution, as thin layers may hide between "
                 'them. Give the Input a `slope`, or fix its `sensors` with interpolation="constant"'
             )
-        return self.averaging_error(Roughness.of_input(found, length), found.shape[0])
+        rounded = self.flux * length * found.noise / self.range[0] ** 2
+        return self.averaging_error(Roughness.of_input(found, length), found.shape[0]) + rounded
 
     def nodes(self, p: int) -> Array:
         """The trunk's nodes: even, or if there are enough, with one at each jump."""
-        if self.jumps is None or p < len(self.jumps):
-            return self.rod.edges(p - 1)
-        spare = (self.jumps - self.jumps[0]) / self.rod.length * (p - len(self.jumps))
-        return np.interp(np.arange(p), np.arange(len(spare)) + spare.round(), self.jumps)
+        return self.rod.edges(p - 1) if self.jumps is None else nodes_through(self.jumps, p)
 
     def trunk_error(self, p: int) -> float:
         """From joining the exact values for the interpolant."""
@@ -206,8 +212,9 @@ def design(request: Request) -> Design:
         )
         gadgets = medium.gadgets(levels, terms)
         details = {"inner_cells": len(edges) - 1, "levels": levels}
-        return rod.design(
-            found,
+        return nodal_design(
+            rod.problem,
+            {"diffusion": found},
             lambda a: medium.nodal(a, edges, nodes, gadgets),
             nodes,
             medium.limits,

@@ -15,7 +15,7 @@ from branchwork.circuits.graph import Wire
 from branchwork.construct import scans, sensing
 from branchwork.construct.design import Design, Unsuitable
 from branchwork.construct.planning import Purse
-from branchwork.construct.steady.rod import Nodal, Rod, Roughness, is_rod
+from branchwork.construct.steady.rod import Nodal, Rod, Roughness, is_rod, nodal_design
 from branchwork.model.admissible import Admissible
 from branchwork.numerics.arrays import Array
 from branchwork.problems.base import Problem
@@ -123,7 +123,8 @@ class Drift:
         found, rod = self.inputs, self.rod
         if not found.interpolant and found.lines[0].kind == "average":
             rough = Roughness.of_input(found, rod.length, rod.scale)
-            return self.averaging_error(rough, rod.length / found.shape[0])
+            rounded = found.noise / rod.scale * self.green * self.variation
+            return self.averaging_error(rough, rod.length / found.shape[0]) + rounded
         change = sensing.interpolation_error("velocity", found) / rod.scale
         return min(change * self.green * self.variation, self.span)
 
@@ -163,6 +164,5 @@ class Drift:
 
     def design(self, nodal: Nodal, p: int, purse: Purse, cells: int, levels: int) -> Design:
         details = {"inner_cells": cells, "levels": levels}
-        return self.rod.design(
-            self.inputs, nodal, self.rod.edges(p - 1), self.limits, purse, details
-        )
+        inputs, nodes = {"velocity": self.inputs}, self.rod.edges(p - 1)
+        return nodal_design(self.rod.problem, inputs, nodal, nodes, self.limits, purse, details)

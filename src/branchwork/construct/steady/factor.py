@@ -16,7 +16,7 @@ from branchwork.circuits.graph import Wire, node
 from branchwork.construct.design import Construction, Design, Request
 from branchwork.construct.planning import MOST, Purse, fewest
 from branchwork.construct.steady.drift import Drift, is_drift, rod_of
-from branchwork.construct.steady.rod import MOST_KNOTS, PANELS, plan
+from branchwork.construct.steady.rod import MOST_KNOTS, plan
 from branchwork.construct.steady.sums import NestedSums, require_gentle
 from branchwork.numerics.arrays import Array
 
@@ -70,7 +70,7 @@ def grid_error(drift: Drift, cells: int, p: int) -> float:
     step, fastest, mass = drift.rod.length / cells, drift.fastest, drift.rod.masses.sum()
     midpoints = _reweighted(drift, (fastest * step) ** 2 / 24)
     joined = mass * fastest * (1 + fastest * drift.green) * step**2 / 8
-    rounding = 16 * UNIT * cells * (cells + PANELS) * mass * drift.green
+    rounding = 16 * UNIT * cells * (cells + drift.rod.table.terms) * mass * drift.green
     return min(drift.cell_error(cells, p) + midpoints + joined + rounding, drift.span)
 
 

@@ -13,33 +13,39 @@ from branchwork.circuits.gadgets import UNIT
 from branchwork.circuits.graph import Wire
 from branchwork.construct import sensing
 from branchwork.construct.design import Design, Request
-from branchwork.construct.estimation import MARGIN
 from branchwork.construct.planning import Purse, economical
 from branchwork.construct.scans import total_variation
+from branchwork.construct.steady.coefficients import Table
 from branchwork.model import trunks
 from branchwork.model.admissible import Admissible
-from branchwork.numerics import polynomials
 from branchwork.numerics.arrays import Array
 from branchwork.numerics.interpolation import Line
 from branchwork.problems.base import Problem
 from branchwork.problems.boundaries import Dirichlet
 from branchwork.problems.equations import AdvectionDiffusion
 
-PANELS = 2**13  # on which the source is tabulated
 MOST_KNOTS = 4096  # of a function that is joined by hinges
 Nodal = Callable[[Wire], Wire]
 
 
-def is_rod(problem: Problem, name: str) -> bool:
-    """Steady, 1D, held at both ends and with no reaction, and `name` is the only input."""
+def is_linear_and_steady(problem: Problem) -> bool:
+    """Linear, steady and 1D, with a condition on each side."""
     return (
         isinstance(problem, AdvectionDiffusion)
         and problem.dimension == 1
         and problem.time is None
-        and list(problem.inputs) == [name]
         and problem.nonlinearity is None
+        and bool(problem.sides)
+    )
+
+
+def is_rod(problem: Problem, name: str) -> bool:
+    """Such a problem, held at both ends and with no reaction, whose only input is `name`."""
+    return (
+        is_linear_and_steady(problem)
+        and list(problem.inputs) == [name]
         and problem.slots["reaction"].constant == 0
-        and [type(side) for side in problem.sides.values()] == [Dirichlet] * 2
+        and all(isinstance(side, Dirichlet) for side in problem.sides.values())
     )
 
 
@@ -50,10 +56,40 @@ def plan(
     splits: Sequence[Mapping[str, float]],
 ) -> Design:
     """As `economical`. With no tolerance, p stands for m too."""
-    (spec,) = request.problem.inputs.values()
-    if request.tol is None and request.m is None and spec.sensors is None:
+    free = any(spec.sensors is None for spec in request.problem.inputs.values())
+    if request.tol is None and request.m is None and free:
         request = replace(request, m=request.p)
     return economical(request, sensor_error, attempt, splits)
+
+
+def nodes_through(jumps: Array, p: int) -> Array:
+    """p nodes from the first of `jumps` to the last: one at each if p is enough, or else even."""
+    if p < len(jumps):
+        return np.linspace(jumps[0], jumps[-1], p)
+    spare = (jumps - jumps[0]) / np.ptp(jumps) * (p - len(jumps))
+    return np.interp(np.arange(p), np.arange(len(spare)) + spare.round(), jumps)
+
+
+def nodal_design(
+    problem: Problem,
+    inputs: dict[str, Admissible],
+    nodal: Callable[..., Wire],
+    nodes: Array,
+    limits: tuple[float, float],
+    purse: Purse,
+    details: dict[str, Any],
+) -> Design:
+    """Hats at `nodes`, with the values `nodal(*readings)` clipped to the solution's `limits`."""
+    graph = rec.trace(lambda *x: rec.clip(nodal(*x), *limits), *(x.shape for x in inputs.values()))
+    lines, note = (Line(nodes, *problem.domain),), ""
+    fixed = (name for name in problem.slots if name not in inputs and problem.slots[name].variables)
+    if sampled := [name for name in fixed if not Table.of(problem, name).proved]:
+        purse.estimated.add("discretisation")
+        note = (
+            f"All is proved for a table of the {' and '.join(sampled)}, whose error is estimated."
+        )
+    budget = replace(purse.budget(), note=note)
+    return Design(graph, trunks.hats(lines), lines, inputs, budget, details)
 
 
 @dataclass(frozen=True)
@@ -84,48 +120,35 @@ class Rod:
         return np.linspace(self.problem.domain[0], self.problem.domain[1], cells + 1)
 
     @cached_property
+    def table(self) -> Table:
+        """That of the source, before it is divided."""
+        return Table.of(self.problem, "source")
+
+    @cached_property
     def source(self) -> PPoly:
-        """f as the line through the two Gauss points of each panel."""
-        slot, (low, high) = self.problem.slots["source"], self.problem.domain
-        if slot.constant is not None:
-            return PPoly([[0.0], [slot.constant / self.scale]], [low, high])
-        edges = polynomials.subdivide(np.r_[low, slot.breaks("x"), high], self.length / PANELS)
-        nodes = polynomials.panels(edges, 2)[0]
-        values = slot(x=nodes) / self.scale
-        slopes = (np.diff(values) / np.diff(nodes))[:, 0]
-        return PPoly([slopes, values[:, 0] - slopes * (nodes[:, 0] - edges[:-1])], edges)
+        return PPoly(self.table.polynomial.c / self.scale, self.table.edges)
 
-    @cached_property
+    @property
     def misfit(self) -> float:
-        """An estimate of the integral of the distance between f and that table."""
-        middles, widths = (self.source.x[1:] + self.source.x[:-1]) / 2, np.diff(self.source.x)
-        values = self.problem.slots["source"](x=middles) / self.scale
-        return MARGIN * float(abs(values - self.source(middles)) @ widths)
+        """The integral of the distance between f and its table."""
+        return self.table.misfit / self.scale
 
-    @cached_property
-    def corners(self) -> Array:
-        """(panels, 2): f at both ends of each panel."""
-        slopes, starts = self.source.c
-        return np.c_[starts, starts + slopes * np.diff(self.source.x)]
-
-    @cached_property
+    @property
     def peaks(self) -> Array:
         """The largest values of f's positive and negative parts."""
-        return np.array([self.corners.max(initial=0), -self.corners.min(initial=0)])
+        return np.array([max(self.table.high, 0), max(-self.table.low, 0)]) / self.scale
 
-    @cached_property
+    @property
     def masses(self) -> Array:
         """Bounds on their integrals."""
-        parts = np.array([self.corners, -self.corners]).clip(min=0)
-        return parts.mean(axis=2) @ np.diff(self.source.x)
+        return self.table.masses / self.scale
 
-    @cached_property
+    @property
     def variation(self) -> float:
-        return float(abs(np.diff(self.corners.ravel())).sum())
+        return self.table.variation / self.scale
 
     def cell_means(self, cells: int) -> Array:
-        edges = self.edges(cells)
-        return np.diff(self.source.antiderivative()(edges)) / np.diff(edges)
+        return self.table.cell_means(self.edges(cells)) / self.scale
 
     def hat_integrals(self, cells: int) -> Array:
         """Those of f times the hats at the inner nodes."""
@@ -133,30 +156,6 @@ class Rod:
 
     def hat_rounding(self, size: float, step: float) -> float:
         return 64 * UNIT * size * (1 + self.farthest / step)
-
-    def design(
-        self,
-        found: Admissible,
-        nodal: Nodal,
-        nodes: Array,
-        limits: tuple[float, float],
-        purse: Purse,
-        details: dict[str, Any],
-    ) -> Design:
-        """Hats at `nodes`, with the values `nodal(readings)` clipped to the solution's `limits`.
-
-        A source that varies is known by its samples only, so its `misfit` is an estimate.
-        """
-        graph = rec.trace(lambda a: rec.clip(nodal(a), *limits), found.shape)
-        lines, note = (Line(nodes, *self.problem.domain),), ""
-        if self.problem.slots["source"].constant is None:
-            purse.estimated.add("discretisation")
-            note = f"All is proved for the source as tabulated at {2 * PANELS:,} points."
-        inputs, budget = (
-            dict.fromkeys(self.problem.inputs, found),
-            replace(purse.budget(), note=note),
-        )
-        return Design(graph, trunks.hats(lines), lines, inputs, budget, details)
 
 
 @dataclass(frozen=True)
@@ -169,8 +168,8 @@ class Roughness:
 
     @classmethod
     def of_input(cls, found: Admissible, length: float, scale: float = 1.0) -> "Roughness":
-        slope = found.slope / scale
-        return cls((found.high - found.low) / scale, slope, slope * length)
+        wide = found.widened()
+        return cls((wide.high - wide.low) / scale, wide.slope / scale, wide.slope / scale * length)
 
     @classmethod
     def of_interpolant(cls, found: Admissible, scale: float = 1.0) -> "Roughness":

@@ -1,0 +1,217 @@
+"""Any linear steady problem on an interval, by centred differences and Gaussian elimination.
+
+Row j reads t·u = λ·u₋ + ρ·u₊ + F, and its entries are affine in the readings. Eliminating every
+other node keeps that form. Each row is divided by the largest value of its t, and u by its size,
+so that all gadgets work within ±1.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from branchwork.circuits import recording as rec
+from branchwork.circuits.gadgets import MOST_LEVELS, SLACK, UNIT, Product, Quotient
+from branchwork.circuits.graph import Wire, wire
+from branchwork.construct.design import Construction, Design, OutOfReach, Request
+from branchwork.construct.planning import Purse
+from branchwork.construct.steady.coefficients import Readings, Sensed, sliver
+from branchwork.construct.steady.divergence import is_divergence
+from branchwork.construct.steady.drift import is_drift
+from branchwork.construct.steady.green import FIELDS, SIDES, Green
+from branchwork.construct.steady.rod import is_linear_and_steady, nodal_design, nodes_through, plan
+from branchwork.numerics.arrays import Array
+from branchwork.problems.base import Problem
+from branchwork.problems.boundaries import Dirichlet
+
+SPLITS = [{"trunk": 0.5, "discretisation": 1, "gadgets": 0.1}]
+MOST_CELLS = 2**16  # on more, float64 rounding in the rows outweighs what the grid gains
+MOST_RELATIVE_ERROR = 0.04  # keeps every operand within the SLACK of its range
+
+
+def applies(problem: Problem) -> bool:
+    """A coefficient is an input, and no construction that is made for this problem exists."""
+    if not is_linear_and_steady(problem) or is_drift(problem) or is_divergence(problem):
+        return False
+    sides = problem.sides.items()
+    betas = {name: side.beta for name, side in sides if not isinstance(side, Dirichlet)}
+    return (
+        not problem.inputs.keys().isdisjoint(FIELDS[:3])
+        and min(betas.values(), default=0) >= 0
+        and not (problem.conservative and problem.slots["velocity"].variables)
+        # The flux D·g through a side would be a product of two inputs.
+        and not ("diffusion" in problem.inputs and betas.keys() & problem.inputs.keys())
+    )
+
+
+class Stage(NamedTuple):
+    """One halving: the range of its scaled pivots, and the gains of the rows that go and stay.
+
+    A gain is the most that u moves if each of those scaled rows has a residual of 1.
+    """
+
+    pivots: tuple[float, float]
+    going: float
+    staying: float
+
+
+@dataclass(frozen=True, eq=False)
+class System:
+    """The difference equations on the cells between `edges`.
+
+    The unknowns lie between two known nodes. Those are the Dirichlet ends, or else ghosts with the
+    value 0 to which no row is coupled.
+    """
+
+    green: Green
+    edges: Array
+
+    @cached_property
+    def unknown(self) -> slice:
+        left, right = (beta == math.inf for beta in self.green.betas)
+        return slice(int(left), len(self.edges) - right)
+
+    @cached_property
+    def robin(self) -> Array:
+        """β at each end, or 0 where u is given."""
+        return np.nan_to_num(self.green.betas, posinf=0)
+
+    @cached_property
+    def scales(self) -> Array:
+        """The largest t of each row."""
+        green, steps = self.green, np.diff(self.edges)
+        cells = green.diffusions[1] / steps + (green.fastest + green.rates[1] * steps) / 2
+        left, right = green.diffusions[1] * self.robin
+        return (np.r_[left, cells] + np.r_[cells, right])[self.unknown]
+
+    @cached_property
+    def stages(self) -> list[Stage]:
+        green, stages = self.green, []
+        places = self.edges[self.unknown] - self.edges[0]
+        gains, scales = self.scales * green.diagonal(places, places), self.scales
+        while len(places):
+            gaps = np.diff(np.r_[0, places, green.length]).clip(min=0)
+            least, most = green.pivots(gaps)
+            least, most = np.maximum(least / scales, 1 / gains), np.minimum(most / scales, 1)
+            pivots = least[::2].min() / SLACK, SLACK * most[::2].max()
+            stages.append(Stage(pivots, gains[::2].sum(), gains[1::2].sum()))
+            places, gains, scales = places[1::2], gains[1::2], scales[1::2]
+        return stages
+
+    def quotients(self, levels: int) -> list[Quotient]:
+        return [Quotient.at(*stage.pivots, SLACK, levels) for stage in self.stages]
+
+    def gadget_error(self, levels: int) -> float:
+        """A gadget's error is a change in one entry of the equations, which G carries to u."""
+        product, change = Product(SLACK, SLACK, levels).error, 0.0
+        for quotient, stage in zip(self.quotients(levels), self.stages, strict=True):
+            change += stage.going * (3 * quotient.high * quotient.error + 32 * UNIT)
+            change += stage.staying * (6 * product + 16 * UNIT)
+        relative = change + len(self.stages) * (2 * product + 8 * UNIT)
+        if relative > MOST_RELATIVE_ERROR:
+            return self.green.span
+        return self.green.size * relative / (1 - change)
+
+    def _rows(self, readings: Readings) -> tuple[Wire, Wire]:
+        """The scaled (3, unknowns) entries λ, ρ and F, and the scaled t."""
+        green, given, steps = self.green, self.green.given, np.diff(self.edges)
+        d, a, c, f = (given[name].means(readings, self.edges) for name in FIELDS)
+        if given["reaction"].low < 0:
+            c = rec.relu(c)
+        walls = given["diffusion"].at_ends(readings)
+        fluxes = rec.stack([walls[k] * self._side(readings, k) for k in (0, 1)])
+
+        def lumped(cells: Wire, ends: Wire) -> Wire:
+            halves = cells * (steps / 2)
+            return rec.concatenate([ends[:1], halves]) + rec.concatenate([halves, ends[1:]])
+
+        before, after = rec.pad(d / steps + a / 2, 1, 0), rec.pad(d / steps - a / 2, 0, 1)
+        rows = rec.stack([before, after, lumped(f, fluxes) / green.size])
+        diagonal = before + after + lumped(c, walls * self.robin)
+        return rows[:, self.unknown] / self.scales, diagonal[self.unknown] / self.scales
+
+    def _side(self, readings: Readings, side: int, known: bool = False) -> Wire | float:
+        """The value on a Dirichlet side if `known`, or else on another side. Otherwise it is 0."""
+        name = SIDES[side]
+        if known != (self.green.betas[side] == math.inf):
+            return 0.0
+        return readings.get(name, self.green.given[name].low)
+
+    def solve(self, readings: Readings, levels: int) -> Wire:
+        """u at the edges."""
+        (rows, diagonal), product = self._rows(readings), Product(SLACK, SLACK, levels)
+        eliminated = []
+        for quotient in self.quotients(levels):
+            weights = quotient(rows[:, ::2], diagonal[::2])
+            eliminated.append(weights)
+            if kept := diagonal.size // 2:
+                # Beyond the last row stands a copy of the known end.
+                beside = rec.concatenate([weights, np.array([[0.0], [1.0], [0.0]])], 1)
+                left = product(rows[0, 1::2], beside[:, :kept])
+                right = product(rows[1, 1::2], beside[:, 1 : kept + 1])
+                rows = rec.stack([left[0], right[1], rows[2, 1::2] + left[2] + right[2]])
+                diagonal = diagonal[1::2] - left[1] - right[0]
+        ends = [wire(self._side(readings, k, known=True)) for k in (0, 1)]
+        u = rec.stack(ends) / self.green.size
+        for weights in reversed(eliminated):
+            count = weights.shape[1]
+            pulls = product(weights[:2], rec.stack([u[:count], u[1 : count + 1]]))
+            order = np.argsort(np.r_[np.arange(u.size), np.arange(count) + 0.5])
+            u = rec.concatenate([u, pulls.sum(0) + weights[2]])[order]
+        first = 1 - self.unknown.start
+        return u[first : first + len(self.edges)] * self.green.size
+
+
+def _jumps(green: Green) -> Array:
+    """The ends of the interval, and the places between them where a coefficient may jump."""
+    axis = green.problem.space[0]
+    inner = np.unique(np.concatenate([green.given[name].jumps for name in FIELDS]))
+    apart = (np.diff(inner, prepend=axis.low) > sliver(axis)) & (axis.high - inner > sliver(axis))
+    return np.r_[axis.low, inner[apart], axis.high]
+
+
+def _refined(nodes: Array, cells: int) -> Array:
+    """Edges among which the nodes are, no further apart than those of so many equal cells."""
+    parts = np.ceil(np.diff(nodes) / np.ptp(nodes) * cells - 1e-9).clip(min=1)
+    return np.interp(np.arange(parts.sum() + 1), np.r_[0, parts.cumsum()], nodes)
+
+
+def design(request: Request) -> Design:
+    problem = request.problem
+
+    def attempt(m: int, purse: Purse) -> Design:
+        green = Green.on(problem, m)
+        inputs = {k: x.found for k in problem.inputs if isinstance(x := green.given[k], Sensed)}
+        purse.spend("sensors", green.sensor_error())
+        jumps, given = _jumps(green), request.p or (None if request.tol else max(m, 2))
+        p = purse.choose(
+            "trunk", lambda n: green.trunk_error(nodes_through(jumps, n)), given, 2, MOST_CELLS
+        )
+        nodes, least = nodes_through(jumps, p), math.floor(green.length / green.longest_step) + 2
+        if max(least, p - 1) > MOST_CELLS:
+            raise OutOfReach(f"it takes at most {MOST_CELLS:,} cells, and needs {max(least, p):,}")
+        own = all(found.interpolant for found in inputs.values())
+        given = request.m if own and request.m else None if request.tol else m - 1
+        cells = purse.choose(
+            "discretisation",
+            lambda n: green.grid_error(_refined(nodes, n)),
+            None if given is None else max(given, least),
+            least,
+            MOST_CELLS,
+        )
+        system = System(green, _refined(nodes, cells))
+        levels = purse.choose("gadgets", system.gadget_error, request.levels, 1, MOST_LEVELS)
+
+        def nodal(*readings: Wire) -> Wire:
+            u = system.solve(dict(zip(inputs, readings, strict=True)), levels)
+            return u[np.searchsorted(system.edges, nodes)]
+
+        details = {"inner_cells": len(system.edges) - 1, "levels": levels}
+        return nodal_design(problem, inputs, nodal, nodes, green.envelope[:2], purse, details)
+
+    return plan(request, lambda m: Green.on(problem, m).sensor_error(), attempt, SPLITS)
+
+
+CONSTRUCTION = Construction("elimination", applies, design)
