@@ -8,6 +8,7 @@ import numpy as np
 
 from branchwork import progress
 from branchwork.data.dataset import Dataset
+from branchwork.data.units import labelled
 from branchwork.errors import BranchworkError
 from branchwork.model import bars, comparison, guards
 from branchwork.model.deeponet import DeepONet
@@ -28,6 +29,7 @@ class Evaluation:
         coverage: The share of values within the error bars, or None if the model has none.
         simultaneous_coverage: The share of samples wholly within the bars for whole outputs.
         half_width: The mean half-width of the error bars.
+        units: The unit of each output's absolute errors, which is empty where it is unknown.
     """
 
     errors: Array = field(repr=False)
@@ -40,6 +42,7 @@ class Evaluation:
     simultaneous_coverage: float | None = None
     half_width: float | None = None
     simultaneous_half_width: float | None = None
+    units: dict[str, str] = field(default_factory=dict)
 
     @property
     def relative_l2(self) -> float:
@@ -67,7 +70,7 @@ class Evaluation:
         names = (
             *("relative_l2", "median", "worst", "max_abs", "rms", "median_sample", "worst_sample"),
             *("by_output", "asked", "coverage", "simultaneous_coverage"),
-            *("half_width", "simultaneous_half_width"),
+            *("half_width", "simultaneous_half_width", "units"),
         )
         counts = {"samples": len(self.errors), "unfamiliar": int(self.unfamiliar.sum())}
         return counts | {name: getattr(self, name) for name in names}
@@ -83,6 +86,8 @@ class Evaluation:
         lines = [f"Relative L2 error on {len(self.errors):,} samples"]
         lines += [f"  {name:<15} {text}" for name, text in rows.items()]
         lines.append(f"Absolute error: at most {self.max_abs:.2e}, root mean square {self.rms:.2e}")
+        if any(self.units.values()):
+            lines[-1] += f", in {', '.join(labelled(*output) for output in self.units.items())}"
         if self.coverage is not None:
             lines.append(
                 f"Coverage of the error bars, {self.asked:.1%} asked: {self.coverage:.1%} of "
@@ -129,6 +134,7 @@ def evaluate(
         np.hstack(novel),
         asked,
         *(np.hstack(tests).mean(axis=1).tolist() if tests else ()),
+        units={name: model.units.get(name, "") for name in model.outputs},
     )
 
 
