@@ -6,18 +6,31 @@ from typing import Any
 
 def describe(summary: Mapping[str, Any]) -> str:
     """What `DeepONet.summary` holds, with the error budget last."""
+    from branchwork.data.legend import coordinate_key
+    from branchwork.data.units import labelled
     from branchwork.model.budget import Budget
 
     ranges, budget = summary["training_ranges"], summary["budget"]
+    units, categories = summary["units"], summary["categories"]
+
+    def quantity(name: str, shape: list[int], seen: list[float] | None = None) -> str:
+        trained = ", trained on {:.3g} to {:.3g}".format(*seen) if seen else ""
+        return f"{labelled(name, units.get(name, ''))} ({_shape(shape)}{trained})"
+
     inputs = [
-        f"{name} ({_shape(shape)}"
-        + (", trained on {:.3g} to {:.3g})".format(*ranges[name]) if name in ranges else ")")
+        f"{name} (one of {', '.join(map(repr, categories[name]))})"
+        if name in categories
+        else quantity(name, shape, ranges.get(name))
         for name, shape in summary["inputs"].items()
+    ]
+    spans = [
+        f"[{low:g}, {high:g}] {units.get(coordinate_key(k), '')}".rstrip()
+        for k, (low, high) in enumerate(summary["domain"])
     ]
     rows = {
         "inputs": inputs,
-        "outputs": [f"{name} ({_shape(shape)})" for name, shape in summary["outputs"].items()],
-        "domain": [" × ".join(f"[{low:g}, {high:g}]" for low, high in summary["domain"])],
+        "outputs": [quantity(name, shape) for name, shape in summary["outputs"].items()],
+        "domain": [" × ".join(spans)],
         "network": [", ".join(f"{k} {summary[k]:,}" for k in ("m", "p", "size", "width", "depth"))],
     }
     if (count := summary["calibration_samples"]) is not None:
