@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from branchwork.data import limits
+from branchwork.data.fills import without_fills
 from branchwork.data.lazy import LazyArray, Values, reshaped, view
 from branchwork.errors import BranchworkError
 from branchwork.numerics import grids
@@ -55,7 +56,7 @@ class Field:
 
     @property
     def flat(self) -> Array:
-        """The values in memory as float64: (n, q), or (n, q, c) for a vector field."""
+        """The values in memory as float64: (n, q), or (n, q, c), with NaN for a fill value."""
         return self._shaped((self.count,))
 
     @property
@@ -79,7 +80,8 @@ class Field:
 
     def _shaped(self, shape: tuple[int, ...]) -> Array:
         vector = (self.components,) if self.components > 1 else ()
-        return np.asarray(self.loaded().values, float).reshape(len(self.values), *shape, *vector)
+        values = np.asarray(self.loaded().values, float).reshape(len(self.values), *shape, *vector)
+        return values if self.scalar else without_fills(values)
 
 
 def as_samples(values: Any, what: str) -> Values:
