@@ -112,11 +112,22 @@ def settled(headings: list[Heading], decimal: str) -> list[Heading]:
             if len(columns) > 1:
                 columns = _undashed(columns, signs[name] or usual)
                 columns = _in_one_unit(_ungrouped(columns, decimal))
+            else:
+                columns = [_alone(columns[0])]
         except BranchworkError as error:
             columns = [replace(column, doubt=str(error)) for column in columns]
         for k, column in zip(ks, columns, strict=True):
             result[k] = column
     return result
+
+
+def _alone(column: Heading) -> Heading:
+    """In a lone `E (1000 psi)` the brackets hold a unit, where in `v (10 m)` they hold a place."""
+    unit = "".join(column.axis_units)
+    bracketed = column.name and column.title == f"{column.name} {column.written}"
+    if bracketed and unit and not column.unit and not re.fullmatch(f"(?:{_USUAL_UNIT})+", unit):
+        return Heading(column.name, column.name, unit=units.printable(column.written))
+    return column
 
 
 def _dash_sign(columns: list[Heading]) -> int:
