@@ -12,6 +12,7 @@ from branchwork.model.admissible import Admissible
 from branchwork.model.spread import Spread
 from branchwork.numerics import grids
 from branchwork.numerics.arrays import Array, as_numbers
+from branchwork.numerics.fills import without_fills
 from branchwork.numerics.grids import as_points
 from branchwork.numerics.interpolation import along
 
@@ -23,13 +24,15 @@ class Port:
     """One input: a sample's shape as the branch takes it, and its (m, d) sensors.
 
     A scalar has the shape () and no sensors. A built model's input has an admissible set, and a
-    fitted model's has the spread of its training samples.
+    fitted model's has the spread of its training samples. `masked` marks, in the input's shape, the
+    readings that lie outside the domain. Whatever is given for those is ignored.
     """
 
     shape: tuple[int, ...]
     sensors: Array | None = None
     admissible: Admissible | None = None
     spread: Spread | None = None
+    masked: Array | None = None
 
     def __post_init__(self) -> None:
         size = math.prod(self.shape)
@@ -37,6 +40,8 @@ class Port:
             raise ValueError("an input's sensors do not fit its shape")
         if self.spread and self.spread.mean.shape != (size,):
             raise ValueError("an input's mean does not fit its shape")
+        if self.masked is not None and self.masked.shape != self.shape:
+            raise ValueError("an input's mask does not fit its shape")
 
     @property
     def components(self) -> int:
@@ -76,10 +81,13 @@ class Port:
             grid = map(len, grids.axes_of(sensors) or [sensors])
             forms = [(*grid, *vector), (len(sensors), *vector)]
         flat = (math.prod(wanted),)
-        if values.shape in forms or (wanted and values.shape == flat):
-            return values.reshape(1, *wanted), True
-        if values.ndim and values.shape[1:] in (*forms, flat, (*forms[0], 1)):
-            return values.reshape(len(values), *wanted), False
+        single = values.shape in forms or bool(wanted and values.shape == flat)
+        if single or (values.ndim and values.shape[1:] in (*forms, flat, (*forms[0], 1))):
+            values = values.reshape(1 if single else len(values), *wanted)
+            if self.masked is not None and sensors is None:
+                level = self.spread.mean.reshape(self.shape) if self.spread else 0
+                values = np.where(self.masked, level, values)
+            return without_fills(values) if self.spread and wanted else values, single
         if self.sensors is None:
             raise BranchworkError(
                 f"The input {name!r} is one number for each sample, but has shape {values.shape}."
