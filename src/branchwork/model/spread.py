@@ -14,6 +14,8 @@ MOST_MODES = 256
 MOST_STORED = 2**20  # entries of the modes, unless that leaves fewer than eight of them
 QUIET = 1e-4  # of the variance at a sensor: modes below this are taken to show noise
 NOISE = 0.03  # of the standard deviation at a sensor: this much noise is never a novelty
+MOST_PARAMETERS = 16  # An input of no more numbers is a set of parameters, and not a field.
+LEARNED, FAINTEST = 1.0, (1e-6, 0.03)  # a learned mode's size over the error, and its limits
 SIGNS = ("its shape is unusual", "it is rougher or noisier", "it varies more")
 
 
@@ -69,8 +71,7 @@ class Spread:
     def unlimited(cls, samples: Array, extremes: Array, tested: int) -> Spread:
         """The range, the mean and the covariance alone."""
         mean = samples.mean(axis=0)
-        most = min(MOST_MODES, max(8, MOST_STORED // len(mean)))
-        modes, sizes = principal_axes(samples - mean, most, quick=True)
+        modes, sizes = principal_axes(samples - mean, _most_modes(len(mean)), quick=True)
         ranges = extremes.min(), extremes.max(), np.abs(extremes).max(axis=1).min()
         low, high, peak = map(float, ranges)
         tested, limits = min(max(tested, 1), len(modes)), np.full(len(SIGNS), np.inf)
@@ -80,6 +81,19 @@ class Spread:
     def deviation(self) -> float:
         """The standard deviation at a typical sensor."""
         return math.sqrt(self.variances.sum() / len(self.mean) + self.rest)
+
+    def span(self, error: float) -> Array | None:
+        """The modes along which a model with this relative error has learned the response.
+
+        An error e in the outputs becomes e/s in the slope along a mode of relative size s, so the
+        faint modes are left out. The result is None if nothing is left out, or if the training
+        inputs spanned more than the modes that are kept.
+        """
+        sizes = np.sqrt(self.variances / (self.variances[0] or 1))
+        kept = sizes > np.clip(LEARNED * error, *FAINTEST)
+        truncated = len(self.modes) >= _most_modes(len(self.mean))
+        whole = kept.all() and (truncated or len(self.modes) == len(self.mean))
+        return None if whole or len(self.mean) <= MOST_PARAMETERS else self.modes[kept]
 
     def scores(self, samples: Array) -> Array:
         """For (n, m) samples, one column for each of `SIGNS`.
@@ -96,6 +110,10 @@ class Spread:
         noise = 4 * quiet / max(size - loud.sum(), 1) + max(QUIET**2 * variance, 1e-100)
         distance = (parts / (variances + noise[:, None])).sum(axis=1)
         return np.sqrt(np.stack([distance, quiet / size, whole / size], axis=1))
+
+
+def _most_modes(size: int) -> int:
+    return min(MOST_MODES, max(8, MOST_STORED // size))
 
 
 def _tail_quantiles(scores: Array, share: float) -> Array:

@@ -8,60 +8,119 @@ from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
+from branchwork.circuits import direct
 from branchwork.circuits.evaluation import evaluate
+from branchwork.circuits.graph import Graph
+from branchwork.circuits.runner import Runner
 from branchwork.errors import BranchworkError
 from branchwork.model.ports import by_name
+from branchwork.model.precision import split_after_scaling
+from branchwork.numerics.arrays import Array
 
 if TYPE_CHECKING:
     from branchwork.model.deeponet import DeepONet
 
 
 def traced(model: DeepONet, inputs: Any, points: Any) -> Any:
-    """The outputs at the points, or on the model's own grid, in the precision of the inputs."""
+    """The outputs at the points, or on the model's own grid, in the precision of the inputs.
+
+    A model that has its `experience` is differentiated within the span of its training fields.
+    """
     where, shape = _points(model, points)
-    values = channels(model, inputs, where)
+    readings = _readings(model, inputs)
+    for k, (x, (name, port)) in enumerate(zip(readings, model.inputs.items(), strict=True)):
+        if isinstance(x, jax.core.Tracer) and port.spread and model.experience:
+            if ("span", name) not in model.recent:
+                model.recent["span", name] = port.spread.span(model.budget.total)
+            span = model.recent["span", name]
+            readings[k] = x if span is None else _varying_within(span, x)
+    values = _contracted(model, readings, where)
     values = values.reshape(*shape, values.shape[1])
     return model.named(values.clip(min=0) if model.positive else values)
 
 
 def channels(model: DeepONet, inputs: Any, points: Any) -> jax.Array:
-    """Branch times trunk at (q, d) points, as (q, c)."""
+    """Branch times trunk at (q, d) points, as (q, c), with derivatives in every direction."""
+    return _contracted(model, _readings(model, inputs), points)
+
+
+def _as_array(given: Any) -> Any:
+    """A JAX array if any part is one, and otherwise a NumPy array, which keeps all its digits."""
+    in_jax = any(isinstance(x, jax.Array) for x in jax.tree.leaves(given))
+    return jnp.asarray(given) if in_jax else np.asarray(given)
+
+
+def _readings(model: DeepONet, inputs: Any) -> list[Any]:
     readings = []
     for name, given in by_name(model.inputs, inputs).items():
-        given, shape = jnp.asarray(given), model.inputs[name].shape
+        given, shape = _as_array(given), model.inputs[name].shape
         if given.size != math.prod(shape):
             raise BranchworkError(
                 f"The input {name!r} has shape {given.shape}, and calling a model takes one sample "
                 f"of shape {shape}. For a batch, use predict() or jax.vmap."
             )
-        readings.append(given)
-    # As one program, a call outside jit does not compile every operation on its own.
-    return model.recent.setdefault("call", jax.jit(partial(_contracted, model)))(readings, points)
+        readings.append(given.reshape(shape))
+    return readings
 
 
-def _contracted(model: DeepONet, readings: list[jax.Array], points: jax.Array) -> jax.Array:
-    readings = [
-        x.reshape(port.shape) for x, port in zip(readings, model.inputs.values(), strict=True)
-    ]
-    coefficients = evaluate(model.branch.graph, readings)[0].reshape(model.p, -1)
+def _varying_within(modes: Array, readings: jax.Array) -> jax.Array:
+    """The same readings, whose changes are projected on the (r, m) orthonormal modes."""
 
-    def at(point: jax.Array) -> jax.Array:
-        values, *indices = evaluate(model.trunk.graph, [point])
+    def projected(change: Any, *_: Any) -> jax.Array:
+        basis = jnp.asarray(modes.astype(change.dtype))
+        scores = jnp.dot(basis, change.ravel(), precision="highest")
+        return jnp.dot(scores, basis, precision="highest").reshape(change.shape)
+
+    same = jax.custom_jvp(lambda x: x)
+    same.defjvps(projected)
+    return same(readings)
+
+
+def _contracted(model: DeepONet, readings: list[Any], points: Any) -> jax.Array:
+    """NumPy inputs are scaled, and NumPy points go through the trunk, before any cast."""
+    dtype = jnp.result_type(float, *readings)
+    plain = tuple(k for k, x in enumerate(readings) if isinstance(x, np.ndarray))
+    if ("call", plain) not in model.recent:
+        scaling, branch = split_after_scaling(model.branch.graph, plain)
+        trunk = Runner(model.trunk.graph, gadgets=False)
+        trunk.expect(0)  # NumPy runs it, since JAX has no float64 inside a transformation.
+        # As one program, a call outside jit does not compile every operation on its own.
+        model.recent["call", plain] = scaling, trunk, jax.jit(partial(_product, model, branch))
+    scaling, trunk, product = model.recent["call", plain]
+    scaled = direct.values(scaling, [readings[k].astype(float) for k in plain])
+    given = [*scaled, *(x for k, x in enumerate(readings) if k not in plain)]
+    if isinstance(points, np.ndarray):
+        values, *indices = trunk([model.domain.wrapped(points.astype(float))])
+        points = values.astype(dtype), *(x.astype(np.int32) for x in indices)
+    return product([x.astype(dtype) for x in given], points)
+
+
+def _product(model: DeepONet, branch: Graph, readings: list[jax.Array], points: Any) -> jax.Array:
+    """`points` are (q, d), or else the tuple of the trunk's outputs at them."""
+    dtype = jnp.result_type(float, *readings)
+    coefficients = evaluate(branch, readings)[0].reshape(model.p, -1)
+
+    def at(values: jax.Array, *indices: jax.Array) -> jax.Array:
         near = coefficients[indices[0]] if indices else coefficients
         return jnp.dot(values, near, precision="highest")
 
-    return jax.vmap(at)(model.domain.wrapped(points.astype(coefficients.dtype)))
+    if not isinstance(points, tuple):
+        points = model.domain.wrapped(points.astype(dtype))
+        points = jax.vmap(lambda x: evaluate(model.trunk.graph, [x]))(points)
+    return jax.vmap(at)(*points)
 
 
-def _points(model: DeepONet, points: Any) -> tuple[jax.Array, tuple[int, ...]]:
+def _points(model: DeepONet, points: Any) -> tuple[Any, tuple[int, ...]]:
     """The points as (q, d), and the shape that their values take. A bare number has none."""
     dimension = model.domain.dimension
     if points is None:
-        return jnp.asarray(model.points), model.grid
-    if isinstance(points, tuple) and all(jnp.ndim(nodes) == 1 for nodes in points):
-        points = jnp.stack(jnp.meshgrid(*points, indexing="ij"), axis=-1)
-    points = jnp.asarray(points)
+        return model.points, model.grid
+    if isinstance(points, tuple) and all(_as_array(nodes).ndim == 1 for nodes in points):
+        xp: Any = jnp if any(isinstance(nodes, jax.Array) for nodes in points) else np
+        points = xp.stack(xp.meshgrid(*points, indexing="ij"), axis=-1)
+    points = _as_array(points)
     if points.shape[-1:] != (dimension,) and (dimension > 1 or points.ndim > 1):
         raise BranchworkError(
             f"The points have shape {points.shape}. Give them as (count, {dimension})."

@@ -26,12 +26,15 @@ FUNCTIONS, DEPTH, WAVES, BATCH, STEPS = 48, 2, 4, 128, 3000
 
 def functions(task: Task, points: Wire) -> Wire:
     """(batch, FUNCTIONS) values at (batch, d) points. Along a periodic axis they are periodic."""
+    return _in_unit_box(task, task.layout.unit(points))
+
+
+def _in_unit_box(task: Task, unit: Wire) -> Wire:
     periodic = task.layout.domain.periodic
     order = np.arange(2 * WAVES)
     rates = np.pi * np.outer(1 + periodic, order // 2 + 1)
-    unit = task.layout.unit(points)
     waves = rec.cos(unit[:, :, None] * rates - order % 2 * np.pi / 2) / (order // 2 + 1)
-    features = with_ones(waves.reshape(points.shape[0], -1))
+    features = with_ones(waves.reshape(unit.shape[0], -1))
     lift = drawn("trunk lift", (1, features.shape[1], FUNCTIONS), 0.5, task.seed)[0]
     return perceptron("trunk", features @ lift, DEPTH, task.seed)
 
@@ -52,7 +55,7 @@ def trained(task: Task, most: int | None, allowance: Allowance) -> Trunk:
 
     def network(batch: Wire) -> Wire:
         return (
-            functions(task, batch)
+            _in_unit_box(task, batch)
             @ drawn("trunk readout", (1, FUNCTIONS, count), 0.01, task.seed)[0]
         )
 
@@ -62,7 +65,7 @@ def trained(task: Task, most: int | None, allowance: Allowance) -> Trunk:
     def loss(weights: Mapping[str, Any], batch: Any, step: Any) -> Any:
         return jnp.sum((evaluate(graph, batch[:1], weights)[0] - batch[1]) ** 2)
 
-    data = [x.astype(np.float32) for x in (points, wanted)]
+    data = [x.astype(np.float32) for x in (task.layout.unit(points), wanted)]
     state = State.of(graph.weights)
     weights = Loop(loss, data, state, batch, 3e-3, step_cost(graph), STEPS, task.seed).run(
         allowance
