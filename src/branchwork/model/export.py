@@ -110,4 +110,6 @@ def _difference(model: DeepONet, session: onnxruntime.InferenceSession) -> float
     names = [x.name for x in session.get_inputs()]
     theirs = session.run(None, dict(zip(names, [*inputs.values(), points], strict=True)))
     pairs = zip(ours.values() if isinstance(ours, dict) else [ours], theirs, strict=True)
-    return float(np.max([np.abs(a - b).max() / (np.abs(a).max() or 1) for a, b in pairs]))
+    known = [(a[~np.isnan(a)], b[~np.isnan(a)]) for a, b in pairs]  # The file has no mask.
+    gaps = [np.abs(a - b).max(initial=0) / (np.abs(a).max(initial=0) or 1) for a, b in known]
+    return float(np.max(gaps))

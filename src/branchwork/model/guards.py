@@ -8,6 +8,7 @@ import numpy as np
 
 from branchwork.errors import BranchworkError
 from branchwork.model.admissible import check_gradient, curled
+from branchwork.model.experience import Experience
 from branchwork.model.ports import Port
 from branchwork.model.spread import SIGNS, Spread
 from branchwork.numerics.arrays import Array
@@ -36,9 +37,13 @@ def refuse(ports: Mapping[str, Port], batch: Mapping[str, Array], first: int = 0
         check_gradient({name: port.admissible for name, port in ports.items()}, batch, first)
 
 
-def unfamiliar(ports: Mapping[str, Port], batch: Mapping[str, Array]) -> Array:
-    """For each sample, whether any of its inputs is unfamiliar or inadmissible."""
+def unfamiliar(
+    ports: Mapping[str, Port], batch: Mapping[str, Array], experience: Experience | None = None
+) -> Array:
+    """For each sample, whether its inputs are inadmissible, or unfamiliar alone or together."""
     flags = curled({name: port.admissible for name, port in ports.items()}, batch)
+    for found in experience.signs(ports, batch).values() if experience else ():
+        flags |= found
     for name, port in ports.items():
         for start, readings in _pieces(batch[name]):
             found = flags[start : start + len(readings)]
@@ -49,26 +54,39 @@ def unfamiliar(ports: Mapping[str, Port], batch: Mapping[str, Array]) -> Array:
     return flags
 
 
-def warn(ports: Mapping[str, Port], batch: Mapping[str, Array], first: int = 0) -> None:
-    """Give one warning for each input that is unfamiliar in some sample."""
-    for name, port in ports.items():
-        if port.spread is None:
-            continue
-        found = [
-            (first + start + sample, sign)
-            for start, readings in _pieces(batch[name])
-            for sign, flags in _signs(port.spread, readings).items()
-            for sample in np.flatnonzero(flags).tolist()
+def warn(
+    ports: Mapping[str, Port],
+    batch: Mapping[str, Array],
+    first: int = 0,
+    experience: Experience | None = None,
+) -> None:
+    """Give one warning for each input that is unfamiliar in some sample, and one for them all."""
+    signs = {
+        f"The input {name!r} is": [
+            (start, _signs(port.spread, readings)) for start, readings in _pieces(batch[name])
         ]
-        if found:
-            sample, sign = min(found, key=lambda entry: entry[0])
-            others = len(dict(found)) - 1
+        for name, port in ports.items()
+        if port.spread
+    }
+    if experience:
+        signs["The inputs are"] = [(0, experience.signs(ports, batch))]
+    told: set[int] = set()
+    for subject, pieces in signs.items():
+        found = {
+            first + start + sample: sign
+            for start, shown in pieces
+            for sign, flags in reversed(shown.items())
+            for sample in np.flatnonzero(flags).tolist()
+        }
+        if found and not (subject == "The inputs are" and told >= found.keys()):
+            sample, others = min(found), len(found) - 1
             message = (
-                f"The input {name!r} is unlike the training inputs in sample {sample} ({sign})"
+                f"{subject} unlike the training inputs in sample {sample} ({found[sample]})"
                 f"{f' and in {others:,} more' if others else ''}. The error there may exceed the "
                 "error bars."
             )
             warnings.warn(message, UnfamiliarInput, stacklevel=4)
+            told |= found.keys()
 
 
 def _pieces(readings: Array) -> Iterator[tuple[int, Array]]:

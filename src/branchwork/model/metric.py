@@ -5,9 +5,13 @@ For one sample and one channel (an output, or a component of a vector output) it
     rms(predicted − true) / max(rms(true), FLOOR · typical),
 
 where rms runs over the points at which the truth is known, and `typical` is the channel's root mean
-square over many samples. A sample's error is the mean over its channels, so each counts at its own
-scale. Values are (n, q, c) arrays, and NaN in the truth marks a cell that is masked or missing.
+square over many samples. An output's error is the mean over its components, so each counts at its
+own scale, and a sample's is the mean over its outputs.
+
+Values are (n, q, c) arrays, and NaN in the truth marks a cell that is masked or missing.
 """
+
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -19,17 +23,28 @@ FEWEST_POINTS = 8  # Fewer points, at places of a sample's own, do not show how 
 
 
 def relative_l2(
-    predicted: Array, true: Array, typical: Array | None = None, own_points: bool = False
+    predicted: Array,
+    true: Array,
+    typical: Array | None = None,
+    own_points: bool = False,
+    components: Sequence[int] = (),
 ) -> Array:
     """Each sample's error, as (n,). It is infinite where a prediction is not finite.
 
     `typical` is (c,), and is taken from `true` if left out. `own_points` says that the points
-    differ from sample to sample.
+    differ from sample to sample. `components` counts the channels of each output, if there are
+    several.
     """
     sizes = rms(true)
     typical = typical_sizes(sizes) if typical is None else typical
     scales = denominators(sizes, typical, own_points and true.shape[1] < FEWEST_POINTS)
-    return mean_known(rms(misses(predicted, true)) / scales, axis=1)
+    return mean_known(by_output(rms(misses(predicted, true)) / scales, components), axis=1)
+
+
+def by_output(errors: Array, components: Sequence[int]) -> Array:
+    """The (n, c) errors of the channels, as (n, outputs) means over each output's components."""
+    parts = np.split(errors, np.cumsum(components, dtype=int)[:-1], axis=1)
+    return np.stack([mean_known(x, axis=1) for x in parts], axis=1)
 
 
 def relative_errors(predicted: Array, true: Array) -> Array:

@@ -1,4 +1,4 @@
-"""Trunks with one function for each node of a grid, whose coefficient is the value there.
+"""Trunks with one function for each node or scattered point, whose coefficient is the value there.
 
 A trunk's graph maps a point of shape (d,) to the p values of its functions. Where few of them are
 non-zero, it gives those values and, as a second output, their indices.
@@ -6,9 +6,12 @@ non-zero, it gives those values and, as a second output, their indices.
 The nodes of an axis come as a `Line`, and reach both ends unless the axis is periodic.
 """
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
 from functools import reduce
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy import sparse
@@ -17,7 +20,12 @@ from branchwork.circuits import recording as rec
 from branchwork.circuits.graph import Wire, wire
 from branchwork.circuits.network import Network
 from branchwork.numerics.arrays import Array
-from branchwork.numerics.interpolation import Line
+from branchwork.numerics.interpolation import Line, along
+
+if TYPE_CHECKING:
+    from branchwork.numerics.patches import Patches
+
+AT_CENTRE = 1e-11  # of the domain: a point this near a scattered centre lies on it
 
 
 def hats(lines: Sequence[Line]) -> Network:
@@ -56,6 +64,31 @@ def piecewise(lines: Sequence[Line], degree: int = 3) -> Network:
     return Network(rec.trace(lookup, [len(lines)]))
 
 
+def scattered(patches: Patches) -> Network:
+    """One function for each centre of `patches`.
+
+    At a centre the values are set to exactly 1 and 0, since close centres would otherwise cost
+    digits. The slopes there stay those of the interpolant.
+    """
+
+    def lookup(point: Wire) -> tuple[Wire, Wire]:
+        x = (point - patches.low) / patches.sides
+        lifted, cell = rec.concatenate([x, np.ones(1)]), wire(np.zeros(1, np.int32))[0]
+        for planes in patches.cuts:
+            side = rec.locate((wire(planes)[cell] * lifted).sum(), np.array([-1.0, 0.0, 1.0]))
+            cell = cell + cell + side
+        near, radius = wire(patches.stencils)[cell], wire(patches.radii)[cell]
+        squares = rec.square(wire(patches.centres)[near] - x).sum()
+        local = squares / rec.square(radius) + 1e-30
+        plane = (x - wire(patches.origins)[cell]) / radius
+        values = rec.concatenate([local * rec.sqrt(local), np.ones(1), plane])
+        values = values @ wire(patches.inverses)[cell]
+        hits = rec.clip(2 - squares / AT_CENTRE**2, 0, 1)
+        return values + rec.detach(hits / rec.maximum(hits.sum(), 1) - hits.max() * values), near
+
+    return Network(rec.trace(lookup, patches.centres.shape[1:]))
+
+
 def combined(nodal: Network, modes: Array) -> Network:
     """The trunk whose p functions have the values (nodes, p) at the nodes of a nodal trunk."""
 
@@ -64,6 +97,22 @@ def combined(nodal: Network, modes: Array) -> Network:
         return values @ wire(modes)[indices]
 
     return Network(rec.trace(trunk, nodal.graph.inputs[0].shape))
+
+
+def matrix_of(trunk: Network, points: Array, functions: int) -> Any:
+    """A trunk's functions at (count, d) points, as a dense or sparse (count, p) matrix."""
+    values, *indices = trunk.run([points])
+    if not indices:
+        return values
+    starts = np.arange(len(points) + 1) * values.shape[1]
+    entries = values.ravel(), indices[0].ravel().astype(int), starts
+    return sparse.csr_array(entries, (len(points), functions))
+
+
+def interpolated(patches: Patches, values: Array, points: Array) -> Array:
+    """(n, q, c) values at the points of `patches`, carried to (count, d) others."""
+    matrix = matrix_of(scattered(patches), points, len(patches.centres))
+    return along(matrix, patches.merged(values, 1), 1)
 
 
 def _extended(line: Line, extra: int) -> tuple[Array, Array]:
