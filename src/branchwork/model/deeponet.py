@@ -17,7 +17,9 @@ from branchwork.model import storage
 from branchwork.model.bars import Calibration
 from branchwork.model.budget import Budget
 from branchwork.model.domain import Domain
+from branchwork.model.experience import Experience
 from branchwork.model.ports import Port
+from branchwork.model.support import Support
 from branchwork.numerics.arrays import Array
 
 if TYPE_CHECKING:
@@ -32,7 +34,8 @@ class DeepONet:
     (p, c) for c channels. `outputs` shares the channels out by name: () is a scalar field, and (k,)
     a vector field. `points` are where the model predicts by default, and `grid` is their shape.
     `details` holds plain facts about how it was made, and `problem` the table of its equation.
-    `legend` has the data's units and categories, and says which values are complex.
+    `legend` has the data's units and categories, and says which values are complex. A fitted
+    model's `support` says where it answers, and `experience` which inputs it has met.
     """
 
     branch: Network
@@ -49,6 +52,8 @@ class DeepONet:
     positive: bool = False
     calibration: Calibration | None = None
     legend: Legend = field(default_factory=Legend)
+    support: Support = field(default_factory=Support)
+    experience: Experience | None = None
 
     def __post_init__(self) -> None:
         (output,), (point,) = self.branch.graph.outputs, self.trunk.graph.inputs
@@ -151,7 +156,7 @@ class DeepONet:
         from branchwork.model import guards, prediction
 
         batch = prediction.gather(self, inputs, sensors)
-        return guards.unfamiliar(self.inputs, batch.values)
+        return guards.unfamiliar(self.inputs, batch.values, self.experience)
 
     def residual(self, inputs: Any, problem: Any = None, sensors: Any = None) -> Any:
         """For each sample, how far its prediction is from solving the equation.
@@ -229,6 +234,10 @@ class DeepONet:
             "budget": self.budget.summary(),
             "problem": self.problem,
         }
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Copies and pickles hold what the file holds, and no compiled programs."""
+        return storage.unpacked, (type(self), *storage.packed(self))
 
     def __repr__(self) -> str:
         return (

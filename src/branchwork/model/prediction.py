@@ -89,6 +89,7 @@ def predict(
         points = as_points(points, model.domain.dimension)
         if not extrapolate:
             model.domain.check(points)
+            model.support.check(points)
     branch, trunk = _runners(model, len(batch), extrapolate)
     basis, count = _basis(model, trunk, points, len(batch))
 
@@ -112,7 +113,8 @@ def predict(
         if warn:
             # Once woken, BLAS's threads spin, and would slow the next compiled batch.
             with resources.one_blas_thread() if branch.rough else nullcontext():
-                guards.warn(model.inputs, batch.values, batch.first)
+                guards.warn(model.inputs, batch.values, batch.first, model.experience)
+    model.support.blank(model, values, points)
     return Prediction(batch, points, values, doubt, tuple(counts))
 
 

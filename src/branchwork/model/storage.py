@@ -26,9 +26,11 @@ from branchwork.model.admissible import Admissible
 from branchwork.model.bars import Calibration
 from branchwork.model.budget import Budget
 from branchwork.model.domain import Domain
+from branchwork.model.experience import Combinations, Experience
 from branchwork.model.mask import Mask
 from branchwork.model.ports import Port
 from branchwork.model.spread import Spread
+from branchwork.model.support import Cloud, Interpolation, Support
 from branchwork.numerics.arrays import Array
 from branchwork.numerics.interpolation import Line
 
@@ -39,13 +41,18 @@ RECORDS: dict[str, type] = {
     "Admissible": Admissible,
     "Budget": Budget,
     "Calibration": Calibration,
+    "Cloud": Cloud,
+    "Combinations": Combinations,
     "Domain": Domain,
+    "Experience": Experience,
+    "Interpolation": Interpolation,
     "Legend": Legend,
     "Line": Line,
     "Mask": Mask,
     "Network": Network,
     "Port": Port,
     "Spread": Spread,
+    "Support": Support,
 }
 MODEL = "DeepONet"
 
@@ -53,26 +60,34 @@ Model = TypeVar("Model")
 
 
 def write(path: PathLike, model: Any) -> None:
-    writer = _Writer(RECORDS | {MODEL: type(model)})
-    text = json.dumps({"model": writer.plain(model), "graphs": writer.graphs.table})
+    text, arrays = packed(model)
     header = {"format": FORMAT, "version": str(VERSION), "content": text}
-    header["sha256"] = _digest(text, writer.arrays)
+    header["sha256"] = _digest(text, arrays)
     with atomic(path) as draft:
-        draft.write_bytes(safetensors.numpy.save(writer.arrays, header))
+        draft.write_bytes(safetensors.numpy.save(arrays, header))
+
+
+def packed(model: Any) -> tuple[str, dict[str, Array]]:
+    """The model's records and graphs as JSON, and the arrays that this names."""
+    writer = _Writer(RECORDS | {MODEL: type(model)})
+    return json.dumps({"model": writer.plain(model), "graphs": writer.graphs.table}), writer.arrays
+
+
+def unpacked(kind: type[Model], text: str, arrays: dict[str, Array]) -> Model:
+    """The model that was `packed`."""
+    content = json.loads(text)
+    table = graphs.decode(content["graphs"], arrays.__getitem__)
+    model = _Reader(arrays, table, RECORDS | {MODEL: kind}).value(content["model"])
+    if not isinstance(model, kind):
+        raise ValueError("it holds no model")
+    return model
 
 
 def read(path: PathLike, kind: type[Model]) -> Model:
     if not reading(path).is_file():
         raise BranchworkError(f"There is no model file {path}. Check the path.")
     try:
-        text, arrays = _contents(path)
-        content = json.loads(text)
-        records = RECORDS | {MODEL: kind}
-        reader = _Reader(arrays, graphs.decode(content["graphs"], arrays.__getitem__), records)
-        model = reader.value(content["model"])
-        if not isinstance(model, kind):
-            raise ValueError("it holds no model")
-        return model
+        return unpacked(kind, *_contents(path))
     except BranchworkError:
         raise
     except (safetensors.SafetensorError, *_MALFORMED) as error:
