@@ -40,7 +40,11 @@ def _per_axis(counts: int | tuple[int, ...], axes: int) -> int | tuple[int, ...]
 
 
 def interpolation_error(name: str, found: Admissible) -> float:
-    """The largest distance from an admissible input to the interpolant of its readings."""
+    """The largest distance from an admissible input to the interpolant of its readings.
+
+    The readings may have been rounded, and the input may exceed its bounds as far as the guard
+    allows for that. Each costs at most the noise.
+    """
     if found.interpolant:
         return 0.0
     if found.slope == math.inf:
@@ -48,7 +52,7 @@ def interpolation_error(name: str, found: Admissible) -> float:
             f"point readings say nothing of {name} between its sensors. Give its Input a `slope`, "
             "or fix its `sensors`"
         )
-    total = len(found.lines) * found.slope * found.radius
+    total = len(found.lines) * (found.slope * found.radius + found.noise) + found.noise
     for line in found.lines:
         step = line.length / (len(line.nodes) - (not line.periodic and not line.level))
         total += min(
