@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from plain import assert_is_relu_network, run_layers
 
+from branchwork.circuits import direct
 from branchwork.circuits import recording as rec
 from branchwork.circuits.gadgets import (
     Cos,
@@ -45,9 +46,10 @@ def test_bound_holds_fused_and_expanded_and_is_not_loose(gadget, inputs, truth, 
     np.testing.assert_allclose(Runner(graph, gadgets=False)(inputs)[0], truth, atol=1e-13)
 
 
-def test_fused_square_follows_the_layers_outside_its_range_too():
+def test_a_square_in_closed_form_follows_the_layers_outside_its_range_too():
     graph = rec.trace(Square(1, 5), ())
-    assert_is_relu_network(Network(graph, graph), [3 * X])
+    (values,) = direct.values(graph, [3 * X], gadgets=True)
+    assert_is_relu_network(Network(graph, graph), [3 * X], values)
 
 
 def test_a_level_costs_eight_weights():

@@ -1,13 +1,14 @@
 """A graph read as a JAX function of one sample, in true arithmetic or with its gadgets fused."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from branchwork.circuits import ranges
 from branchwork.circuits.graph import Graph, Wire, realise
 from branchwork.circuits.ops import OPS
 
@@ -32,7 +33,7 @@ def evaluate(
     """The outputs for one sample, in the precision of the inputs. Safe under jit, vmap and grad.
 
     `weights` replaces trainable leaves by name. With `gadgets`, each node that has a ReLU gadget
-    gives the gadget's value.
+    gives the gadget's value, or NaN if an operand is outside the gadget's range.
     """
     weights = weights or {}
     leaves = {x: weights[x.attrs["name"]] for x in graph.nodes if x.attrs.get("name") in weights}
@@ -86,6 +87,7 @@ class _Reading:
     dtype: Any
     gadgets: bool
     loop_dtype: Any = None
+    last_turn: Any = None  # inside a loop: whether this turn is its last
 
     def cast(self, array: Any) -> jax.Array:
         return jnp.asarray(array, self.dtype if jnp.result_type(array).kind == "f" else None)
@@ -108,18 +110,48 @@ class _Reading:
         if x.body and x.op == "loop":
             return self.loop(x.body, args, **x.attrs)
         if x.body and self.gadgets:
-            return self.run(x.body, args, {})[0]
+            if limits := ranges.of_gadget(x.body):  # Marked afterwards, XLA computes it twice.
+                args = [*args[:-1], jnp.where(_outside(args[-1], limits), jnp.nan, args[-1])]
+            return replace(self, last_turn=None).run(x.body, args, {})[0]
         if x.op in _SPECIAL:
             return _SPECIAL[x.op](*args, **x.attrs)  # type: ignore[operator]
-        return OPS[x.op].value(jnp, *args, **x.attrs)
+        value = OPS[x.op].value(jnp, *args, **x.attrs)
+        return self.guarded(x, args, value) if self.gadgets else value
+
+    def guarded(self, x: Wire, args: list[Any], value: Any) -> Any:
+        """The value, with NaN where the node is outside its range or has been given a NaN.
+
+        XLA's fused kernels drop a NaN in a maximum, and so in the clip of a broken line.
+        """
+        if x.op == "sawtooth":
+            lost = _outside(args[0], ranges.of_sawtooth(**x.attrs))
+        elif x.op == "polyline":
+            lost = jnp.isnan(args[0])
+            if self.last_turn is not None:  # Later sweeps mend an overshoot of the early ones.
+                limits = ranges.of_table(args[1], ranges.TABLE_LEEWAY)
+                lost |= self.last_turn & _outside(args[0], limits)
+        elif x.op == "maximum":
+            lost = jnp.isnan(args[0]) | jnp.isnan(args[1])
+        elif x.op == "max":
+            lost = jnp.isnan(args[0].sum(**x.attrs))
+        else:
+            return value
+        return jnp.where(lost, jnp.nan, value)
 
     def loop(
         self, body: Graph, args: list[Any], length: int, states: int, sliced: int
     ) -> list[Any]:
-        def step(state: list[Any], rows: list[Any]) -> tuple[list[Any], list[Any]]:
-            results = self.run(body, [*state, *rows, *args[states + sliced :]], {})
+        def step(state: list[Any], turn: Any) -> tuple[list[Any], list[Any]]:
+            rows, last = turn
+            inputs = [*state, *rows, *args[states + sliced :]]
+            results = replace(self, last_turn=last).run(body, inputs, {})
             return [jnp.asarray(x, self.dtype) for x in results[:states]], results[states:]
 
         start = [jnp.asarray(x, self.dtype) for x in args[:states]]
-        final, collected = jax.lax.scan(step, start, args[states : states + sliced], length)
+        last = np.arange(length) == length - 1 if self.gadgets else None
+        final, collected = jax.lax.scan(step, start, (args[states : states + sliced], last), length)
         return [*final, *collected]
+
+
+def _outside(operand: Any, limits: ranges.Range) -> Any:
+    return (operand < limits[0]) | (operand > limits[1])

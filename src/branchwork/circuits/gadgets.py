@@ -1,8 +1,9 @@
 """ReLU circuits that stand in for products, quotients and elementary functions.
 
 Each gadget states the range in which it works and a proved bound on its error there, float64
-rounding included (docs/gadgets.md has the proofs). Outside its range a gadget returns nonsense.
-Calling one records the true operation, with the circuit as the node's body.
+rounding included (docs/gadgets.md has the proofs). Outside its range a circuit returns nonsense,
+which `ranges` keeps from the user. Calling a gadget records the true operation, with the circuit as
+the node's body.
 """
 
 from __future__ import annotations
@@ -119,6 +120,21 @@ class Quotient:
             levels += 1
         return gadget
 
+    @classmethod
+    def least_ratio(cls, levels: int, steps: int) -> float:
+        """Just below the least low/high for which `at` is content with these steps.
+
+        It is 0 for one step, which `at` also takes where the levels are too few to gain anything.
+        """
+
+        def settles(ratio: float) -> bool:
+            history = cls(ratio, 1, 1, levels, steps)._progress(steps)
+            return any(shortfall <= drift / 2 for drift, shortfall in history)
+
+        ratios = 2.0 ** np.linspace(-64, 0, 1025)
+        first = bisect_left(ratios, True, 1, key=settles)
+        return float(ratios[first - 1]) if steps > 1 and first < len(ratios) else 0.0
+
     @property
     def error(self) -> float:
         """Infinite if the levels are too few for the denominator's range."""
@@ -198,7 +214,7 @@ class DeepExp:
         x, delta = depth / 2**self.squarings, square_error(self.levels)
         error = (x**3 / 6 + delta) * math.exp(x) if x <= 1 else math.inf
         for k in range(1, self.squarings + 1):
-            error = error * (2 + error) + delta * math.exp(x * 2**k)
+            error = float(error) * (2 + float(error)) + delta * math.exp(x * 2**k)
         return error
 
     @property

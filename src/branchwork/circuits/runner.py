@@ -128,5 +128,8 @@ class Runner:
         return compiled(self.graph, self.gadgets, self.rough)
 
 
-def _has_gadgets(graph: Graph) -> bool:
-    return any(x.op != "loop" or _has_gadgets(x.body) for x in graph.nodes if x.body)
+def _has_gadgets(graph: Graph, looped: bool = False) -> bool:
+    """A broken line in a loop counts as one: it stands in for a nonlinearity, within a range."""
+    if looped and any(x.op == "polyline" for x in graph.nodes):
+        return True
+    return any(x.op != "loop" or _has_gadgets(x.body, True) for x in graph.nodes if x.body)

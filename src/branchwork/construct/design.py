@@ -36,6 +36,7 @@ class Request:
     paths: int | None = None
     counting: bool = False  # the network will not be evaluated, so it may be of any size
     hasty: bool = False  # any design that meets the tolerance will do, not only a small one
+    headroom: float = 1.0  # widens the gadgets' ranges that are not proved, once one was left
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -19,6 +19,10 @@ _AT_ENDS = (
 )
 
 
+class OutOfRange(BranchworkError):
+    """An admissible input took a gadget outside its range."""
+
+
 @dataclass(frozen=True)
 class Admissible:
     """Bounds on an input and its first two derivatives along each axis, and its mean.
@@ -194,6 +198,17 @@ def check_gradient(
             f"Sample {first + np.argmax(flags)} is outside the admissible set: its initial field "
             "has a curl, and the model holds only for gradients. Give the x and y derivatives of "
             "one potential, with x along the first axis, or use `fit`."
+        )
+
+
+def check_answered(values: Array, first: int = 0) -> None:
+    """Refuse a sample for which a built network gave NaN, as a gadget does outside its range."""
+    if not (finite := np.isfinite(values)).all():
+        sample = np.unravel_index(np.argmin(finite), finite.shape)[0]
+        raise OutOfRange(
+            f"Sample {first + sample} takes a value inside the network outside the range of its "
+            "gadget, where the budget does not hold. Build the model again with wider bounds, or "
+            "use `solve` for this input."
         )
 
 
