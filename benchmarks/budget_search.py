@@ -95,7 +95,7 @@ class Search:
         for level in range(1, FINEST_LEVEL + 1):
             errors, truth = self._errors(values, level)
             k, doubts, before = np.argmax(errors), self._norm(truth - before), truth
-            if (errors + doubts).max() < self.model.budget.total or doubts[k] < errors[k] / 50:
+            if doubts.max() < abs(self.model.budget.total - errors[k]) / 4:
                 break
         readings = {name: self._read(name, x[k : k + 1])[0].tolist() for name, x in values.items()}
         return Worst(float(errors[k]), float(doubts[k]), readings)

@@ -8,12 +8,13 @@ from branchwork.circuits.network import Network
 from branchwork.construct import probes, sensing
 from branchwork.construct.choice import candidates, choose
 from branchwork.construct.design import Design, Request
-from branchwork.construct.verification import Comparison, compare
+from branchwork.construct.verification import Comparison, search
 from branchwork.errors import BranchworkError
-from branchwork.model.admissible import sensors_of
+from branchwork.model.admissible import OutOfRange, sensors_of
 from branchwork.model.budget import Budget
 from branchwork.model.deeponet import DeepONet
 from branchwork.model.domain import Domain
+from branchwork.model.mask import Mask
 from branchwork.model.ports import Port
 from branchwork.numerics import grids
 from branchwork.problems import checks
@@ -22,7 +23,12 @@ from branchwork.problems.loading import as_problem, to_table
 from branchwork.solvers.solve import solve_batch
 
 DEFAULT_TOL = 1e-2  # of the solution's size
+PILOT_SAMPLES = 6  # the solutions from which that size is taken
 MOST_COUNT = 2**24
+SEEDS = 0, 2, 3, 4  # of the final check in each attempt; 1 is that of the estimates
+NEAR = 0.85  # The search can miss the worst input, so an error this near an estimate raises it.
+RAISED = 1.5  # a raised budget, over the worst error that was found
+WIDENING = 4  # of the gadgets' estimated ranges, each time that an input leaves them
 
 
 @dataclass(frozen=True)
@@ -120,20 +126,55 @@ def as_request(
 
 
 def checked(request: Request, method: str) -> tuple[DeepONet, Comparison]:
-    """The best model that keeps its budget against the solver, and that comparison."""
-    request, broken = _with_default(request, method), []
-    for name, design in choose(request, method):
+    """The best model that keeps its budget against the solver, and that comparison.
+
+    Where the search finds an estimate too low, the budget is raised by a factor. If it then passes
+    the tolerance, the network is designed again for a tolerance that is so much smaller.
+    """
+    request, factor, shortfalls = _with_default(request, method), 1.0, 0
+    for seed in SEEDS:
+        name, design = choose(request, method, factor)[0]
         progress.report("Checking against the solver")
-        model = assemble(request.problem, name, design)
-        comparison = compare(request.problem, design, model)
-        worst = float(comparison.errors.max())
-        if worst <= design.budget.total + comparison.uncertainty:
-            return replace(model, budget=replace(design.budget, measured=worst)), comparison
-        broken.append(f"{name} erred by {worst:.2g} with a budget of {design.budget.total:.2g}")
+        budget = _raised(design.budget, factor)
+        model = replace(assemble(request.problem, name, design), budget=budget)
+        try:
+            comparison = search(request.problem, design, model, seed)
+        except OutOfRange:
+            request = replace(request, headroom=WIDENING * request.headroom)
+            continue
+        worst = float(comparison.certain.max())
+        proved = sum(design.budget.parts[part] for part in budget.proved)
+        if worst > proved + NEAR * (budget.total - proved):
+            budget = _raised(design.budget, RAISED * worst / design.budget.total)
+        if worst > proved and budget.kind == "proved":  # The input that was found says otherwise.
+            budget = replace(budget, proved=())
+        if request.tol is None or budget.total <= request.tol * (1 + 1e-12):
+            budget = replace(budget, measured=float(comparison.errors.max()))
+            return replace(model, budget=budget), comparison
+        # An error that outlasts one refinement is taken to fall as the root of its estimate.
+        shortfalls += 1
+        factor = (
+            request.tol / design.budget.total * (budget.total / request.tol) ** min(shortfalls, 2)
+        )
+    if shortfalls:
+        raise BranchworkError(
+            f"Cannot build this network: on its worst inputs the error of {name} does not fall to "
+            f"{request.tol:.2g} as it is refined. Give `m` and `p` in place of `tol`, for a budget "
+            "that says what they reach, or use `fit`."
+        )
+    remedy = "Give more `levels`" if request.levels else "Narrow the bounds of the inputs"
     raise BranchworkError(
-        f"The network broke its budget when checked against the solver: {'; '.join(broken)}. "
-        "Give the inputs tighter bounds, or ask for a smaller tolerance."
+        f"Cannot build this network: some admissible inputs take the gadgets of {name} outside "
+        f"their ranges. {remedy}, or use `fit`."
     )
+
+
+def _raised(budget: Budget, factor: float) -> Budget:
+    if factor == 1:
+        return budget
+    parts = {name: factor * part for name, part in budget.parts.items()}
+    note = f"Each part is {factor:.2g} times its first estimate, to cover the worst input found."
+    return replace(budget, parts=parts, note=f"{budget.note} {note}".strip())
 
 
 def assemble(problem: Problem, method: str, design: Design) -> DeepONet:
@@ -142,7 +183,7 @@ def assemble(problem: Problem, method: str, design: Design) -> DeepONet:
         design.branch,
         design.trunk,
         {name: Port(x.shape, sensors_of(x.lines), x) for name, x in design.inputs.items()},
-        Domain.of(problem.output_axes),
+        Domain.of(problem.output_axes, Mask.of(problem)),
         grids.flatten([line.nodes for line in design.lines]),
         tuple(len(line.nodes) for line in design.lines),
         design.budget,
@@ -163,5 +204,6 @@ def _with_default(request: Request, method: str) -> Request:
         return replace(request, tol=DEFAULT_TOL * (max(x.largest for x in inputs.values()) or 1))
     lines = {name: found.lines for name, found in inputs.items()}
     points = tuple(grids.axis(axis.low, axis.high, 17) for axis in problem.output_axes)
-    values, _ = solve_batch(problem, probes.draw(problem, inputs, lines, 6), lines, points, 1e-2)
+    samples = probes.draw(problem, inputs, lines, PILOT_SAMPLES)
+    values, _ = solve_batch(problem, samples, lines, points, 3e-2, at_worst=0.3)
     return replace(request, tol=float(f"{DEFAULT_TOL * (abs(values).max() or 1):.1e}"))

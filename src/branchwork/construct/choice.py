@@ -1,6 +1,7 @@
 """The smallest valid design for a request, or a refusal that says what would work."""
 
 import math
+import time
 from dataclasses import replace
 
 from branchwork import progress
@@ -8,6 +9,9 @@ from branchwork.construct.catalogue import CONSTRUCTIONS
 from branchwork.construct.design import Construction, Design, OutOfReach, Request, Unsuitable
 from branchwork.construct.planning import require_evaluable
 from branchwork.errors import BranchworkError, unknown
+
+PATIENCE = 4.0  # CPU seconds from the start of a choice, after which a refusal's advice stays rough
+LATER = 0.1  # of the last time: the start that is suggested for an output which holds t = 0
 
 
 def candidates(request: Request, method: str) -> list[Construction]:
@@ -40,14 +44,19 @@ def candidates(request: Request, method: str) -> list[Construction]:
     return found
 
 
-def choose(request: Request, method: str) -> list[tuple[str, Design]]:
-    """The valid designs, best first: by size, or with no tolerance by their bound and then size."""
-    found = candidates(request, method)
+def choose(request: Request, method: str, factor: float = 1.0) -> list[tuple[str, Design]]:
+    """The valid designs, best first: by size, or with no tolerance by their bound and then size.
+
+    Their budgets meet the tolerance even when they are multiplied by `factor`.
+    """
+    found, deadline = candidates(request, method), time.process_time() + PATIENCE
+    request = replace(request, tol=request.tol and request.tol / factor)
     designs, refusals = _attempt(request, found)
     if not designs:
         reasons = "".join(f"\n  {name}: {error}." for name, error in refusals.items())
         hopeful = [one for one in found if isinstance(refusals[one.name], OutOfReach)]
-        raise BranchworkError(f"Cannot build this network.{reasons}{_advice(request, hopeful)}")
+        advice = _later_start(request, found) + _looser(request, hopeful, factor, deadline)
+        raise BranchworkError(f"Cannot build this network.{reasons}{advice}")
     # Sizes compare only at like accuracy, which fixed m and p do not ensure.
     enough = request.tol or 1.5 * min(design.budget.total for design in designs.values())
     return sorted(designs.items(), key=lambda x: (x[1].budget.total > enough, x[1].size))
@@ -71,22 +80,41 @@ def _attempt(
     return designs, refusals
 
 
-def _advice(request: Request, hopeful: list[Construction]) -> str:
-    """The best tolerance that can be met, to two digits and within a quarter."""
+def _works(request: Request, constructions: list[Construction]) -> bool:
+    """The paper's networks are the slowest to size, and reach no farther than the others."""
+    others = [one for one in constructions if not one.paper]
+    return bool(_attempt(replace(request, hasty=True), others or constructions)[0])
+
+
+def _later_start(request: Request, constructions: list[Construction]) -> str:
+    """A span of time that can be built, where the first instants are what cannot."""
+    problem = request.problem
+    if not isinstance(problem.time, tuple) or problem.time[0]:
+        return ""
+    later = replace(problem, time=(LATER * problem.end, problem.end))  # type: ignore[call-arg,operator]
+    if not _works(replace(request, problem=later), constructions):
+        return ""
+    return "\nAn output that starts after t = 0 can be built: give time=({:g}, {:g}).".format(
+        *later.time
+    )
+
+
+def _looser(request: Request, hopeful: list[Construction], factor: float, deadline: float) -> str:
+    """The best tolerance that can be met: within a quarter, if there is time to find that."""
     if request.tol is None or not hopeful:
         return ""
 
     def met(tol: float) -> bool:
-        return bool(_attempt(replace(request, tol=tol, hasty=True), hopeful)[0])
+        return _works(replace(request, tol=tol), hopeful)
 
-    hopeful = [one for one in hopeful if not one.paper] or hopeful
     missed = request.tol
     while not met(best := missed * 100):
         missed = best
         if missed > 1e8 * max(request.tol, 1):
-            return "\nNo tolerance can be met. Try another method, or narrower bounds."
-    while best > 1.25 * missed:
+            return "\nNo tolerance can be met. Narrow the bounds of the inputs, or use `fit`."
+    while best > 1.25 * missed and time.process_time() < deadline:
         middle = math.sqrt(missed * best)
         missed, best = (missed, middle) if met(middle) else (middle, best)
+    which, best = "The best" if best <= 1.25 * missed else "A", factor * best
     unit = 10 ** (math.floor(math.log10(best)) - 1)
-    return f"\nThe best tolerance that can be met is about {math.ceil(best / unit) * unit:.1e}."
+    return f"\n{which} tolerance that can be met is about {math.ceil(best / unit) * unit:.1e}."

@@ -1,59 +1,152 @@
-"""A built model beside the reference solver, on extreme and random admissible inputs."""
+"""The final check: a search for the admissible input on which a built model errs most.
 
-from dataclasses import dataclass
+It starts from the probes and from the adversary's inputs, and then varies the worst so far. The
+truth is the reference solver's.
+"""
+
+import math
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from branchwork import progress
 from branchwork.construct import probes
+from branchwork.construct.adversary import Adversary
 from branchwork.construct.design import Design
 from branchwork.model.deeponet import DeepONet
 from branchwork.numerics import grids
 from branchwork.numerics.arrays import Array
 from branchwork.numerics.interpolation import Line
 from branchwork.problems.base import Problem
+from branchwork.solvers.refinement import NotConverged
 from branchwork.solvers.solve import solve_batch
 
-SAMPLES = 24
 POINTS = 4096
 SOLVER_WORK = 2**22  # points times the nodes of an input
 WORK = 2**31  # of the network's evaluations together
+READINGS = 2**24  # of all the inputs that are tried
+PARENTS = 2  # the worst inputs so far, which each round varies
+FINER = {1: 20, 2: 8}  # the budget over the solver's error, which is dear to lower in 2D
+MOST_FEATURES = 8  # narrow places in the data that get points of their own, along each axis
+ROUGHEST = 0.05  # the solver's relative error, beyond which it is no truth
+
+
+class Effort(NamedTuple):
+    """How many probes and starts are tried, and how many variations in each of the rounds."""
+
+    probes: int
+    starts: int
+    rounds: int
+    variations: int
+
+    @property
+    def total(self) -> int:
+        return self.probes + self.starts + self.rounds * self.variations
+
+    def within(self, most: int) -> "Effort":
+        """With about `most` inputs in all, or else with the fewest that are of any use."""
+        if most >= self.total:
+            return self
+        share = max(most // 3, 2)
+        return Effort(
+            min(max(share, 3), self.probes), min(share, self.starts), int(most >= 9), share
+        )
+
+
+# By the number of axes that the solver works on, time among them: a second or so of its work.
+EFFORTS = {1: Effort(26, 48, 4, 12), 2: Effort(14, 18, 2, 6), 3: Effort(4, 4, 1, 2)}
+PLANAR_EFFORT = Effort(6, 6, 1, 4)  # A steady problem in 2D costs more than one in 1D and time.
+SIMULATOR_EFFORT = Effort(12, 8, 1, 4)  # A user's own function may be dear.
+SIMULATOR_CALLS = SIMULATOR_EFFORT.total
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """(n, q[, c]) values at (q, d) points. The solver's own error is at most `uncertainty`."""
+    """(n, q[, c]) values at (q, d) points, for n inputs by name."""
 
     points: Array
+    inputs: Mapping[str, Array]
     predicted: Array
     truth: Array
     errors: Array  # of each sample, in the budget's norm
-    uncertainty: float
+    doubts: Array  # how much of each error may be the solver's own
+
+    @property
+    def certain(self) -> Array:
+        """What each error is at least."""
+        return self.errors - self.doubts
+
+    def __add__(self, other: "Comparison") -> "Comparison":
+        inputs = {name: np.r_[x, other.inputs[name]] for name, x in self.inputs.items()}
+        names = "predicted", "truth", "errors", "doubts"
+        arrays = (np.r_[getattr(self, name), getattr(other, name)] for name in names)
+        return Comparison(self.points, inputs, *arrays)
 
 
-def compare(problem: Problem, design: Design, model: DeepONet, seed: int = 0) -> Comparison:
-    """The errors at the middles of the trunk's cells, where interpolation is worst."""
-    work, in_l1 = max(design.graph.work, 1), model.budget.norm == "l1"
-    count = int(np.clip(WORK // work, 3, SAMPLES // len(design.lines) ** 2 + 2))
+def search(problem: Problem, design: Design, model: DeepONet, seed: int = 0) -> Comparison:
+    """Every input that was tried. Raises `OutOfRange` if the model refuses one of them."""
     lines = design.probe_lines or {name: probes.finer(x) for name, x in design.inputs.items()}
-    if design.probes:
-        inputs = design.probes(lines)
-    else:
-        inputs = probes.draw(problem, design.inputs, lines, count, seed)
-    readings = {k: probes.read(design.inputs[k], lines[k], x) for k, x in inputs.items()}
-    points = _points(problem, design, max(16, int(POINTS * min(1, WORK / (count * work)))))
+    sets = {k: replace(x, lines=lines[k], interpolant=True) for k, x in design.inputs.items()}
+    work, largest = max(design.graph.work, 1), max(math.prod(x.shape) for x in sets.values())
+    effort = _effort(problem).within(min(WORK // work, READINGS // max(largest, model.m)))
+    points = _points(problem, design, max(16, int(POINTS * min(1, WORK / (effort.total * work)))))
+    adversary = Adversary(sets, _grids(problem, design), np.random.default_rng(seed))
+    in_l1 = model.budget.norm == "l1"
+    measure = float(np.prod(model.domain.high - model.domain.low)) if in_l1 else 1
+
+    def predict(inputs: Mapping[str, Array], points: Array) -> Array:
+        readings = {k: probes.read(design.inputs[k], lines[k], x) for k, x in inputs.items()}
+        return model.predict(readings, points)
+
+    def compare(inputs: Mapping[str, Array], predicted: Array) -> Comparison:
+        truth, accuracy = solve_batch(problem, inputs, lines, points, tol, at_worst=ROUGHEST)
+        distances, sizes = (abs(x).reshape(len(x), -1) for x in (predicted - truth, truth))
+        errors = distances.mean(axis=1) * measure if in_l1 else distances.max(axis=1)
+        doubts = accuracy * sizes.max(axis=1) * measure
+        return Comparison(points, inputs, predicted, truth, errors, doubts)
+
     with progress.listening(None):
-        predicted = model.predict(readings, points)
+        if design.probes:
+            inputs = design.probes(lines)
+        else:
+            inputs = probes.draw(problem, design.inputs, lines, effort.probes, seed)
+        starts = adversary.starts(effort.starts)
+        predicted = predict({k: np.r_[x, starts[k]] for k, x in inputs.items()}, points)
         if points.shape[1] == 1 and not in_l1:
-            kept = _telling(predicted, SOLVER_WORK // max(x[0].size for x in inputs.values()))
+            kept = _telling(predicted, SOLVER_WORK // largest)
             points, predicted = points[kept], predicted[:, kept]
-        measure = float(np.prod(model.domain.high - model.domain.low)) if in_l1 else 1
         relative = model.budget.total / measure / max(abs(predicted).max(), 1e-300)
-        tol = float(np.clip(relative / 20, 1e-9, 1e-2))
-        truth, accuracy = solve_batch(problem, inputs, lines, points, tol, at_worst=0.05)
-    distance = abs(predicted - truth).reshape(len(truth), -1)
-    errors = distance.mean(axis=1) * measure if in_l1 else distance.max(axis=1)
-    return Comparison(points, predicted, truth, errors, accuracy * abs(truth).max() * measure)
+        tol = float(np.clip(relative / FINER[problem.dimension], 1e-9, 1e-2))
+        found = compare(inputs, predicted[: -effort.starts])
+        with suppress(NotConverged):  # The adversary can be too much for the solver too.
+            found += compare(starts, predicted[-effort.starts :])
+            for _ in range(effort.rounds):
+                worst = np.argsort(-found.certain)[:PARENTS]
+                parents = {name: x[worst] for name, x in found.inputs.items()}
+                children = adversary.variations(parents, effort.variations)
+                found += compare(children, predict(children, points))
+    return found
+
+
+def _effort(problem: Problem) -> Effort:
+    if callable(getattr(problem, "function", None)):
+        return SIMULATOR_EFFORT
+    return (
+        PLANAR_EFFORT if problem.dimension == len(problem.axes) == 2 else EFFORTS[len(problem.axes)]
+    )
+
+
+def _grids(problem: Problem, design: Design) -> dict[str, list[int]]:
+    """For each input, the cells along an axis of its sensors and of the grids in the network."""
+    inner = round(design.details.get("inner_cells", 0) ** (1 / problem.dimension))
+    shared = [inner, design.details.get("steps", 0)]
+    return {
+        name: [*shared, *(len(x.nodes) - (not x.periodic and not x.level) for x in found.lines)]
+        for name, found in design.inputs.items()
+    }
 
 
 def _telling(curves: Array, most: int) -> Array:
@@ -64,8 +157,17 @@ def _telling(curves: Array, most: int) -> Array:
 
 
 def _points(problem: Problem, design: Design, most: int) -> Array:
-    along_each = round(most ** (1 / len(design.lines)))
-    points = grids.flatten([_middles(line, along_each) for line in design.lines])
+    """The middles of the trunk's cells, where hats are worst, and places that those miss.
+
+    Those are the ends of a line or of time, and the data's narrow features.
+    """
+    axes = [_middles(line, round(most ** (1 / len(design.lines)))) for line in design.lines]
+    for k, axis in enumerate(problem.output_axes if design.budget.norm == "sup" else ()):
+        ends = [axis.low, axis.high] if len(axes) == 1 or axis.name == "t" else []
+        narrow = np.concatenate([[], *(one.along(axis.name)[0] for one in problem.features)])
+        narrow = narrow[:: len(narrow) // MOST_FEATURES + 1].clip(axis.low, axis.high)
+        axes[k] = np.union1d(axes[k], np.r_[ends, narrow])
+    points = grids.flatten(axes)
     if getattr(problem, "mask", None) is not None:
         return points[problem.inside(*points.T[:2])]
     return points
