@@ -164,7 +164,8 @@ def _points(problem: Problem, design: Design, most: int) -> Array:
     axes = [_middles(line, round(most ** (1 / len(design.lines)))) for line in design.lines]
     for k, axis in enumerate(problem.output_axes if design.budget.norm == "sup" else ()):
         ends = [axis.low, axis.high] if len(axes) == 1 or axis.name == "t" else []
-        narrow = np.concatenate([[], *(one.along(axis.name)[0] for one in problem.features)])
+        places = (one.along(axis.name) for one in problem.features)
+        narrow = np.concatenate([[], *(at[widths < math.inf] for at, widths, _ in places)])
         narrow = narrow[:: len(narrow) // MOST_FEATURES + 1].clip(axis.low, axis.high)
         axes[k] = np.union1d(axes[k], np.r_[ends, narrow])
     points = grids.flatten(axes)
