@@ -55,7 +55,7 @@ def choose(request: Request, method: str, factor: float = 1.0) -> list[tuple[str
     if not designs:
         reasons = "".join(f"\n  {name}: {error}." for name, error in refusals.items())
         hopeful = [one for one in found if isinstance(refusals[one.name], OutOfReach)]
-        advice = _later_start(request, found) + _looser(request, hopeful, factor, deadline)
+        advice = _later_start(request, hopeful) + _looser(request, hopeful, factor, deadline)
         raise BranchworkError(f"Cannot build this network.{reasons}{advice}")
     # Sizes compare only at like accuracy, which fixed m and p do not ensure.
     enough = request.tol or 1.5 * min(design.budget.total for design in designs.values())
@@ -89,7 +89,7 @@ def _works(request: Request, constructions: list[Construction]) -> bool:
 def _later_start(request: Request, constructions: list[Construction]) -> str:
     """A span of time that can be built, where the first instants are what cannot."""
     problem = request.problem
-    if not isinstance(problem.time, tuple) or problem.time[0]:
+    if not constructions or not isinstance(problem.time, tuple) or problem.time[0]:
         return ""
     later = replace(problem, time=(LATER * problem.end, problem.end))  # type: ignore[call-arg,operator]
     if not _works(replace(request, problem=later), constructions):
