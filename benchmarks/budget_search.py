@@ -180,6 +180,7 @@ class Search:
     def _admitted(self, name, values):
         """(n, ...) values, limited in slope and then blurred, until the guard would take them."""
         found = replace(self.sets[name], lines=self.lines[name], interpolant=True)
+        found = replace(found, curvature=self.problem.inputs[name].curvature or math.inf)
         values = values.clip(found.low, found.high)
         if isinstance(self.problem, bw.Burgers) and self.problem.dimension == 2:
             row = values.take([0], axis=2 if name.endswith("x") else 1)

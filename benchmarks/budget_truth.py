@@ -2,8 +2,8 @@
 
 Every equation on an interval is solved here, by three-point finite volumes, and by implicit Euler
 steps with Richardson's extrapolation. That shares nothing with the networks or with the solver that
-`build` checks them against. 2D Burgers is tried on fields (u(x), v(y)), which are two such problems.
-Other problems in 2D, and conservation laws, take the reference solver at a tighter tolerance.
+`build` checks them against. 2D Burgers is tried on fields (u(x), v(y)), which are two such
+problems. Other problems in 2D, and conservation laws, take the reference solver.
 """
 
 import numpy as np
@@ -185,7 +185,7 @@ def _tridiagonal(lower, middle, upper, load):
 
 
 def _cyclic(lower, middle, upper, load):
-    """The two end nodes are one. The rest is solved for end values 0 and 1, and the two combined."""
+    """The two end nodes are one. The solutions for the end values 0 and 1 are combined."""
     ends, unit = [0, -1], np.zeros_like(load)
     unit[:, ends] = 1
     inner = lower * (1 - unit), middle * (1 - unit) + unit, upper * (1 - unit)

@@ -5,7 +5,7 @@
 A problem ends as one of:
 
 held        it was built, and no input that was found breaks the budget
-refused     within 10 CPU seconds, with a remedy; a tolerance that it names is built and searched too
+refused     within 10 CPU seconds, with a remedy; a tolerance that it names is built and searched
 breach      an admissible input errs by more than the budget and the truth's own doubt
 unanswered  the model refused an admissible input
 unhelpful   the refusal was slow, or named no remedy, or one that does not work
@@ -92,6 +92,7 @@ def _built(problem, row):
 def _searched(problem, model, row, effort):
     budget, start = model.budget, time.process_time()
     row |= {"method": model.method, "size": model.size, "budget": budget.total, "kind": budget.kind}
+    row["note"] = budget.note
     worst = Search(problem, model, row["seed"]).run(*effort)
     row |= {"checked": budget.measured, "error": worst.error, "doubt": worst.doubt}
     row["search seconds"] = round(time.process_time() - start, 2)
@@ -143,7 +144,8 @@ def line(row):
     text = f"{row['seed']:>4} {row['family']:<17}{row['outcome']:<11}{row.get('seconds', 0):5.1f} s"
     if "error" in row:
         shares = (f"{key} {row[key] / row['budget']:.2f}" for key in ("checked", "error", "doubt"))
-        text += f" + {row['search seconds']:4.1f} s  {row['method']}, {row['kind']}: {', '.join(shares)}"
+        text += " + {search seconds:4.1f} s  {method}, {kind}: ".format_map(row) + ", ".join(shares)
+    text += ", raised" * ("first estimate" in row.get("note", ""))
     if row["outcome"] != "held":
         text += "".join(f"\n       {row[key]}" for key in ("problem", "message") if key in row)
     return text

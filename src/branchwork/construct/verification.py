@@ -16,11 +16,13 @@ from branchwork import progress
 from branchwork.construct import probes
 from branchwork.construct.adversary import Adversary
 from branchwork.construct.design import Design
+from branchwork.model.admissible import Admissible
 from branchwork.model.deeponet import DeepONet
 from branchwork.numerics import grids
 from branchwork.numerics.arrays import Array
 from branchwork.numerics.interpolation import Line
 from branchwork.problems.base import Problem
+from branchwork.problems.inputs import Input
 from branchwork.solvers.refinement import NotConverged
 from branchwork.solvers.solve import solve_batch
 
@@ -89,7 +91,8 @@ class Comparison:
 def search(problem: Problem, design: Design, model: DeepONet, seed: int = 0) -> Comparison:
     """Every input that was tried. Raises `OutOfRange` if the model refuses one of them."""
     lines = design.probe_lines or {name: probes.finer(x) for name, x in design.inputs.items()}
-    sets = {k: replace(x, lines=lines[k], interpolant=True) for k, x in design.inputs.items()}
+    stated = {name: _as_stated(problem.inputs[name], x) for name, x in design.inputs.items()}
+    sets = {name: replace(x, lines=lines[name], interpolant=True) for name, x in stated.items()}
     work, largest = max(design.graph.work, 1), max(math.prod(x.shape) for x in sets.values())
     effort = _effort(problem).within(min(WORK // work, READINGS // max(largest, model.m)))
     points = _points(problem, design, max(16, int(POINTS * min(1, WORK / (effort.total * work)))))
@@ -112,7 +115,7 @@ def search(problem: Problem, design: Design, model: DeepONet, seed: int = 0) -> 
         if design.probes:
             inputs = design.probes(lines)
         else:
-            inputs = probes.draw(problem, design.inputs, lines, effort.probes, seed)
+            inputs = probes.draw(problem, stated, lines, effort.probes, seed)
         starts = adversary.starts(effort.starts)
         predicted = predict({k: np.r_[x, starts[k]] for k, x in inputs.items()}, points)
         if points.shape[1] == 1 and not in_l1:
@@ -129,6 +132,11 @@ def search(problem: Problem, design: Design, model: DeepONet, seed: int = 0) -> 
                 children = adversary.variations(parents, effort.variations)
                 found += compare(children, predict(children, points))
     return found
+
+
+def _as_stated(spec: Input, found: Admissible) -> Admissible:
+    """With the curvature that means over balls cannot show, but that the input keeps to."""
+    return replace(found, curvature=spec.curvature) if found.radius and spec.curvature else found
 
 
 def _effort(problem: Problem) -> Effort:
