@@ -15,6 +15,7 @@ from branchwork.circuits.runner import Runner
 from branchwork.data import ragged
 from branchwork.errors import BranchworkError
 from branchwork.model import filling, guards
+from branchwork.model.admissible import check_answered
 from branchwork.model.contraction import Basis, contract
 from branchwork.model.ports import by_name, common_count, sensors_by_name
 from branchwork.numerics.arrays import Array, check_finite
@@ -107,6 +108,8 @@ def predict(
             _check_gaps(model, batch, values, doubt, warn)
         doubt = np.sqrt(doubt)
     if not extrapolate:
+        if model.built:
+            check_answered(values, batch.first)
         check_finite(values, "the prediction", "The model overflows on this input.", batch.first)
         if points is None and model.domain.mask:
             values[:, ~model.domain.keeps(model.points)] = np.nan
