@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
+from branchwork.numerics import roots
 from branchwork.numerics.arrays import Array
 from branchwork.numerics.interpolation import Line
 from branchwork.problems.base import Problem, scan
@@ -55,9 +56,20 @@ class Spacing:
 
 
 def jumps(problem: Problem, axis: Axis) -> Array:
-    """Where the diffusion may jump across an axis, which puts a kink in the solution."""
-    slot = problem.slots["diffusion"]
-    if "diffusion" not in problem.inputs or axis not in slot.input_axes:
+    """Where the flux's coefficients may jump across an axis, which puts a kink in the solution.
+
+    Those are the diffusion, and a conservative flow along that axis.
+    """
+    found = _jumps(problem, "diffusion", axis)
+    if problem.conservative:
+        flow = _jumps(problem, flows(problem)[problem.space.index(axis)], axis)
+        return roots.distinct(np.r_[found, flow], axis.low, axis.high)[1:-1]
+    return found
+
+
+def _jumps(problem: Problem, name: str, axis: Axis) -> Array:
+    slot = problem.slots[name]
+    if name not in problem.inputs or axis not in slot.input_axes:
         return slot.breaks(axis.name)
     if slot.value.sensors is None:
         return np.empty(0)
