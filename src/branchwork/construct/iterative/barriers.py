@@ -46,8 +46,7 @@ class Barriers:
             growth = STEPS_PER_GROWTH * scheme.growth * scheme.stages.end
             scheme = replace(scheme, steps=int(np.clip(growth, LEAST_STEPS, MOST_STEPS)))
         if bend := scheme.bend:
-            span = bend.high - bend.low
-            scheme = replace(scheme, bend=replace(bend, low=bend.low - span, high=bend.high + span))
+            scheme = replace(scheme, bend=replace(bend, headroom=3))
         inputs, cases = scheme.problem.inputs, {0}
         self._free = [x for x in scheme.varying if x.name in inputs and x.kind == "cells"]
         if any(x.name in inputs and x.kind != "cells" for x in scheme.varying):

@@ -11,9 +11,12 @@ from branchwork.construct.iterative.stages import Stages
 from branchwork.numerics import polynomials
 from branchwork.numerics.arrays import Array
 from branchwork.numerics.interpolation import Line, along
+from branchwork.problems import features
 from branchwork.problems.base import Problem
 from branchwork.problems.inputs import Axis
 from branchwork.problems.slots import Slot
+
+FEW_SPOTS = 8  # features of one slot, each of which adds some 200 points along each axis
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,4 +87,11 @@ class Places:
 
 def _cuts(problem: Problem, slot: Slot, axis: Axis) -> Array:
     """The places along an axis between which a few Gauss points integrate a slot."""
-    return remembered(problem, (slot.name, axis), lambda: slot.breaks(axis.name))
+
+    def cuts() -> Array:
+        edges = np.r_[axis.low, slot.breaks(axis.name), axis.high]
+        # A spot's sharp edge takes many points. A long, thin ridge would take too many.
+        spots = axis.name != "t" and sum(map(len, slot.features)) <= FEW_SPOTS
+        return features.graded(edges, axis.name, slot.features, 16 if spots else 2)[1:-1]
+
+    return remembered(problem, (slot.name, axis), cuts)

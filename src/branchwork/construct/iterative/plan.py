@@ -1,7 +1,8 @@
 """From a request to sensors, a grid, time steps and a trunk, which all these networks share."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from branchwork.circuits import recording as rec
 from branchwork.circuits.graph import Wire
-from branchwork.construct.design import Design, Request, Unsuitable
+from branchwork.construct.design import Design, OutOfReach, Request, Unsuitable
 from branchwork.construct.iterative import search, sensors, sweeps, trials
 from branchwork.construct.iterative.errors import Errors
 from branchwork.construct.iterative.scheme import Readings, Scheme
@@ -22,6 +23,8 @@ from branchwork.numerics.interpolation import Line
 from branchwork.solvers.solve import single_threaded
 
 SHARES = {"sensors": 0.2, "discretisation": 0.4, "trunk": 0.3, "gadgets": 0.1}
+NOTABLE_GROWTH = 20  # the magnification of errors from which a refusal names it
+ROUNDING = 1e-9  # of the solution: float64 times the condition number of the finest grids
 
 
 @dataclass(frozen=True)
@@ -59,20 +62,21 @@ def design(
         vet(survey)
         vet(survey := search.hardened(survey))
         purse = Purse(request.tol, SHARES)
-        inputs = sensors.chosen(request, survey, purse, given or 1)
+        with _naming_growth(survey):
+            inputs = sensors.chosen(request, survey, purse, given or 1)
         if given and given > survey.limits.cells:
             most = survey.limits.cells**request.problem.dimension
             raise Unsuitable(f"its grid holds at most {most:,} cells. Give a smaller m, or a `tol`")
         given = given and math.ceil(given / survey.spacing.unit) * survey.spacing.unit
         first = given if given and given <= survey.limits.measured else survey.first_cells(least)
         found = Errors.of(survey, first)
-        with found.explaining():
+        with _naming_growth(survey), found.explaining():
             cells, steps = _grid(request, found, purse, given)
             cells, lines = _trunk(request, found, purse, cells, steps, bool(given))
-        scheme = survey.scheme(cells, steps)
-        states, details = branch(
-            Plan(request, survey, purse, cells, scheme, found.rungs(cells, steps))
-        )
+            scheme = survey.scheme(cells, steps)
+            states, details = branch(
+                Plan(request, survey, purse, cells, scheme, found.rungs(cells, steps))
+            )
 
         def nodal(*readings: Wire) -> Wire:
             named = zip(inputs.items(), readings, strict=True)
@@ -90,6 +94,22 @@ def design(
     return Design(
         graph, trunks.hats(lines), lines, inputs, purse.budget(), sizes | details, **light
     )
+
+
+@contextmanager
+def _naming_growth(survey: Survey) -> Iterator[None]:
+    """Where growth magnifies every error and the tolerance is missed, add that to the refusal."""
+    try:
+        yield
+    except OutOfReach as error:
+        if not survey.pilot.steps or not survey.pilot.growth:
+            raise
+        if (factor := survey.sensitivity("source") / survey.pilot.stages.end) < NOTABLE_GROWTH:
+            raise
+        raise OutOfReach(
+            f"{error}. Growth magnifies errors about {factor:.2g} times here, so use a shorter "
+            "`time`, or narrow the bounds to keep the inputs away from an unstable state"
+        ) from None
 
 
 def _cells_for(nodes: int, axes: Any) -> int:
@@ -129,7 +149,7 @@ def _grid(request: Request, found: Errors, purse: Purse, given: int | None) -> t
         left = max(allowed + spare, allowed / 2) if purse.tol else error / 2
         steps = found.stepping(cells).fewest(left, limits.steps)
         error += found.stepping(cells).error(steps)
-    purse.spend("discretisation", error, proved=False)
+    purse.spend("discretisation", error + ROUNDING * survey.size, proved=False)
     return cells, steps
 
 

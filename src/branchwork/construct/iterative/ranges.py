@@ -15,11 +15,12 @@ OVERSHOOT = 3.0
 ROUNDING = 4e-6  # of a coefficient's size, for readings that pass the guard by its slack
 
 
-def factors(survey: Survey, scheme: Scheme, term: Term) -> tuple[float, float]:
+def factors(survey: Survey, scheme: Scheme, term: Term, error: float) -> tuple[float, float]:
     """Bounds on a term's coefficient, less the reference's, and on its operand.
 
     The operand is linear in the state, whose entries lie between the barriers or in the range of
-    a side's data. So a slope is at most the solution's oscillation over the shortest link.
+    a side's data, up to the gadgets' own `error`. So a slope is at most the solution's oscillation
+    over the shortest link.
     """
     stencils, operand = scheme.stencils, term.operand
     ends = [survey.barriers.extent, *(bounds(scheme.problem.slots[x]) for x in stencils.data)]
@@ -29,7 +30,7 @@ def factors(survey: Survey, scheme: Scheme, term: Term) -> tuple[float, float]:
         # A link that a mask cuts short carries no more flux than its node's other links bring.
         steepest = 1 / min(line.least_step for line in stencils.grid.lines)
         operand = operand.minimum(steepest).maximum(-steepest)
-    size = abs(operand @ (low + high)) / 2 + OVERSHOOT * abs(operand) @ (high - low) / 2
+    size = abs(operand @ (low + high)) / 2 + OVERSHOOT * abs(operand) @ ((high - low) / 2 + error)
     coefficient = SLACK * scheme.swing(term.name) + ROUNDING * abs(scheme.middle(term.name))
     return coefficient, SLACK * float(size.max())
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -18,6 +18,8 @@ from branchwork.construct.iterative.stencils import Stencils, Term, diagonal
 from branchwork.numerics.arrays import Array
 from branchwork.numerics.interpolation import Line
 from branchwork.problems.base import Problem, scan
+from branchwork.problems.features import Features
+from branchwork.problems.inputs import Axis
 from branchwork.problems.slots import Slot
 
 Readings = Mapping[str, tuple[tuple[Line, ...], Any]]  # (*sensors, samples) on their lines
@@ -28,7 +30,11 @@ class Diverges(Unsuitable):
 
 
 def bounds(slot: Slot) -> tuple[float, float]:
-    values = scan(slot)
+    """The range of an Input, or of a known slot on a grid and at its narrow features."""
+    values = scan(slot).ravel()
+    for found in slot.features:
+        at = {axis.name: np.clip(found.along(axis.name)[0], *axis[1:3]) for axis in slot.axes}
+        values = np.r_[values, slot(**at)]
     return float(np.nanmin(values)), float(np.nanmax(values))
 
 
@@ -43,16 +49,21 @@ def factored(matrix: Any) -> Callable[[Array], Array]:
 
 @dataclass(frozen=True, eq=False)
 class Bend:
-    """The nonlinearity from `low` to `high`, as a straight line and what bends away from it."""
+    """The nonlinearity from `low` to `high`, as a straight line and what bends away from it.
+
+    A `headroom` above 1 follows the nonlinearity so many times further, with the same line.
+    """
 
     slot: Callable[..., Array]
     low: float
     high: float
+    headroom: float = 1.0
 
     @cached_property
     def _table(self) -> tuple[Array, Array]:
         """Where it is not defined, the nearest values stand in."""
-        u = np.linspace(self.low, self.high, 2**14 + 1)
+        room = (self.headroom - 1) * (self.high - self.low) / 2
+        u = np.linspace(self.low - room, self.high + room, 2**14 + 1)
         with np.errstate(all="ignore"):
             values = self.slot(u=u)
         return u[np.isfinite(values)], values[np.isfinite(values)]
@@ -60,7 +71,7 @@ class Bend:
     @cached_property
     def slopes(self) -> tuple[float, float]:
         u = np.linspace(self.low, self.high, 129)
-        slopes = np.diff(np.interp(u, *self._table)) / np.diff(u)
+        slopes = np.diff(np.interp(u, *replace(self, headroom=1)._table)) / np.diff(u)
         return slopes.min(), slopes.max()
 
     @property
@@ -89,12 +100,21 @@ class Bend:
     def _knots(self, cells: int) -> Array:
         return np.linspace(self._table[0][0], self._table[0][-1], cells + 1)
 
+    @cached_property
+    def _spikes(self) -> Array:
+        if not (formula := getattr(self.slot, "formula", None)) or not formula.variables:
+            return np.empty(0)
+        return Features.of_formula("nonlinearity", formula, (Axis("u", *self._knots(1)),)).centres[
+            0
+        ]
+
     def polyline(self, cells: int) -> tuple[Array, Array]:
         knots = self._knots(cells)
         return knots, self(knots)
 
     def error(self, cells: int) -> float:
-        u = self._knots(8 * cells + 1024)
+        """The polyline's largest error, sought at eight places in each cell and at any spike."""
+        u = np.r_[self._knots(8 * cells + 1024), self._spikes]
         return float(abs(np.interp(u, *self.polyline(cells)) - self(u)).max())
 
 

@@ -28,7 +28,13 @@ def error(survey: Survey, name: str, found: Admissible) -> float:
     """The sensitivity to an input, times what the sensors miss of it."""
     if not peak_error(name, found):
         return 0.0
-    return MARGIN * survey.sensitivity(name) * _missed(survey, name, found)
+    missed = _missed(survey, name, found)
+    total = survey.sensitivity(name) * missed
+    means = found.radius or found.lines[0].kind == "average"
+    if means and any(term.key == (name, "walls") for term in survey.pilot.varying):
+        # The flux through an open side takes the coefficient on the side itself, with no mean.
+        total += survey.sensitivity(name, "walls") * max(peak_error(name, found) - missed, 0)
+    return MARGIN * total
 
 
 def within_steps(survey: Survey, steps: int) -> float:

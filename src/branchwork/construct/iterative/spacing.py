@@ -9,10 +9,12 @@ from scipy import sparse
 from branchwork.numerics import roots
 from branchwork.numerics.arrays import Array
 from branchwork.numerics.interpolation import Line
+from branchwork.problems import features
 from branchwork.problems.base import Problem, scan
 from branchwork.problems.boundaries import SIDES, Dirichlet
 from branchwork.problems.inputs import Axis
 
+Map = tuple[Array, Array]  # a broken line from shares of the nodes to places on an axis
 FEW = 7  # breaks across an axis. More are not followed on a mask, nor do they draw nodes
 
 
@@ -21,7 +23,7 @@ class Spacing:
     """For each axis, the places that shares of its nodes reach. Cells are a multiple of `unit`."""
 
     axes: tuple[Axis, ...]
-    maps: tuple[tuple[Array, Array], ...]
+    maps: tuple[Map, ...]
     unit: int = 1
 
     @classmethod
@@ -31,22 +33,24 @@ class Spacing:
 
     @classmethod
     def fitted(cls, problem: Problem, most: int) -> "Spacing":
-        """With nodes on the jumps and on a mask's straight edges, if `most` cells allow that."""
-        breaks = [np.union1d(jumps(problem, x), _straight_edges(problem, x)) for x in problem.space]
-        if not any(map(len, breaks)) and problem.mask is None:
-            return cls(problem.space, tuple(_graded(problem, axis) for axis in problem.space))
-        ends = [np.r_[a.low, b, a.high] for a, b in zip(problem.space, breaks, strict=True)]
-        shares = [(x - x[0]) / (x[-1] - x[0]) for x in ends]
+        """With nodes on the jumps and on a mask's straight edges, if `most` cells allow that.
+
+        They are also drawn towards the data's narrow features.
+        """
+        space = problem.space
+        breaks = [np.union1d(jumps(problem, x), _straight_edges(problem, x)) for x in space]
+        smooth = not any(map(len, breaks)) and problem.mask is None
+        maps = [_graded(problem, x) for x in space] if smooth else list(cls.even(problem).maps)
+        maps = [_towards_features(problem, *pair) for pair in zip(space, maps, strict=True)]
+        shares = [np.r_[0, np.interp(b, x, s), 1] for b, (s, x) in zip(breaks, maps, strict=True)]
         corners = len(breaks) == 2 and all(0 < len(x) <= FEW for x in breaks)
         for unit in range(1, most + 1):
             snapped = [np.round(share * unit) / unit for share in shares]
-            stretch = np.concatenate(
-                [np.diff(a) / np.diff(b) for a, b in zip(snapped, shares, strict=True)]
-            )
-            if abs(stretch - 1).max() < 0.34:
-                maps = zip(snapped, ends, strict=True)
-                return cls(problem.space, tuple(_drawn(*x) if corners else x for x in maps), unit)
-        return cls.even(problem)
+            pairs = list(zip(snapped, shares, strict=True))
+            if all(abs(np.diff(a) / np.diff(b) - 1).max() < 0.34 for a, b in pairs):
+                moves = (_drawn(*pair) if corners else pair for pair in pairs)
+                return cls(space, tuple(map(_composed, moves, maps)), unit)
+        return cls(space, tuple(maps))
 
     def lines(self, cells: int) -> tuple[Line, ...]:
         return tuple(
@@ -92,7 +96,7 @@ def _straight_edges(problem: Problem, axis: Axis) -> Array:
     return edges if len(edges) <= FEW else edges[:0]
 
 
-def _drawn(shares: Array, ends: Array) -> tuple[Array, Array]:
+def _drawn(shares: Array, ends: Array) -> Map:
     """The same map, with the nodes drawn to the breaks, whose crossings are singular points."""
     pieces = len(ends) - 1
     piece, part = np.divmod(np.arange(512 * pieces + 1) / 512, 1)
@@ -102,12 +106,38 @@ def _drawn(shares: Array, ends: Array) -> tuple[Array, Array]:
     return np.interp(piece + part, numbers, shares), np.interp(moved, numbers, ends)
 
 
+def _composed(first: Map, second: Map) -> Map:
+    """The map that applies one broken line and then the other."""
+    between = np.union1d(first[1], second[0])
+    return np.interp(between, first[1], first[0]), np.interp(between, *second)
+
+
+def _towards_features(problem: Problem, axis: Axis, known: Map) -> Map:
+    """The same map, with up to half of the nodes drawn to the data's narrow features.
+
+    Their density is 1/(width + distance), so neighbouring cells differ little.
+    """
+    found = [np.empty((3, 0)), *(one.along(axis.name) for one in problem.features)]
+    narrow = np.hstack(found)
+    centres, widths, extents = narrow[:, np.isfinite(narrow[1])]
+    if not len(widths):
+        return known
+    shares, places = known
+    x = np.linspace(axis.low, axis.high, 257)
+    x = np.union1d(places, features.graded(x, axis.name, problem.features, 4, growth=1 / 4))
+    distances = (abs((x[1:] + x[:-1])[:, None] / 2 - centres) - extents).clip(0)
+    drawn = np.r_[0, np.cumsum(np.diff(x) / (widths + distances).min(axis=1))]
+    weight = np.clip(math.log(axis.length / widths.min() / 8, 8), 0, 1)  # from 1/8 to 1/64 wide
+    both = np.interp(x, places, shares) + weight * drawn / drawn[-1]
+    return both / both[-1], x
+
+
 def flows(problem: Problem) -> list[str]:
     """The velocity's slot for each axis."""
     return [name for name in problem.slots if name.startswith("velocity")]
 
 
-def _graded(problem: Problem, axis: Axis) -> tuple[Array, Array]:
+def _graded(problem: Problem, axis: Axis) -> Map:
     """Each thin layer at a Dirichlet side draws up to half as many nodes as the rest has."""
     k = problem.space.index(axis)
     diffusion = scan(problem.slots["diffusion"]).min()

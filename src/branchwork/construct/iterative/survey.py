@@ -14,14 +14,16 @@ from branchwork.construct.estimation import SEED, remembered
 from branchwork.construct.iterative import sweeps, trials
 from branchwork.construct.iterative.barriers import Barriers
 from branchwork.construct.iterative.computing import NO_CONTRACTION, Numbers
-from branchwork.construct.iterative.grid import Grid
+from branchwork.construct.iterative.grid import Grid, link_edges
 from branchwork.construct.iterative.scheme import Bend, Diverges, Readings, Scheme, bounds, factored
 from branchwork.construct.iterative.spacing import Spacing, flows, jumps
 from branchwork.construct.iterative.stencils import Stencils, diagonal
 from branchwork.construct.iterative.sweeps import Chebyshev
 from branchwork.numerics.arrays import Array
+from branchwork.problems import features
 from branchwork.problems.base import Problem
 from branchwork.problems.boundaries import Dirichlet
+from branchwork.problems.features import Features
 from branchwork.problems.inputs import Axis
 
 NUDGE = 0.002  # the relative change from which a response is measured
@@ -90,13 +92,21 @@ class Survey:
     def refined(self, cells: int) -> int:
         """The grid that one is compared with. Two grids that both miss the data's detail agree."""
         detail = remembered(self.problem, trials.detail, lambda: trials.detail(self.problem))
-        while cells < detail and 2 * cells <= self.limits.measured:
+        while (cells < detail or self.missed(cells)) and 2 * cells <= self.limits.measured:
             cells *= 2
         return 2 * cells
 
+    def missed(self, cells: int) -> Features | None:
+        """The data's features that are narrower than the cells around them, if any."""
+        pairs = zip(self.problem.space, self.spacing.lines(cells), strict=True)
+        return features.missed(self.problem.features, {a.name: link_edges(x) for a, x in pairs})
+
     def first_cells(self, least: int = 8) -> int:
-        """The coarsest grid from `least` cells that follows the jumps and sees the mask."""
+        """The coarsest grid from `least` cells that follows the jumps and sees all the data."""
         cells = self.spacing.unit
+        while found := self.missed(cells):
+            if (cells := 2 * cells) > 2 * self.limits.measured:
+                raise _too_narrow(found)
         while cells < least or (
             self.problem.mask is not None and len(self.stencils(cells).free) < 9
         ):
@@ -125,8 +135,14 @@ class Survey:
     @cached_property
     def _settling(self) -> Scheme:
         """The scheme on a coarse grid, with the fewest steps at which the probes' sweeps settle."""
-        stencils = self.stencils(self.pilot_cells)
-        for steps in (8, 32, 128, 512) if self.problem.end else (0,):
+        problem, stencils, counts = self.problem, self.stencils(self.pilot_cells), [0]
+        if problem.end:
+            most = {"t": np.linspace(0, problem.end, self.limits.steps // 2 + 1)}
+            if found := features.missed(problem.features, most):
+                raise _too_narrow(found)
+            least = min(features.even_count(problem.features, problem.axes[-1]), self.limits.steps)
+            counts = sorted({max(least, steps) for steps in (8, 32, 128, 512)})
+        for steps in counts:
             with contextlib.suppress(Diverges):
                 if (scheme := self._with_bend(Scheme(stencils, steps))).steps:
                     self.numbers(scheme).frames(self.probes)
@@ -166,12 +182,13 @@ class Survey:
         nodes = np.random.default_rng(SEED).permutation(scheme.unknowns)[:256]
         return factored(matrix.T)(1.0 * (np.arange(scheme.unknowns)[:, None] == nodes))
 
-    def _worst_signs(self, name: str) -> dict[tuple[str, str], Array]:
+    def _worst_signs(self, name: str, kind: str | None) -> dict[tuple[str, str], Array]:
         """The signs of errors in a coefficient that add up to most at one node, term by term."""
         states = self.run(self.pilot_cells, self.pilot.steps).states[-1]
         effects, total = {}, np.zeros(self.green.shape[1])
         for term in self.pilot.varying:
-            effects[term.key] = term.out.T @ self.green * (term.name == name)
+            counted = term.name == name and kind in (None, term.kind)
+            effects[term.key] = term.out.T @ self.green * counted
             total += abs(term.operand @ states).max(axis=1) @ abs(effects[term.key])
         return {key: np.sign(effect[:, [total.argmax()]]) for key, effect in effects.items()}
 
@@ -203,14 +220,15 @@ class Survey:
         reach = 1 / max(2 / shortest, math.sqrt(rate / diffusion), speed / diffusion)
         return min(reach**2 / diffusion, axis.length / 2) if axis.name == "t" else reach
 
-    def _sensitivity(self, name: str) -> float:
+    def _sensitivity(self, name: str, kind: str | None = None) -> float:
         """How far the solution moves for each unit of error in a slot.
 
         For data it is the barriers' stability constant, unless a probe moves further. An error in
-        a coefficient acts through the solution, so that response is measured on the probes.
+        a coefficient acts through the solution, so that response is measured on the probes: in
+        all of its terms, or in those of one `kind`.
         """
         if swing := self.pilot.swing(name):
-            signs, change = self._worst_signs(name), NUDGE * swing
+            signs, change = self._worst_signs(name, kind), NUDGE * swing
             return (
                 self._moved(self.probes, nudge=lambda t, x: change * abs(x) * signs[t.key]) / change
             )
@@ -226,8 +244,12 @@ class Survey:
     @cached_property
     def push(self) -> float:
         """A change of the source that moves the solution by about `NUDGE` of its size."""
-        size = abs(self.run(self.pilot_cells, self.pilot.steps).states).max() or 1.0
-        return NUDGE * size * abs(self.pilot.least_rate) / max(self.pilot.steps, 1)
+        return NUDGE * (self.size or 1.0) * abs(self.pilot.least_rate) / max(self.pilot.steps, 1)
+
+    @cached_property
+    def size(self) -> float:
+        """The largest value that a probe's solution takes."""
+        return float(abs(self.run(self.pilot_cells, self.pilot.steps).states).max())
 
     def _moved(self, probes: Any, **errors: Any) -> float:
         before = self.run(self.pilot_cells, self.pilot.steps).states
@@ -273,6 +295,13 @@ class Survey:
             )
         low, high = min(x.min() for x in driven), max(x.max() for x in driven)
         return low, max(high, low + 1e-3 * abs(low), low + 1e-100)
+
+
+def _too_narrow(found: Features) -> Unsuitable:
+    return Unsuitable(
+        f"the {found}, which its grid cannot resolve. Widen it, keeping its total strength or "
+        "resistance, or make the domain or the time smaller"
+    )
 
 
 def _limits(problem: Problem) -> Limits:

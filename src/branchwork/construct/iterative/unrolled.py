@@ -113,9 +113,10 @@ def _sweeps(settled: Plan) -> tuple[Settling, Chebyshev, int]:
 def _ranges(settled: Plan, settling: Settling) -> dict[Term, tuple[float, float]]:
     """Bounds on the two factors in each term of an input. No probe may come near the second."""
     survey, scheme, found = settled.survey, settled.scheme, {}
+    error = settled.purse.allowance("gadgets")
     for term in scheme.varying:
         if term.name in scheme.problem.inputs:
-            coefficient, operand = ranges.factors(survey, scheme, term)
+            coefficient, operand = ranges.factors(survey, scheme, term, error)
             found[term] = (
                 coefficient,
                 max(operand, MARGIN * settling.numbers.largest[term.key], 1e-100),
