@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from branchwork.data import limits
-from branchwork.data.fills import without_fills
 from branchwork.data.lazy import LazyArray, Values, reshaped, view
 from branchwork.errors import BranchworkError
 from branchwork.numerics import grids
 from branchwork.numerics.arrays import Array, as_numbers
+from branchwork.numerics.fills import without_fills
 
 MOST_AXES = 4
 MOST_COMPONENTS = 9
