@@ -41,10 +41,9 @@ REMEDY = re.compile(
     r"\b(give|use|make|narrow|widen|start|ask|fix|try|leave|needs|can be met)\b", re.I
 )
 NAMED_TOLERANCE = re.compile(r"can be met is about (\S+?)\.?$", re.M)
-EFFORT = {
-    1: (24, 3),
-    2: (8, 1),
-}  # the first generation's size and the later ones' count, by dimension
+# The size of the first generation and the count of later ones, by the dimension and by whether the
+# problem has time. The truth is dearer with each.
+EFFORT = {(1, False): (64, 8), (1, True): (24, 3), (2, False): (12, 2), (2, True): (8, 1)}
 
 
 class OutOfTime(BaseException):
@@ -57,7 +56,7 @@ def trial(seed, effort=None):
     row = {"seed": seed, "family": family, "problem": budget_problems.described(problem)}
     try:
         if model := _built(problem, row):
-            _searched(problem, model, row, effort or EFFORT[problem.dimension])
+            _searched(problem, model, row, effort or EFFORT[problem.dimension, bool(problem.end)])
     except Unanswered as error:
         row |= {"outcome": "unanswered", "message": str(error)}
     except (OutOfTime, Exception) as error:
