@@ -38,7 +38,7 @@ def traced(model: DeepONet, inputs: Any, points: Any) -> Any:
             readings[k] = x if span is None else _varying_within(span, x)
     values = _contracted(model, readings, where)
     values = values.reshape(*shape, values.shape[1])
-    return model.named(values.clip(min=0) if model.positive else values)
+    return model.as_given(values.clip(min=0) if model.positive else values)
 
 
 def channels(model: DeepONet, inputs: Any, points: Any) -> jax.Array:
@@ -55,7 +55,8 @@ def _as_array(given: Any) -> Any:
 def _readings(model: DeepONet, inputs: Any) -> list[Any]:
     readings = []
     for name, given in by_name(model.inputs, inputs).items():
-        given, shape = _as_array(given), model.inputs[name].shape
+        shape = model.inputs[name].shape
+        given = _as_array(model.legend.real_input(name, given, shape))
         if given.size != math.prod(shape):
             raise BranchworkError(
                 f"The input {name!r} has shape {given.shape}, and calling a model takes one sample "
