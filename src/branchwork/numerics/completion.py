@@ -9,7 +9,8 @@ import numpy as np
 from branchwork.numerics.arrays import Array
 
 RANKS = 1, 2, 3, 4, 6, 8, 11, 16, 23, 32, 45, 64
-SWEEPS = 4  # at each rank
+SWEEPS, MOST_ROUNDS = 2, 24  # in a round, and at one rank
+PROGRESS = 0.9  # the factor by which a round must lower the error for another to follow
 HIDDEN = 0.03  # the share of the known entries that judges the rank
 PATIENCE = 2  # ranks with no gain
 
@@ -29,16 +30,21 @@ def completed(table: Array) -> Array:
     gaps = missing | hidden
     filled = np.where(gaps, np.mean(table, axis=0, where=~gaps), table)
     axes = np.empty((table.shape[1], 0))
-    errors, best = [np.linalg.norm((filled - table)[hidden])], (filled, axes)
+    errors, best = [float(np.linalg.norm((filled - table)[hidden]))], (filled, axes)
     for rank in (k for k in RANKS if k < min(table.shape)):
         axes = np.c_[axes, random.normal(size=(len(axes), rank - axes.shape[1]))]
-        filled, axes = _swept(filled, gaps, axes, SWEEPS)
-        errors.append(np.linalg.norm((filled - table)[hidden]))
+        error = np.inf
+        for _ in range(MOST_ROUNDS):
+            filled, axes = _swept(filled, gaps, axes, SWEEPS)
+            before, error = error, float(np.linalg.norm((filled - table)[hidden]))
+            if error >= PROGRESS * before:
+                break
+        errors.append(error)
         best = (filled, axes) if errors[-1] == min(errors) else best
         if len(errors) - np.argmin(errors) > PATIENCE:
             break
     filled, axes = best
-    return _swept(np.where(missing, filled, table), missing, axes, 3 * SWEEPS)[0]
+    return _swept(np.where(missing, filled, table), missing, axes, 6 * SWEEPS)[0]
 
 
 def _swept(filled: Array, gaps: Array, axes: Array, sweeps: int) -> tuple[Array, Array]:
