@@ -16,6 +16,15 @@ def report(stage: str, fraction: float | None = None) -> None:
 
 
 @contextlib.contextmanager
+def as_stage(stage: str) -> Iterator[None]:
+    """Report a stage now, and give the reports made inside the block its name."""
+    report(stage, 0.0)
+    outer = _listener.get()
+    with listening(outer and (lambda _, fraction: outer(stage, fraction))):
+        yield
+
+
+@contextlib.contextmanager
 def listening(listener: Listener | None) -> Iterator[None]:
     """Send the reports made inside the block to `listener`. `None` silences an inner task."""
     token = _listener.set(listener)

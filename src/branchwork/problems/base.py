@@ -42,6 +42,11 @@ class Problem:
         """The number of values that the solution has at each point."""
         return 1
 
+    @property
+    def simulated(self) -> bool:
+        """Whether the solution comes from a function of the user's, whose calls may be dear."""
+        return callable(getattr(self, "function", None))
+
     @cached_property
     def sides(self) -> dict[str, Condition]:
         """The condition on each side that is not periodic, and under "cut" on a mask's edge."""

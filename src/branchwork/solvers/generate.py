@@ -17,7 +17,6 @@ from branchwork.numerics import grids
 from branchwork.numerics.arrays import Array
 from branchwork.problems import checks
 from branchwork.problems.base import Problem
-from branchwork.problems.equations import Operator
 from branchwork.problems.features import narrowest
 from branchwork.problems.inputs import Axis
 from branchwork.problems.loading import as_problem, to_table
@@ -143,7 +142,7 @@ class Plan:
             inputs = draws.draw(problem, self.lines, self.seed, range(start, start + self.size))
             readings = {k: draws.read(f, problem.slots[k], self.lines) for k, f in inputs.items()}
             batch = self.batch.filled(inputs, self.size)
-            if isinstance(problem, Operator) and callable(problem.function):
+            if problem.simulated:
                 batch = batch.take(np.arange(kept))
             default = DEFAULT_TOL[problem.dimension - 1]
             values, errors, allowed = solutions(batch, targets, self.tol, default, sampled=True)

@@ -21,7 +21,7 @@ from branchwork.solvers.targets import Targets
 
 def levels(batch: Batch, targets: Targets, tol: float) -> Levels:
     problem = batch.problem
-    if callable(problem.function):
+    if problem.simulated:
         return _called(batch, targets)
     operator = operators.builtin(problem.function)
     if isinstance(operator, operators.Antiderivative):
@@ -53,9 +53,14 @@ def _called(batch: Batch, targets: Targets) -> Levels:
     """The function defines the operator, so there is nothing to refine."""
     problem, points = batch.problem, targets.points[: targets.wanted]
     values = np.empty((batch.count, len(points)))
+    argument = None
     for i, row in enumerate(values):
         u = _as_callable(batch.take(np.array([i]))["input"], problem.space)
-        result = as_numbers(_call(problem.function, u, points), "what the operator returns")
+        if argument is None:
+            argument, result = _first_call(problem.function, u, points)
+        else:
+            result = problem.function(u, argument.copy())
+        result = as_numbers(result, "what the operator returns")
         if result.size != len(points):
             raise BranchworkError(
                 f"The operator's function returned shape {result.shape} for points of shape "
@@ -67,14 +72,19 @@ def _called(batch: Batch, targets: Targets) -> Levels:
     yield Level(values, peak(values))
 
 
-def _call(function: Callable[..., Any], u: Callable[..., Any], points: Array) -> Any:
-    """Pass (count, d) points; in 1D, a function written for a plain vector gets that instead."""
+def _first_call(
+    function: Callable[..., Any], u: Callable[..., Any], points: Array
+) -> tuple[Array, Any]:
+    """The form of the points that the function takes, and its result for them.
+
+    That is (count, d), unless in 1D the function proves to be written for a plain vector.
+    """
     if points.shape[1] == 2:
-        return function(u, points.copy())
+        return points, function(u, points.copy())
     with contextlib.suppress(TypeError, ValueError):
         if np.size(result := function(u, points.copy())) == len(points):
-            return result
-    return function(u, points[:, 0].copy())
+            return points, result
+    return points[:, 0], function(u, points[:, 0].copy())
 
 
 def _as_callable(function: Function, space: tuple[Axis, ...]) -> Callable[..., Any]:

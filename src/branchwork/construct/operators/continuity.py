@@ -4,15 +4,17 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
+from scipy.spatial.distance import pdist
 
 from branchwork.construct import sensing
 from branchwork.construct.design import Request, Unsuitable
-from branchwork.construct.estimation import estimate, remembered, sufficient
+from branchwork.construct.estimation import SEED, estimate, remembered, sufficient
 from branchwork.construct.operators.expansions import Hats
 from branchwork.construct.operators.sensors import spread
+from branchwork.construct.operators.simulator import FINE_HATS, announced, resampled
 from branchwork.construct.planning import fewest
 from branchwork.model.admissible import Admissible
 from branchwork.numerics import grids
@@ -21,6 +23,7 @@ from branchwork.problems.base import Problem, scan
 from branchwork.solvers.solve import solve_batch
 
 MOST_TESTED = 2**14  # hats
+MOST_PROBES = 32  # Calls of a user's function from which a trunk is sized.
 OFFSET = math.sqrt(2) - 1  # of a cell
 
 
@@ -52,14 +55,20 @@ class Cube:
 
     def outputs(self, places: Array, grid: tuple[Array, ...], tol: float) -> Array:
         """The solutions on `grid` when each reading in turn takes these places in [0, 1]."""
+        return self._solved(grids.flatten([places] * self.m), grid, tol, "for the table")
+
+    def _solved(self, rows: Array, grid: tuple[Array, ...], tol: float, purpose: str) -> Array:
+        """The solutions on `grid` for (n, m) points of the unit cube."""
         low, span = self.bounds
-        columns = np.split(low + span * grids.flatten([places] * self.m), np.cumsum(self.sizes), 1)
+        columns = np.split(low + span * rows, np.cumsum(self.sizes), 1)
         readings = dict(zip(self.inputs, columns, strict=False))
         lines = {name: found.lines for name, found in self.inputs.items()}
-        return solve_batch(self.problem, readings, lines, grid, tol)[0].reshape(-1, *map(len, grid))
+        with announced(self.problem, len(rows), purpose):
+            values = solve_batch(self.problem, readings, lines, grid, tol)[0]
+        return values.reshape(-1, *map(len, grid))
 
 
-def _moved(found: Admissible, share: float) -> float:
+def _moved(found: Admissible, share: Any) -> Any:
     """The largest change in an interpolant whose readings move by this share of their span."""
     lebesgue = math.prod(len(line.nodes) for line in found.lines if line.kind == "fourier") ** 0.5
     return lebesgue * (share * (found.high - found.low) + 2 * found.noise)
@@ -82,13 +91,13 @@ class Promise(Cube):
     @property
     def proved(self) -> set[str]:
         """A function of the user's defines the operator, where a solver only comes near it."""
-        return {"sensors", "discretisation"} if callable(self.problem.function) else {"sensors"}
+        return {"sensors", "discretisation"} if self.problem.simulated else {"sensors"}
 
     def accuracy(self, request: Request) -> tuple[float, float]:
         """What is asked of the solver, and what that costs. The trunk's estimate covers it."""
         return 1e-9, 0.0
 
-    def _change(self, distance: float) -> float:
+    def _change(self, distance: Any) -> Any:
         constant, exponent = self.problem.holder
         return constant * distance**exponent
 
@@ -102,28 +111,56 @@ class Promise(Cube):
     def nearest_error(self, cells: float) -> float:
         return self._change(_moved(self.inputs["input"], 0.5 / cells))
 
+    @cached_property
+    def probes(self) -> Array:
+        """Five places for each reading, as (n, m). For a user's function, the corners and some."""
+        rows = np.random.default_rng(SEED).permutation(
+            grids.flatten([np.linspace(0, 1, 5)] * self.m)
+        )
+        corners_first = rows[np.argsort((rows % 1).any(axis=1), kind="stable")]
+        return corners_first[: MOST_PROBES if self.problem.simulated else None]
+
     def trunk_error(self, p: int) -> float:
-        """Estimated on five places for each reading, where the promise is tested too."""
+        """Estimated on the probes. One round of calls to a user's function serves all small p."""
         hats = self.hats(p)
+        fine = self.hats(FINE_HATS[len(hats.lines)])
+        if self.problem.simulated and 4 ** len(hats.lines) * hats.p <= fine.p:
+            values = resampled(self._probed(fine), fine.grid, hats.grid)
+        else:
+            values = self._probed(hats)
+        return estimate(hats.expand(values)[1], values) + 1e-8 * abs(values).max()
 
-        def measure() -> float:
-            values = self.outputs(np.linspace(0, 1, 5), hats.grid, 1e-9)
-            self._test(values.reshape(*[5] * self.m, -1))
-            return estimate(hats.expand(values)[1], values) + 1e-8 * abs(values).max()
+    def _probed(self, hats: Hats) -> Array:
+        """The probes' outputs on a test grid. The promise is tested on them too."""
 
-        return remembered(self.problem, ("holder", self.m, hats.p), measure)
+        def solve() -> Array:
+            values = self._solved(self.probes, hats.grid, 1e-9, "to size the trunk")
+            apart = pdist(self.probes, "chebyshev")
+            self._test(pdist(values.reshape(len(values), -1), "chebyshev"), apart, values)
+            return values
+
+        return remembered(self.problem, ("holder", self.m, hats.p), solve)
+
+    def outputs(self, places: Array, grid: tuple[Array, ...], tol: float) -> Array:
+        """The promise is tested on all neighbours in the table, which costs no further call."""
+        values = super().outputs(places, grid, tol)
+        table = values.reshape(*[len(places)] * self.m, -1)
+        moved = np.array([abs(np.diff(table, axis=k)).max(initial=0) for k in range(self.m)])
+        self._test(moved, np.full(self.m, np.diff(places).max(initial=0)), values)
+        return values
 
     def functions(self, allowed: float) -> int:
         axes = len(self.problem.output_axes)
         return sufficient(self.trunk_error, allowed, 8 if axes == 1 else 16, MOST_TESTED, 2 / axes)
 
-    def _test(self, values: Array) -> None:
-        moved = max(abs(np.diff(values, axis=k)).max() for k in range(self.m))
-        allowed = self._change(_moved(self.inputs["input"], 1 / 4))
-        if moved > allowed + 1e-6 * abs(values).max():
+    def _test(self, moved: Array, apart: Array, values: Array) -> None:
+        """Refuse outputs that moved too far for readings that are these shares of a span apart."""
+        allowed = self._change(_moved(self.inputs["input"], apart))
+        worst = (moved - allowed).argmax()
+        if moved[worst] > allowed[worst] + 1e-6 * abs(values).max():
             raise Unsuitable(
                 f"the operator breaks holder={self.problem.holder}: its output moved by "
-                f"{moved:.3g} where that allows {allowed:.3g}. Give a larger C"
+                f"{moved[worst]:.3g} where that allows {allowed[worst]:.3g}. Give a larger C"
             )
 
 

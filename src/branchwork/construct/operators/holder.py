@@ -12,7 +12,8 @@ import numpy as np
 from branchwork.circuits import recording as rec
 from branchwork.circuits.graph import Deferred, Wire
 from branchwork.construct.design import Construction, Design, OutOfReach, Request
-from branchwork.construct.operators.continuity import Contraction, Cube, Promise
+from branchwork.construct.operators.continuity import MOST_PROBES, Contraction, Cube, Promise
+from branchwork.construct.operators.simulator import expected_calls
 from branchwork.construct.planning import MOST, Purse, fewest
 from branchwork.model import trunks
 from branchwork.numerics.arrays import Array
@@ -108,12 +109,17 @@ def design(request: Request, interleaved: bool = False) -> Design:
     purse.spend("sensors", cube.sensor_error(), "sensors" in cube.proved)
     own = all(found.interpolant for found in cube.inputs.values())
     cells = 2**request.levels if request.levels else request.m if own else None
-    if request.tol and not cells:  # Refuse before the trunk is sized, which takes the solver.
-        least = fewest(error, request.tol - cube.sensor_error(), 1)
+    if request.tol or cells:  # Refuse before the trunk is sized, which takes the solver.
+        least = cells or fewest(error, purse.allowance("discretisation"), 1)
         rows_along(request, cube, least, interleaved, request.p)
-    p = request.p or (cube.functions(purse.allowance("trunk")) if request.tol else None)
+    # Advice on the tolerance is not worth a call to a user's function: the table sets the limit.
+    unmeasured = request.hasty and request.problem.simulated
+    p = request.p or (
+        cube.functions(purse.allowance("trunk")) if request.tol and not unmeasured else None
+    )
     hats = cube.hats(p or min(max(cells or 0, 32), 1024))
-    purse.spend("trunk", cube.trunk_error(hats.p), "trunk" in cube.proved)
+    trunk_error = purse.allowance("trunk") if unmeasured else cube.trunk_error(hats.p)
+    purse.spend("trunk", trunk_error, "trunk" in cube.proved)
     if not cells:
         most = MOST if request.tol else int((cube.most_rows / 16) ** (1 / cube.m))
         cells = fewest(error, purse.allowance("discretisation"), 1, most)
@@ -138,7 +144,8 @@ def design(request: Request, interleaved: bool = False) -> Design:
         share = cube.m * digits * RAMP
         note = f"It holds for all readings but a share {share:.0e} of their cube, and so in L^q."
         budget = replace(budget, note=note)
-    return Design(graph, hats.trunk(), hats.lines, dict(cube.inputs), budget, {"cells": cells})
+    details = {"cells": cells} | expected_calls(request.problem, MOST_PROBES, side**cube.m)
+    return Design(graph, hats.trunk(), hats.lines, dict(cube.inputs), budget, details)
 
 
 CONSTRUCTIONS = (

@@ -1,5 +1,6 @@
 """Linear and affine operators (Theorem 3.5): the branch is one matrix, from the solver."""
 
+import math
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -14,6 +15,7 @@ from branchwork.construct.design import Construction, Design, OutOfReach, Reques
 from branchwork.construct.estimation import MARGIN
 from branchwork.construct.operators.expansions import Hats
 from branchwork.construct.operators.responses import Responses, data_slots
+from branchwork.construct.operators.simulator import expected_calls
 from branchwork.construct.operators.sizing import LOOSE, Plan, Search, pilot
 from branchwork.construct.planning import UNASKED, Purse
 from branchwork.problems.base import Problem
@@ -52,9 +54,10 @@ def design(request: Request, trunk: str | None = None) -> Design:
     budget = purse.budget()
     if pinned := [name for name, found in plan.inputs.items() if found.pinned]:
         budget = replace(budget, note=f"{' and '.join(pinned)} must meet the data next to it.")
-    return Design(
-        graph, network, known.expansion.lines, dict(plan.inputs), budget, {"trunk": trunk}
-    )
+    sensors = (*plan.inputs.values(), *pilot(request.problem).inputs.values())
+    calls = expected_calls(request.problem, sum(math.prod(found.shape) for found in sensors))
+    details = {"trunk": trunk} | calls
+    return Design(graph, network, known.expansion.lines, dict(plan.inputs), budget, details)
 
 
 def _search(request: Request) -> Search:
@@ -91,12 +94,14 @@ def _sharpened(search: Search, plan: Plan) -> tuple[Plan, float]:
     request = search.request
     while True:
         plan = search.confirmed(plan)
+        if search.spares_calls:
+            return plan, 0.0  # The pilot has shown that the function is linear.
         allowed = 0.98 * request.tol - plan.error if request.tol else UNASKED * plan.error
         wanted = float(
             np.clip(allowed / plan.known.size / 6, FINEST[request.problem.dimension], LOOSE)
         )
         error = MARGIN * plan.known.mismatch(wanted)
-        if error <= allowed or search.accuracy <= wanted:
+        if error <= allowed or search.accuracy <= wanted or request.problem.simulated:
             return plan, error
         search = replace(search, accuracy=max(search.accuracy / 30, wanted))
 

@@ -15,11 +15,13 @@ from branchwork.construct.operators.expansions import Hats, Waves
 from branchwork.construct.operators.extension import extend, touching
 from branchwork.construct.operators.functionals import reach
 from branchwork.construct.operators.sensors import Gain
+from branchwork.construct.operators.simulator import announced, resampled
 from branchwork.model.admissible import Admissible
 from branchwork.numerics import grids
 from branchwork.numerics.arrays import Array
 from branchwork.problems.base import Problem
 from branchwork.problems.equations import AdvectionDiffusion, Operator
+from branchwork.problems.features import narrowest
 from branchwork.solvers.refinement import NotConverged
 from branchwork.solvers.solve import solve_batch
 
@@ -49,10 +51,10 @@ def solved(
     lines = {name: found.lines for name, found in inputs.items()}
     try:
         with progress.listening(None):
-            values, accuracy = solve_batch(problem, readings, lines, grid, tol)
+            values, accuracy = solve_batch(problem, readings, lines, grid, tol, USELESS)
     except NotConverged as error:
-        if error.accuracy < USELESS:
-            return solved(problem, inputs, readings, grid, 1.5 * error.accuracy)
+        if narrow := narrowest(problem.features):
+            raise narrow.refusal() from error
         raise Unsuitable(
             "it takes its weights from the solver, which does not converge here. Make the data "
             "smoother, and make them agree where faces of the domain meet"
@@ -66,11 +68,12 @@ def _units(problem: Problem, name: str, found: Admissible, grid: tuple, tol: flo
     m = math.prod(found.shape)
     units = np.zeros((m, *map(len, grid)))
     free = np.delete(np.arange(m), list(found.pinned))
-    for start in range(0, len(free), BATCH):
-        progress.report("Solving for each sensor", start / m)
-        rows = free[start : start + BATCH]
-        basis = (rows[:, None] == np.arange(m)) * 1.0
-        units[rows] = solved(alone, {name: found}, {name: basis}, grid, tol)[0]
+    with announced(problem, len(free), "for the sensors"):
+        for start in range(0, len(free), BATCH):
+            progress.report("Solving for each sensor", start / m)
+            rows = free[start : start + BATCH]
+            basis = (rows[:, None] == np.arange(m)) * 1.0
+            units[rows] = solved(alone, {name: found}, {name: basis}, grid, tol)[0]
     return units
 
 
@@ -101,6 +104,13 @@ class Responses:
         responses = cls(problem, inputs, expansion, fixed[0], units, tol)
         extend([fixed, *units.values()], grid, responses.inside)
         return responses
+
+    def resampled(self, expansion: Hats | Waves) -> "Responses":
+        """The responses interpolated to another expansion's grid. They serve only for planning."""
+        old, new = self.expansion.grid, expansion.grid
+        units = {name: resampled(values, old, new) for name, values in self.units.items()}
+        fixed = resampled(self.fixed[None], old, new)[0]
+        return Responses(self.problem, self.inputs, expansion, fixed, units, math.inf)
 
     @cached_property
     def inside(self) -> Array:
@@ -179,7 +189,8 @@ class Responses:
         lines = {name: found.lines for name, found in self.inputs.items()}
         with progress.listening(None):
             readings = probes.draw(self.problem, self.inputs, lines, PROBES, SEED)
-        truth, accuracy = solved(self.problem, self.inputs, readings, self.expansion.grid, tol)
+        with announced(self.problem, PROBES, "to test its linearity"):
+            truth, accuracy = solved(self.problem, self.inputs, readings, self.expansion.grid, tol)
         terms = (np.tensordot(x.reshape(PROBES, -1), self.units[k], 1) for k, x in readings.items())
         distance = abs(sum(terms, self.fixed) - truth)[:, self.inside]
         return float(distance.max(initial=0) + accuracy * abs(truth).max() + 1e-14 * self.size)

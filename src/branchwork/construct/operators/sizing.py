@@ -17,13 +17,17 @@ from branchwork.construct.estimation import remembered
 from branchwork.construct.operators.expansions import Hats, Waves
 from branchwork.construct.operators.responses import Responses
 from branchwork.construct.operators.sensors import Gain, spread
+from branchwork.construct.operators.simulator import FINE_HATS, resolves
 from branchwork.construct.planning import Purse, fewest
 from branchwork.model.admissible import Admissible
 from branchwork.problems.base import Problem
+from branchwork.problems.boundaries import Dirichlet
 from branchwork.problems.equations import Operator
+from branchwork.problems.features import graded
 from branchwork.problems.inputs import make_lines
 
 SHARE = 0.88  # of the tolerance, for the sensors and the trunk together
+ROUGH_SHARE = 0.5  # the same with a Neumann or Robin mask, where the solver is of first order
 PILOT = {0: 1, 1: 48, 2: 7, 3: 4}  # sensors along each axis, by the number of axes
 FIRST_HATS = {1: 12, 2: 6**2, 3: 4**3}
 LOOSE = 1e-2  # the least accuracy asked of the solver
@@ -65,6 +69,17 @@ class Search:
     request: Request
     accuracy: float
 
+    @property
+    def spares_calls(self) -> bool:
+        """Whether a user's function is called for the pilot alone, as no network will be made."""
+        return self.request.problem.simulated and (self.request.counting or self.request.hasty)
+
+    @property
+    def allowed(self) -> float:
+        """The error left to the sensors and the trunk."""
+        rough = not isinstance(self.request.problem.sides.get("cut", Dirichlet()), Dirichlet)
+        return (ROUGH_SHARE if rough else SHARE) * (self.request.tol or 0)
+
     def piloted(self, trunk: str, most: float = math.inf) -> Plan:
         """A plan with this kind of trunk, given up once its size passes `most`."""
         request, known = self.request, pilot(self.request.problem)
@@ -75,16 +90,20 @@ class Search:
             _require_within({}, waves, most)
             if p is None and most == math.inf:
                 self._refuse_jumps()
-            known = self._solve(known, known.inputs, waves)
+            known = self._solve(known, known.inputs, waves, True)
         elif p:
-            known = self._solve(known, known.inputs, Hats.even(axes, p))
+            known = self._solve(known, known.inputs, Hats.even(axes, p), True)
+        elif request.problem.simulated:
+            known = known.resampled(_first_hats(request.problem))
         return self._refined(known, True, most)
 
     def confirmed(self, plan: Plan) -> Plan:
         """With all the sensors, unless the network will not be made and they cost too much."""
-        piloting = self.request.hasty or not plan.solvable
+        piloting = self.request.hasty or self.spares_calls or not plan.solvable
         inputs = plan.known.inputs if piloting else plan.inputs
-        return self._refined(self._solve(plan.known, inputs, plan.known.expansion), piloting)
+        return self._refined(
+            self._solve(plan.known, inputs, plan.known.expansion, piloting), piloting
+        )
 
     def _refuse_jumps(self) -> None:
         """Hats find a jump in a few cheap steps, where waves would grow to their limit."""
@@ -97,24 +116,32 @@ class Search:
         request = self.request
         while True:
             plan, expansion = self._sensed(known, piloting), known.expansion
-            if request.tol and plan.error > SHARE * request.tol * (0.95 if piloting else 1):
-                Purse(SHARE * request.tol, {}).spend("sensors", plan.sensor_error)
-                allowed = (SHARE * request.tol - plan.sensor_error) * (0.9 if piloting else 1)
+            if request.tol and plan.error > self.allowed * (0.95 if piloting else 1):
+                Purse(self.allowed, {}).spend("sensors", plan.sensor_error)
+                allowed = (self.allowed - plan.sensor_error) * (0.9 if piloting else 1)
                 if not request.p and known.trunk_error > allowed:
                     _require_continuous(known)
                     expansion = expansion.refined(known.trunk_errors, allowed)
             _require_within(plan.inputs, expansion, most)
             if not (piloting and request.counting):
                 _require_solvable(plan.inputs, expansion)
-            piloting &= _readings(plan.inputs) > _readings(known.inputs)
+            piloting &= request.problem.simulated or _readings(plan.inputs) > _readings(
+                known.inputs
+            )
             inputs = known.inputs if piloting else plan.inputs
             if expansion is known.expansion and _shapes(inputs) == _shapes(known.inputs):
                 return plan
-            known = self._solve(known, inputs, expansion)
+            known = self._solve(known, inputs, expansion, piloting)
 
-    def _solve(self, known: Responses, inputs: Inputs, expansion: Hats | Waves) -> Responses:
+    def _solve(
+        self, known: Responses, inputs: Inputs, expansion: Hats | Waves, piloting: bool
+    ) -> Responses:
         """The responses of `inputs` for `expansion`, which `known` may already hold."""
         _require_solvable(inputs, expansion)
+        if piloting and self.request.problem.simulated:
+            fine = pilot(self.request.problem)
+            if self.request.hasty or resolves(fine.expansion.grid, expansion.grid):
+                return fine.resampled(expansion)
         same_grid = all(map(np.array_equal, known.expansion.grid, expansion.grid))
         if (
             same_grid
@@ -142,7 +169,7 @@ class Search:
 
     def _allowance(self, known: Responses, name: str, gain: Gain) -> float:
         """For one input's sensors. An error of first order gets more, as it is dearer to reduce."""
-        found, both = known.inputs[name], SHARE * (self.request.tol or 0)
+        found, both = known.inputs[name], self.allowed
         allowed = both * (2 / 3 if found.curvature == math.inf else 1 / 2)
         if self.request.p:
             Purse(both, {}).spend("trunk", known.trunk_error)
@@ -169,7 +196,11 @@ def _admissible(problem: Problem, name: str, m: int) -> Admissible:
 
 
 def pilot(problem: Problem) -> Responses:
-    """Those of a few sensors, for a few hats. An Operator that is not linear is refused."""
+    """The responses to a coarse set of sensors, from which the real sizes are planned.
+
+    A user's function is called on a fine grid, so that no trial trunk needs calls of its own. An
+    Operator that proves not to be linear is refused.
+    """
 
     def few(name: str) -> Admissible:
         found, axes = _admissible(problem, name, 2), problem.slots[name].input_axes
@@ -179,7 +210,8 @@ def pilot(problem: Problem) -> Responses:
         return replace(found, lines=make_lines(axes, side, found.lines[0].kind))
 
     def solve() -> Responses:
-        hats = Hats.even(problem.output_axes, FIRST_HATS[len(problem.output_axes)])
+        axes = problem.output_axes
+        hats = Hats.even(axes, FINE_HATS[len(axes)]) if problem.simulated else _first_hats(problem)
         accuracy = 1e-5 if isinstance(problem, Operator) else LOOSE
         known = Responses.solve(problem, {k: few(k) for k in problem.inputs}, hats, accuracy)
         if (
@@ -193,6 +225,16 @@ def pilot(problem: Problem) -> Responses:
         return known
 
     return remembered(problem, "linear pilot", solve)
+
+
+def _first_hats(problem: Problem) -> Hats:
+    """A few even hats, and more where the test grid would miss a narrow feature of the data."""
+    axes = problem.output_axes
+    lines = []
+    for axis, line in zip(axes, Hats.even(axes, FIRST_HATS[len(axes)]).lines, strict=True):
+        edges = graded(np.union1d(line.nodes, axis.high), axis.name, problem.features, 1 / 2, 4)
+        lines.append(replace(line, nodes=edges[:-1] if axis.periodic else edges))
+    return Hats(tuple(lines))
 
 
 def _shapes(inputs: Inputs) -> list[tuple[int, ...]]:

@@ -1,0 +1,47 @@
+"""A user's own function, each call of which may be a run of a dear simulator.
+
+Sizes are planned from one short round of calls on a fine grid, and every round is announced.
+"""
+
+import contextlib
+from collections.abc import Iterator
+
+import numpy as np
+from scipy.interpolate import make_interp_spline
+
+from branchwork import progress
+from branchwork.numerics.arrays import Array
+from branchwork.problems.base import Problem
+
+# The hats on whose test grid sizes are planned, by the number of axes.
+FINE_HATS = {1: 513, 2: 33**2}
+# Rounds of calls that a count allows for. Each refinement of the trunk may take one.
+ROUNDS = 3
+CHECKS = 50  # Calls for the default tolerance, the tests of linearity and the final check.
+
+
+def expected_calls(problem: Problem, each_round: int, once: int = 0) -> dict[str, int]:
+    """The entry of a design's details that tells how often `build` may call a user's function."""
+    return {"calls": ROUNDS * each_round + once + CHECKS} if problem.simulated else {}
+
+
+@contextlib.contextmanager
+def announced(problem: Problem, calls: int, purpose: str) -> Iterator[None]:
+    """Report a round of calls to a user's function before it starts, and then its progress."""
+    with contextlib.ExitStack() as stack:
+        if problem.simulated:
+            stage = f"Calling the operator's function {calls:,} times {purpose}"
+            stack.enter_context(progress.as_stage(stage))
+        yield
+
+
+def resolves(fine: tuple[Array, ...], grid: tuple[Array, ...]) -> bool:
+    """Whether values on the planning grid can stand in for calls on `grid`."""
+    return all(np.diff(x).max() < 1.01 * np.diff(y).min() for x, y in zip(fine, grid, strict=True))
+
+
+def resampled(values: Array, fine: tuple[Array, ...], grid: tuple[Array, ...]) -> Array:
+    """(n, *fine) values on another grid, by cubic splines."""
+    for axis, (x, y) in enumerate(zip(fine, grid, strict=True), 1):
+        values = make_interp_spline(x, values, axis=axis)(y)
+    return values
