@@ -11,7 +11,8 @@ from branchwork.numerics import elements, polynomials, roots
 from branchwork.numerics.arrays import Array
 from branchwork.numerics.elements import Mesh
 from branchwork.problems import features
-from branchwork.problems.boundaries import Dirichlet
+from branchwork.problems.base import Problem
+from branchwork.problems.boundaries import SIDES, Dirichlet
 from branchwork.solvers import exponential, meshing
 from branchwork.solvers.cut_cells import CutCells, FivePoint
 from branchwork.solvers.functions import Batch, peak
@@ -23,6 +24,8 @@ from branchwork.solvers.stepping import Stepper
 from branchwork.solvers.targets import Targets
 
 MAX_LEVELS = 24
+CORNER_CELL = 1 / 250  # Of an axis: the first grid's cells at a singular corner.
+MAX_CORNERS = 4  # Grading towards more of them would use up the nodes.
 # The most nodes in one and in two dimensions.
 MAX_STEADY = (2**18, 530**2)
 MAX_EVOLVING = (2**16, 270**2)
@@ -46,11 +49,12 @@ def spectral(batch: Batch, targets: Targets, tol: float) -> Levels:
 
 def cut_cells(batch: Batch, targets: Targets, tol: float) -> Levels:
     """The five-point scheme on grids that halve, the first of which sees every narrow feature."""
-    plain = {}
+    plain, corners = {}, _mixed_corners(batch.problem)
     for axis in batch.problem.space:
         breaks = np.r_[meshing.aligned(batch, axis, tol), batch.problem.region.breaks(axis.name)]
         breaks = roots.distinct(breaks if len(breaks) <= 64 else breaks[:0], axis.low, axis.high)
-        plain[axis] = polynomials.subdivide(breaks, axis.length / 16)
+        edges = polynomials.subdivide(breaks, axis.length / 16)
+        plain[axis] = features.graded(edges, axis.name, [corners], across=1, growth=2)
     # Cells across a feature, and the halvings that must then fit, from the most to the least.
     for across, halvings in (4, 3), (2, 2), (1, 1):
         meshes = tuple(
@@ -60,6 +64,26 @@ def cut_cells(batch: Batch, targets: Targets, tol: float) -> Levels:
         if math.prod(len(mesh.widths) * 2**halvings + 1 for mesh in meshes) <= _limit(batch):
             break
     return _levels(CutCells, meshes, batch, targets, tol)
+
+
+def _mixed_corners(problem: Problem) -> features.Features:
+    """Where a mask's Neumann or Robin edge meets a Dirichlet side, and the slope may be infinite."""
+    places = [np.empty((2, 0))]
+    is_open = not isinstance(problem.sides.get("cut", Dirichlet()), Dirichlet)
+    for side, (k, end) in SIDES.items():
+        if is_open and isinstance(problem.sides.get(side), Dirichlet):
+            normal, along = problem.space[k], problem.space[1 - k]
+            level = (normal.low, normal.high)[end]
+
+            def inside(x: Array, k: int = k, level: float = level) -> Array:
+                return problem.inside(*(level, x)[:: 1 - 2 * k])
+
+            x = roots.sign_changes(inside, along.low, along.high)
+            places.append(np.stack([np.full_like(x, level), x][:: 1 - 2 * k]))
+    centres = np.hstack(places)
+    centres = centres if centres.shape[1] <= MAX_CORNERS else places[0]
+    widths = 0 * centres + [[CORNER_CELL * axis.length] for axis in problem.space]
+    return features.Features("mask", problem.space, centres, widths, 0 * widths)
 
 
 def _limit(batch: Batch) -> int:
