@@ -81,8 +81,9 @@ def scattered(patches: Patches) -> Network:
         squares = rec.square(wire(patches.centres)[near] - x).sum()
         local = squares / rec.square(radius) + 1e-30
         plane = (x - wire(patches.origins)[cell]) / radius
-        values = rec.concatenate([local * rec.sqrt(local), np.ones(1), plane])
-        values = values @ wire(patches.inverses)[cell]
+        radial = rec.concatenate([local * rec.sqrt(local), np.ones(1), plane])
+        vectors = wire(patches.vectors)[cell]
+        values = (vectors @ (radial @ vectors / wire(patches.eigenvalues)[cell]))[: near.size]
         hits = rec.clip(2 - squares / AT_CENTRE**2, 0, 1)
         return values + rec.detach(hits / rec.maximum(hits.sum(), 1) - hits.max() * values), near
 

@@ -16,9 +16,9 @@ from scipy.spatial import KDTree
 
 from branchwork.numerics.arrays import Array
 from branchwork.numerics.interpolation import along
-from branchwork.numerics.resampling import cubic_radial, radial_coefficients
+from branchwork.numerics.resampling import cubic_radial, radial_coefficients, radial_system
 
-ONE_CELL = 400  # Up to this many points share one interpolant, which is smooth everywhere.
+ONE_CELL = 256  # Up to this many points share one interpolant, which is smooth everywhere.
 CELL_POINTS, STENCIL_PER_AXIS = 14, 24
 TILT = 1e-3 * np.sqrt(
     [2, 3, 5, 7]
@@ -38,7 +38,8 @@ class Patches:
         cells: The cell of each centre.
         stencils: The (cells, K) centres through which each cell's interpolant passes.
         origins: The (cells, d) origins, and `radii` the units, of each cell's own coordinates.
-        inverses: (cells, K + 1 + d, K) maps from values to the coefficients of `cubic_radial`.
+        eigenvalues: Those of each cell's `radial_system`, with its eigenvectors in `vectors`.
+            Unlike an inverse, they put rounding errors where smooth values hardly feel them.
     """
 
     low: Array
@@ -50,7 +51,8 @@ class Patches:
     stencils: Array
     origins: Array
     radii: Array
-    inverses: Array
+    eigenvalues: Array
+    vectors: Array
 
     @classmethod
     def of(cls, points: Array) -> Patches:
@@ -66,11 +68,9 @@ class Patches:
         origins = centres[stencils].mean(axis=1)
         local = centres[stencils] - origins[:, None]
         radii = np.abs(local).max(axis=(1, 2)) + 10.0**-DIGITS
-        eye = np.eye(stencils.shape[1])
-        inverses = np.stack([radial_coefficients(x, eye) for x in local / radii[:, None, None]])
-        return cls(
-            low, sides, centres, numbers.ravel(), cuts, cells, stencils, origins, radii, inverses
-        )
+        systems = np.stack([radial_system(x) for x in local / radii[:, None, None]])
+        tables = cuts, cells, stencils, origins, radii, *np.linalg.eigh(systems)
+        return cls(low, sides, centres, numbers.ravel(), *tables)
 
     def merged(self, values: Array, axis: int = 0) -> Array:
         """Values at the q points along an axis, as those at the centres. Repeats are averaged."""
@@ -86,7 +86,8 @@ class Patches:
         """
         each, columns = np.arange(len(self.centres)), self.stencils[self.cells]
         places = (columns == each[:, None]).argmax(axis=1)
-        rows = self.inverses[self.cells, places]
+        inverses = (self.vectors / self.eigenvalues[:, None]) @ self.vectors.mT
+        rows = inverses[self.cells, places, : columns.shape[1]]
         rows = rows / rows[each, places, None]
         away = self.centres[columns] - self.centres[:, None]
         distances = np.linalg.norm(away, axis=2)

@@ -64,13 +64,18 @@ def cubic_radial(points: Array, centres: Array) -> Array:
     return np.c_[cdist(points, centres) ** 3, np.ones(len(points)), points]
 
 
-def radial_coefficients(centres: Array, values: Array) -> Array:
-    """Those of `cubic_radial` for the smoothest function through (count, ...) values."""
+def radial_system(centres: Array) -> Array:
+    """The symmetric matrix of the conditions on the coefficients of `cubic_radial`."""
     rows, free = cubic_radial(centres, centres), centres.shape[1] + 1
     system = np.r_[rows, np.c_[rows[:, -free:].T, np.zeros((free, free))]]
     # A trace of smoothing admits repeated centres, and too few of them to fix a plane.
-    system += np.diag(np.r_[np.full(len(centres), 1e-10), -1e-12, np.full(free - 1, -1e-6)])
-    return np.linalg.solve(system, np.r_[values, np.zeros((free, *values.shape[1:]))])
+    return system + np.diag(np.r_[np.full(len(centres), 1e-10), -1e-12, np.full(free - 1, -1e-6)])
+
+
+def radial_coefficients(centres: Array, values: Array) -> Array:
+    """Those of `cubic_radial` for the smoothest function through (count, ...) values."""
+    zeros = np.zeros((centres.shape[1] + 1, *values.shape[1:]))
+    return np.linalg.solve(radial_system(centres), np.r_[values, zeros])
 
 
 def radial_matrix(centres: Array, points: Array) -> Array:

@@ -1,8 +1,12 @@
 """From a branch and a trunk on a task to a DeepONet in the user's units, shapes and order."""
 
 import math
+import operator
 from dataclasses import replace
+from functools import partial
 from typing import Any
+
+import numpy as np
 
 from branchwork.circuits import eager
 from branchwork.circuits import recording as rec
@@ -17,6 +21,7 @@ from branchwork.numerics.arrays import Array
 from branchwork.train import neural_trunk, trunks
 from branchwork.train.candidate import Allowance, Surrogate
 from branchwork.train.layout import Placement
+from branchwork.train.support import support_of
 from branchwork.train.task import Task, order_of
 
 TRUNKS = "auto", "pod", "spline", "hat", "fourier", "mlp"
@@ -52,14 +57,17 @@ def assemble(
     task: Task, model: Surrogate, budget: Budget, details: dict[str, Any], positive: bool
 ) -> DeepONet:
     data = task.data
-    fields = list(data.input_fields.values())
-    ports = {
-        name: Port(() if field.scalar else field.values.shape[1:], _sensors(field, placement))
-        for (name, field), placement in zip(data.input_fields.items(), task.placements, strict=True)
-    }
+    ports, readers = {}, []
+    for k, (name, field) in enumerate(data.input_fields.items()):
+        shape, masked = () if field.scalar else field.values.shape[1:], task.masked_readings[k]
+        if masked is not None and (order := order_of(field)) is not None:
+            masked = masked[np.argsort(order)]
+        masked = None if masked is None else masked.reshape(shape)
+        ports[name] = Port(shape, _sensors(field, task.placements[k]), masked=masked)
+        readers.append(partial(_as_in_task, field, task.masked_readings[k], task.inputs[k][0]))
 
     def branch(*inputs: Wire) -> Wire:
-        found = model.branch(*map(_in_order, fields, inputs)) * task.scales
+        found = model.branch(*map(operator.call, readers, inputs)) * task.scales
         return found[..., 0] if task.channels == 1 else found
 
     graph = eager.for_one(branch, [port.shape for port in ports.values()])
@@ -80,12 +88,19 @@ def assemble(
         details={"branch": model.name, "trunk": model.trunk.name} | details,
         problem=data.metadata.get("problem"),
         positive=positive,
+        legend=data.legend,
+        support=support_of(task, model.trunk),
     )
 
 
-def _in_order(field: Field, given: Wire) -> Wire:
+def _as_in_task(field: Field, masked: Array | None, example: Array, given: Wire) -> Wire:
+    """Readings as (1, m, c) in the task's order. Masked ones, even NaN, give way to `example`'s."""
     readings, order = given.reshape(1, field.count, -1), order_of(field)
-    return readings if order is None else readings[:, order]
+    readings = readings if order is None else readings[:, order]
+    if masked is None:
+        return readings
+    picks = np.where(masked.ravel(), masked.size + np.cumsum(masked) - 1, np.arange(masked.size))
+    return rec.concatenate([readings.reshape(-1), example[masked]])[picks].reshape(*readings.shape)
 
 
 def _sensors(field: Field, placement: Placement | None) -> Array | None:

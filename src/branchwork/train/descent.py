@@ -15,6 +15,8 @@ from branchwork.circuits import recording as rec
 from branchwork.circuits.evaluation import evaluate
 from branchwork.circuits.graph import Graph, Wire
 from branchwork.circuits.network import Network
+from branchwork.circuits.runner import Runner
+from branchwork.model.precision import split_after_scaling
 from branchwork.numerics.arrays import Array
 from branchwork.train import devices
 from branchwork.train.candidate import Allowance, Surrogate
@@ -67,17 +69,33 @@ class Descent:
         def whole(*xs: Wire) -> Wire:
             return design.decode(design.network(*xs))
 
-        data = {"features": features, "norms": task.norms[rows]}
-        trunk = design.trunk.network.graph
-        if design.trunk.modes is not None or (design.trunk.nodal and task.on_grid):
+        data: dict[str, Any] = {"features": features, "norms": task.norms[rows]}
+        trunk, modes = design.trunk.network.graph, design.trunk.modes
+        at_nodes = modes is not None or (design.trunk.nodal and task.on_grid)
+        # A POD leaves masked points out by itself, but no other gaps.
+        if at_nodes and not (task.has_missing if modes is not None else task.has_gaps):
             graph = traced(design.network, batch)
             data["targets"] = eager.run(design.target, [design.trunk.known(task)[rows]])[0]
             loss, cost = _loss_on_targets(traced(design.network, share)), step_cost(graph)
+        elif at_nodes:
+
+            def at_points(*xs: Wire) -> Wire:
+                return whole(*xs) if modes is None else rec.along(modes, whole(*xs), 1)
+
+            graph = traced(at_points, batch)
+            data |= {"targets": task.values[rows], "counted": _counted(task.truth[rows])}
+            loss, cost = _loss_on_targets(traced(at_points, share)), step_cost(graph)
         else:
-            graph = traced(whole, batch)
-            points = np.broadcast_to(task.points, (*task.values.shape[:2], task.points.shape[-1]))
-            data |= {"points": points[rows], "values": task.values[rows]}
-            count = min(task.values.shape[1], max(POINTS_PER_STEP // batch, 1))
+            graph, shape = traced(whole, batch), (len(rows), task.values.shape[1])
+            scaling, trunk = split_after_scaling(trunk, [0])
+            points = task.points[rows] if task.points.ndim == 3 else task.points[None]
+            scaled = Runner(scaling)([points.reshape(-1, points.shape[-1])])
+            data["points"] = [
+                np.broadcast_to(x.reshape(-1, shape[1], *x.shape[1:]), shape + x.shape[1:])
+                for x in scaled
+            ]
+            data |= {"values": task.values[rows], "counted": _counted(task.truth[rows])}
+            count = min(shape[1], max(POINTS_PER_STEP // batch, 1))
             loss = _loss_at_points(traced(whole, share), trunk, count)
             cost = step_cost(graph) + step_cost(trunk, batch * count)
         data = jax.tree.map(lambda x: x.astype(np.float32), data)
@@ -112,26 +130,38 @@ def relative_error(difference: Any, norms: Any) -> Any:
     return jnp.mean(jnp.sqrt(squares + 1e-20) / norms)
 
 
+def _counted(truth: Array) -> Array:
+    """Weights for (n, q, c) errors, with which their mean square is that of the known cells."""
+    known = ~np.isnan(truth)
+    return np.asarray(known / np.sqrt(known.mean(axis=(1, 2), keepdims=True)))
+
+
 def _loss_on_targets(network: Graph) -> Loss:
     def loss(weights: Mapping[str, Any], batch: Any, step: Any) -> Any:
         (found,) = evaluate(network, batch["features"], weights)
-        return relative_error(found - batch["targets"], batch["norms"])
+        return relative_error((found - batch["targets"]) * batch.get("counted", 1), batch["norms"])
 
     return loss
 
 
 def _loss_at_points(branch: Graph, trunk: Graph, count: int) -> Loss:
-    """The error at `count` of each sample's points, which change from step to step."""
+    """The error at `count` of each sample's points, which change from step to step.
+
+    `trunk` takes a point as the list of arrays that its scaling gave, in float64, beforehand.
+    """
 
     def loss(weights: Mapping[str, Any], batch: Any, step: Any) -> Any:
         def at(coefficients: Any, point: Any) -> Any:
-            values, *indices = evaluate(trunk, [point], weights)
-            return values @ (coefficients[indices[0]] if indices else coefficients)
+            values, *indices = evaluate(trunk, point, weights)
+            near = coefficients[indices[0]] if indices else coefficients
+            return jnp.dot(values, near, precision="highest")
 
         total = batch["values"].shape[1]
         some = (step + jnp.arange(count) * (total // count)) % total
         (coefficients,) = evaluate(branch, batch["features"], weights)
-        found = jax.vmap(jax.vmap(at, (None, 0)))(coefficients, batch["points"][:, some])
-        return relative_error(found - batch["values"][:, some], batch["norms"])
+        points = [x[:, some] for x in batch["points"]]
+        found = jax.vmap(jax.vmap(at, (None, 0)))(coefficients, points)
+        misses = (found - batch["values"][:, some]) * batch["counted"][:, some]
+        return relative_error(misses, batch["norms"])
 
     return loss

@@ -85,6 +85,17 @@ class Inner:
             values = along(matrix, values, axis)
         return values
 
+    @cached_property
+    def known(self) -> Array:
+        """For `outputs`, the share of the nearby cells that are neither masked nor missing."""
+        task = self.task
+        if not (task.has_gaps and task.on_grid):
+            return np.broadcast_to(1.0, self.outputs.shape)
+        known = ~np.isnan(task.truth[task.probe]).reshape(-1, *task.layout.shape, task.channels)
+        for axis, (line, own) in enumerate(zip(task.layout.lines, self.lines, strict=True), 1):
+            known = along(line.matrix(own.nodes), known * 1.0, axis)
+        return known
+
     def robin(self, axis: int) -> tuple[float, float]:
         return geometry.robin(geometry.traces(self.outputs, axis))
 
@@ -120,7 +131,8 @@ class Inner:
         for j, axis in enumerate(axes):
             along_axis = [-1 if k == j else 1 for k in range(len(axes))]
             fields += [np.broadcast_to(x.reshape(along_axis), shape) for x in self._profiles(axis)]
-        for field in (self.mean.mean(axis=others), (self.spread > 0).mean(axis=others)):
+        for whole in self.mean, self.spread > 0, self.known.max(axis=0):
+            field = whole.mean(axis=others)
             if field.std() > 1e-6:
                 fields.append((field - field.mean()) / np.ptp(field) * 2)
         return np.stack(fields)

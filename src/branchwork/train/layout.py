@@ -88,13 +88,14 @@ def _covering(x: Array, count: int) -> Line:
 
 
 def with_ends_of(
-    inputs: Sequence[tuple[Field, Array]], layout: Layout, outputs: Array, covering: bool
+    inputs: Sequence[tuple[Field, Array]], layout: Layout, outputs: Array, output: Field
 ) -> Layout:
     """The layout of irregular points, with the ends and the period of inputs that span the same.
 
-    `inputs` come with (n, m, c) readings, and `outputs` are (n, *grid, c).
+    `inputs` come with (n, m, c) readings, and `outputs` are (n, *grid, c) samples of `output`.
     """
-    lines = list(layout.lines)
+    lines, points, covering = list(layout.lines), output.points, output.axes is None
+    assert points is not None
     for field, readings in inputs:
         axes = field.axes or ()
         readings = readings.reshape(len(readings), *map(len, axes), -1)
@@ -107,6 +108,7 @@ def with_ends_of(
             if short.max() > NEAR_END or short.min() < (-NEAR_END if covering else 0):
                 continue
             periodic = own.periodic and geometry.ends_alike(geometry.traces(outputs, j))
+            periodic &= np.ptp(points[..., k]) <= own.length * (1 + 1e-6)
             if covering and periodic:
                 lines[j] = Line.even(len(old.nodes), own.low, own.high, True, "linear")
             elif covering:

@@ -10,11 +10,13 @@ import numpy as np
 from branchwork.data.dataset import Dataset
 from branchwork.data.field import Field, grid_order
 from branchwork.model import metric
+from branchwork.model.trunks import interpolated
 from branchwork.numerics import grids
 from branchwork.numerics.arrays import Array
+from branchwork.numerics.patches import Patches
 from branchwork.numerics.principal import principal_axes
-from branchwork.numerics.resampling import cubic_radial, radial_coefficients, radial_matrix
-from branchwork.train import geometry
+from branchwork.numerics.resampling import cubic_radial, radial_coefficients
+from branchwork.train import geometry, masks
 from branchwork.train import layout as layouts
 from branchwork.train.components import Components
 from branchwork.train.layout import Layout, Placement
@@ -28,7 +30,7 @@ MOST_CENTRES, MOST_OWN_CENTRES = 3000, 256  # scattered points that an interpola
 
 @dataclass(frozen=True, eq=False)
 class Task:
-    """What every candidate sees. Nothing here is taken from validation or calibration samples.
+    """What every candidate sees. Held-out samples serve only to find and fill in gaps.
 
     Outputs of all names and components are channels of one array. Each is divided by its
     typical size, so that units do not matter. `capacity` scales the size of the branches.
@@ -54,8 +56,14 @@ class Task:
 
     @cached_property
     def inputs(self) -> list[Array]:
-        """Each input as (n, m, c), in its own units."""
-        return [x.flat.reshape(len(self.data), x.count, -1) for x in self.fields.values()]
+        """Each input as (n, m, c), in its own units, with values for any gaps."""
+        return [masks.whole_readings(name, field) for name, field in self.fields.items()]
+
+    @cached_property
+    def masked_readings(self) -> list[Array | None]:
+        """For each input, the (m, c) readings that no sample has, if there are any."""
+        fields = self.fields.values()
+        return [masks.masked_cells(x.flat.reshape(len(self.data), x.count, -1)) for x in fields]
 
     @cached_property
     def scales(self) -> Array:
@@ -64,23 +72,55 @@ class Task:
         return np.hstack([metric.typical_sizes(metric.rms(np.atleast_3d(x.flat))) for x in fields])
 
     @cached_property
-    def values(self) -> Array:
-        """The scaled outputs, as (n, q, c)."""
+    def truth(self) -> Array:
+        """The scaled outputs, as (n, q, c), with NaN in masked and missing cells."""
         fields = map(_ordered, self.data.output_fields.values())
         values = np.concatenate([x.flat.reshape(len(self.data), x.count, -1) for x in fields], -1)
         return np.divide(values, self.scales, out=values)
 
     @cached_property
+    def has_gaps(self) -> bool:
+        """Whether any cell of the outputs is masked or missing."""
+        return bool(np.isnan(self.truth).any())
+
+    @cached_property
+    def has_missing(self) -> bool:
+        """Whether any gap lies at a point `inside` the domain."""
+        return self.has_gaps and bool(np.isnan(self.truth[:, self.inside]).any())
+
+    @cached_property
+    def values(self) -> Array:
+        """`truth` with values in its gaps."""
+        if not self.has_gaps:
+            return self.truth
+        assert self.output.points is not None
+        masks.check_outputs(self.truth)
+        return masks.whole_outputs(self.truth, self.output.points)
+
+    @cached_property
+    def masked(self) -> Array | None:
+        """The (q, c) cells that lie outside the domain, if there are any."""
+        return None if self.output.scattered_by_sample else masks.masked_cells(self.truth)
+
+    @cached_property
+    def inside(self) -> Array:
+        """For each point of `snapshots`, whether any channel has values there."""
+        count = self.snapshots.shape[1]
+        return np.ones(count, bool) if self.masked is None else ~self.masked.all(axis=1)
+
+    @cached_property
     def norms(self) -> Array:
         """What each sample's error is divided by in a loss, which takes its channels together."""
-        sizes = np.sqrt(metric.mean_known(metric.rms(self.values) ** 2, axis=1))
+        sizes = np.sqrt(metric.mean_known(metric.rms(self.truth) ** 2, axis=1))
         vague = self.output.scattered_by_sample and self.output.count < metric.FEWEST_POINTS
         return metric.denominators(sizes, 1.0, vague)
 
     def errors(self, predicted: Array, rows: Array) -> Array:
         """The relative L2 error of each sample, from its scaled (n, q, c) prediction."""
         own_points = self.output.scattered_by_sample
-        return metric.relative_l2(predicted, self.values[rows], np.ones(self.channels), own_points)
+        components = [x.components for x in self.data.output_fields.values()]
+        typical = np.ones(self.channels)
+        return metric.relative_l2(predicted, self.truth[rows], typical, own_points, components)
 
     @property
     def on_grid(self) -> bool:
@@ -109,13 +149,19 @@ class Task:
             (x, values[rows]) for x, values in zip(self.fields.values(), self.inputs, strict=True)
         ]
         outputs = self._on(layout, rows).reshape(len(rows), *layout.shape, -1)
-        return layouts.with_ends_of(inputs, layout, outputs, covering=not self.on_grid)
+        return layouts.with_ends_of(inputs, layout, outputs, self.output)
 
     @cached_property
     def points(self) -> Array:
         """The outputs' coordinates in the order of `values`, as (q, d) or (n, q, d)."""
         assert self.output.points is not None
         return self.layout.nodes() if self.on_grid else self.output.points
+
+    @cached_property
+    def patches(self) -> Patches:
+        """The interpolant through scattered points that all samples share."""
+        assert self.output.points is not None
+        return Patches.of(self.output.points)
 
     @cached_property
     def gridded(self) -> Array:
@@ -125,10 +171,9 @@ class Task:
     def _on(self, layout: Layout, rows: Array) -> Array:
         if self.on_grid:
             return self.values[rows]
+        if not self.output.scattered_by_sample:
+            return interpolated(self.patches, self.values[rows], layout.nodes())
         points, nodes = layout.unit(self.output.points), layout.unit(layout.nodes())
-        if points.ndim == 2:
-            some = spread(len(points), MOST_CENTRES)
-            return radial_matrix(points[some], nodes) @ self.values[np.ix_(rows, some)]
         own = np.ix_(rows, spread(points.shape[1], MOST_OWN_CENTRES))
         filled = [
             cubic_radial(nodes, x) @ radial_coefficients(x, y)
@@ -178,18 +223,31 @@ class Task:
 
     @cached_property
     def pod(self) -> tuple[Array, Array]:
-        """The principal axes of `snapshots`, which serve all channels, and their sizes."""
+        """The principal axes of `snapshots`, which serve all channels, and their sizes.
+
+        The axes are orthonormal on the points `inside`, and are continued to the others.
+        """
         rows = self.split.training
         curves = (self.snapshots[rows] / self.norms[rows, None, None]).transpose(0, 2, 1)
-        return principal_axes(curves.reshape(-1, curves.shape[-1]), MOST_MODES)
+        curves = curves.reshape(-1, curves.shape[-1])
+        if self.inside.all():
+            return principal_axes(curves, MOST_MODES)
+        found, sizes = principal_axes(curves[:, self.inside], MOST_MODES)
+        axes = np.zeros((len(found), len(self.inside), 1))
+        axes[:, self.inside, 0] = found
+        return masks.continued(axes, ~self.inside[:, None], self.points)[..., 0], sizes
+
+    def with_split(self, split: Split) -> Task:
+        """The task with other training rows. It shares the scales, the values and the layout."""
+        shared = {"scales", "inputs", "values", "layout", "placements", *vars(self)}
+        other = replace(self, split=split)
+        vars(other).update({k: getattr(self, k) for k in shared - {"split", "pod", "components"}})
+        return other
 
     def with_validation_trained_on(self) -> Task:
-        """The task for a last fit that needs no validation. It shares the scales and the layout."""
+        """The task for a last fit that needs no validation."""
         rows = np.r_[self.split.training, self.split.validation]
-        other = replace(self, split=replace(self.split, training=rows))
-        own = "split", "pod", "components"
-        vars(other).update({name: x for name, x in vars(self).items() if name not in own})
-        return other
+        return self.with_split(replace(self.split, training=rows))
 
 
 def with_vector_inputs(data: Dataset) -> Dataset:

@@ -9,7 +9,6 @@ from functools import reduce
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from branchwork.circuits import eager
 from branchwork.circuits import recording as rec
@@ -18,8 +17,8 @@ from branchwork.circuits.network import Network
 from branchwork.model import trunks
 from branchwork.numerics.arrays import Array
 from branchwork.numerics.interpolation import Line, along
-from branchwork.numerics.resampling import distinct, radial_coefficients, refined
-from branchwork.train.task import MOST_CENTRES, Task, spread
+from branchwork.numerics.resampling import distinct, refined
+from branchwork.train.task import Task
 
 MOST_WAVES = 4096
 
@@ -49,7 +48,7 @@ class Trunk:
 
     def matrix(self, points: Array, functions: int) -> Any:
         """The functions at (count, d) points, as a dense or sparse (count, p) matrix."""
-        return _matrix(self.network, points, functions)
+        return trunks.matrix_of(self.network, points, functions)
 
     def combine(self, task: Task, coefficients: Array, rows: Array) -> Array:
         """From the (n, p, c) coefficients of some samples to their values at their points."""
@@ -89,7 +88,7 @@ def nodal(task: Task, name: str, most: int | None) -> Trunk:
     coarse = tuple(refined(line, max(count, 2)) for line, count in zip(lines, counts, strict=True))
     inverses = []
     for line, fine in zip(coarse, lines, strict=True):
-        matrix = _matrix(make([line]), fine.nodes[:, None], len(line.nodes))
+        matrix = trunks.matrix_of(make([line]), fine.nodes[:, None], len(line.nodes))
         inverses.append(np.linalg.pinv(matrix.toarray()))
     return Trunk(name, _over(task, make, coarse), lambda values: on_axes(inverses, values))
 
@@ -116,30 +115,21 @@ def fourier(task: Task, most: int | None) -> Trunk:
 def pod(task: Task, count: int | None = None) -> Trunk:
     """The outputs' leading principal axes, interpolated between the points."""
     modes = np.ascontiguousarray(task.pod[0][:count].T)
+    analysis = modes.T if task.masked is None else modes.T * task.inside
     gridded = task.on_grid or task.points.ndim == 3
-    network = trunks.combined(splines(task).network, modes) if gridded else _through(task, modes)
-    exact = task.on_grid or (not gridded and len(modes) <= MOST_CENTRES)
+    if gridded:
+        network = trunks.combined(splines(task).network, modes)
+    else:
+        merged = task.patches.merged(modes)
+        network = trunks.combined(trunks.scattered(task.patches), merged)
+        modes = merged[task.patches.numbers]
     return Trunk(
         "pod",
         network,
-        lambda values: rec.along(modes.T, values, 1),
+        lambda values: rec.along(analysis, values, 1),
         gridded,
-        modes if exact else None,
+        modes if task.points.ndim == 2 else None,
     )
-
-
-def _through(task: Task, modes: Array) -> Network:
-    """The cubic radial interpolant of functions known at scattered points."""
-    some = spread(len(modes), MOST_CENTRES)
-    centres = task.layout.unit(task.points[some])
-    coefficients = radial_coefficients(centres, modes[some])
-
-    def trunk(point: Wire) -> Wire:
-        x = task.layout.unit(point)
-        squares = rec.square(x - centres).sum() + 1e-30
-        return rec.concatenate([squares * rec.sqrt(squares), np.ones(1), x]) @ coefficients
-
-    return Network(rec.trace(trunk, task.layout.corner.shape))
 
 
 def _over(task: Task, make: Callable[..., Network], lines: tuple[Line, ...]) -> Network:
@@ -148,11 +138,17 @@ def _over(task: Task, make: Callable[..., Network], lines: tuple[Line, ...]) -> 
     lines = tuple(
         replace(x, periodic=len(distinct(x)) == len(x.nodes) and x.periodic) for x in lines
     )
+    # Measured from the first nodes, coordinates keep their digits in single precision.
+    origin = np.array([x.nodes[0] for x in lines])
+    lines = tuple(
+        replace(x, nodes=x.nodes - start, low=x.low - start, high=x.high - start)
+        for x, start in zip(lines, origin, strict=True)
+    )
 
     def trunk(point: Wire) -> Any:
         if not lines:
             return point[:1] * 0 + 1, np.zeros(1, np.int32)
-        return rec.call(make(lines).graph, point[np.array(task.layout.active)])
+        return rec.call(make(lines).graph, point[np.array(task.layout.active)] - origin)
 
     return Network(rec.trace(trunk, task.layout.corner.shape))
 
@@ -171,12 +167,3 @@ def _waves(line: Line, count: int) -> tuple[Array, Array]:
     rates = np.pi / line.length * (2 * ((order + 1) // 2) if line.periodic else order)
     sine = line.periodic & (order > 0) & (order % 2 == 0)
     return rates, -rates * (line.nodes[0] if line.periodic else line.low) - sine * np.pi / 2
-
-
-def _matrix(network: Network, points: Array, functions: int) -> Any:
-    values, *indices = network.run([points])
-    if not indices:
-        return values
-    starts = np.arange(len(points) + 1) * values.shape[1]
-    entries = values.ravel(), indices[0].ravel().astype(int), starts
-    return sparse.csr_array(entries, (len(points), functions))

@@ -80,7 +80,7 @@ def design(task: Task, baseline: float) -> Design:
         batch=max(64, 256 // task.output.count) if joint else 64,
         rate=3e-3,
         epochs=4000,
-        polish=None if joint else least_squares,
+        polish=None if joint or task.has_missing else least_squares,
     )
 
 

@@ -101,6 +101,10 @@ class Rational:
         sample, time, node = (
             np.random.default_rng(task.seed).integers(outputs.shape, size=(EXAMPLES, 3)).T
         )
+        if task.has_gaps:
+            known = np.moveaxis(windows.grid.known, windows.axis + 1, -1).reshape(outputs.shape)
+            cells = np.argwhere(known >= 0.99 * known.max())
+            sample, time, node = np.random.default_rng(task.seed).choice(cells, EXAMPLES).T
         near = features[sample[:, None], :, windows.indices(windows.reach)[node]].transpose(0, 2, 1)
         return (
             near,
