@@ -27,7 +27,7 @@ FALSE_ALARMS = 0.015  # the share of ordinary samples that the spreads may call 
 MOST_SAMPLES, MOST_VALUES = 2000, 2**23  # from which a covariance is estimated
 BATCH_VALUES = 2**21
 MOST_TRIED = 1000  # combinations that are kept
-DECADES = 1.5  # A positive parameter that spans more is judged by its logarithm.
+DECADES = 1.5  # A positive parameter that spans more may be judged by its logarithm.
 THINNEST = 0.02  # standard deviations: rounding must not count as leaving a line of tried values
 NEAR = 0.3  # standard deviations from a tried combination, within which none is new
 FEW_SETTINGS, WIDE_GAP, AT_SETTING = 7, 0.15, 0.02  # a count, a share of the range, and of a gap
@@ -61,7 +61,7 @@ class Combinations:
     @classmethod
     def of(cls, values: Array, groups: Array | None) -> Combinations:
         """From (n, k) parameters. The radius follows from distances between unrelated samples."""
-        logs = (values.min(axis=0) > 0) & (values.max(axis=0) > 10**DECADES * values.min(axis=0))
+        logs = np.array([_logarithmic(x) for x in values.T])
         gaps = [(k, *gap) for k, x in enumerate(values.T) for gap in _gaps(x, logs[k])]
         rows = np.unique(values, axis=0, return_index=True)[1]
         rows = np.random.default_rng(0).permutation(rows)[:MOST_TRIED]
@@ -224,13 +224,22 @@ def _fingerprints(ports: Mapping[str, Port], batch: Mapping[str, Array]) -> Arra
     return np.stack(sums, axis=1)
 
 
+def _logarithmic(values: Array) -> bool:
+    """Whether positive values span decades, and their logarithms are the more evenly spread."""
+    low, middle, high = np.quantile(np.unique(values), [0, 0.5, 1])
+    if low <= 0 or high <= 10**DECADES * low:
+        return False
+    plain, logged = (middle - low) / (high - low), np.log(middle / low) / np.log(high / low)
+    return bool(abs(logged - 0.5) < abs(plain - 0.5))
+
+
 def _gaps(values: Array, log: bool) -> list[tuple[float, float]]:
     """The intervals between a few repeated settings, or wider than chance would leave empty."""
     settings = np.unique(values)
     places = np.log(settings) if log else settings
     widths = np.diff(places)
     few = len(settings) <= min(FEW_SETTINGS, len(values) / 2)
-    wide = few | (widths > np.ptp(places) * max(WIDE_GAP, 8 / len(values)))
+    wide = few | (widths > np.ptp(places) * max(WIDE_GAP, 8 / len(settings)))
     ends = np.c_[places[:-1] + AT_SETTING * widths, places[1:] - AT_SETTING * widths][wide]
     return [(low, high) for low, high in (np.exp(ends) if log else ends)]
 

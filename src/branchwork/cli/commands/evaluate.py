@@ -28,6 +28,9 @@ def run(
         Path | None, typer.Option(help="Draw the median and the worst sample: .png, .pdf or .svg.")
     ] = None,
     extrapolate: Extrapolate = False,
+    include_training: Annotated[
+        bool, typer.Option("--include-training", help="Keep samples that the model was fitted to.")
+    ] = False,
     json: Json = False,
 ) -> None:
     """Measure a model's errors, and the coverage of its error bars, on a data set."""
@@ -49,7 +52,7 @@ def run(
         found = choose.read_data(data, ",".join(network.inputs), ",".join(network.outputs), *others)
     network.branch.run.expect(len(found))
     with display.working():
-        result = evaluate(network, found, coverage, extrapolate)
+        result = evaluate(network, found, coverage, extrapolate, include_training)
         if plot:
             plots.draw_samples(plot, network, found, result, extrapolate)
     display.show(result.summary(), json, str(result))
