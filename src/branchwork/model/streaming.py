@@ -54,7 +54,7 @@ class Stream:
         with progress.listening(None):
             found = prediction.predict(model, batch, self.points, self.extrapolate)
         if self.extrapolate or not model.built:
-            flags = guards.unfamiliar(model.inputs, batch.values)
+            flags = guards.unfamiliar(model.inputs, batch.values, model.experience)
             self.unfamiliar += (batch.first + np.flatnonzero(flags)).tolist()
         kinds = {"": found.values}
         if self.coverage is not None:
