@@ -103,6 +103,7 @@ def _ranges(settled: Plan, rows: Rows) -> Ranges:
     relative = scheme.relative_swing
     contrast = (1 + relative) / (1 - relative)
     entry = MARGIN * max(_growth(settled.survey), contrast) * scheme.solve(point * 1.0).max()
+    entry *= settled.request.headroom
     cell = peclet(problem, settled.cells) * any(map(scheme.swing, flows(problem)))
     spread = contrast * (1 + cell) / (1 - cell) * (1 + scheme.swing("reaction") * entry)
 

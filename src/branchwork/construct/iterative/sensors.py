@@ -21,6 +21,9 @@ MARGIN = 1.25  # less than for other estimates: this one takes the worst case in
 MOST = (0, 2**14, 3600, 161)  # along each axis of an input with so many axes
 MANY = 2**15  # readings beyond which the sensors get a larger share of the tolerance
 CHECKED, CHECKED_TIMES = (0, 256, 48, 16), 6  # sensors along an axis, for probes of a few kinks
+# What a Dirichlet side leaves of ε at a step's end, where the side itself is exact. A kink in the
+# last step leaves about an eighth.
+AT_STEP_END = 1 / 4
 SHARES = (0.2, 0.35, 0.5, 0.7)
 
 
@@ -56,8 +59,10 @@ def within_steps(survey: Survey, steps: int) -> float:
         slope = sensing.steepest(found, -1) if found.interpolant else found.slope
         peak = min(found.high - found.low, slope * step / 2, found.curvature * step**2 / 8)
         share = min(step * survey.pace / 2, 1)
-        if name in problem.sides:
-            share = 1 if isinstance(problem.sides[name], Dirichlet) else math.sqrt(share)
+        if isinstance(problem.sides.get(name), Dirichlet):
+            share = 1 if isinstance(problem.time, tuple) else AT_STEP_END
+        elif name in problem.sides:
+            share = math.sqrt(share)
         total += survey.sensitivity(name) * peak * share
     return total
 

@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 
 from branchwork.circuits.gadgets import Product, levels_for, square_error
@@ -117,10 +118,8 @@ def _ranges(settled: Plan, settling: Settling) -> dict[Term, tuple[float, float]
     for term in scheme.varying:
         if term.name in scheme.problem.inputs:
             coefficient, operand = ranges.factors(survey, scheme, term, error)
-            found[term] = (
-                coefficient,
-                max(operand, MARGIN * settling.numbers.largest[term.key], 1e-100),
-            )
+            operand = max(operand, MARGIN * settling.numbers.largest[term.key], 1e-100)
+            found[term] = coefficient, settled.request.headroom * operand
     return found
 
 
@@ -134,7 +133,8 @@ def branch(settled: Plan) -> tuple[Callable[[Readings], Wire], dict[str, int]]:
     factors, allowed = _ranges(settled, settling), purse.allowance("gadgets")
     details, error = {"sweeps": count}, 0.0
     polyline: tuple[Array, ...] = ()
-    if bend := scheme.bend:
+    if scheme.bend:
+        bend = replace(scheme.bend, headroom=settled.request.headroom)
         gain = MARGIN * survey.sensitivity("source")
         share = allowed / (2 if factors else 1.01)
         levels = settled.request.levels
