@@ -113,6 +113,12 @@ def test_a_conservative_flow_that_jumps_puts_a_kink_in_the_solution():
     assert_within(designed(problem, 1e-2), np.array(1.0), x, truth)
 
 
+def test_the_budget_of_a_constant_solution_covers_rounding():
+    diffusion = bw.Input(0.05, 0.75, sensors=3)
+    problem = bw.AdvectionDiffusion((0, 3), diffusion, 0, 0.016, 0.044, boundary="periodic")
+    assert_within(designed(problem, 1e-2), [0.05, 0.75, 0.3], X, 2.75)
+
+
 def growing(nonlinearity, low):
     initial = bw.Input(low, 1, slope=2, curvature=4)
     return bw.AdvectionDiffusion(
