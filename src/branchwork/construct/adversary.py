@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -14,6 +14,7 @@ from branchwork.numerics.arrays import Array
 from branchwork.numerics.interpolation import Line
 
 SMALLEST = 1e-4  # of the range: the least distance of a small constant from 0 or from a bound
+BEAT = 3  # periods more than a grid has cells
 
 
 @dataclass(frozen=True)
@@ -29,16 +30,18 @@ class Adversary:
     rng: np.random.Generator
 
     def starts(self, count: int) -> dict[str, Array]:
-        """Each input in turn takes each kind of start, while the others stand at a bound."""
-        kinds = self._end_cell, self._small, self._wave, self._step, self._corner, self._cell
+        """Up to a third are waves. In each start one input is special, and the rest at a bound."""
+        kinds = self._end_cell, self._small, self._step, self._corner, self._cell
+        special = list(itertools.islice(self._waves(), max(count // 3, 1)))
         turns = itertools.cycle(itertools.product(kinds, self.sets))
-        samples = []
-        for kind, chosen in itertools.islice(turns, count):
-            sample = {name: self._level(found) for name, found in self.sets.items()}
-            samples.append(
-                sample | {chosen: (kind if sample[chosen].ndim else self._small)(chosen)}
-            )
-        return self._admitted(samples)
+        for kind, name in itertools.islice(turns, count - len(special)):
+            special.append((name, (kind if self.sets[name].lines else self._small)(name)))
+        return self._admitted(
+            [
+                {k: self._level(found) for k, found in self.sets.items()} | {name: x}
+                for name, x in special
+            ]
+        )
 
     def variations(self, parents: Mapping[str, Array], count: int) -> dict[str, Array]:
         """`count` inputs, each of which is one of the parents with one of its inputs changed."""
@@ -76,16 +79,23 @@ class Adversary:
         distance = (found.high - found.low) * SMALLEST ** self.rng.random()
         return np.full(found.shape, level + inwards * distance)
 
-    def _wave(self, name: str) -> Array:
-        """As large as the bounds allow, with its crests or troughs at the nodes of a grid."""
-        found, axis = self.sets[name], self.rng.integers(len(self.sets[name].lines))
+    def _waves(self) -> Iterator[tuple[str, Array]]:
+        """For each grid a wave that it sees as a slow one, and then waves that it sees as level."""
+        passes = (BEAT, 0.0), (0, 0.0), (0, np.pi / 2), (0, np.pi)
+        for (beat, phase), (name, found) in itertools.product(passes, self.sets.items()):
+            for axis, line in enumerate(found.lines):
+                most = max(len(line.nodes) // 2, 1)
+                for periods in dict.fromkeys(min(n + beat, most) for n in self.grids[name] if n):
+                    yield name, self._wave(found, axis, periods, phase)
+
+    def _wave(self, found: Admissible, axis: int, periods: int, phase: float) -> Array:
+        """As high as the bounds allow: square if the input may jump, and otherwise a cosine."""
         line, span = found.lines[axis], found.high - found.low
-        seen = [n for n in self.grids[name] if 0 < 2 * n <= len(line.nodes)]
-        k = 2 * np.pi / line.length * self.rng.choice(seen or [max(len(line.nodes) // 2, 1)])
+        k = 2 * np.pi * periods / line.length
+        wave = np.cos(k * (line.nodes - line.low) + phase)
+        wave = np.sign(wave) if found.slope == math.inf else wave
         height = min(span, 2 * found.slope / k, 2 * found.curvature / k**2)
-        phase = self.rng.choice([0, 0, np.pi, np.pi, np.pi / 2, -np.pi / 2])
-        wave = height * (1 - np.cos(k * (line.nodes - line.low) + phase)) / 2
-        values = found.low + (span - height) * self.rng.integers(3) / 2 + wave
+        values = found.low + (span - height) * self.rng.integers(3) / 2 + height * (1 - wave) / 2
         return np.broadcast_to(_on_axis(values, axis, len(found.lines)), found.shape)
 
     def _end_cell(self, name: str) -> Array:
@@ -107,7 +117,10 @@ class Adversary:
         """A corner of the box of readings, or as near to one as the slope allows."""
         found = self.sets[name]
         if found.slope == math.inf:
-            return self.rng.choice([found.low, found.high], found.shape)
+            # Blocks of any width, since a network feels only the mean of very narrow ones.
+            widths = (math.ceil((n / 8) ** self.rng.random()) for n in found.shape)
+            blocks = np.ix_(*(np.arange(n) // w for n, w in zip(found.shape, widths, strict=True)))
+            return self.rng.choice([found.low, found.high], found.shape)[blocks]
         values = self._level(found)
         for _ in range(4):
             values = _pushed(found, values, [self._run(line, 0.1) for line in found.lines])

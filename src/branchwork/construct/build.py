@@ -6,8 +6,9 @@ from typing import Any
 from branchwork import progress
 from branchwork.circuits.network import Network
 from branchwork.construct import probes, sensing
-from branchwork.construct.choice import candidates, choose
+from branchwork.construct.choice import candidates, choose, refined
 from branchwork.construct.design import Design, Request
+from branchwork.construct.operators.simulator import announced
 from branchwork.construct.verification import Comparison, search
 from branchwork.errors import BranchworkError
 from branchwork.model.admissible import OutOfRange, sensors_of
@@ -131,42 +132,48 @@ def checked(request: Request, method: str) -> tuple[DeepONet, Comparison]:
     Where the search finds an estimate too low, the budget is raised by a factor. If it then passes
     the tolerance, the network is designed again for a tolerance that is so much smaller.
     """
-    request, factor, shortfalls = _with_default(request, method), 1.0, 0
-    for seed in SEEDS:
-        name, design = choose(request, method, factor)[0]
+    request = _with_default(request, method)
+    tol, factor, reached = request.tol, 1.0, list[float]()
+    for attempt, seed in enumerate(SEEDS):
+        if not (designs := (refined if attempt else choose)(request, method)):
+            break
+        name, design = designs[0]
         progress.report("Checking against the solver")
-        budget = _raised(design.budget, factor)
-        model = replace(assemble(request.problem, name, design), budget=budget)
+        model = assemble(request.problem, name, design)
+        model = replace(model, budget=_raised(design.budget, factor))
         try:
             comparison = search(request.problem, design, model, seed)
         except OutOfRange:
             request = replace(request, headroom=WIDENING * request.headroom)
             continue
-        worst = float(comparison.certain.max())
-        proved = sum(design.budget.parts[part] for part in budget.proved)
-        if worst > proved + NEAR * (budget.total - proved):
-            budget = _raised(design.budget, RAISED * worst / design.budget.total)
-        if worst > proved and budget.kind == "proved":  # The input that was found says otherwise.
-            budget = replace(budget, proved=())
-        if request.tol is None or budget.total <= request.tol * (1 + 1e-12):
-            budget = replace(budget, measured=float(comparison.errors.max()))
+        budget = _covering(design.budget, factor, comparison)
+        if tol is None or budget.total <= tol * (1 + 1e-12):
             return replace(model, budget=budget), comparison
+        reached.append(budget.total)
         # An error that outlasts one refinement is taken to fall as the root of its estimate.
-        shortfalls += 1
-        factor = (
-            request.tol / design.budget.total * (budget.total / request.tol) ** min(shortfalls, 2)
-        )
-    if shortfalls:
+        factor = tol / design.budget.total * (budget.total / tol) ** min(len(reached), 2)
+        request = replace(request, tol=tol / factor)
+    if reached:
         raise BranchworkError(
-            f"Cannot build this network: on its worst inputs the error of {name} does not fall to "
-            f"{request.tol:.2g} as it is refined. Give `m` and `p` in place of `tol`, for a budget "
-            "that says what they reach, or use `fit`."
+            f"Cannot build this network: on its worst inputs {name} reaches {min(reached):.2g}, "
+            f"and not {tol:.2g}. Give `m` and `p` in place of `tol`, for a budget that says what "
+            "they reach, or narrow the bounds of the inputs."
         )
     remedy = "Give more `levels`" if request.levels else "Narrow the bounds of the inputs"
     raise BranchworkError(
         f"Cannot build this network: some admissible inputs take the gadgets of {name} outside "
         f"their ranges. {remedy}, or use `fit`."
     )
+
+
+def _covering(designed: Budget, factor: float, comparison: Comparison) -> Budget:
+    """The budget times `factor`, or times more if the worst error that was found is near that."""
+    worst, proved = comparison.certain.max(), sum(designed.parts[k] for k in designed.proved)
+    if worst > proved + NEAR * (factor * designed.total - proved):
+        factor = RAISED * float(worst) / designed.total
+    budget = replace(_raised(designed, factor), measured=float(comparison.errors.max()))
+    disproved = worst > proved and designed.kind == "proved"
+    return replace(budget, proved=()) if disproved else budget
 
 
 def _raised(budget: Budget, factor: float) -> Budget:
@@ -205,5 +212,6 @@ def _with_default(request: Request, method: str) -> Request:
     lines = {name: found.lines for name, found in inputs.items()}
     points = tuple(grids.axis(axis.low, axis.high, 17) for axis in problem.output_axes)
     samples = probes.draw(problem, inputs, lines, PILOT_SAMPLES)
-    values, _ = solve_batch(problem, samples, lines, points, 3e-2, at_worst=0.3)
+    with announced(problem, PILOT_SAMPLES, "for the default tolerance"):
+        values, _ = solve_batch(problem, samples, lines, points, 3e-2, at_worst=0.3)
     return replace(request, tol=float(f"{DEFAULT_TOL * (abs(values).max() or 1):.1e}"))

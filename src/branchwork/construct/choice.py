@@ -44,19 +44,25 @@ def candidates(request: Request, method: str) -> list[Construction]:
     return found
 
 
-def choose(request: Request, method: str, factor: float = 1.0) -> list[tuple[str, Design]]:
-    """The valid designs, best first: by size, or with no tolerance by their bound and then size.
-
-    Their budgets meet the tolerance even when they are multiplied by `factor`.
-    """
+def choose(request: Request, method: str) -> list[tuple[str, Design]]:
+    """The valid designs, best first: by size, or with no tolerance by their bound and then size."""
     found, deadline = candidates(request, method), time.process_time() + PATIENCE
-    request = replace(request, tol=request.tol and request.tol / factor)
     designs, refusals = _attempt(request, found)
     if not designs:
         reasons = "".join(f"\n  {name}: {error}." for name, error in refusals.items())
         hopeful = [one for one in found if isinstance(refusals[one.name], OutOfReach)]
-        advice = _later_start(request, hopeful) + _looser(request, hopeful, factor, deadline)
+        advice = _later_start(request, hopeful) + _looser(request, hopeful, deadline)
         raise BranchworkError(f"Cannot build this network.{reasons}{advice}")
+    return _ranked(request, designs)
+
+
+def refined(request: Request, method: str) -> list[tuple[str, Design]]:
+    """As `choose`, but empty where that would refuse, which saves the search for advice."""
+    designs = _attempt(request, candidates(request, method))[0]
+    return _ranked(request, designs) if designs else []
+
+
+def _ranked(request: Request, designs: dict[str, Design]) -> list[tuple[str, Design]]:
     # Sizes compare only at like accuracy, which fixed m and p do not ensure.
     enough = request.tol or 1.5 * min(design.budget.total for design in designs.values())
     return sorted(designs.items(), key=lambda x: (x[1].budget.total > enough, x[1].size))
@@ -99,7 +105,7 @@ def _later_start(request: Request, constructions: list[Construction]) -> str:
     )
 
 
-def _looser(request: Request, hopeful: list[Construction], factor: float, deadline: float) -> str:
+def _looser(request: Request, hopeful: list[Construction], deadline: float) -> str:
     """The best tolerance that can be met: within a quarter, if there is time to find that."""
     if request.tol is None or not hopeful:
         return ""
@@ -115,6 +121,6 @@ def _looser(request: Request, hopeful: list[Construction], factor: float, deadli
     while best > 1.25 * missed and time.process_time() < deadline:
         middle = math.sqrt(missed * best)
         missed, best = (missed, middle) if met(middle) else (middle, best)
-    which, best = "The best" if best <= 1.25 * missed else "A", factor * best
+    which = "The best" if best <= 1.25 * missed else "A"
     unit = 10 ** (math.floor(math.log10(best)) - 1)
     return f"\n{which} tolerance that can be met is about {math.ceil(best / unit) * unit:.1e}."

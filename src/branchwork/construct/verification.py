@@ -16,6 +16,7 @@ from branchwork import progress
 from branchwork.construct import probes
 from branchwork.construct.adversary import Adversary
 from branchwork.construct.design import Design
+from branchwork.construct.operators.simulator import announced
 from branchwork.model.admissible import Admissible
 from branchwork.model.deeponet import DeepONet
 from branchwork.numerics import grids
@@ -28,6 +29,7 @@ from branchwork.solvers.solve import solve_batch
 
 POINTS = 4096
 SOLVER_WORK = 2**22  # points times the nodes of an input
+MOST_NODES = 1024  # of an input on a line, where the output has more axes and so many points
 WORK = 2**31  # of the network's evaluations together
 READINGS = 2**24  # of all the inputs that are tried
 PARENTS = 2  # the worst inputs so far, which each round varies
@@ -90,7 +92,7 @@ class Comparison:
 
 def search(problem: Problem, design: Design, model: DeepONet, seed: int = 0) -> Comparison:
     """Every input that was tried. Raises `OutOfRange` if the model refuses one of them."""
-    lines = design.probe_lines or {name: probes.finer(x) for name, x in design.inputs.items()}
+    lines = design.probe_lines or {name: _lines(design, x) for name, x in design.inputs.items()}
     stated = {name: _as_stated(problem.inputs[name], x) for name, x in design.inputs.items()}
     sets = {name: replace(x, lines=lines[name], interpolant=True) for name, x in stated.items()}
     work, largest = max(design.graph.work, 1), max(math.prod(x.shape) for x in sets.values())
@@ -111,7 +113,7 @@ def search(problem: Problem, design: Design, model: DeepONet, seed: int = 0) -> 
         doubts = accuracy * sizes.max(axis=1) * measure
         return Comparison(points, inputs, predicted, truth, errors, doubts)
 
-    with progress.listening(None):
+    with announced(problem, effort.total, "for the final check"), progress.listening(None):
         if design.probes:
             inputs = design.probes(lines)
         else:
@@ -134,13 +136,24 @@ def search(problem: Problem, design: Design, model: DeepONet, seed: int = 0) -> 
     return found
 
 
+def _lines(design: Design, found: Admissible) -> tuple[Line, ...]:
+    """Finer than the sensors, unless that is too dear and coarser kinks or jumps are admissible."""
+    lines = probes.finer(found)
+    if len(design.lines) == 1 or len(lines) != 1 or found.interpolant or found.curvature < math.inf:
+        return lines
+    (line,) = lines
+    return (
+        Line.even(min(len(line.nodes), MOST_NODES), line.low, line.high, line.periodic, line.kind),
+    )
+
+
 def _as_stated(spec: Input, found: Admissible) -> Admissible:
     """With the curvature that means over balls cannot show, but that the input keeps to."""
     return replace(found, curvature=spec.curvature) if found.radius and spec.curvature else found
 
 
 def _effort(problem: Problem) -> Effort:
-    if callable(getattr(problem, "function", None)):
+    if problem.simulated:
         return SIMULATOR_EFFORT
     return (
         PLANAR_EFFORT if problem.dimension == len(problem.axes) == 2 else EFFORTS[len(problem.axes)]
