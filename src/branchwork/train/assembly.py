@@ -16,6 +16,7 @@ from branchwork.data.field import Field
 from branchwork.model.budget import Budget
 from branchwork.model.deeponet import DeepONet
 from branchwork.model.ports import Port
+from branchwork.model.support import Support
 from branchwork.numerics import grids
 from branchwork.numerics.arrays import Array
 from branchwork.train import neural_trunk, trunks
@@ -54,8 +55,14 @@ def with_trunk(
 
 
 def assemble(
-    task: Task, model: Surrogate, budget: Budget, details: dict[str, Any], positive: bool
+    task: Task,
+    model: Surrogate,
+    budget: Budget,
+    details: dict[str, Any],
+    positive: bool,
+    support: Support | None = None,
 ) -> DeepONet:
+    """The DeepONet of a surrogate. Giving its `support` saves the time of estimating one."""
     data = task.data
     ports, readers = {}, []
     for k, (name, field) in enumerate(data.input_fields.items()):
@@ -89,7 +96,7 @@ def assemble(
         problem=data.metadata.get("problem"),
         positive=positive,
         legend=data.legend,
-        support=support_of(task, model.trunk),
+        support=support or support_of(task, model.trunk),
     )
 
 
