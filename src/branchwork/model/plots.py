@@ -46,7 +46,7 @@ def draw_samples(
             half = bars.half_width(model, found, result.asked, False)
         for k, channel in enumerate(channels):
             row, pair = next(rows), (truth[0, :, k], found.values[0, :, k])
-            error = f"relative L2 error {result.errors[sample]:.2e}"
+            error = f"relative L2 error {result.errors[result.samples == sample][0]:.2e}"
             row.suptitle(f"{label}: sample {sample}, {error} ({channel})")
             band = "bound" if model.built else f"{100 * result.asked:g} % error bars"
             width = None if half is None else half[0, :, k]
