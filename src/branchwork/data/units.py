@@ -75,7 +75,7 @@ def convert(values: Any, source: str, target: str, name: str) -> Any:
             f"{target!r}, and write that as their unit."
         )
     scale, offset = line
-    return np.asarray(values, float) * scale + (0 if _DIFFERENCE.search(name) else offset)
+    return np.asarray(values) * np.float64(scale) + (0 if _DIFFERENCE.search(name) else offset)
 
 
 def convert_coordinates(coordinates: Any, source: str, target: str, name: str) -> Any:
