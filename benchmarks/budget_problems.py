@@ -205,10 +205,16 @@ def _plate(draw, end, mask=None):
     elif draw.rng.random() < 0.15:
         sides |= {"bottom": "periodic", "top": "periodic"}
     slots = ["diffusion", "velocity", "reaction", "source"]
-    name = draw.pick(*slots, *["initial"] * bool(end), *["left"] * (not mask))
-    if name == "left":
-        value = draw.input(0, 1, 1.0, ("smooth", "linear", "constant", "scalar"))
-        sides["left"] = draw.pick(bw.Neumann(value), bw.Robin(1.0, value))
+    name = draw.pick(*slots, *["initial"] * bool(end), "side")
+    if name == "side" and mask:
+        sides["cut"] = bw.Robin(2.0, bw.Input(0, 1, over="scalar"))
+    elif name == "side":
+        value = draw.input(0, 1, 1.0, ("smooth", "linear", "uneven", "scalar"))
+        name = draw.pick("left", "left" if sides["top"] == "periodic" else "top")
+        sides[name] = draw.side(value)
+        if isinstance(sides[name], bw.Dirichlet):  # It must not meet other values at a corner.
+            neighbours = ("left", "right") if name == "top" else ("bottom", "top")
+            sides |= dict.fromkeys(neighbours, "neumann")
     else:
         keys[name] = draw.input(*ranges[name], 1.0, PLANAR)
     keys["nonlinearity"] = draw.pick(None, None, None, "u^3")
@@ -232,9 +238,13 @@ def masked_plate(draw):
 def conservation_law(draw):
     flux = draw.pick("u^2/2", "u*(1 - u)", "exp(u)", "u^3/3 + u^2", "u^2/(u^2 + (1 - u)^2)")
     initial = draw.input(0, 1, 1.0, (*CONTINUOUS, *JUMPING))
-    if "/(" in flux:  # Neither convex nor concave, so only a table over few readings serves.
-        initial = bw.Input(0, 1, over="scalar")
-    return bw.ConservationLaw(flux, draw.scale(0.05, 0.5), initial, domain=(0, 1))
+    time = draw.scale(0.05, 0.5)
+    # Only tables over a few readings serve a flux that is an input, or that bends both ways.
+    if "/(" in flux:
+        initial = bw.Input(0, 0.5, sensors=2, interpolation="average")
+    elif draw.rng.random() < 0.15:
+        flux, initial, time = bw.Input(0, 0.5, sensors=2), "0.5 + 0.3*sin(2*pi*x)", time / 4
+    return bw.ConservationLaw(flux, time, initial, domain=(0, 1))
 
 
 def running_mean(u, points):
