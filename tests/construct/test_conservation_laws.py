@@ -33,7 +33,7 @@ def wave(x):
         ("u^2/2", lambda u: u**2 / 2, "proved"),
         ("u*(1-u)", lambda u: u * (1 - u), "proved"),
         ("-u", lambda u: -u, "proved"),
-        ("exp(u)", np.exp, "estimated"),
+        ("exp(u)", np.exp, "proved"),
         ("abs(u)", abs, "estimated"),
     ],
 )
@@ -142,3 +142,15 @@ def test_the_named_problems_on_the_command_line(cli):
         cli("build", "riemann", "--tol", "2e-2", "-o", "r.bw", "--json")["method"] == "lax-oleinik"
     )
     assert bw.count("inviscid-burgers", 1e-3).size > 1e9
+
+
+def test_the_shape_of_the_flux_is_read_from_its_formula_and_not_from_samples():
+    def counted(flux):
+        steps = bw.Input(0, 1, sensors=4, interpolation="constant")
+        return bw.count(bw.ConservationLaw(flux, 0.2, steps, (0, 1)), 5e-3, "lax-oleinik")
+
+    # At 4,097 even states this one has the speeds of a parabola.
+    with pytest.raises(bw.BranchworkError, match="flux is not convex"):
+        counted("u^2/2 + 1e-5*sin(8192*pi*u)")
+    assert counted(lambda u: u**2 / 2).budget.kind == "estimated"
+    assert counted("(u - 1)*(u + 1)/2").budget.kind == "proved"

@@ -23,6 +23,7 @@ from branchwork.model.admissible import Admissible
 from branchwork.numerics import roots
 from branchwork.numerics.arrays import Array
 from branchwork.numerics.interpolation import Line
+from branchwork.problems import intervals
 from branchwork.problems.base import Problem
 from branchwork.problems.equations import ConservationLaw
 from branchwork.problems.slots import Slot
@@ -30,6 +31,8 @@ from branchwork.problems.slots import Slot
 SPLITS = [{"trunk": 1, "discretisation": 1, "gadgets": 0.01}]
 PROBE_CELLS = 509  # of the rough inputs that check a network
 STATES = 4097  # at which the flux is examined
+SHARPNESS = 1e-3  # of the search for the extremes of f″, relative to the largest
+SAMPLED_SHARE = 0.9  # of the least f″ that samples show, which is taken for the least of all
 
 
 def has_fixed_flux(problem: Problem) -> bool:
@@ -67,25 +70,53 @@ class Flux:
         return self.speed(np.linspace(self.low, self.high, STATES))
 
     @cached_property
-    def sign(self) -> int:
-        """1 if it is convex, and −1 if it is concave."""
-        rises, noise = np.diff(self._speeds), 1e-9 * abs(self._speeds).max()
-        if not (rises.min() >= -noise or rises.max() <= noise):
+    def _bounds(self) -> tuple[float, float] | None:
+        """Proved limits of f″, from the text of a formula with no kink. Samples prove nothing."""
+        if not (formula := self.slot.formula):
+            return None
+        if (powers := formula.polynomial("u")) is not None and len(powers) <= 3:
+            return (2 * float(powers[2:].sum()),) * 2
+        speed, box = formula.derivative("u"), {"u": (self.low, self.high)}
+        if intervals.may_jump(formula, **box) or intervals.may_jump(speed, **box):
+            return None
+        limits = intervals.extremes(speed.derivative("u"), SHARPNESS, **box)
+        return limits if np.isfinite(limits).all() else None
+
+    @property
+    def proved(self) -> bool:
+        """Whether the formula shows that f″ keeps its sign."""
+        return self._bounds is not None and not self._bounds[0] < 0 < self._bounds[1]
+
+    @cached_property
+    def _curvatures(self) -> tuple[float, float]:
+        """The least and the largest f″, in which a wrong sign within the search's error is 0."""
+        if self._bounds:
+            limits = np.array(self._bounds)
+            noise = 0 if self.proved else 2 * SHARPNESS * abs(limits).max()
+        else:
+            step = (self.high - self.low) / (STATES - 1)
+            rises = SAMPLED_SHARE * np.diff(self._speeds) / step
+            limits, noise = (
+                np.array([rises.min(), rises.max()]),
+                1e-9 * abs(self._speeds).max() / step,
+            )
+        least, most = np.where(abs(limits) <= noise, 0, limits)
+        if not (least >= 0 or most <= 0) or not np.isfinite(self._speeds).all():
             raise Unsuitable(
                 f"the flux is not convex or concave, with finite speeds, from {self.low:.3g} to "
                 f"{self.high:.3g}. Narrow the bounds of the initial value, or use `fit`"
             )
-        return 1 if rises.min() >= -noise else -1
+        return least, most
 
-    @cached_property
-    def quadratic(self) -> bool:
-        return bool(np.ptp(np.diff(self.speeds)) <= 1e-12 * abs(self.speeds).max())
+    @property
+    def sign(self) -> int:
+        """1 if it is convex, and −1 if it is concave."""
+        return 1 if self._curvatures[0] >= 0 else -1
 
-    @cached_property
+    @property
     def convexity(self) -> float:
-        """The least |f″|, with a margin unless it is constant."""
-        least = np.diff(self.speeds).min() * (STATES - 1) / (self.high - self.low)
-        return max(least * (1 - 1e-6 if self.quadratic else 0.9), 0.0)
+        """The least |f″|."""
+        return min(map(abs, self._curvatures))
 
     def cost(self, distances: Array, times: Array) -> Array:
         """t·f*(distance/t): the largest sign·(distance·u − t·f(u)) over the states."""
@@ -271,7 +302,7 @@ def design(request: Request) -> Design:
 
 def _attempt(request: Request, m: int, purse: Purse) -> Design:
     law = Law.on(request.problem, m)
-    proved, sensors = law.flux.quadratic, len(law.line.nodes)
+    proved, sensors = law.flux.proved, len(law.line.nodes)
     columns = _columns(request, law)
     purse.spend("sensors", law.sensor_error(columns))
     purse.spend("trunk", law.trunk_error(columns), proved)
