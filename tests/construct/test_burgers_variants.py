@@ -11,7 +11,8 @@ from reference import CASES, problem_of
 
 import branchwork as bw
 from branchwork.circuits import direct
-from branchwork.construct.burgers import feynman_kac, kernel
+from branchwork.construct import sensing
+from branchwork.construct.burgers import data, feynman_kac, kernel
 from branchwork.construct.burgers.upsampling import lebesgue
 from branchwork.numerics.interpolation import Line
 
@@ -125,12 +126,46 @@ def test_with_no_bound_on_the_curvature_a_curl_in_the_readings_is_removed(method
 
 @pytest.mark.parametrize(("method", "order", "m"), [("paper", 1, 64), ("shared-exp", 2, 16)])
 def test_few_sensors_with_an_inner_grid_that_converges_at_its_order(method, order, m):
-    problem = bw.Burgers(0.2, 0.3, bw.Input(0, 1, sensors=3), domain=(0, 1), boundary="dirichlet")
+    sides = dict.fromkeys(SIDES, bw.Dirichlet(0.1))
+    problem = bw.Burgers(0.2, 0.3, bw.Input(0, 1, sensors=3), 0, (0, 1), sides)
     points = np.linspace(0, 1, 5)
-    truth = bw.solve(problem.substitute(initial="1 - abs(2*x - 1)"), points, 1e-7)
+    truth = bw.solve(problem.substitute(initial="1 - 0.9*abs(2*x - 1)"), points, 1e-7)
     networks = (bw.count(problem, method=method, m=n, p=5, levels=20) for n in (m, 4 * m))
-    coarse, fine = (abs(nodal(one, np.array([0.0, 1, 0])) - truth).max() for one in networks)
+    coarse, fine = (abs(nodal(one, np.array([0.1, 1, 0.1])) - truth).max() for one in networks)
     assert np.log2(coarse / fine) / 2 == pytest.approx(order, abs=0.15)
+
+
+@pytest.mark.parametrize(
+    ("forcing", "impulse"),
+    [("0.13 + 0.5*cos(64*pi*t)", 0.13), ("100*exp(-((t - 0.2345)/0.003)^2)", 0.3 * np.sqrt(np.pi))],
+)
+def test_a_fixed_forcing_is_averaged_over_each_step(forcing, impulse):
+    counted = bw.count(bw.Burgers(0.5, 1.0, replace(ANY_MEAN, sensors=4), forcing), 0.02)
+    assert abs(nodal(counted, np.full(4, 0.1)) - (0.1 + impulse)).max() <= counted.budget.total
+
+
+def test_a_square_wave_with_one_period_in_each_inner_cell_is_charged():
+    steps = bw.Input(-0.8, 0.8, sensors=80, interpolation="constant")
+    problem = bw.Burgers(0.05, 0.05, steps, 0, (0, 1), dict.fromkeys(SIDES, bw.Dirichlet(0.1)))
+    coarse, fine = (bw.count(problem, method="shared-exp", m=m, p=257) for m in (40, 320))
+    wave = np.tile([0.8, -0.8], 40) * np.repeat([1, -1], 40)
+    error = abs(nodal(coarse, wave) - nodal(fine, wave)).max()
+    assert 0.02 < error <= coarse.budget.parts["discretisation"]
+
+
+def test_fast_dirichlet_data_are_not_aliased():
+    sides = {"left": bw.Dirichlet("0.4*cos(40*pi*t)"), "right": bw.Dirichlet(0)}
+    problem = bw.Burgers(0.2, 0.4, bw.Input(0, 0.4, sensors=2), 0, (0, 1), sides)
+    counted = bw.count(problem, 0.02)
+    truth = bw.solve(problem.substitute(initial="0.4*(1 - x)"), np.linspace(0, 1, counted.p), 2e-3)
+    assert abs(nodal(counted, np.array([0.4, 0])) - truth).max() <= counted.budget.total
+
+
+def test_growth_is_that_of_a_flow_which_a_forcing_holds_in_compression():
+    # u = −qx is steady under f = q²x, and a change in it grows as exp(qt).
+    problem = bw.Burgers(1e-3, 0.5, bw.Input(-1, 1, slope=1), "sin(2*x)/2")
+    inputs = {"initial": sensing.admissible(problem.slots["initial"], 8)}
+    assert np.exp(0.5) < data.growth(problem, inputs, 1.25) < 1.6 * np.exp(0.5)
 
 
 def test_a_field_with_a_curl_is_refused_also_after_saving(tmp_path):

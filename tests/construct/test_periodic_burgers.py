@@ -5,6 +5,11 @@ import pytest
 from plain import assert_is_relu_network
 
 import branchwork as bw
+from branchwork.circuits import direct
+from branchwork.construct import sensing
+from branchwork.construct.burgers.flow import Flow
+from branchwork.construct.choice import choose
+from branchwork.construct.design import Request
 
 NAMED = bw.Input(-1, 1, slope=2, curvature=4, mean=0)
 KINKED = bw.Input(-1, 1, slope=2, mean=0)
@@ -207,3 +212,73 @@ def test_build_info_and_predict_on_the_command_line(cli, tmp_path):
         np.load(tmp_path / "out.npy"), model.predict(np.sin(model.sensors.T))
     )
     assert "does not exist" in cli("build", "burgers", "-o", "no/b.bw", fails=True)
+
+
+def nodal(counted, readings):
+    """The branch's values with its gadgets, by NumPy, which spares compiling."""
+    return direct.values(counted.branch.graph, [readings], gadgets=True)[0]
+
+
+def test_a_mean_at_the_edge_of_what_the_guard_admits_is_charged():
+    problem = bw.Burgers(2.0, 0.3, bw.Input(29, 31, mean=30, sensors=4))
+    counted = bw.count(problem, method="shared-exp", m=10_000, p=20_000)
+    error = abs(nodal(counted, np.full(4, 30 + 7.3e-6)) - (30 + 7.3e-6)).max()
+    assert counted.budget.total / 3 < error <= counted.budget.total
+
+
+@pytest.mark.parametrize(("viscosity", "time"), [(0.5, 0.2), (0.05, 1.0), (0.1, 2.0)])
+def test_second_derivatives_keep_their_bounds_after_a_jump(viscosity, time):
+    steps = bw.Input(-1, 1, sensors=2, interpolation="constant")
+    flow = Flow(viscosity, time, sensing.admissible(bw.Burgers(1, 1, steps).slots["initial"], 2))
+    (x, h), tau = np.linspace(-np.pi, np.pi, 200, retstep=True), time / 20
+    for initial in (lambda x: -np.sign(x), lambda x: np.where(abs(x) < 0.4, 1.0, -1)):
+        u = np.array([exact(initial, viscosity, time + k * tau, x) for k in range(3)])
+        xx, xt, tt = flow.second_derivatives(np.array(time))
+        assert xx / 30 < abs(np.diff(u, 2)).max() / h**2 <= xx
+        assert abs(np.diff(np.diff(u), axis=0)).max() / (h * tau) <= xt
+        assert abs(np.diff(u, 2, axis=0)).max() / tau**2 <= tt
+
+
+@pytest.mark.parametrize("method", ["shared-exp", "windowed"])
+@pytest.mark.parametrize("kind", ["linear", "constant"])
+def test_zero_dirichlet_data_are_proved_even_where_the_input_misses_them(method, kind):
+    gauges = bw.Input(-0.2, 1, sensors=3, interpolation=kind)
+    problem = bw.Burgers(0.1, 0.3, gauges, domain=(2, 3), boundary="dirichlet")
+    counted, (line,) = bw.count(problem, 1e-2, method), problem.slots["initial"].lines()
+    assert counted.budget.kind == "proved"
+    x = np.linspace(2, 3, 81)
+    for readings in np.array([[1.0, 1, 1], [1, -0.2, 1], [-0.2, 1, -0.2]]):
+
+        def odd(x, readings=readings):
+            return np.sign(3 - x) * (line.matrix(3 - abs(3 - x)) @ readings)
+
+        found = np.interp(x, np.linspace(2, 3, counted.p), nodal(counted, readings))
+        assert abs(found - exact(odd, 0.1, 0.3, x, (2, 4))).max() <= counted.budget.total <= 1e-2
+
+
+@pytest.mark.parametrize(
+    ("method", "boundary"),
+    [("shared-exp", "periodic"), ("windowed", "periodic"), ("shared-exp", "dirichlet")],
+)
+def test_a_span_of_time_after_zero_is_proved(method, boundary):
+    spec = bw.Input(0.5, 1.5, slope=4, curvature=30, mean=1)
+    problem = bw.Burgers(0.3, (0.1, 0.4), spec, domain=(0, 1), boundary=boundary)
+    (_, design), *_ = choose(Request(problem, 5e-2), method)
+    (space, times), sensors = design.lines, design.inputs["initial"].lines[0].nodes
+    assert design.budget.kind == "proved"
+
+    def wave(x):
+        return 1 + 0.5 * np.sin(2 * np.pi * x + 1)
+
+    def initial(x):
+        return np.sign(1 - x) * wave(1 - abs(1 - x)) if boundary == "dirichlet" else wave(x)
+
+    values = nodal(design, wave(sensors)).reshape(len(space.nodes), -1)
+    domain, parts = (0, 1 + (boundary == "dirichlet")), design.budget.parts
+    for k in 0, len(times.nodes) // 2, len(times.nodes) - 2:
+        # At a node only the branch errs. The middle of a cell's diagonal adds the hats.
+        truth = exact(initial, 0.3, times.nodes[k + 1], space.nodes, domain)
+        assert abs(values[:, k + 1] - truth).max() <= design.budget.total - parts["trunk"] / 2
+        middles = (space.nodes[1:] + space.nodes[:-1]) / 2
+        truth = exact(initial, 0.3, times.nodes[k : k + 2].mean(), middles, domain)
+        assert abs((values[:-1, k] + values[1:, k + 1]) / 2 - truth).max() <= design.budget.total

@@ -12,6 +12,7 @@ import numpy as np
 
 from branchwork.circuits import recording as rec
 from branchwork.circuits.graph import Deferred, Wire, wire
+from branchwork.construct.burgers.data import cells_to_follow, samples, settling_time
 from branchwork.construct.burgers.frame import Branch, Frame, Readings, from_initial
 from branchwork.construct.burgers.means import Shared, Softmax, mean_speed
 from branchwork.construct.burgers.potentials import Grid, legs
@@ -53,21 +54,24 @@ def _propagators(frame: Frame, x: Array) -> Iterator[Array]:
     """The map from v₀ to v at each output time, up to a factor.
 
     Explicit steps with κΔt/h² ≤ 1/6 have no negative weight, so their products keep the far tails.
+    The data are averaged over each block of steps.
     """
     slots, kappa, h = frame.problem.slots, frame.viscosity, x[1] - x[0]
     count = len(x)
     second = np.eye(count, k=1) + np.eye(count, k=-1) - 2 * np.eye(count)
     second[0, 1] = second[-1, -2] = 2
     inner = x[:-1, None] + h * (np.arange(8) + 0.5) / 8
-    total = np.eye(count)
+    total, density = np.eye(count), samples(frame.problem, "t", count // 2) / frame.problem.end
     for cuts in _blocks(frame, count - 1):
-        for span, t in zip(np.diff(cuts), (cuts[1:] + cuts[:-1]) / 2, strict=True):
-            rates = (
-                np.r_[0, slots["forcing"](x=inner, t=t).mean(axis=1).cumsum()] * h / (-2 * kappa)
-            )
+        for start, span in zip(cuts, np.diff(cuts), strict=False):
+            parts = math.ceil(span * density)
+            t = start + span * (np.arange(parts) + 0.5) / parts
+            forced = t if "t" in slots["forcing"].variables else t[:1]
+            forcing = slots["forcing"](x=inner[..., None], t=forced).mean(axis=(1, 2))
+            rates = np.r_[0, forcing.cumsum()] * h / (-2 * kappa)
             rates -= rates.max()
             steps = math.ceil(span * (6 * kappa / h**2 - rates.min()))
-            rates[[0, -1]] += np.array([slots["left"](t=t), -slots["right"](t=t)]) / h
+            rates[[0, -1]] += np.mean([slots["left"](t=t), -slots["right"](t=t)], axis=1) / h
             step = np.eye(count) + span / steps * (kappa / h**2 * second + np.diag(rates))
             total = np.linalg.matrix_power(step, steps) @ total
             total /= total.max()
@@ -140,12 +144,14 @@ def windowed(frame: Frame, n: int, levels: int) -> Branch:
 
 
 def _least(frame: Frame) -> int:
-    return math.floor(1.1 * frame.cells_to_resolve(_speed(frame))) + 3
+    resolved = math.floor(1.1 * frame.cells_to_resolve(_speed(frame))) + 3
+    return max(resolved, cells_to_follow(frame.problem, "x") // 8)
 
 
 def _start(frame: Frame) -> int:
-    """A grid that heat can cross by the first output."""
-    crossed = frame.space[0].length / math.sqrt(2 * frame.viscosity * frame.times[0])
+    """A grid that heat can cross by the first output, and while the data change."""
+    time = min(frame.times[0], settling_time(frame.problem))
+    crossed = frame.space[0].length / math.sqrt(2 * frame.viscosity * time)
     return max(16, _least(frame), min(math.ceil(crossed), 64))
 
 

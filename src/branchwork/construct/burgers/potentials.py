@@ -10,6 +10,7 @@ from scipy import sparse
 from branchwork.circuits import direct
 from branchwork.circuits import recording as rec
 from branchwork.circuits.graph import Deferred, Graph, Wire, wire
+from branchwork.construct.burgers.data import samples
 from branchwork.construct.burgers.frame import Frame, Readings, initial_names, is_rough
 from branchwork.construct.scans import integrated, sampled
 from branchwork.numerics.arrays import Array
@@ -66,14 +67,17 @@ class Grid:
 
 
 def tables(frame: Frame, readings: Readings, name: str, *counts: int) -> Table:
-    """A slot along all its axes: an input's readings, or a fixed function on `counts` cells."""
+    """A slot along all its axes: readings, or a fixed function on at least `counts` cells."""
     slot = frame.problem.slots[name]
     axes = slot.axes
     if name in readings:
         own = dict(zip((a.name for a in slot.input_axes), frame.inputs[name].lines, strict=True))
         lines = tuple(own.get(a.name) or Line.even(1, *a[1:], "linear") for a in axes)
         return lines, readings[name].reshape(*(len(line.nodes) for line in lines))
-    counts = tuple(n + (not a.periodic) for n, a in zip(counts, axes, strict=True))
+    counts = tuple(
+        (samples(frame.problem, a.name, n) if a.name in slot.variables else n) + (not a.periodic)
+        for n, a in zip(counts, axes, strict=True)
+    )
     lines = tuple(Line.even(n, *a[1:], "linear") for n, a in zip(counts, axes, strict=True))
     nodes = dict(zip((a.name for a in axes), np.ix_(*(x.nodes for x in lines)), strict=True))
     return lines, wire(Deferred(counts, lambda: slot(**nodes)))

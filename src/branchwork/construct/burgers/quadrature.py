@@ -12,11 +12,11 @@ from branchwork.construct.planning import fewest
 def trapezoid_error(flow: Flow, step: float) -> float:
     """Of the sum over the whole line: step²/16 times the variation of each integrand's slope."""
     kappa, time, spread = flow.viscosity, flow.time, flow.spread
-    slope, gap = flow.steepest, flow.gap
+    slope, jumps = flow.roughness
     # Where u₀ jumps, the mean of |u₀′| exceeds the slope by a term in the width of its cells.
-    excess = slope * gap / (4 * kappa)
+    excess = jumps / (4 * kappa)
     root = excess + math.sqrt(excess**2 + (slope + 1 / time) / (2 * kappa))  # √E|z″|
-    weighted = (spread / time + slope * (spread + gap * (1 / time + spread * root))) / (2 * kappa)
+    weighted = (spread * (1 / time + slope) + jumps * (1 / time + spread * root)) / (2 * kappa)
     mass = 1 - (step * root) ** 2 / 8
     return step**2 / 16 * (2 * weighted + 3 * root / time) / mass if mass > 0 else math.inf
 
@@ -66,5 +66,5 @@ class Window:
 
 
 def fewest_cells(flow: Flow, error: float) -> int:
-    """The cells in one period at which the trapezoid rule is within `error`."""
-    return fewest(lambda cells: trapezoid_error(flow, flow.line.length / cells), error, 2)
+    """The cells in one period at which the trapezoid rule is within `error` from then on."""
+    return fewest(lambda cells: trapezoid_error(flow, flow.period / cells), error, 2)

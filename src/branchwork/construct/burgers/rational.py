@@ -4,7 +4,6 @@ Each exponential is replaced by its linearisation, so the error is of first orde
 """
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
@@ -14,7 +13,8 @@ from branchwork.circuits import recording as rec
 from branchwork.circuits.gadgets import MOST_LEVELS, SLACK, UNIT, Quotient
 from branchwork.circuits.graph import Deferred, Wire
 from branchwork.construct.burgers import kernel
-from branchwork.construct.burgers.flow import Flow, is_periodic, plan
+from branchwork.construct.burgers.flow import Flow
+from branchwork.construct.burgers.proved import Made, is_periodic, plan
 from branchwork.construct.design import Construction, Design, OutOfReach, Request
 from branchwork.construct.planning import Purse, fewest
 from branchwork.construct.scans import Scan
@@ -93,9 +93,7 @@ def capped_error(flow: Flow, cells: int | None = None) -> float:
     return min(Factors(flow, cells or len(flow.line.nodes)).error, 2 * flow.reach)
 
 
-def branch(
-    flow: Flow, request: Request, purse: Purse, p: int
-) -> tuple[Callable[[Wire], Wire], dict[str, int]]:
+def branch(flow: Flow, request: Request, purse: Purse, p: int, times: Array) -> Made:
     least, cells = math.floor(Factors(flow, 1).step) + 2, len(flow.line.nodes)
     if flow.inputs.interpolant:
         given = request.m or (None if request.tol else max(p, least))

@@ -11,7 +11,7 @@ from branchwork import progress
 from branchwork.circuits import direct
 from branchwork.circuits import recording as rec
 from branchwork.circuits.gadgets import MOST_LEVELS
-from branchwork.circuits.graph import Graph, Wire
+from branchwork.circuits.graph import Graph, Wire, wire
 from branchwork.construct.burgers.frame import (
     Branch,
     Frame,
@@ -19,8 +19,8 @@ from branchwork.construct.burgers.frame import (
     is_rough,
     starts_at_zero,
 )
-from branchwork.construct.burgers.potentials import folded, tables
-from branchwork.construct.burgers.sensors import settle_sensors
+from branchwork.construct.burgers.potentials import tables
+from branchwork.construct.burgers.sensors import hidden_error, settle_sensors
 from branchwork.construct.burgers.survey import Survey, frame_on, gradients, output_lines
 from branchwork.construct.design import Construction, Design, OutOfReach, Request, Unsuitable
 from branchwork.construct.estimation import estimate, remembered
@@ -39,7 +39,7 @@ MOST_OUTPUTS = 2**24
 
 @dataclass(frozen=True)
 class Scheme:
-    """`branch(frame, n, levels)` errs as n^−order. What n counts is the scheme's own affair.
+    """`branch(frame, n, levels)` errs as n^−order. n counts cells, time steps or paths.
 
     It works from n = `least(frame)`. Its error is measured at `rungs` doublings of n from
     `start(frame)`, and is extrapolated beyond.
@@ -54,10 +54,14 @@ class Scheme:
     paper: bool = False
     sampled: bool = False
     most: Callable[[Frame], int] = lambda _: MOST  # the n that is not passed unasked
+    cells: int = 1  # the inner grid has at least so many times n cells
 
     def construction(self, applies: Callable[[Problem], bool]) -> Construction:
+        """It is tried only where no construction with a proved budget is valid."""
         plan = partial(design, self)
-        return Construction(self.name, applies, plan, self.paper, sampled=self.sampled)
+        return Construction(
+            self.name, applies, plan, self.paper, sampled=self.sampled, fallback=True
+        )
 
 
 def design(scheme: Scheme, request: Request) -> Design:
@@ -81,7 +85,8 @@ def design(scheme: Scheme, request: Request) -> Design:
     frame = replace(frame, inputs=settle_sensors(frame, survey, purse, m))
 
     def error(n: int) -> float:
-        return min(_discretisation_error(scheme, survey, frame, n), span)
+        hidden = 0 if scheme.sampled else hidden_error(frame, scheme.cells * n)
+        return min(_discretisation_error(scheme, survey, frame, n) + hidden, span)
 
     n = _settle_resolution(scheme, request, frame, purse, error)
     gadgets = partial(scheme.branch, frame, n)
@@ -182,8 +187,9 @@ def _graph(frame: Frame, branch: Branch) -> Graph:
 
 
 def _initially(frame: Frame, readings: dict[str, Wire], name: str) -> Wire:
-    cells = (len(line.nodes) - (not line.periodic) for line in frame.places)
-    lines, values = tables(frame, readings, name, *cells)
+    if name not in readings:
+        return wire(frame.problem.slots[name](x=frame.places[0].nodes[:, None]))
+    lines, values = tables(frame, readings, name)
     for axis, (line, place) in enumerate(zip(lines, frame.places, strict=True)):
         values = sampled(line, place.nodes, values, axis)
-    return folded(values.reshape(-1, 1))
+    return values.reshape(-1, 1)

@@ -1,13 +1,13 @@
-"""Periodic Burgers with one layer of exponentials that all outputs share: mild viscosities."""
+"""Burgers with one layer of exponentials that all outputs share: mild viscosities."""
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 
 from branchwork.circuits.gadgets import UNIT, exp_within, square_error
 from branchwork.circuits.graph import Deferred, Wire
-from branchwork.construct.burgers.flow import Flow, inner_cells, is_periodic, plan
+from branchwork.construct.burgers.flow import Flow
+from branchwork.construct.burgers.proved import Made, inner_cells, is_covered, plan
 from branchwork.construct.burgers.quadrature import Window, fewest_cells
 from branchwork.construct.design import Construction, Design, Request
 from branchwork.construct.planning import Purse, quotient_for
@@ -16,14 +16,14 @@ from branchwork.numerics.arrays import Array
 SPLITS = [{"trunk": 1, "discretisation": a, "gadgets": 0.1} for a in (0.6, 0.3, 1)]
 
 
-def kernels(flow: Flow, window: Window, p: int, cells: int) -> Array:
-    """(2, p, cells): the heat kernel around each output, and the kernel times ξ − mean."""
-    length = flow.line.length
-    offsets = np.arange(p)[:, None] / p - np.arange(1, cells + 1) / cells
+def kernels(window: Window, p: int, cells: int) -> Array:
+    """(2, outputs, cells): the heat kernel around each output, and the kernel times ξ − mean."""
+    flow, length = window.flow, window.flow.period
+    offsets = np.arange(flow.kept(p))[:, None] / p - np.arange(1, cells + 1) / cells
     offsets = (offsets * length - flow.mean * flow.time + length / 2) % length - length / 2
     farthest = window.length / 2 + window.step + abs(flow.mean - flow.centre) * flow.time
     images = math.ceil(farthest / length - 0.5)
-    nearest, total = (offsets**2).min(axis=1, keepdims=True), np.zeros((2, p, cells))
+    nearest, total = (offsets**2).min(axis=1, keepdims=True), np.zeros((2, *offsets.shape))
     for image in range(-images, images + 1):
         distance = offsets + image * length
         kernel = np.exp((nearest - distance**2) / (4 * flow.viscosity * flow.time))
@@ -31,17 +31,17 @@ def kernels(flow: Flow, window: Window, p: int, cells: int) -> Array:
     return total / total[0].sum(axis=1, keepdims=True)
 
 
-def branch(
-    flow: Flow, request: Request, purse: Purse, p: int
-) -> tuple[Callable[[Wire], Wire], dict[str, int]]:
+def branch(flow: Flow, request: Request, purse: Purse, p: int, times: Array) -> Made:
     allowed = min(purse.allowance("discretisation"), flow.reach)
     cells = inner_cells(flow, request) or fewest_cells(flow, 0.99 * allowed)
-    window = Window.within(flow, flow.line.length / cells, 0.01 * allowed)
-    purse.spend("discretisation", window.error)
+    windows = [Window.within(one, flow.period / cells, 0.01 * allowed) for one in flow.at(times)]
+    error, half = max(x.error for x in windows), max(x.half for x in windows)
+    purse.spend("discretisation", error)
 
-    bound = flow.reach + abs(flow.mean - flow.centre) + window.error
-    leverage = (window.length + flow.line.length) / flow.time + 2 * bound  # ≥ |ξ − u| in the sums
-    rounding = 4 * flow.rounding(cells, flow.line.length + window.length)
+    bound = flow.reach + abs(flow.mean - flow.centre) + error
+    # No |ξ − u| in the sums exceeds the leverage.
+    leverage = max((x.length + flow.period) / x.flow.time for x in windows) + 2 * bound
+    rounding = 4 * flow.rounding(cells, flow.period * (1 + 2 * half / cells))
     allowed = purse.allowance("gadgets")
     if request.levels:
         exp = exp_within(square_error(request.levels) * math.exp(flow.depth), flow.depth)
@@ -49,14 +49,17 @@ def branch(
         exp = exp_within(min(allowed / 2 / (leverage + allowed), 0.1), flow.depth + rounding)
     relative = (1 + exp.relative_error(flow.depth + rounding)) * math.exp(min(rounding, 1)) - 1
     summed = leverage * relative / (1 - relative) if relative < 1 else math.inf
-    summed += 8 * (cells + 2 * window.half) * UNIT * leverage
+    summed += 8 * (cells + 2 * half) * UNIT * leverage
     least = math.exp(-flow.depth) * max(1 - relative, UNIT)
     quotient = quotient_for(request, least, 1 + 1e-6, bound + summed, allowed - summed)
     purse.spend("gadgets", summed + quotient.error)
 
+    def all_kernels() -> Array:
+        return np.stack([kernels(x, p, cells) for x in windows], axis=2).reshape(2, -1, cells)
+
     def nodal(readings: Wire) -> Wire:
         z = flow.centred_increments(readings, cells).cumsum() / (-2 * flow.viscosity)
-        sums = Deferred((2, p, cells), lambda: kernels(flow, window, p, cells)) @ exp(z - z.max())
+        sums = Deferred((2, flow.kept(p) * len(times), cells), all_kernels) @ exp(z - z.max())
         return quotient(sums[1], sums[0]) + flow.mean
 
     return nodal, {"inner_cells": cells, "exp_weights": exp.size, "levels": quotient.levels}
@@ -66,4 +69,4 @@ def design(request: Request) -> Design:
     return plan(request, branch, SPLITS, centred=True)
 
 
-CONSTRUCTION = Construction("shared-exp", is_periodic, design)
+CONSTRUCTION = Construction("shared-exp", is_covered, design)

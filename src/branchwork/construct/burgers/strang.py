@@ -12,6 +12,7 @@ import numpy as np
 from branchwork.circuits import recording as rec
 from branchwork.circuits.gadgets import SLACK
 from branchwork.circuits.graph import Graph, Wire, node
+from branchwork.construct.burgers.data import cells_to_follow
 from branchwork.construct.burgers.frame import Branch, Frame, Readings, is_forced
 from branchwork.construct.burgers.means import Softmax, Windows, mean_speed
 from branchwork.construct.burgers.potentials import Grid, folded, impulses, legs, tables
@@ -86,4 +87,10 @@ def branch(frame: Frame, n: int, levels: int) -> Branch:
     return Branch(nodal, error, {"steps": steps, "inner_cells": cells, "window": windows.width})
 
 
-CONSTRUCTION = Scheme("strang", branch, 2, lambda _: 1, lambda _: 4).construction(applies)
+def _least(frame: Frame) -> int:
+    """n steps have 4n cells or more, which must see the fixed data."""
+    return cells_to_follow(frame.problem, "x") // 16
+
+
+SCHEME = Scheme("strang", branch, 2, _least, lambda x: max(4, _least(x)), cells=4)
+CONSTRUCTION = SCHEME.construction(applies)

@@ -8,6 +8,7 @@ import numpy as np
 
 from branchwork import progress
 from branchwork.construct import probes
+from branchwork.construct.burgers.data import cells_to_follow, growth, settling_time
 from branchwork.construct.burgers.frame import (
     Frame,
     admissible_sets,
@@ -27,7 +28,7 @@ from branchwork.solvers.solve import solve_batch
 MARGIN = 1.5  # the probes hold the steepest fronts, so this can be modest
 PROBES = 18
 PLANAR_PROBES = 8
-SPANS = 16  # of time
+MOST_SPANS = 256  # of time
 MOST_CELLS = (2048, 256)  # along an axis, in one and two dimensions
 
 
@@ -114,7 +115,8 @@ class Survey:
             else:
                 lines = {name: found.lines for name, found in inputs.items()}
                 values = probes.draw(problem, inputs, lines, PROBES, SEED)
-        return cls(problem, inputs, values, output_lines(problem, (*counts, SPANS + 1)))
+        spans = min(cells_to_follow(problem, "t"), MOST_SPANS)
+        return cls(problem, inputs, values, output_lines(problem, (*counts, spans + 1)))
 
     @cached_property
     def truth(self) -> Array:
@@ -128,14 +130,20 @@ class Survey:
 
     @cached_property
     def gain(self) -> float:
-        """By how much a change in the input can grow: 1 − t·u_x, as it moves the fronts."""
+        """By how much a change in the input can grow.
+
+        The equation bounds that away from the sides. The probes show 1 − t·uₓ, as the change moves
+        their fronts, and those at the sides too.
+        """
         times = self.lines[-1].nodes[:, None] if self.problem.output_axes[-1].name == "t" else None
         falls = [
             -np.diff(self.truth[..., k : k + 1], axis=k + 1) / line.least_step
             for k, line in enumerate(self.lines[: self.problem.dimension])
         ]
         lever = self.problem.time if times is None else times
-        return 1 + MARGIN * max(0, *(float((lever * fall).max()) for fall in falls))
+        shown = 1 + MARGIN * max(0, *(float((lever * fall).max()) for fall in falls))
+        reach = frame_on(self.problem, self.inputs, self.lines).reach
+        return max(shown, growth(self.problem, self.inputs, reach))
 
     @cached_property
     def _bends(self) -> list[tuple[float, float]]:
@@ -164,7 +172,7 @@ class Survey:
         weights = [line.length for line in self.lines]
         if len(weights) > self.problem.dimension:
             ratio = np.clip(math.sqrt(self._bends[-1][0] / self._bends[0][0]), 0.1, 30)
-            weights[-1] = float(ratio) * SPANS * self.lines[0].least_step
+            weights[-1] = float(ratio) * (len(self.lines[-1].nodes) - 1) * self.lines[0].least_step
         return even_counts(weights, p)
 
 
@@ -172,11 +180,14 @@ def _resolving_cells(problem: Problem) -> list[int]:
     """A few cells to the width of the steepest front, or to the first time's diffusion length."""
     sets = admissible_sets(problem, dict.fromkeys(problem.inputs, 64))
     frame = Frame(problem, sets, (), np.empty(0))
-    first = np.min(problem.time) or problem.end
+    first = min(np.min(problem.time) or problem.end, settling_time(problem))
     width = min(problem.viscosity / frame.reach, math.sqrt(2 * problem.viscosity * first))
     own = [found.shape[0] for found in sets.values() if found.interpolant and found.lines]
     wanted = max(
-        64, 1.5 * max(axis.length for axis in problem.space) / width, *(4 * n for n in own)
+        64,
+        cells_to_follow(problem, "x"),
+        1.5 * max(axis.length for axis in problem.space) / width,
+        *(4 * n for n in own),
     )
     return [
         max(n, 16) for n in frame.cells(math.ceil(min(wanted, MOST_CELLS[problem.dimension - 1])))

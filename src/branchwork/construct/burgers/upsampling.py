@@ -3,11 +3,11 @@
 import math
 from dataclasses import dataclass
 
-import numpy as np
-
+from branchwork.circuits import recording as rec
 from branchwork.circuits.gadgets import UNIT
 from branchwork.circuits.graph import Deferred, Wire
 from branchwork.construct.planning import fewest
+from branchwork.numerics.arrays import Array
 from branchwork.numerics.interpolation import Line
 
 NEARNESS = 0.95  # of the strip's edge to where v might vanish
@@ -50,6 +50,16 @@ def rounding(nodes: int, largest: float) -> float:
     return 256 * nodes**2 * UNIT * largest
 
 
-def upsampled(values: Wire, p: int) -> Wire:
-    line = Line.even(values.size, 0, 1, True, "fourier")
-    return Deferred((p, values.size), lambda: line.matrix(np.arange(p) / p)) @ values
+def upsampled(values: Wire, nodes: int, places: Array) -> Wire:
+    """From (nodes, times) values on a period of 1 to (places, times).
+
+    If only the first half of the nodes have values, the function is odd.
+    """
+    kept = values.shape[0]
+
+    def weights() -> Array:
+        whole = Line.even(nodes, 0, 1, True, "fourier").matrix(places)
+        whole[:, 1 : 1 + nodes - kept] -= whole[:, : kept - 1 : -1]
+        return whole[:, :kept]
+
+    return rec.along(Deferred((len(places), kept), weights), values)
