@@ -157,6 +157,20 @@ def test_ordinary_data_have_no_narrow_features(source):
     assert not bw.AdvectionDiffusion(((0, 1), (0, 1)), source=source, time=1).features
 
 
+@pytest.mark.parametrize("mask", ["({0} > 0) & ({1} > 0)", "min({0}, {1})"])
+def test_a_well_next_to_the_shore_is_found(mask):
+    mask = mask.format("1 - x - 0.9*y", "(x - 0.549)^2 + (y - 0.5)^2 - 1e-8")
+    (found,) = bw.AdvectionDiffusion(((0, 1), (0, 1)), mask=mask).features
+    assert np.allclose(found.centres.T, [0.549, 0.5], atol=1e-4)
+
+
+def test_a_thin_layer_among_many_pieces():
+    layers = bw.Piecewise([*np.linspace(10, 400, 70), 550, 550.1], [1] * 71 + [1e-4, 1])
+    sides = ACROSS | {"cut": "neumann"}
+    problem = bw.AdvectionDiffusion(SQUARE, layers, boundary=sides, mask="x + y > -1")
+    np.testing.assert_allclose(bw.solve(problem, [[400, 500], [600, 500]]), [0.2, 0.8], atol=1e-2)
+
+
 def test_a_feature_outside_the_mask_does_not_count():
     source = "exp(-((x - 0.9)^2 + (y - 0.9)^2)/1e-8)"
     assert not bw.AdvectionDiffusion(((0, 1), (0, 1)), source=source, mask="x + y < 1").features

@@ -164,7 +164,8 @@ class AdvectionDiffusion(Problem):
         (x, _, across), (y, _, up) = found.along("x"), found.along("y")
         steps = np.linspace(-1, 1, 5)[:, None]
         inside = self.inside(*np.broadcast_arrays((x + across * steps)[:, None], y + up * steps))
-        return inside.any(axis=(0, 1)) & ~(inside.all(axis=(0, 1)) & (found.name == "cut"))
+        share = inside.mean(axis=(0, 1))
+        return (share > 0) & ((share < 1) | (found.name != "cut"))
 
     @cached_property
     def region(self) -> Slot:

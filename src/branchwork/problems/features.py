@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -19,10 +19,12 @@ from branchwork.numerics.arrays import Array
 from branchwork.problems import intervals
 from branchwork.problems.formulas import Formula
 from branchwork.problems.inputs import Axis
-from branchwork.problems.peaks import Search
+from branchwork.problems.peaks import CELLS, NARROW, Peaks, Search
 
 # Of an axis. In thinner cells, rounding of the coordinates spoils the solution.
 NARROWEST = 1e-9
+LONG = 300  # Steps of a formula, beyond which fewer boxes are kept to bound the work.
+MAX_PARTS = 32  # Regions of one formula that are searched by themselves.
 MAX_CELLS = 2**13  # Along one axis, in a mesh graded towards features.
 
 
@@ -45,37 +47,44 @@ class Features:
     extents: Array
 
     @classmethod
-    def none(cls, name: str) -> Features:
-        return cls(name, (), *np.empty((3, 0, 0)))
-
-    @classmethod
     @functools.lru_cache(maxsize=256)
     def of_formula(
         cls, name: str, formula: Formula, axes: tuple[Axis, ...], **fixed: float
     ) -> Features:
         """Search between the nodes too, by interval arithmetic."""
 
-        def enclose(low: Array, high: Array) -> intervals.Interval:
-            near, far = _named(axes, low), _named(axes, high)
-            return intervals.enclose(formula, **{k: (near[k], far[k]) for k in near}, **fixed)
+        def search(part: Formula) -> Search:
+            def enclose(low: Array, high: Array) -> intervals.Interval:
+                near, far = _named(axes, low), _named(axes, high)
+                return intervals.enclose(part, **{k: (near[k], far[k]) for k in near}, **fixed)
 
-        return cls.of_function(name, functools.partial(formula, **fixed), axes, enclose=enclose)
+            function, effort = functools.partial(part, **fixed), min(LONG / len(part.steps), 1)
+            return _search(name, function, axes, enclose=enclose, effort=effort)
+
+        parts = [part for part in formula.regions() if part.variables.difference(fixed)]
+        parts = sorted(parts, key=lambda part: len(part.steps))[: MAX_PARTS * (len(parts) > 1)]
+        return cls._scaled(name, axes, search(formula).peaks(list(map(search, parts))))
 
     @classmethod
     def of_function(
-        cls, name: str, function: Callable[..., Array], axes: tuple[Axis, ...], **options: Any
+        cls, name: str, function: Callable[..., Array], axes: tuple[Axis, ...], nodes: int = 0
     ) -> Features:
-        """`function` takes coordinates by name, and `options` are those of `peaks.Search`."""
-        # A diffusion acts through its reciprocal too, so a dip matters however small the values.
-        search = Search(
-            lambda points: function(**_named(axes, points)),
-            len(axes),
-            local=name == "diffusion",
-            **options,
-        )
-        centres, widths, extents = search.peaks()
+        """Sample a function of coordinates by name, at no fewer than `nodes` along an axis."""
+        return cls._scaled(name, axes, _search(name, function, axes, nodes=nodes).peaks())
+
+    @classmethod
+    def of_layers(cls, name: str, axis: Axis, breaks: Sequence[float]) -> Features:
+        """The thin pieces between breaks along one axis."""
+        edges = np.r_[axis.low, breaks, axis.high][None]
+        widths = np.diff(edges)
+        layers = cls(name, (axis,), edges[:, :-1] + widths / 2, widths, widths / 2)
+        return layers[layers.shares[0] < NARROW / CELLS[2]]
+
+    @classmethod
+    def _scaled(cls, name: str, axes: tuple[Axis, ...], peaks: Peaks) -> Features:
         low, length = np.array([(axis.low, axis.length) for axis in axes]).T[..., None]
-        return cls(name, axes, low + length * centres, length * widths, length * extents)
+        centres, widths, extents = (length * part for part in peaks)
+        return cls(name, axes, low + centres, widths, extents)
 
     def __len__(self) -> int:
         return self.centres.shape[1]
@@ -171,6 +180,16 @@ def missed(features: Iterable[Features], edges: Mapping[str, Array]) -> Features
             coarse |= np.diff(cuts)[cell] > 1.2 * widths
         unseen.append(found[coarse])
     return narrowest(unseen)
+
+
+def _search(
+    name: str, function: Callable[..., Array], axes: tuple[Axis, ...], **keys: Any
+) -> Search:
+    def values(points: Array) -> Array:
+        return np.broadcast_to(function(**_named(axes, points)), points.shape[1:])
+
+    # A diffusion acts through its reciprocal too, so a dip matters however small the values.
+    return Search(values, len(axes), local=name == "diffusion", **keys)
 
 
 def _named(axes: tuple[Axis, ...], points: Array) -> dict[str, Array]:

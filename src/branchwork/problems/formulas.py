@@ -134,6 +134,15 @@ class Formula:
         last = len(self.steps) - 1
         return Formula((*self.steps, 0.0, ("gt", last, last + 1)))
 
+    def regions(self) -> Iterator[Formula]:
+        """The indicators of the parts that it is built from: its tests, and level sets it joins."""
+        program = _Program(self.steps)
+        for i, step in enumerate(self.steps[:-1]):
+            if isinstance(step, tuple) and step[0] in (*_COMPARISONS, "and", "or"):
+                yield program.formula(i)
+            elif isinstance(step, tuple) and step[0] in ("min", "max"):
+                yield from (program.formula(k).positive() for k in step[1:])
+
     def switches(self) -> Iterator[Formula]:
         """Formulas that change sign wherever this one may have a jump or a kink."""
         program = _Program(self.steps)

@@ -19,6 +19,7 @@ from branchwork.problems.formulas import Formula, apply
 
 # Arithmetic is off by half a unit in the last place, and library functions by a few units.
 ROUNDING = 8 * np.finfo(float).eps
+LARGEST = np.finfo(float).max
 # SciPy's error functions are less exact, above all in the tail of erfc.
 ERF_ROUNDING = 1e-13
 # The search for extremes stops at these counts, and returns the wider bounds that it has by then.
@@ -176,7 +177,9 @@ def _step(name: str, *operands: Interval) -> Interval:
     low, high = _RULES[name](*operands)
     if name not in _EXACT:
         rounding = ERF_ROUNDING if name.startswith("erf") else ROUNDING
-        low, high = low * (1 - rounding * np.sign(low)), high * (1 + rounding * np.sign(high))
+        # The cap keeps an end that has overflowed from turning into NaN.
+        low, high = np.minimum(low, LARGEST), np.maximum(high, -LARGEST)
+        low, high = low - rounding * abs(low), high + rounding * abs(high)
     # fmax and fmin turn NaN, which means that nothing is known, into an infinite bound.
     return Interval(np.fmax(low, -np.inf), np.fmin(high, np.inf))
 
@@ -220,7 +223,10 @@ def _reciprocal(a: Interval) -> Interval:
 
 def _power(base: Interval, exponent: Interval) -> tuple[Array, Array]:
     """A negative base has powers with whole exponents only, which may be even or odd."""
-    low, high = _corners("pow", _step("abs", base), exponent)
+    size = _step("abs", base)
+    if exponent.low.ndim == exponent.high.ndim == 0 and exponent.low == exponent.high == 2:
+        return size.low * size.low, size.high * size.high
+    low, high = _corners("pow", size, exponent)
     fixed = exponent.low == exponent.high
     odd = fixed & (exponent.low % 2 == 1)
     odd_low, odd_high = _corners("pow", base, exponent)
@@ -230,7 +236,8 @@ def _power(base: Interval, exponent: Interval) -> tuple[Array, Array]:
 
 
 def _monotone(name: str, a: Interval) -> tuple[Array, Array]:
-    return _corners(name, Interval(*(np.clip(end, *_MONOTONE[name]) for end in a)))
+    domain = _MONOTONE[name]
+    return _corners(name, a if domain is _LINE else Interval(*(np.clip(x, *domain) for x in a)))
 
 
 def _binary(name: str, a: Interval, b: Interval) -> tuple[Array, Array]:
@@ -243,7 +250,10 @@ def _binary(name: str, a: Interval, b: Interval) -> tuple[Array, Array]:
 def _product(a: Interval, b: Interval) -> tuple[Array, Array]:
     """An infinite end stands for large numbers, so its product with zero is zero."""
     products = [p * q for p in a for q in b]
-    return _hull([np.where(np.isnan(product), 0.0, product) for product in products])
+    bounds = _hull(products)
+    if np.isnan(bounds[0]).any():
+        return _hull([np.where(np.isnan(product), 0.0, product) for product in products])
+    return bounds
 
 
 def _wave(name: str, a: Interval) -> tuple[Array, Array]:

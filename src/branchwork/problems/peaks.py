@@ -8,7 +8,7 @@ peak of the negated function. Points are columns: arrays of (axes, count).
 
 import functools
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -50,6 +50,7 @@ class Search:
 
     Without `enclose`, the cells of the scan are sampled evenly, with at least `nodes` along an
     axis. With `local`, heights are relative to the values nearby, not to the mean over the cube.
+    `effort` scales the number of boxes that are kept.
     """
 
     function: Callable[[Array], Array]
@@ -57,11 +58,17 @@ class Search:
     enclose: Callable[[Array, Array], Interval] | None = None
     nodes: int = 0
     local: bool = False
+    effort: float = 1.0
 
-    def peaks(self) -> Peaks:
-        """The narrow peaks and troughs together."""
+    def peaks(self, parts: Sequence["Search"] = ()) -> Peaks:
+        """The narrow peaks and troughs together.
+
+        A peak can hide in a cell that also holds a jump of its own height. So the `parts` that the
+        function is built from propose places too.
+        """
         with np.errstate(all="ignore"):
-            found = [self._peaks(sign) for sign in (1, -1)]
+            hints = [part._between_nodes(sign) for part in parts for sign in (1, -1)]
+            found = [self._peaks(sign, hints) for sign in (1, -1)]
         return Peaks(*map(np.hstack, zip(*found, strict=True)))
 
     @property
@@ -89,8 +96,8 @@ class Search:
         inner = self._scan[1][(slice(1, -1),) * self.rank]
         return 0.0 if self.local else float(np.nan_to_num(abs(inner)).mean())
 
-    def _peaks(self, sign: int) -> Peaks:
-        points = np.hstack([self._sharp_nodes(sign), self._between_nodes(sign)])
+    def _peaks(self, sign: int, hints: list[Array]) -> Peaks:
+        points = np.hstack([self._sharp_nodes(sign), self._between_nodes(sign), *hints])
         widths, heights = np.empty((2, *points.shape))
         # Moving to the middle of each chord in turn leads from a rim to the thickest part.
         for sweep in range(3):
@@ -139,15 +146,17 @@ class Search:
         if not self.enclose:
             parts = int(np.clip(1 + self.nodes // CELLS[self.rank], *SAMPLES[self.rank]))
         low, nodal = _lattice(count, self.rank) * self._cell, sign * self._scan[1]
-        shifts = itertools.product((slice(-1), slice(1, None)), repeat=self.rank)
-        corners = functools.reduce(np.fmax, (nodal[shift] for shift in shifts), -np.inf).ravel()
+        shifts = list(itertools.product((slice(-1), slice(1, None)), repeat=self.rank))
+        corners = np.fmax.reduce([nodal[shift].ravel() for shift in shifts], initial=-np.inf)
         size, cells = self._cell, np.arange(len(corners))
         best, places = corners.copy(), np.zeros(low.shape)
         while len(cells) and size > FINEST:
             if self.enclose:
                 bound = sign * self.enclose(low, low + size)[sign > 0]
                 excess = (bound - best[cells]) / self._size(best[cells])
-                kept = _most_promising(excess, cells)[: None if size > DEEP else BEAM // 4]
+                kept = _most_promising(excess, cells, self.effort)[
+                    : None if size > DEEP else BEAM // 4
+                ]
                 low, cells = low[:, kept], cells[kept]
             steps, size = _lattice(parts, self.rank)[:, None], size / parts
             low = (low[..., None] + size * steps).reshape(self.rank, -1)
@@ -159,7 +168,13 @@ class Search:
             places[:, cells[tops]] = low[:, tops] + size / 2
             if not self.enclose:
                 break
-        return places[:, best - corners > FAINT * self._size(corners)]
+        # A smooth crest rises between nodes by an eighth of their second difference.
+        bends = sum(
+            abs(np.diff(nodal, 2, k, *np.split(nodal.take([0, -1], k), 2, k)))
+            for k in range(self.rank)
+        )
+        smooth = np.min([np.asarray(bends)[shift].ravel() for shift in shifts], axis=0) / 6
+        return places[:, best - corners > np.fmax(smooth, FAINT * self._size(corners))]
 
     def _flanks(self, points: Array, sign: int, axis: int) -> tuple[Array, Array]:
         """How far to either side the fall from each point levels off, as (2, count), and the fall.
@@ -208,7 +223,7 @@ class Search:
         around = points[:, None] + radii[:, None] * shell[..., None]
         high = self._values(around.clip(0, 1), sign) > self._values(points, sign) - height / 2
         alone = ~(high & ((around > 0) & (around < 1)).all(axis=0)).any(axis=0)
-        return alone | (self.rank == 1)
+        return np.asarray(alone | (self.rank == 1))
 
     def _outskirts(self, points: Array, widths: Array, height: Array, alone: Array) -> Array:
         """Whether each peak is the tail of a far taller one, or the tip of a thicker wedge or cusp.
@@ -229,11 +244,11 @@ def _lattice(count: int, rank: int) -> Array:
     return np.indices([count] * rank).reshape(rank, -1)
 
 
-def _most_promising(excess: Array, cells: Array) -> Array:
+def _most_promising(excess: Array, cells: Array, effort: float) -> Array:
     """The indices of the boxes to go on with: cells take turns, with their highest boxes first."""
     order = np.flatnonzero(excess > FAINT)
     order = order[np.lexsort((-excess[order], cells[order]))]
     turn = np.arange(len(order)) - np.searchsorted(cells[order], cells[order])
     tall = excess[order] > TALL
-    room = BEAM + np.count_nonzero(tall & (turn == 0))
+    room = int(effort * (BEAM + np.count_nonzero(tall & (turn == 0))))
     return order[np.lexsort((-excess[order], turn, ~tall))[:room]]

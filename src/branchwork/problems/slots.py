@@ -20,6 +20,7 @@ from branchwork.problems.formulas import Formula, parse
 from branchwork.problems.inputs import Axis, Input, make_lines
 
 MAX_BREAKS = 10_000
+FOLLOWED_BREAKS = 64  # Along an axis. Grids in 2D do not all have a line at each of more.
 
 
 @dataclass(frozen=True)
@@ -169,6 +170,8 @@ class Slot:
                 for one in piece.features
                 for x, _, extents in [one.along(name)]
             ]
+            if len(breaks) > FOLLOWED_BREAKS and {"x", "y"} <= set(self._names):
+                found.append(Features.of_layers(self.name, self._along, breaks))
         elif formula := self.formula:
             formula = formula.positive() if self.name == "mask" else formula
             found = [Features.of_formula(self.name, formula, axes, **self.fixed)]

@@ -22,14 +22,13 @@ from branchwork.problems.inputs import Axis
 from branchwork.problems.loading import as_problem, to_table
 from branchwork.solvers import draws, methods
 from branchwork.solvers.functions import Batch
-from branchwork.solvers.refinement import require
+from branchwork.solvers.refinement import MAX_HELD, require
 from branchwork.solvers.solve import single_threaded, solutions
 from branchwork.solvers.targets import Targets, default_grid
 
 DEFAULT_TOL = (1e-6, 1e-4)  # In one and in two dimensions.
 MAX_SAMPLES = 10**8
-MAX_IN_MEMORY = 2**31  # Values, which is 16 GiB.
-THREADS = min(resources.cores(), 8)
+MAX_THREADS = 8
 
 
 def generate(
@@ -53,10 +52,11 @@ def generate(
         executor: Where the chunks are solved. By default, on threads.
     """
     plan = Plan.of(problem, n, seed, points, tol)
-    if n * plan.values_per_sample > MAX_IN_MEMORY:
+    if 8 * n * plan.values_per_sample > (free := resources.memory()):
         raise BranchworkError(
-            f"{n:,} samples would take {n * plan.values_per_sample / 2**27:,.0f} GiB. Ask for "
-            "fewer, or stream them to a file with `branchwork generate -o data.h5`."
+            f"{n:,} samples would take {n * plan.values_per_sample / 2**27:,.1f} GiB, and "
+            f"{free / 2**30:,.1f} GiB are free. Ask for fewer, "
+            "or stream them to a file with `branchwork generate -o data.h5`."
         )
     inputs = {name: np.empty((plan.n, *shape)) for name, shape in plan.input_shapes.items()}
     outputs, accuracy = np.empty((plan.n, *plan.output_shape)), 0.0
@@ -166,9 +166,11 @@ def run(plan: Plan, starts: Iterable[int], executor: Executor | None = None) -> 
     """The chunks in order, with few enough in flight that memory does not grow with n."""
     # Freeing one large block makes glibc keep smaller ones, rather than map and clear each anew.
     np.empty(31 * 2**17)
-    ahead = 2 * THREADS if executor is None else workers.AHEAD
+    # A thread's chunk may hold `MAX_HELD` numbers.
+    threads = max(min(resources.cores(), resources.memory() // (8 * MAX_HELD), MAX_THREADS), 1)
+    ahead = 2 * threads if executor is None else workers.AHEAD
     with single_threaded(), contextlib.ExitStack() as stack:
-        pool = stack.enter_context(ThreadPoolExecutor(THREADS)) if executor is None else executor
+        pool = stack.enter_context(ThreadPoolExecutor(threads)) if executor is None else executor
         chunks = workers.results(plan.chunk, starts, pool, ahead)
         for chunk in stack.enter_context(contextlib.closing(chunks)):
             progress.report("Generating", (chunk.start + len(chunk.outputs)) / plan.n)

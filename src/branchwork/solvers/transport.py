@@ -13,6 +13,7 @@ from branchwork.numerics.elements import Mesh
 from branchwork.problems import features
 from branchwork.problems.base import Problem
 from branchwork.problems.boundaries import SIDES, Dirichlet
+from branchwork.problems.slots import FOLLOWED_BREAKS
 from branchwork.solvers import exponential, meshing
 from branchwork.solvers.cut_cells import CutCells, FivePoint
 from branchwork.solvers.functions import Batch, peak
@@ -50,9 +51,13 @@ def spectral(batch: Batch, targets: Targets, tol: float) -> Levels:
 def cut_cells(batch: Batch, targets: Targets, tol: float) -> Levels:
     """The five-point scheme on grids that halve, the first of which sees every narrow feature."""
     plain, corners = {}, _mixed_corners(batch.problem)
+    # Lines at all the breaks of a detailed image cost no more than grading towards its features.
+    most = FOLLOWED_BREAKS * (2 if batch.features and batch.problem.end is None else 1)
     for axis in batch.problem.space:
         breaks = np.r_[meshing.aligned(batch, axis, tol), batch.problem.region.breaks(axis.name)]
-        breaks = roots.distinct(breaks if len(breaks) <= 64 else breaks[:0], axis.low, axis.high)
+        breaks = roots.distinct(
+            breaks if len(breaks) <= most + 2 else breaks[:0], axis.low, axis.high
+        )
         edges = polynomials.subdivide(breaks, axis.length / 16)
         plain[axis] = features.graded(edges, axis.name, [corners], across=1, growth=2)
     # Cells across a feature, and the halvings that must then fit, from the most to the least.
@@ -63,11 +68,24 @@ def cut_cells(batch: Batch, targets: Targets, tol: float) -> Levels:
         )
         if math.prod(len(mesh.widths) * 2**halvings + 1 for mesh in meshes) <= _limit(batch):
             break
+    if batch.features:
+        meshes = _filled(meshes, _limit(batch))
     return _levels(CutCells, meshes, batch, targets, tol)
 
 
+def _filled(meshes: tuple[Mesh, ...], limit: int) -> tuple[Mesh, ...]:
+    """Halve the widest cells, until the last level that fits has nearly `limit` nodes."""
+    room = 0.99 * math.sqrt(limit / math.prod(len(mesh.widths) for mesh in meshes))
+    spare, filled = 2 ** (math.log2(max(room, 1)) % 1) - 1, []
+    for mesh in meshes:
+        widest = np.argsort(-mesh.widths, kind="stable")[: int(spare * len(mesh.widths))]
+        edges = np.union1d(mesh.edges, mesh.edges[widest] + mesh.widths[widest] / 2)
+        filled.append(Mesh.of(edges, 1, mesh.periodic))
+    return tuple(filled)
+
+
 def _mixed_corners(problem: Problem) -> features.Features:
-    """Where a mask's Neumann or Robin edge meets a Dirichlet side, and the slope may be infinite."""
+    """Where a mask's Neumann or Robin edge meets a Dirichlet side, and the slope can blow up."""
     places = [np.empty((2, 0))]
     is_open = not isinstance(problem.sides.get("cut", Dirichlet()), Dirichlet)
     for side, (k, end) in SIDES.items():
