@@ -5,6 +5,7 @@ import pickle
 import tracemalloc
 import warnings
 import zipfile
+import zlib
 from pathlib import Path
 
 import h5py
@@ -64,7 +65,11 @@ def test_views_on_disk_agree_with_numpy(on_disk, rows, columns, again):
 
 def test_a_file_of_8_gb_is_read_in_batches(tmp_path):
     with h5py.File(tmp_path / "big.h5", "w") as file:
-        tensor = file.create_dataset("tensor", (10_000, 201, 1024), "f4", chunks=(1, 201, 1024))
+        form = {"chunks": (1, 201, 1024), "compression": "gzip"}
+        tensor = file.create_dataset("tensor", (10_000, 201, 1024), "f4", **form)
+        zeros = zlib.compress(bytes(201 * 1024 * 4))
+        for row in range(10_000):
+            tensor.id.write_direct_chunk((row, 0, 0), zeros)
         tensor[9000] = np.arange(201)[:, None] + 1
         tensor[9990, 7, 8] = np.inf
         file.update({"x-coordinate": np.arange(1024), "t-coordinate": np.arange(202)})
@@ -142,7 +147,7 @@ def test_other_files_are_not_followed(tmp_path):
         file["secret"] = WHOLE
     with h5py.File(tmp_path / "link.h5", "w") as file:
         file.update({"a": WHOLE, "u": h5py.ExternalLink(tmp_path / "other.h5", "secret")})
-    with pytest.raises(bw.BranchworkError, match="Unknown array"):
+    with pytest.raises(bw.BranchworkError, match="a link to another file"):
         bw.read(tmp_path / "link.h5", "a", "u")
     with h5py.File(tmp_path / "stored.h5", "w") as file:
         file.create_dataset("u", (2, 4), "u1", external=[(tmp_path / "other.h5", 0, 8)])

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from branchwork.errors import BranchworkError
+
 if TYPE_CHECKING:
     from branchwork.data.dataset import Dataset
+    from branchwork.model.deeponet import DeepONet
 
 
 def _text(metavar: str, description: str) -> typer.models.OptionInfo:
@@ -46,9 +50,13 @@ def read_data(
     samples: int | None = None,
     default_split: str = "train",
     groups: str | None = None,
+    model: DeepONet | None = None,
 ) -> Dataset:
-    """Read a data set as the options say, and tell on standard error what was taken."""
-    from branchwork.data.reading import read
+    """Read a data set as the options say, and tell on standard error what was taken.
+
+    Where neither the options nor the file say which array is which, a `model`'s own names do.
+    """
+    from branchwork.data.reading import names_in, read
 
     try:
         steps = [int(step) for step in str(stride or 1).split(",")]
@@ -56,17 +64,24 @@ def read_data(
         raise typer.BadParameter(
             "give whole numbers, as in 4 or 2,8.", param_hint="--stride"
         ) from None
-    data = read(
-        path,
-        inputs,
-        outputs,
-        split,
-        points=points,
-        sensors=sensors,
-        groups=groups,
-        stride=steps,
-        default_split=default_split,
-    )
+    options: dict[str, Any] = {"sensors": sensors, "groups": groups, "stride": steps}
+    chosen = partial(read, path, split=split, default_split=default_split, **options)
+    unnamed = model is not None and not (inputs or outputs)
+    try:
+        data = chosen(inputs, outputs, points=points)
+        if model and unnamed and model.legend.categories.keys() - data.input_fields.keys():
+            raise BranchworkError(f"{path} lacks {', '.join(model.legend.categories)}. Add that.")
+    except BranchworkError:
+        if not (model and unnamed):
+            raise
+        names, axes = (
+            [*model.inputs, *model.outputs],
+            model.legend.axis_names(model.domain.dimension),
+        )
+        if not (held := names_in(path, names + axes)).issuperset(names):
+            raise
+        located = axes if held.issuperset(axes) else None
+        data = chosen(list(model.inputs), list(model.outputs), points=points or located)
     if samples and samples < len(data):
         data = data[:samples]
         data.description = data.description | {"samples": f"the first {samples:,}"}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -41,16 +42,18 @@ def read_readings(
     from branchwork.errors import unknown
 
     shapes = {name: port.shape for name, port in model.inputs.items() if name != without}
-    own = {k: x.sensors for k, x in model.inputs.items() if k in shapes and x.sensors is not None}
+    functions = [name for name, shape in shapes.items() if model.legend.given_shape(name, shape)]
+    own = {
+        k: x.sensors for k, x in model.inputs.items() if k in functions and x.sensors is not None
+    }
     places = {}
     for text in sensors or ():
         name, _, file = text.rpartition("=")
         if (name := name or ", ".join(own)) not in own:
             raise unknown("input with sensors (write INPUT=FILE)", name, own)
-        places[name] = read_points(file, own[name].shape[1])
-        if (components := model.inputs[name].components) > 1:
-            shapes[name] = len(places[name]), components
-        else:
-            shapes[name] = (len(places[name]),)
-    readings = read_inputs(path, shapes, inputs, split)
+        places[name] = read_points(file, own[name].shape[1], model.legend, name)
+        parts = (2,) * (name in model.legend.complex_inputs)
+        components = model.inputs[name].components // math.prod(parts)
+        shapes[name] = (len(places[name]), *[components] * (components > 1), *parts)
+    readings = read_inputs(path, shapes, inputs, split, model.legend)
     return dataclasses.replace(readings, sensors=readings.sensors | places)

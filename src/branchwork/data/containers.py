@@ -12,50 +12,68 @@ from typing import IO, Any
 import numpy as np
 
 from branchwork import files
-from branchwork.data import lazy, limits, matlab, pickles, tables
+from branchwork.data import labelled, lazy, limits, matlab, pickles, stacking, tables
 from branchwork.data.cells import SHEET_SUFFIXES, TEXT_SUFFIXES
-from branchwork.data.entry import Entries, Entry
+from branchwork.data.entry import Entries, Entry, listing, unread
 from branchwork.data.lazy import LazyArray
 from branchwork.errors import BranchworkError, unknown
 from branchwork.files import PathLike
 
-HDF5_SUFFIXES = (".h5", ".hdf5", ".hdf", ".he5")
+HDF5_SUFFIXES = (".h5", ".hdf5", ".hdf", ".he5", ".nc", ".nc4", ".cdf")
 TORCH_SUFFIXES = (".pt", ".pth")
 SUFFIXES = (
     ".npy",
     ".npz",
     ".mat",
     *HDF5_SUFFIXES,
+    ".zarr",
     *TORCH_SUFFIXES,
     *TEXT_SUFFIXES,
     *SHEET_SUFFIXES,
 )
+HDF5_MARK = b"\x89HDF"
 DERIVED = frozenset({"a_smooth", "a_smooth_x", "a_x", "Kcoeff", "Kcoeff_x", "Kcoeff_y"})
 """Large arrays in the FNO paper's files that only restate the input."""
 
+Source = Any
+"""The path of a file or of a Zarr store, or an `xarray.Dataset`."""
 
-def open_entries(path: PathLike, named: Collection[str] = ()) -> Entries:
-    """The numeric arrays in a file. Those in `DERIVED` are passed over unless they are `named`."""
-    path = files.reading(path)
-    suffix = path.suffix.lower()
-    if not path.is_file():
+
+def path_of(source: Source) -> Path:
+    """What messages call a source."""
+    if labelled.is_xarray(source):
+        return Path("the xarray.Dataset")
+    try:
+        return Path(source)
+    except TypeError:
+        raise BranchworkError(
+            f"Got {type(source).__name__} to read. Give a path or an xarray.Dataset, and give "
+            "arrays to `Dataset`."
+        ) from None
+
+
+def open_entries(source: Source, named: Collection[str] = ()) -> Entries:
+    """What a file holds, with the arrays stacked where it has one for each sample.
+
+    NetCDF, HDF5 and Zarr are known by their content, and other formats by their suffix. The arrays
+    in `DERIVED` are passed over unless they are `named`.
+    """
+    path = path_of(source)
+    if labelled.is_xarray(source):
+        return labelled.dataset_entries(source, path)
+    if not files.reading(path).is_file() and not labelled.is_zarr(path):
         problem = "is not a file" if path.exists() else "does not exist"
         raise BranchworkError(f"{path} {problem}. Give the path of a data file.")
-    if suffix not in SUFFIXES:
-        raise BranchworkError(f"Cannot tell the format of {path}. Use one of {' '.join(SUFFIXES)}.")
-    with limits.parsing(path, f"a {suffix} file"):
-        if suffix in (".npz", *TORCH_SUFFIXES, *SHEET_SUFFIXES):
-            limits.check_archive(path)
-        if suffix in TEXT_SUFFIXES + SHEET_SUFFIXES:
-            return tables.read(path, named)
-        skipped = DERIVED - set(named)
-        nodes = list(islice(_walk("", _load(path, suffix, skipped)), limits.ARRAYS + 1))
-    limits.check(len(nodes), limits.ARRAYS, f"or more entries in {path}", "Stack the samples.")
-    arrays = {name: node for name, node in nodes if node is not None and name not in skipped}
-    limits.check_memory(sum(a.nbytes for a in arrays.values() if isinstance(a, np.ndarray)), path)
-    if not arrays:
-        raise BranchworkError(f"{path} holds no arrays of numbers. Save the data as plain arrays.")
-    return {name: Entry(values) for name, values in arrays.items()}
+    skipped = DERIVED - set(named)
+    with limits.parsing(path, f"a {path.suffix.lower()} file" if path.suffix else "data"):
+        entries = _by_content(path, named) or _by_suffix(path, named, skipped)
+    if any(entry.tabular for entry in entries.values()):
+        return entries
+    if not any(e.values.size and e.values.dtype.kind in "biufc" for e in entries.values()):
+        held = f", only {listing(entries)}" if entries else ""
+        raise BranchworkError(f"{path} holds no arrays of numbers{held}. Save plain arrays.")
+    entries |= {name: unread("it restates the input") for name in skipped & entries.keys()}
+    return stacking.stacked(entries, named)
 
 
 def names_a_file(reference: str) -> bool:
@@ -78,6 +96,37 @@ def _has_suffix(path: PathLike) -> bool:
     return Path(path).suffix.lower() in SUFFIXES
 
 
+def _by_content(path: Path, named: Collection[str]) -> Entries:
+    if path.is_dir():
+        return labelled.zarr_entries(path)
+    with path.open("rb") as stream:
+        mark = stream.read(4)
+    if mark in labelled.NETCDF3_ENGINES:
+        return labelled.netcdf_entries(path, labelled.NETCDF3_ENGINES[mark])
+    if mark != HDF5_MARK and path.suffix.lower() not in (".mat", *HDF5_SUFFIXES):
+        return {}
+    from branchwork.data import hdf5
+
+    older = path.suffix.lower() == ".mat" and not hdf5.h5py.is_hdf5(path)
+    return {} if older else hdf5.entries(path, named)
+
+
+def _by_suffix(path: Path, named: Collection[str], skipped: Collection[str]) -> Entries:
+    suffix = path.suffix.lower()
+    if suffix not in SUFFIXES:
+        raise BranchworkError(f"Cannot tell the format of {path}. Use one of {' '.join(SUFFIXES)}.")
+    if suffix in (".npz", *TORCH_SUFFIXES, *SHEET_SUFFIXES):
+        limits.check_archive(path)
+    if suffix in TEXT_SUFFIXES + SHEET_SUFFIXES:
+        return tables.read(path, named)
+    nodes = list(islice(_walk("", _load(path, suffix, skipped)), limits.ARRAYS + 1))
+    limits.check(len(nodes), limits.ARRAYS, f"or more entries in {path}", "Stack the samples.")
+    entries = {name: entry for name, entry in nodes if entry}
+    held = (entry.values for entry in entries.values() if isinstance(entry.values, np.ndarray))
+    limits.check_memory(sum(values.nbytes for values in held), path)
+    return entries
+
+
 def _load(path: Path, suffix: str, skipped: Collection[str]) -> Any:
     if suffix == ".npy":
         with path.open("rb") as stream:
@@ -91,30 +140,38 @@ def _load(path: Path, suffix: str, skipped: Collection[str]) -> Any:
             }
     if suffix in TORCH_SUFFIXES:
         return _torch(path)
-    import h5py
-
-    if suffix == ".mat" and not h5py.is_hdf5(path):
-        return matlab.matrices(path, skipped)
-    with h5py.File(path, "r") as file:
-        return dict(_hdf5(file, path))
+    return matlab.matrices(path, skipped) if suffix == ".mat" else {}
 
 
-def _walk(name: str, item: Any) -> Iterator[tuple[str, Any]]:
-    """Each node of nested dicts and lists, with its array if it is one."""
+def _walk(name: str, item: Any) -> Iterator[tuple[str, Entry | None]]:
+    """Each node of nested dicts and lists, with its entry if it is a leaf."""
     item = pickles.opened(item)
     if hasattr(item, "detach"):
         limits.check_memory(item.numel() * item.element_size(), repr(name))
-        item = (item.float() if str(item.dtype) == "torch.bfloat16" else item).detach().numpy()
+        item = (
+            (item.float() if str(item.dtype) == "torch.bfloat16" else item)
+            .detach()
+            .resolve_conj()
+            .numpy()
+        )
     elif isinstance(item, list) and item and all(isinstance(x, int | float) for x in item):
         item = np.array(item)
-    numeric = isinstance(item, np.ndarray | LazyArray) and item.dtype.kind in "biufc"
-    yield name, item if numeric else None
+    elif isinstance(item, list) and item and all(isinstance(x, str) for x in item):
+        item = np.array(item, dtype=object)
     if isinstance(item, Mapping):
+        yield name, None
         for key, value in item.items():
             yield from _walk(f"{name}/{key}" if name else str(key), value)
     elif isinstance(item, list | tuple):
+        yield name, None
         for index, value in enumerate(item):
             yield from _walk(f"{name}{index}", value)
+    elif isinstance(item, int | float | str):
+        yield name, Entry(np.array(item, dtype=object if isinstance(item, str) else float))
+    elif isinstance(item, np.ndarray | LazyArray) and item.dtype.kind in "biufcSUO":
+        yield name, Entry(item)
+    else:
+        yield name, item if isinstance(item, Entry) else unread("neither plain numbers nor labels")
 
 
 def _member(archive: zipfile.ZipFile, member: zipfile.ZipInfo, path: Path) -> Any:
@@ -154,13 +211,6 @@ def _read_mapped(place: tuple[Any, ...], keys: lazy.Keys) -> Any:
     return np.array(np.memmap(*place)[keys])
 
 
-def _read_hdf5(path: Path, key: str, keys: lazy.Keys) -> Any:
-    import h5py
-
-    with h5py.File(path, "r") as file:
-        return file[key][keys]
-
-
 def _torch(path: Path) -> Any:
     try:
         import torch
@@ -175,30 +225,3 @@ def _torch(path: Path) -> Any:
             f"{path} is damaged, or holds more than tensors, and loading that could run code. "
             "Save a dict of plain tensors instead."
         ) from None
-
-
-def _hdf5(file: Any, path: Path) -> Iterator[tuple[str, LazyArray]]:
-    """The arrays that lie in the file itself. `visit` follows no soft or external link."""
-    import h5py
-
-    keys: list[str] = []
-    file.visit(lambda key: keys.append(key) or len(keys) > limits.ARRAYS or None)  # type: ignore[func-returns-value]
-    limits.check(len(keys), limits.ARRAYS, f"or more entries in {path}", "Stack the samples.")
-    for key in keys:
-        item = file[key]
-        if not isinstance(item, h5py.Dataset) or item.shape is None or key.startswith("#"):
-            continue
-        if item.external or item.is_virtual:
-            raise BranchworkError(
-                f"The array {key!r} in {path} points to other files, which are not followed. "
-                "Copy its values into the file."
-            )
-        what, width = f"{key!r} in {path}", item.dtype.itemsize
-        limits.check(math.prod(item.shape) * width, limits.DISK_BYTES, f"bytes in {what}")
-        chunk = math.prod(item.chunks or ()) * width
-        limits.check(chunk, limits.CHUNK_BYTES, f"bytes in a chunk of {what}", "Use smaller ones.")
-        turned = path.suffix.lower() == ".mat" or "MATLAB_class" in item.attrs
-        if not (turned and item.attrs.get("MATLAB_class") == b"char"):
-            read = partial(_read_hdf5, path.resolve(), key)
-            values = LazyArray(path, key, item.dtype, lazy.whole(item.shape), read)
-            yield key, lazy.transposed(values, range(item.ndim)[:: -1 if turned else 1])

@@ -27,7 +27,7 @@ class Entry:
         passed_over: Why its values cannot be used. It is then listed, and refused if chosen.
         dimensions: The name of each axis, where the format has them.
         declared: Whether the format marks it as a coordinate.
-        unwritten: For each axis, a mask of the indices that touch a part that was never written.
+        written: If parts were never written, then for each axis the indices that are whole.
         counts: For stacked arrays of unequal length, each one's length. The rest is padding.
     """
 
@@ -43,7 +43,7 @@ class Entry:
     passed_over: str = ""
     dimensions: tuple[str, ...] = ()
     declared: bool = False
-    unwritten: tuple[Array, ...] = ()
+    written: tuple[Array, ...] = ()
     counts: Array | None = None
 
     @property

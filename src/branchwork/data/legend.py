@@ -1,6 +1,7 @@
 """What the numbers of a data set or a model stand for: units, axes, categories, complex parts."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -22,6 +23,7 @@ class Legend:
         categories: The labels of each input that is a category. It is held one-hot, as (1, k).
         complex_inputs: These are held with a last axis of two, the real and the imaginary part.
         complex_outputs: The same.
+        blocks: The vector inputs whose flat form is one whole component after another.
     """
 
     units: dict[str, str] = field(default_factory=dict)
@@ -29,6 +31,7 @@ class Legend:
     categories: dict[str, tuple[str, ...]] = field(default_factory=dict)
     complex_inputs: tuple[str, ...] = ()
     complex_outputs: tuple[str, ...] = ()
+    blocks: tuple[str, ...] = ()
 
     def axis_names(self, dimension: int, of: str = "points") -> list[str]:
         """The name of each coordinate of the outputs or of an input, empty where it has none."""
@@ -40,7 +43,7 @@ class Legend:
 
     def recodes(self, name: str) -> bool:
         """Whether the input `name` is held in another form than the user's."""
-        return name in self.categories or name in self.complex_inputs
+        return name in self.categories or name in (*self.complex_inputs, *self.blocks)
 
     def real_input(self, name: str, given: Any, shape: tuple[int, ...]) -> Any:
         """A user's readings as real numbers. Real ones of the held `shape` are that already."""
@@ -51,10 +54,22 @@ class Legend:
             return given
         if name in self.categories:
             return one_hot(given, self.categories[name], name)
+        if name in self.blocks and given.shape[-1:] == (
+            math.prod(sample := self.given_shape(name, shape)[-2:]),
+        ):
+            given = from_blocks(sample[-1], given)
+        if name not in self.complex_inputs:
+            return given
         if given.dtype.kind not in "fc":
             given = as_numbers(given, f"the readings of {name!r}")
         scalar = shape == (1, 2) and given.ndim < 2
         return parts(given[..., None] if scalar else given)
+
+    def given_shape(self, name: str, shape: tuple[int, ...]) -> tuple[int, ...]:
+        """The shape in which a user gives one sample of an input that is held in `shape`."""
+        if name in self.categories or (name in self.complex_inputs and shape == (1, 2)):
+            return ()
+        return shape[:-1] if name in self.complex_inputs else shape
 
     def given_input(self, name: str, values: Array) -> Array:
         """Held samples of an input in the user's form: labels, complex numbers, or as they are."""
@@ -68,6 +83,30 @@ class Legend:
         """Held values of an output in the user's form."""
         return joined(values) if name in self.complex_outputs else values
 
+    def restricted(self, inputs: Collection[str], outputs: Collection[str]) -> "Legend":
+        """The legend of some of the inputs and outputs."""
+        kept = {*inputs, *outputs, "points"}
+        return Legend(
+            {k: x for k, x in self.units.items() if {k, k.rpartition("[")[0]} & kept},
+            {k: x for k, x in self.coordinates.items() if k.rpartition("[")[0] in kept},
+            {name: labels for name, labels in self.categories.items() if name in inputs},
+            tuple(name for name in self.complex_inputs if name in inputs),
+            tuple(name for name in self.complex_outputs if name in outputs),
+            tuple(name for name in self.blocks if name in inputs),
+        )
+
+    def for_arrays(self, sources: Mapping[str, str], of: str = "points") -> "Legend":
+        """The legend of arrays that each have the unit of their source, at the places of `of`."""
+
+        def moved(table: dict[str, str]) -> dict[str, str]:
+            axes = ((key.rpartition("["), text) for key, text in table.items())
+            return {f"points[{axis}": text for (name, _, axis), text in axes if name == of}
+
+        units = {
+            name: self.units[source] for name, source in sources.items() if source in self.units
+        }
+        return Legend(units | moved(self.units), moved(self.coordinates))
+
     @classmethod
     def from_json(cls, plain: Mapping[str, Any]) -> "Legend":
         """The inverse of `dataclasses.asdict`, after JSON has turned its tuples into lists."""
@@ -77,12 +116,19 @@ class Legend:
             {key: tuple(map(str, labels)) for key, labels in plain["categories"].items()},
             tuple(plain["complex_inputs"]),
             tuple(plain["complex_outputs"]),
+            tuple(plain["blocks"]),
         )
 
 
 def coordinate_key(axis: int, of: str = "points") -> str:
     """What `units` calls a coordinate of the outputs' points, or of the sensors of an input."""
     return f"{of}[{axis}]"
+
+
+def from_blocks(components: int, values: Any) -> Any:
+    """(..., c·q) values, with one whole component after another, as (..., q, c)."""
+    *others, size = values.shape
+    return values.reshape(*others, components, size // components).swapaxes(-1, -2)
 
 
 def parts(values: Any) -> Any:

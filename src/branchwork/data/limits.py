@@ -17,6 +17,7 @@ SAMPLE_VALUES = 2**26
 SAMPLES = 10**8
 ARRAYS = 100_000
 CATEGORIES = 256
+TEXTS = 10**7
 EXPANSION = 500
 EXPANSION_FREE_BYTES = 2**28
 
@@ -31,6 +32,12 @@ def check_memory(size: int, what: object) -> None:
     """Refuse to bring `size` bytes into memory if that passes the limit."""
     remedy = "Keep large data in HDF5, which is read in batches."
     check(size, MEMORY_BYTES, f"bytes to load from {what}", remedy)
+
+
+def check_stored(size: int, chunk: int, what: str) -> None:
+    """Refuse an array on disk if it, or one of its chunks, has too many bytes."""
+    check(size, DISK_BYTES, f"bytes in {what}")
+    check(chunk, CHUNK_BYTES, f"bytes in a chunk of {what}", "Use smaller ones.")
 
 
 def check_expansion(size: int, path: Path) -> None:

@@ -1,61 +1,82 @@
-"""The numeric matrices in a MATLAB file older than version 7.3."""
+"""The matrices in a MATLAB file older than version 7.3.
+
+SciPy reads their values. Their headers are read here first, since SciPy's own listing fails on a
+string, a datetime or a table, and since a wrong type tag would crash the process.
+"""
 
 import math
 import struct
 import zlib
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from branchwork.data import limits
+from branchwork.data.entry import unread
 
-COMPRESSED, COMPLEX = 15, 0x800
-NUMERIC_CLASSES, NUMERIC_TYPES = range(6, 16), (1, 2, 3, 4, 5, 6, 7, 9, 12, 13)
+COMPRESSED, COMPLEX, OBJECT = 15, 0x800, 17
+WIDTHS = dict(enumerate([8, 4, 1, 1, 2, 2, 4, 4, 8, 8], 6))  # The bytes of each numeric class.
+OTHER_CLASSES = {1: "cell array", 2: "struct", 4: "text", 5: "sparse matrix"}
+NUMERIC_TYPES = 1, 2, 3, 4, 5, 6, 7, 9, 12, 13
 HEAD_BYTES = 1024  # enough for a matrix's flags, shape and name
 
 
 def matrices(path: Path, skipped: Collection[str]) -> dict[str, Any]:
-    """The real matrices by name, but for those `skipped`."""
-    from scipy.io import loadmat, whosmat
+    """The numeric matrices by name, but for those `skipped`, and an `Entry` for all else."""
+    from scipy.io import loadmat
     from scipy.io.matlab import matfile_version
 
-    if matfile_version(path)[0] == 1:
-        skipped = {*skipped, *_complex_names(path)}
-    sizes = {
-        name: math.prod(shape) * np.dtype("bool" if kind == "logical" else kind).itemsize
-        for name, shape, kind in whosmat(path)
-        if kind.startswith(("double", "single", "int", "uint", "logical")) and name not in skipped
+    if matfile_version(path)[0] == 0:  # Version 4 has plain matrices only.
+        return loadmat(path)
+    kinds = dict(_variables(path, skipped))
+    loaded = loadmat(path, variable_names=[name for name, kind in kinds.items() if not kind])
+    return {
+        name: unread(f"a MATLAB {kind}, which is not read") if kind else loaded[name]
+        for name, kind in kinds.items()
     }
-    limits.check_expansion(sum(sizes.values()), path)
-    loaded = loadmat(path, variable_names=list(sizes))
-    return {name: loaded[name] for name in sizes}
 
 
-def _complex_names(path: Path) -> list[str]:
-    """Check the type tag of each real matrix's values, since SciPy crashes on a wrong one.
-
-    A complex matrix has a second tag, far behind the first. Those are named, to be left unread.
-    """
-    names = []
+def _variables(path: Path, skipped: Collection[str]) -> Iterator[tuple[str, str]]:
+    """Each variable's name, and its kind unless it is a numeric matrix."""
+    total = 0
     with path.open("rb") as stream:
         order = "<" if stream.read(128).endswith(b"IM") else ">"
+
+        def first_bytes(count: int) -> bytes:
+            stream.seek(start)
+            content = stream.read(min(size, count + 64 * HEAD_BYTES + count // 8))
+            return zlib.decompressobj().decompress(content, count)[8:] if packed else content
+
         while tag := stream.read(8):
             kind, size = struct.unpack(f"{order}II", tag)
-            end, head = stream.tell() + size, stream.read(min(size, 64 * HEAD_BYTES))
-            if kind == COMPRESSED:
-                head = zlib.decompressobj().decompress(head, HEAD_BYTES)[8:]
+            start, packed = stream.tell(), kind == COMPRESSED
+            head = first_bytes(HEAD_BYTES)
             (flags,) = struct.unpack_from(f"{order}I", head, 8)
-            if flags & 0xFF in NUMERIC_CLASSES:
-                _, _, rest = _element(head[16:], order)
-                _, name, rest = _element(rest, order)
-                if flags & COMPLEX:
-                    names.append(name.decode("latin1"))
-                elif _element(rest, order)[0] not in NUMERIC_TYPES:
-                    raise ValueError("a matrix has values of no known type")
-            stream.seek(end)
-    return names
+            form, rest, shape = flags & 0xFF, head[16:], b""
+            if form != OBJECT:
+                _, shape, rest = _element(rest, order)
+            _, title, rest = _element(rest, order)
+            name = title.decode("latin1")
+            if name in skipped:
+                yield name, "variable"
+            elif name:  # The one without a name is MATLAB's own.
+                if form in WIDTHS:
+                    count = math.prod(map(int, np.frombuffer(shape, f"{order}u4")))
+                    total += count * WIDTHS[form] * (2 if flags & COMPLEX else 1)
+                    limits.check_expansion(total, path)
+                    if flags & COMPLEX:  # The imaginary part's tag follows the whole real part.
+                        rest = first_bytes(HEAD_BYTES + 8 * count)[len(head) - len(rest) :]
+                        _check_type(_element(rest, order)[2], order)
+                    _check_type(rest, order)
+                yield name, "" if form in WIDTHS else OTHER_CLASSES.get(form, "object")
+            stream.seek(start + size)
+
+
+def _check_type(content: bytes, order: str) -> None:
+    if _element(content[:8], order)[0] not in NUMERIC_TYPES:
+        raise ValueError("a matrix has values of no known type")
 
 
 def _element(content: bytes, order: str) -> tuple[int, bytes, bytes]:

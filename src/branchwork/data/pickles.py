@@ -51,7 +51,7 @@ def load(content: bytes) -> Any:
 
 
 def opened(item: Any) -> Any:
-    """A record as a numeric array, or as the objects that it holds. Anything else is unchanged."""
+    """A record as an array, or as the objects that it holds. Anything else is unchanged."""
     if not isinstance(item, _Record):
         return item
     if type(item).__name__ == "_frombuffer":
@@ -63,7 +63,7 @@ def opened(item: Any) -> Any:
         order = "F" if fortran else "C"
     if isinstance(content, list):
         return content if shape else content[0]
-    if not re.fullmatch(r"[biuf]\d+", dtype.arguments[0]):
+    if not re.fullmatch(r"[biufcSU]\d+", dtype.arguments[0]):
         return None
     content = content.encode("latin1") if isinstance(content, str) else content
     numbers = np.frombuffer(content, np.dtype(dtype.arguments[0]).newbyteorder(dtype.state[1]))

@@ -69,9 +69,10 @@ def restore(entries: Entries, path: Path) -> Dataset:
             groups=_labels(np.asarray(arrays["groups"])) if "groups" in arrays else None,
             units=legend.units,
         )
-        data.legend = replace(
-            data.legend, coordinates=legend.coordinates, categories=legend.categories
-        )
+        found = data.legend.complex_inputs, data.legend.complex_outputs
+        if found != (legend.complex_inputs, legend.complex_outputs):
+            raise ValueError("its header and its arrays disagree on what is complex")
+        data.legend = replace(legend, units=data.units)
         for name, labels in legend.categories.items():
             data.input_fields[name] = parameters(data.input_fields[name].values)
             if data.input_fields[name].components != len(labels):

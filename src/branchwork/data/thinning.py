@@ -36,6 +36,8 @@ def thinned(data: Dataset, stride: Stride) -> Dataset:
 
     def thin(field: Field) -> Field:
         own = [len(nodes) for nodes in field.axes or ()]
+        if field.count == 1:
+            return field
         if len(steps) == 1 or own == lengths:
             return thinned_field(field, steps * len(own) if len(steps) == 1 else steps)
         by_length = dict(zip(lengths, steps, strict=True))

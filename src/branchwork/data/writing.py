@@ -1,4 +1,4 @@
-"""Named arrays written as .npy, .npz, HDF5 or CSV, a chunk of samples at a time."""
+"""Named arrays written as .npy, .npz, HDF5, CSV, NetCDF or Zarr, a chunk of samples at a time."""
 
 import contextlib
 import csv
@@ -14,6 +14,8 @@ from urllib.parse import quote
 import numpy as np
 
 from branchwork import files
+from branchwork.data import results
+from branchwork.data.legend import Legend
 from branchwork.errors import BranchworkError
 from branchwork.numerics.arrays import Array
 
@@ -27,8 +29,12 @@ SUFFIXES = (".npy", ".npz", ".h5", ".hdf5", ".csv")
 def check_destination(path: files.PathLike, arrays: int = 1) -> Path:
     """Refuse a name that cannot hold so many `arrays`, before any work is spent on them."""
     suffix = Path(path).suffix.lower()
+    if suffix in results.SUFFIXES:
+        return results.check_destination(path)
     if suffix not in SUFFIXES:
-        raise BranchworkError(f"Cannot write {path}. End the name in .npy, .npz, .h5 or .csv.")
+        raise BranchworkError(
+            f"Cannot write {path}. End the name in .npy, .npz, .h5, .csv, .nc or .zarr."
+        )
     if suffix == ".npy" and arrays > 1:
         raise BranchworkError(f"{path} can hold one array, not {arrays}. Use .npz, .h5 or .csv.")
     return files.check_writable(path)
@@ -40,12 +46,21 @@ def write_results(
     count: int,
     points: Array | None = None,
     labels: Sequence[str] = (),
+    legend: Legend | None = None,
+    sample: str = "sample",
 ) -> None:
     """Write `count` samples, which arrive in order as dicts of arrays with samples first.
 
     The (q, d) `points` become an array of that name, or a CSV file's header; .npy leaves them out.
-    `labels` name a CSV file's rows.
+    `labels` name a CSV file's rows. NetCDF and Zarr hold those too, along the dimension `sample`,
+    and the names and units in `legend`; their arrays are in memory until the end.
     """
+    if Path(path).suffix.lower() in results.SUFFIXES:
+        arrays: dict[str, Array] = {}
+        fill(in_memory(arrays), chunks, count)
+        where = np.zeros((1, 1)) if points is None else points
+        results.write(path, results.labelled(arrays, where, legend or Legend(), labels, sample))
+        return
     with files.atomic(check_destination(path)) as draft:
         if draft.suffix.lower() == ".csv":
             _write_csv(draft, chunks, points, labels)
@@ -154,12 +169,22 @@ def _write_csv(path: Path, chunks: Chunks, points: Array | None, labels: Sequenc
     names = iter(labels)
     with path.open("w", newline="", encoding="utf-8") as stream:
         writer = csv.writer(stream)
-        for chunk in chunks:
+        for chunk in map(_real, chunks):
             if not stream.tell():
                 titles = [t for name, v in chunk.items() for t in _titles(name, v.shape, points)]
                 writer.writerow(map(as_cell, ["sample"] * bool(labels) + titles))
             for row in np.hstack([np.reshape(v, (len(v), -1)) for v in chunk.values()]):
                 writer.writerow(([as_cell(next(names))] if labels else []) + row.tolist())
+
+
+def _real(chunk: Mapping[str, Array]) -> dict[str, Array]:
+    """A spreadsheet has no complex numbers, so each part gets columns of its own."""
+    arrays = {}
+    for name, x in chunk.items():
+        arrays |= (
+            {f"{name}_real": x.real, f"{name}_imag": x.imag} if np.iscomplexobj(x) else {name: x}
+        )
+    return arrays
 
 
 def _titles(name: str, shape: tuple[int, ...], points: Array | None) -> list[str]:

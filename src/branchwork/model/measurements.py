@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from branchwork.data.readings import read_array, read_points
+from branchwork.data.legend import parts as complex_parts
+from branchwork.data.readings import read_columns, read_points
+from branchwork.data.units import convert, convert_points
 from branchwork.errors import BranchworkError, unknown
 from branchwork.model import bars
 from branchwork.model.deeponet import DeepONet
@@ -84,7 +86,13 @@ def _channels(model: DeepONet, given: Any, count: int, what: str) -> tuple[Array
         raise unknown("output", name, model.outputs)
     parts, single = [], True
     for name, vector in model.outputs.items():
-        values = as_numbers(given.get(name, np.full((count, *vector), np.nan)), what)
+        values = given.get(name, np.full((count, *vector), np.nan))
+        values = as_numbers(
+            complex_parts(np.asarray(values))
+            if np.iscomplexobj(values) and name in model.legend.complex_outputs
+            else values,
+            what,
+        )
         forms = [(count, *vector), (*model.grid, *vector) * (count == len(model.points))]
         forms = [form for form in forms if math.prod(form) == count * math.prod(vector)]
         alone = values.shape in forms or values.size == math.prod(forms[0]) == 1
@@ -137,15 +145,24 @@ def _model_error(model: DeepONet, points: Array, sizes: Array) -> tuple[Array, A
 def read_measurements(
     model: DeepONet, output: str, path: str, points: str | None
 ) -> tuple[Array, Array | None]:
-    """One output's values from a file, and their points unless those are the model's own."""
-    values, dimension = read_array(path), model.domain.dimension
-    vector = model.outputs[output]
-    if points is not None:
-        where = read_points(points, dimension)
-        alone = values.size == where.shape[-2] * math.prod(vector)
-        return values.reshape(-1, *vector) if alone else values, where
-    columns = dimension + math.prod(vector)
+    """One output's values in its unit, and their points unless those are the model's own."""
+    (values, (names, stated)), legend = read_columns(path), model.legend
+    dimension, vector = model.domain.dimension, model.outputs[output]
+    vector = vector[:-1] if output in legend.complex_outputs else vector
     on_grid = (*model.grid, *vector) in (values.shape, values.shape[1:])
-    if values.ndim == 2 and values.shape[1] == columns and not on_grid:
-        return values[:, dimension:].reshape(-1, *vector), values[:, :dimension]
-    return values, None
+    where = None
+    if points is not None:
+        where = read_points(points, dimension, legend)
+        alone = values.size == where.shape[-2] * math.prod(vector)
+        values = values.reshape(-1, *vector) if alone else values
+    elif values.ndim == 2 and values.shape[1] == dimension + math.prod(vector) and not on_grid:
+        found = names[:dimension], stated[:dimension]
+        wanted = legend.axis_names(dimension), legend.axis_units(dimension)
+        where = convert_points(values[:, :dimension].real, found, wanted, path)
+        values, stated = values[:, dimension:].reshape(-1, *vector), stated[dimension:]
+    unit, *others = set(stated) - {""} or {""}
+    if others:
+        raise BranchworkError(
+            f"{path} has {output!r} in {unit!r} and in {others[0]!r}. Use one unit."
+        )
+    return convert(values, unit, legend.units.get(output, ""), output), where

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from branchwork import progress
+from branchwork.data.legend import Legend
 from branchwork.data.readings import Readings
 from branchwork.model import bars, guards, prediction
 from branchwork.model.deeponet import DeepONet
@@ -34,6 +35,14 @@ class Stream:
     shapes: dict[str, list[int]] = field(default_factory=dict, init=False)
     unfamiliar: list[int] = field(default_factory=list, init=False)
 
+    @property
+    def legend(self) -> Legend:
+        """The units of the arrays, and the names and units of their coordinates."""
+        outputs, kinds = self.model.outputs, ("", "low", "high")
+        return self.model.legend.for_arrays(
+            {self._title(x, kind): x for x in outputs for kind in kinds}
+        )
+
     def __iter__(self) -> Iterator[dict[str, Array]]:
         model, count = self.model, len(self.readings)
         if self.coverage is not None:
@@ -49,6 +58,10 @@ class Stream:
             self.shapes = {name: [count, *x.shape[1:]] for name, x in arrays.items()}
             yield arrays
 
+    def _title(self, output: str, kind: str) -> str:
+        """What an output's values, or its "low" or "high" bar, are called."""
+        return f"{output}_{kind}" if kind and len(self.model.outputs) > 1 else kind or output
+
     def _arrays(self, batch: prediction.Batch) -> dict[str, Array]:
         model = self.model
         with progress.listening(None):
@@ -63,10 +76,8 @@ class Stream:
         arrays: dict[str, Array] = {}
         for kind, values in kinds.items():
             named = prediction.shaped(model, found, values)
-            if isinstance(named, dict):
-                arrays |= {f"{name}_{kind}" if kind else name: x for name, x in named.items()}
-            else:
-                arrays[kind or next(iter(model.outputs))] = named
+            named = named if isinstance(named, dict) else dict.fromkeys(model.outputs, named)
+            arrays |= {self._title(name, kind): x for name, x in named.items()}
         if self.residual:
             from branchwork.model.equations.checking import residuals
 

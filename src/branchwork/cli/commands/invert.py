@@ -18,7 +18,10 @@ def run(
     model: ModelFile,
     observed: Annotated[str, typer.Argument(help=OBSERVED)],
     output: Annotated[
-        Path, typer.Option("--output", "-o", help="Where `mean` and `std` go: .npz, .h5 or .csv.")
+        Path,
+        typer.Option(
+            "--output", "-o", help="Where `mean` and `std` go: .npz, .h5, .csv, .nc or .zarr."
+        ),
     ],
     name: Annotated[
         str | None, typer.Option("--name", "--input", help="The input to recover, of several.")
@@ -56,7 +59,8 @@ def run(
         found = network.invert(name, {measured: values}, where, others, noise, places)
     shape = (-1, *network.inputs[name].shape)
     arrays = {"mean": found.mean.reshape(shape), "std": found.std.reshape(shape)}
-    writing.write_results(output, [arrays], len(arrays["mean"]), found.sensors)
+    legend = network.legend.for_arrays(dict.fromkeys(arrays, name), of=name)
+    writing.write_results(output, [arrays], len(arrays["mean"]), found.sensors, legend=legend)
     result = {"output": str(output), "input": name, "noise": found.noise, "misfit": found.misfit}
     display.show(result | {"mean_std": float(found.std.mean())}, json)
 

@@ -13,7 +13,10 @@ def run(
     model: ModelFile,
     readings: Annotated[Path, typer.Argument(help="A file of inputs, with one sample a row.")],
     output: Annotated[
-        Path, typer.Option("--output", "-o", help="The file to write: .npy, .npz, .h5 or .csv.")
+        Path,
+        typer.Option(
+            "--output", "-o", help="The file to write: .npy, .npz, .h5, .csv, .nc or .zarr."
+        ),
     ],
     points: PointsFile = None,
     sensors: SensorFiles = None,
@@ -42,12 +45,14 @@ def run(
     count = len(network.outputs) * (1 if coverage is None else 3) + residual
     writing.check_destination(output, count)
     given = model_options.read_readings(network, readings, inputs, sensors, split)
-    where = read_points(points, network.domain.dimension) if points else None
+    where = read_points(points, network.domain.dimension, network.legend) if points else None
     network.branch.run.expect(len(given))
     stream = Stream(network, given, where, coverage, simultaneous, extrapolate, residual)
     with display.working():
         places = network.points if where is None else where
-        writing.write_results(output, stream, len(given), places, given.labels)
+        writing.write_results(
+            output, stream, len(given), places, given.labels, stream.legend, given.dimension
+        )
     result = {
         "output": str(output),
         "samples": len(given),

@@ -1,16 +1,15 @@
-"""Which of a file's arrays are the inputs and the outputs."""
+"""What the names of a file's arrays say: their split, and which are inputs, outputs or coordinates.
+
+Names only choose the arrays. How their axes line up is for `matching` to find.
+"""
 
 import re
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-import numpy as np
-
-from branchwork.data import coordinates, triples
 from branchwork.data.entry import Entries, Entry, listing
 from branchwork.data.lazy import view
 from branchwork.errors import BranchworkError
-from branchwork.numerics.arrays import Array
 
 PAIRS = (
     ("inputs", "outputs"),
@@ -21,19 +20,70 @@ PAIRS = (
     ("nu", "tensor"),
     ("x", "y"),
 )
+MESHES = (
+    "grid",
+    "mesh",
+    "nodes",
+    "vertices",
+    "coords",
+    "coordinates",
+    "positions",
+    "pos",
+    "xy",
+    "xyz",
+)
+TIME_FIRST = "tspan", "t-coordinate"
+"""The files that use these names put time before space."""
+
+SAMPLE = re.compile(
+    r"(?:(?:sample|run|case|member|reali[sz]ation|scenario|sim|simulation|batch|ensemble)s?|n)"
+    r"(?:[_ ]?(?:id|index|number))?",
+    re.IGNORECASE,
+)
+_AXIS = re.compile(
+    r"(?:grid_?)?([xyzt])(?:s|span|ime|imes|[-_]?(?:coordinates?|coords?|grid))?", re.IGNORECASE
+)
 _SPLIT = re.compile(
     r"(?:^|[_/ -])(train|test|val)(?:ing|id|idation)?(?:$|(?=\d)|(?=[_/ -]))", re.IGNORECASE
 )
 
 
-@dataclass
-class Layout:
-    """The arrays chosen for each role. `points` is set where the layout itself names them."""
+@dataclass(frozen=True)
+class Roles:
+    """The arrays chosen for each role. `points` are there only if somebody named them."""
 
     inputs: Entries
     outputs: Entries
-    points: Array | None = None
+    points: Entries = field(default_factory=dict)
     notes: dict[str, str] = field(default_factory=dict)
+
+
+def short(name: str) -> str:
+    """A name without its group or sheet."""
+    return name.rpartition("/")[2]
+
+
+def letter(name: str) -> str:
+    """x, y, z or t if the name is that of such a coordinate, and else nothing."""
+    found = _AXIS.fullmatch(short(name))
+    return found[1].lower() if found else ""
+
+
+def is_mesh(name: str) -> bool:
+    """Whether the name is one for a list of points."""
+    return short(name).lower() in MESHES
+
+
+def is_role(name: str) -> bool:
+    """Whether a group's name is that of a split or of a role."""
+    roles = "inputs", "input", "in", "outputs", "output", "out", "sensors", "points"
+    return name.lower() in roles or not plain(name)
+
+
+def is_coordinate(name: str, entry: Entry) -> bool:
+    """Whether an array's name and shape, or its file, mark it as coordinates."""
+    listed = is_mesh(name) or short(name).lower() == "points" or "sensors" in name.lower()
+    return listed or entry.declared or (bool(letter(name)) and len(entry.lengths) == 1)
 
 
 def choose_split(
@@ -65,42 +115,52 @@ def plain(name: str) -> str:
 
 
 def under(entries: Entries, name: str) -> Entries:
-    """The array of that name, or else, in any case, the arrays of a group or sheet so named."""
+    """The array of that name, the arrays of a group so named, or the one so named in a group."""
     if name in entries:
         return {name: entries[name]}
     prefix = name.lower().strip("/") + "/"
-    return {key: entry for key, entry in entries.items() if f"{key.lower()}/".startswith(prefix)}
+    found = {key: entry for key, entry in entries.items() if f"{key.lower()}/".startswith(prefix)}
+    within = {key: entry for key, entry in entries.items() if short(key) == name}
+    return found or (within if len(within) == 1 else {})
 
 
 def candidates(entries: Entries) -> Entries:
-    """The arrays that could be samples: neither single numbers nor plainly coordinates."""
+    """The arrays that could be samples: not text, single numbers or plainly coordinates.
+
+    One that was passed over counts if its shape is known, so that no other is taken in its place.
+    """
     return {
         name: entry
         for name, entry in entries.items()
-        if entry.tabular or (entry.lengths and not coordinates.is_coordinate(name, entry))
+        if entry.tabular
+        or (
+            entry.values.dtype.kind in "biufc"
+            and entry.values.size > 1
+            and not is_coordinate(name, entry)
+        )
     }
 
 
-def recognise(entries: Entries, path: Path) -> Layout:
-    """The layout of a file whose names are conventional."""
-    if layout := _deepxde(entries) or _pdebench(entries):
-        return layout
+def recognise(entries: Entries, path: Path) -> Roles:
+    """The roles in a file whose names are conventional."""
+    if found := _deepxde(entries) or _pdebench(entries):
+        return found
     possible = candidates(entries)
     for first, second in PAIRS:
         inputs, outputs = under(possible, first), under(possible, second)
         if inputs and outputs:
             output = next(iter(outputs.values()))
             others = {k: e for k, e in possible.items() if k not in inputs and k not in outputs}
-            if not any(_rivals(entry, output) for entry in others.values()):
-                return Layout(inputs, outputs)
+            if not any(_rivals(name, entry, output) for name, entry in others.items()):
+                return Roles(inputs, outputs)
     raise ambiguous(entries, path, "inputs and outputs")
 
 
-def with_roles(entries: Entries, inputs: Entries, outputs: Entries) -> Layout:
-    """The layout for arrays that a user named. DeepXDE's keep their points."""
-    usual = _deepxde(entries) if all(re.fullmatch(r"[Xx]\d", name) for name in inputs) else None
+def named(entries: Entries, inputs: Entries, outputs: Entries) -> Roles:
+    """The roles of arrays that a user named. DeepXDE's keep their points."""
+    usual = _deepxde(entries)
     same = usual and (list(usual.inputs), list(usual.outputs)) == (list(inputs), list(outputs))
-    return usual if usual and same else Layout(inputs, outputs)
+    return usual if usual and same else Roles(inputs, outputs)
 
 
 def remaining(entries: Entries, taken: Entries, role: str, path: Path) -> Entries:
@@ -126,48 +186,34 @@ def ambiguous(entries: Entries, path: Path, roles: str) -> BranchworkError:
     )
 
 
-def _rivals(entry: Entry, output: Entry) -> bool:
-    """Whether an array left over might be samples too."""
-    return (
+def _rivals(name: str, entry: Entry, output: Entry) -> bool:
+    """Whether an array left over might be samples too. An x or a t is rather each sample's own."""
+    return (letter(name) not in ("x", "t") or entry.tabular) and (
         entry.shape[:1] == output.shape[:1]
         or entry.lengths == output.shape[:1]
         or (len(entry.lengths) > len(output.lengths))
     )
 
 
-def _deepxde(entries: Entries) -> Layout | None:
-    """X0, X1, ... and y: the last X holds the points, either shared or one for each row."""
+def _deepxde(entries: Entries) -> Roles | None:
+    """X0, X1, ... and y, where the last X holds the points."""
     names = sorted((n for n in entries if re.fullmatch(r"[Xx]\d", n)), key=str.lower)
     outputs = under(entries, "y")
-    if len(names) < 2 or len(outputs) != 1:
+    if len(names) < 2 or len(outputs) != 1 or entries[names[-1]].tabular:
         return None
-    inputs, (output,) = {name: entries[name] for name in names[:-1]}, outputs.values()
-    last = entries[names[-1]]
-    if output.tabular or not output.shape or len(last.shape) not in (1, 2, 3):
-        return None
-    points, notes = np.asarray(last.values), {"points": names[-1]}
-    by_row = (
-        points.ndim < 3 and len(points) == output.shape[0] and output.shape[1:2] != (len(points),)
-    )
-    if by_row:
-        arrays, values, points, notes["layout"] = triples.regroup(
-            [np.asarray(entry.values) for entry in inputs.values()],
-            points,
-            np.asarray(output.values),
-        )
-        inputs = {name: Entry(array) for name, array in zip(inputs, arrays, strict=True)}
-        outputs = dict.fromkeys(outputs, Entry(values))
-    return Layout(inputs, outputs, points, notes)
+    return Roles({k: entries[k] for k in names[:-1]}, outputs, {names[-1]: entries[names[-1]]})
 
 
-def _pdebench(entries: Entries) -> Layout | None:
+def _pdebench(entries: Entries) -> Roles | None:
     """One `tensor` over time and space, whose first frame is the input."""
     tensor = entries.get("tensor")
     if tensor is None or "nu" in entries or "t-coordinate" not in entries:
         return None
     if len(tensor.shape) < 3 or 0 in tensor.shape:
         return None
-    first = replace(tensor, values=view(tensor.values, slice(None), 0))
-    return Layout(
-        {"initial": first}, {"tensor": tensor}, notes={"layout": "the input is the first frame"}
+    written = tensor.written[:1] + tensor.written[2:]
+    first = replace(
+        tensor, values=view(tensor.values, slice(None), 0), written=written, dimensions=()
     )
+    notes = {"layout": "the input is the first frame"}
+    return Roles({"initial": first}, {"tensor": tensor}, notes=notes)
