@@ -21,6 +21,7 @@ from branchwork.model.experience import Experience
 from branchwork.model.ports import Port
 from branchwork.model.support import Support
 from branchwork.numerics.arrays import Array
+from branchwork.numerics.grids import as_points
 
 if TYPE_CHECKING:
     from branchwork.model.inversion import Recovery
@@ -197,6 +198,13 @@ class DeepONet:
         from branchwork.model.tracing import traced
 
         return traced(self, inputs, points)
+
+    def to_xarray(self, predicted: Any, points: Any = None) -> Any:
+        """What `predict` gave at `points`, as an `xarray.Dataset` with names and units."""
+        from branchwork.data import results
+
+        where = self.points if points is None else as_points(points, self.domain.dimension)
+        return results.predictions(predicted, self.outputs, where, self.legend)
 
     def save(self, path: PathLike) -> None:
         """Write the model's graphs and weights to one file."""

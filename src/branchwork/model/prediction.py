@@ -13,6 +13,7 @@ import numpy as np
 from branchwork import resources
 from branchwork.circuits.runner import Runner
 from branchwork.data import ragged
+from branchwork.data.readings import unlabelled
 from branchwork.errors import BranchworkError
 from branchwork.model import filling, guards
 from branchwork.model.admissible import check_answered
@@ -65,7 +66,11 @@ class Prediction:
 
 def gather(model: DeepONet, inputs: Any, sensors: Any = None, first: int = 0) -> Batch:
     """The inputs as the branch takes them. A lone sample of one serves the others' whole batch."""
-    places = sensors_by_name(model.inputs, sensors)
+    places = {}
+    if model.legend.coordinates or model.legend.units:
+        shapes = {name: port.shape for name, port in model.inputs.items()}
+        inputs, places = unlabelled(inputs, shapes, model.legend)
+    places = sensors_by_name(model.inputs, places) | sensors_by_name(model.inputs, sensors)
     values, doubts, counts = dict[str, Array](), dict[str, Array](), dict[str, int]()
     for name, given in by_name(model.inputs, inputs).items():
         given = model.legend.real_input(name, given, model.inputs[name].shape)
