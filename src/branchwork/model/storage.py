@@ -25,7 +25,9 @@ from branchwork.files import PathLike, atomic, reading
 from branchwork.model.admissible import Admissible
 from branchwork.model.bars import Calibration
 from branchwork.model.budget import Budget
+from branchwork.model.difficulty import Difficulty
 from branchwork.model.domain import Domain
+from branchwork.model.embedding import Embedding
 from branchwork.model.experience import Combinations, Experience
 from branchwork.model.mask import Mask
 from branchwork.model.ports import Port
@@ -43,7 +45,9 @@ RECORDS: dict[str, type] = {
     "Calibration": Calibration,
     "Cloud": Cloud,
     "Combinations": Combinations,
+    "Difficulty": Difficulty,
     "Domain": Domain,
+    "Embedding": Embedding,
     "Experience": Experience,
     "Interpolation": Interpolation,
     "Legend": Legend,
