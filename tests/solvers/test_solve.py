@@ -333,3 +333,14 @@ def test_a_missed_tolerance_is_an_error_with_the_accuracy_reached():
 def test_what_cannot_be_solved_is_named(problem, points, message):
     with pytest.raises(bw.BranchworkError, match=message):
         bw.solve(problem, points)
+
+
+@pytest.mark.parametrize(
+    "problem",
+    [
+        bw.Burgers(0.5, 1.0, 0, forcing="0.5*cos(64*pi*t)"),
+        bw.AdvectionDiffusion((0, 1), source="cos(4*pi*t)", boundary="neumann", time=1),
+    ],
+)
+def test_a_driven_solution_that_returns_to_zero_converges(problem):
+    assert abs(bw.solve(problem, [0.3], tol=3e-4)).max() < 1e-10

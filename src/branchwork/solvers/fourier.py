@@ -90,7 +90,7 @@ def _march(batch: Batch, targets: Targets, count: int, steps: Array) -> Level:
         shares = size * np.array([one - 3 * two + 4 * three, 2 * two - 4 * three, 4 * three - two])
         for start, stop in itertools.pairwise(np.linspace(before, time, int(number) + 1)):
             if "t" in forcing.variables:
-                early = late
+                early, scale = late, np.fmax(scale, FADED * peak(u) / count)
                 middle, late = (transformed("forcing", t) for t in ((start + stop) / 2, stop))
             first, faded = rate(u, early), half * u
             second = rate(ahead := faded + half_one * first, middle)

@@ -10,7 +10,7 @@ from branchwork.numerics.arrays import Array
 from branchwork.problems.features import Features
 from branchwork.solvers.functions import peak
 
-# A solution that has decayed below this fraction of its initial size is measured against that.
+# A solution that has fallen below this fraction of its earlier size is measured against that.
 FADED = 1e-6
 MAX_HELD = 2**27  # The numbers that the samples of a batch may hold together, which is 1 GiB.
 

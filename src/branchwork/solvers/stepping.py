@@ -36,6 +36,7 @@ class Stepper:
 
     Errors are relative to each sample's current size, or to `floor` if that is larger. `largest`
     gathers max|u| at the outputs, and `tails` how poorly each element was resolved on the way.
+    `highest` is the initial size or, with data that vary in time, max|u| at any time.
     """
 
     most = 8  # Iterations in one step.
@@ -49,8 +50,10 @@ class Stepper:
         self.tails = [np.zeros(len(mesh.widths)) for mesh in space.meshes]
         self.u, self.largest = space.initial(), np.zeros(space.batch.count)
         self.usual = np.maximum(peak(self.u), floor)
+        self.highest = peak(self.u)
         self.time = self.work = 0.0
         self.inside = 0.0, 0.0
+        self.is_driven = space.varies(*space.batch.functions)
         # What a mesh or a step misses is quick to decay, so it counts for less the further off an
         # output is, by these powers. A nonlinearity turns some of it into an error that stays.
         self.mesh_fading = 1 if space.nonlinear else 4
@@ -98,6 +101,8 @@ class Stepper:
                 if size < 1e-4 * (cuts[-1] - end) and self._runs_away(step.stages[:, -1:]):
                     raise Stalled(end)
                 self.accept(step, size)
+                if self.is_driven:
+                    self.highest = np.maximum(self.highest, peak(step.stages))
                 given = min(last, len(self.outputs) - 1)
                 while doublings and done % 2 == 0 and done < parts:
                     parts, done, doublings = parts // 2, done // 2, doublings - 1

@@ -192,7 +192,7 @@ def _evolving(
     def march(scheme: type[Stepper]) -> _Solution:
         stepper = scheme(space, targets.later, stages, max(tol * 0.45**level, 1e-14), floor)
         values = _at_targets(space, stepper.run(cuts), targets)
-        scale = np.maximum(stepper.largest, faded)
+        scale = np.maximum(stepper.largest, FADED * stepper.highest)
         return _Solution(space.meshes, stepper.u, values, scale, stepper.tails)
 
     if type(space) is Galerkin and exponential.suits(space, tol):
