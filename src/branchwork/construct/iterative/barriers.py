@@ -82,13 +82,11 @@ class Barriers:
         scheme, rates = self.scheme, self._least_slopes
         ones, data = np.ones(scheme.unknowns), scheme.stencils.data
         counts = [len(places.picks) for places in data.values()]
-        unit = {
-            "source": ones * (name == "source"),
-            "sides": np.repeat([1.0 * (side == name) for side in data], counts),
-        }
+        sides = np.repeat([1.0 * (side == name) for side in data], counts)
+        source, start = ones * (name == "source"), ones * (name == "initial")
         largest = 0.0
         for stages, _ in self._cases:
-            start, steps = ones * (name == "initial"), [replace(x, **unit) for x in stages]
+            steps = [replace(stage, source=source, sides=sides) for stage in stages]
             try:
                 w = self._highest(steps, start, lambda k, _: (rates[k], 0))
             except Diverges:
@@ -135,7 +133,7 @@ class Barriers:
 
     def _barrier(self, stages: Sequence[Stage], start: Array, sign: int) -> Array:
         """The upper barrier for `sign` 1. For −1 it is the lower one, found as the upper of −u."""
-        bend, k = self.scheme.bend, min(sign - 1, 0) // 2 + 1
+        bend, k = self.scheme.bend, int(sign > 0)
 
         def own(values: Array) -> Array:
             return sign * values[:, min(k, values.shape[1] - 1)]

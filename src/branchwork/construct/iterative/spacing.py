@@ -117,8 +117,8 @@ def _towards_features(problem: Problem, axis: Axis, known: Map) -> Map:
 
     Their density is 1/(width + distance), so neighbouring cells differ little.
     """
-    found = [np.empty((3, 0)), *(one.along(axis.name) for one in problem.features)]
-    narrow = np.hstack(found)
+    found = [np.array(one.along(axis.name)) for one in problem.features]
+    narrow = np.hstack([np.empty((3, 0)), *found])
     centres, widths, extents = narrow[:, np.isfinite(narrow[1])]
     if not len(widths):
         return known
