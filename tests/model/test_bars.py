@@ -37,10 +37,10 @@ def test_bars_at_a_point_do_not_depend_on_the_other_points():
 
 def test_too_few_samples_for_a_coverage_are_said_to_be_so():
     u = toys.waves(1, 0)
-    with pytest.raises(bw.BranchworkError, match=r"needs 99 calibration samples.*60.*0\.983"):
+    with pytest.raises(bw.BranchworkError, match=r"needs 99 held-out runs.*60.*0\.983"):
         toys.fitted().interval(u, coverage=0.99)
     bare = toys.linear(toys.samples(50, 0))
-    with pytest.raises(bw.BranchworkError, match="needs 19 calibration samples"):
+    with pytest.raises(bw.BranchworkError, match="needs 19 held-out runs"):
         bare.interval(u)
     assert bw.evaluate(bare, toys.samples(5, 1)).coverage is None
     for wrong in (95, 0, "all", np.nan):

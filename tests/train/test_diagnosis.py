@@ -5,6 +5,7 @@ import pytest
 from exercises import Waves, X, error, growth, integrals, ring
 
 import branchwork as bw
+from branchwork.train import race
 
 pytestmark = pytest.mark.filterwarnings("ignore::branchwork.model.guards.UnfamiliarInput")
 
@@ -25,7 +26,15 @@ def test_too_few_sensors(operator, stopped_clock):
 
 
 def test_too_few_trunk_functions():
-    check(bw.fit(integrals(100), trunk="hat", p=5), "trunk", "more trunk functions")
+    models = [bw.fit(integrals(100), trunk="hat", p=5), bw.fit(integrals(100), p=10)]
+    check(models[0], "trunk", "more trunk functions")
+    assert error(models[1], integrals(50, 1)) < error(models[0], integrals(50, 1)) / 2
+
+
+def test_more_trunk_functions_are_not_advised_beyond_those_that_the_runs_give():
+    u = Waves(12, modes=12)(X)
+    model = bw.fit(bw.Dataset(u, u**2), branch="kernel", p=100)
+    assert "trunk" not in model.budget.note
 
 
 def test_too_little_training(rounds):
@@ -37,8 +46,27 @@ def test_no_time_to_train(stopped_clock):
     check(bw.fit(ring(300), seconds=2), "optimisation", "more time")
 
 
-def test_too_few_samples():
-    check(bw.fit(growth(25), branch="kernel"), "data", "more data")
+def test_a_solved_branch_is_told_to_give_way_and_not_to_train_on():
+    check(bw.fit(growth(300), branch="linear"), "optimisation", "Leave the branch at 'auto'")
+
+
+def test_an_error_that_nothing_explains_is_not_blamed_on_the_inputs(monkeypatch):
+    monkeypatch.setattr(race, "TRAINED_FLOOR", np.inf)  # No branch is worth training.
+    p = np.random.default_rng(0).random((300, 2))
+    model = bw.fit(bw.Dataset(p, np.sin(1e4 * p[:, :1] * p[:, 1:] + X)))
+    assert "cause of the error is unknown" in model.budget.note
+
+
+def test_the_runs_that_are_advised_about_halve_the_error():
+    gains, test = [], growth(300, 99)
+    for seed in range(3):
+        model = bw.fit(growth(30, seed), branch="kernel")
+        check(model, "data", "more would halve the error")
+        more = int(model.budget.note.split("about ")[1].split()[0])
+        gains.append(
+            error(model, test) / error(bw.fit(growth(30 + more, seed), branch="kernel"), test)
+        )
+    assert 1.5 < np.exp(np.mean(np.log(gains))) < 3
 
 
 def test_noisy_outputs():

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from branchwork.errors import BranchworkError
+from branchwork.model.difficulty import Difficulty
 from branchwork.numerics.arrays import Array
 
 if TYPE_CHECKING:
@@ -18,16 +19,18 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False)
 class Calibration:
-    """The errors of n samples that took no part in training or selection.
+    """The errors of n groups of samples, each measured on a model that had not trained on it.
 
-    A score is an error divided by `scale` there, and by the sample's `difficulty`.
+    A score is an error divided by the typical error of that sample at that point.
 
     Attributes:
         sizes: The root mean square of each of the c output channels.
         scale: The typical error at the model's points as (q, c), or as (1, c) if it has no map.
         modes: (k, q, c) fields whose outer products add up to most of the errors' second moment.
-        worst: Each sample's largest score, increasing.
-        scores: The n ranked scores of one random value from each sample, averaged over draws.
+        worst: The n ranked largest scores of one random sample of each group, averaged over draws.
+        scores: The same for one random value of each group.
+        difficulty: How `scale` changes with the inputs. In a file of version 1 there is none, and
+            the errors grow with the inputs' distance from their mean.
     """
 
     sizes: Array
@@ -35,6 +38,7 @@ class Calibration:
     modes: Array
     worst: Array
     scores: Array
+    difficulty: Difficulty | None = None
 
     def __post_init__(self) -> None:
         fits = self.scale.shape[1:] == self.sizes.shape and self.modes.shape[1:] == self.scale.shape
@@ -42,7 +46,9 @@ class Calibration:
             raise ValueError("the calibration's arrays do not fit together")
 
     def fits(self, points: int, channels: int) -> bool:
-        return self.scale.shape in ((1, channels), (points, channels))
+        linear = self.difficulty.linear if self.difficulty else ()
+        shapes = (1, channels), (points, channels)
+        return self.scale.shape in shapes and all(x.shape == shapes[1] for x in linear)
 
     def quantile(self, coverage: float, simultaneous: bool) -> float:
         """The score that a new sample stays within, at each point or at all of them."""
@@ -50,8 +56,29 @@ class Calibration:
         return float((self.worst if simultaneous else self.scores)[rank - 1])
 
 
-def difficulty(model: DeepONet, batch: Batch) -> Array:
-    """As (n, 1, 1), how the samples' errors are expected to compare: larger inputs err more."""
+def typical_errors(model: DeepONet, prediction: Prediction) -> Array:
+    """Return what a calibrated model's scores are relative to, as (n, q, c) or (n, 1, c)."""
+    from branchwork.model.prediction import predict
+
+    calibration, batch, points = model.calibration, prediction.batch, prediction.points
+    assert calibration is not None
+    if calibration.difficulty is None:
+        return _by_size(model, batch) * at_points(model, calibration.scale, points)
+    values = prediction.values if len(calibration.difficulty.linear) else None
+    if values is not None and points is not None:
+        values = predict(model, replace(batch, doubts={}), None, extrapolate=True).values
+    inputs = list(batch.values.values())
+    own = calibration.difficulty.scales(inputs, values, calibration.scale, calibration.sizes)
+    if points is None or own.shape[1] == 1:
+        return own
+    if points.ndim == 3:
+        return np.stack([at_points(model, *pair) for pair in zip(own, points, strict=True)])
+    moved = at_points(model, np.hstack(list(own)), points)
+    return moved.reshape(len(points), len(own), own.shape[2]).transpose(1, 0, 2)
+
+
+def _by_size(model: DeepONet, batch: Batch) -> Array:
+    """Return the (n, 1, 1) factors of version 1, in which larger inputs err more."""
     squares = [
         ((values.reshape(len(batch), len(spread.mean)) - spread.mean) ** 2).mean(axis=1)
         / spread.deviation**2
@@ -91,8 +118,8 @@ def check_available(model: DeepONet, coverage: float) -> None:
     count = len(model.calibration.worst) if model.calibration else 0
     lower = f"Ask for a coverage of at most {count * 1000 // (count + 1) / 1000}, or fit"
     raise BranchworkError(
-        f"A coverage of {coverage:g} needs {_needed(coverage):,} calibration samples, and the "
-        f"model has too few: {count}. {lower if count else 'Fit'} to more samples."
+        f"A coverage of {coverage:g} needs {_needed(coverage):,} held-out runs, and the "
+        f"model has too few: {count}. {lower if count else 'Fit'} to more runs."
     )
 
 
@@ -104,8 +131,8 @@ def half_width(
     if model.built or not values.size:
         return np.full(values.shape, model.budget.total)
     assert calibration is not None
-    half = calibration.quantile(coverage, simultaneous) * difficulty(model, prediction.batch)
-    half = half * at_points(model, calibration.scale, prediction.points)
+    half = calibration.quantile(coverage, simultaneous) * typical_errors(model, prediction)
+    half = np.hypot(half, model.support.between(model, prediction.points, coverage, simultaneous))
     if prediction.doubt is None:
         return half
     from scipy.special import stdtrit

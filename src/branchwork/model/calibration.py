@@ -1,119 +1,271 @@
-"""Giving a fitted model what its guards and error bars need."""
+"""Giving a fitted model what its guards and error bars need.
 
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
+The bars are conformal: errors on held-out groups are divided by their typical size, and ranked.
+Whatever goes into that size is found without the group itself, as it is for a new one.
+"""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any
 
 import numpy as np
+from scipy.optimize import nnls
 
 from branchwork.data.dataset import Dataset
-from branchwork.data.field import Field
-from branchwork.model import comparison
-from branchwork.model.bars import Calibration, difficulty
+from branchwork.model import comparison, difficulty, metric, prediction
+from branchwork.model.bars import Calibration
 from branchwork.model.deeponet import DeepONet
-from branchwork.model.ports import Port
-from branchwork.model.spread import Spread
+from branchwork.model.difficulty import Difficulty
+from branchwork.model.embedding import Embedding
+from branchwork.model.evaluation import Tally
+from branchwork.model.experience import with_spreads
+from branchwork.numerics import grouping
 from branchwork.numerics.arrays import Array
 from branchwork.numerics.principal import principal_axes
 
-FALSE_ALARMS = 0.015  # the share of ordinary samples that may be called unfamiliar
-MOST_SAMPLES, MOST_VALUES = 2000, 2**23  # from which a covariance is estimated
+MOST_ERRORS, MOST_SAMPLES, MOST_OF_A_GROUP = 2**22, 2000, 32  # held-out values, and samples
+FEWEST_KEPT = 40  # groups, which are scored however large their samples
+MOST_KEPT, DIMENSIONS = 1024, 32  # inputs that the model keeps to measure distances, and their size
 ERROR_MODES = 24
-ERROR_MODE_VALUES = 2**18
+MODE_VALUES = 2**18  # that the model keeps for the errors' modes, and for the linear map
+GROUPS_PER_TERM, MOST_TERMS = 5, 16  # of the linear map
 POOLED_SCORES = 2**18
 LEVELLING = 0.05  # of the mean square error, added everywhere so that no scale vanishes
+# What the weights of the signs of difficulty are before any error is seen, and how far they vary.
+EXPECTED_WEIGHTS, WEIGHT_VARIANCE = np.array([0.5, 0.3, 0.2, 0.3]), 0.25
+MOVING_SHARES = 0.0, 0.3, 0.6, 0.8, 0.9
+FOLDS = 20  # of the groups, for weights that have not seen a group
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """A model with samples that it did not train on, and a label for each sample's group.
+
+    `unseen` are the rows of the final model's training samples that this one lacked.
+    """
+
+    model: DeepONet
+    samples: Dataset
+    groups: Array
+    unseen: Array | tuple[()] = ()
 
 
 def calibrated(model: DeepONet, training: Dataset, held_out: Dataset | None = None) -> DeepONet:
-    """The model with its inputs' spreads, and the errors of the held-out samples.
+    """Return the model with its inputs' spreads, and the errors of the held-out samples.
 
-    Those must have taken no part in training the model or in choosing it. An input that has a
-    spread keeps it.
+    Those must have taken no part in training the model or in choosing it.
+    """
+    if held_out is None:
+        return cross_calibrated(model, training, [])
+    groups = np.arange(len(held_out)) if held_out.groups is None else held_out.groups
+    return cross_calibrated(model, training, [Trial(model, held_out, groups)])
+
+
+def cross_calibrated(model: DeepONet, training: Dataset, trials: Sequence[Trial]) -> DeepONet:
+    """Return the model with its inputs' spreads, and the errors of models fitted as it was.
+
+    An input that has a spread keeps it. No group is in more than one trial. Each output's own
+    errors go into `details["outputs"]`.
     """
     fields = comparison.matched(model.inputs, training.input_fields, "input")
     model = replace(model, inputs=with_spreads(model.inputs, fields), calibration=None)
     sizes = _sizes(model, training)
-    if held_out is None or len(held_out) < 2:
+    if sum(len(np.unique(x.groups)) for x in trials) < 2:
         scale, none = np.zeros((1, len(sizes))), np.empty(0)
         return replace(model, calibration=Calibration(sizes, scale, scale[None][:0], none, none))
-    return replace(model, calibration=_calibration(model, held_out, sizes))
-
-
-def with_spreads(ports: Mapping[str, Port], fields: Mapping[str, Field]) -> dict[str, Port]:
-    """The ports, each with the spread of its field's samples unless it has one."""
-    share = FALSE_ALARMS / max(sum(bool(port.shape) for port in ports.values()), 1)
-    return {
-        name: replace(port, spread=port.spread or _spread(fields[name], share))
-        for name, port in ports.items()
-    }
-
-
-def _spread(field: Field, false_alarms: float) -> Spread:
-    count, size = len(field.values), field.count * field.components
-    stride = -(-count // max(min(MOST_SAMPLES, MOST_VALUES // size), 8))
-    step = stride * max(1, comparison.BATCH_VALUES // size // stride)
-    samples, extremes = [], []
-    for start in range(0, count, step):
-        part = field.take(slice(start, start + step)).flat.reshape(-1, size)
-        samples.append(part[::stride].copy())
-        extremes.append(np.c_[part.min(axis=1), part.max(axis=1)])
-    return Spread.of(np.vstack(samples), np.vstack(extremes), false_alarms)
+    held = _HeldOut(model, training, trials)
+    model = replace(model, calibration=_calibration(held, sizes))
+    outputs = held.tally.outputs(model)
+    details: dict[str, Any] = {"outputs": {name: asdict(x) for name, x in outputs.items()}}
+    for name, x in outputs.items():
+        rms = f"{x.rms:.1e} {x.unit}".rstrip()
+        details[f"error of {name}"] = (
+            f"relative {x.relative_l2:.1e}, RMS {rms} (predicting the mean: {x.rms_of_mean:.1e})"
+        )
+    return replace(model, details=model.details | details)
 
 
 def _sizes(model: DeepONet, data: Dataset) -> Array:
     part = next(comparison.batches(data[:: max(1, len(data) // 200)]))
     fields = comparison.matched(model.outputs, part.output_fields, "output").values()
-    sizes = np.sqrt(np.hstack([(np.atleast_3d(x.flat) ** 2).mean(axis=(0, 1)) for x in fields]))
-    return np.where(sizes > 0, sizes, 1.0)
+    return np.hstack([metric.typical_sizes(metric.rms(np.atleast_3d(x.flat))) for x in fields])
 
 
-def _calibration(model: DeepONet, data: Dataset, sizes: Array) -> Calibration:
-    """Each sample is scored against the scale of the others, as a new sample is against theirs."""
+class _HeldOut:
+    """The trials' (n, q, c) `values` and `errors`, and where their inputs lie.
 
-    def errors() -> Iterator[tuple[Array, bool]]:
-        for found, truth in comparison.compared(model, data, extrapolate=True):
-            yield (truth - found.values) / difficulty(model, found.batch), found.points is None
+    An error is NaN where the truth is unknown. `mapped` says that the points are the model's.
+    """
 
-    total, kept = np.zeros(()), list[Array]()
-    for part, mapped in errors():
-        total = total + _levelled(part, mapped).sum(axis=0)
-        kept += [part] if mapped and sum(x.size for x in kept) < MOST_VALUES else []
-    total = total + len(data) * (1e-15 * sizes) ** 2
-    worst, drawn = [], []
-    random = np.random.default_rng(0)
-    whole = sum(map(len, kept)) == len(data)
-    for part, mapped in ((part, True) for part in kept) if whole else errors():
-        others = np.maximum(total - _levelled(part, mapped), 1e-15 * total) / len(data)
-        scores = (np.abs(part) / np.sqrt(others)).reshape(len(part), -1)
-        worst.append(scores.max(axis=1))
-        picks = random.integers(scores.shape[1], size=(len(part), -(-POOLED_SCORES // len(data))))
-        drawn.append(np.take_along_axis(scores, picks, axis=1))
-    scale = np.sqrt(total / len(data))
-    ranked = np.sort(np.hstack(worst)), _mean_ranked(np.vstack(drawn))
-    return Calibration(sizes, scale, _modes(kept, scale), *ranked)
+    def __init__(self, model: DeepONet, training: Dataset, trials: Sequence[Trial]) -> None:
+        size = sum(x.count * x.components for x in training.input_fields.values())
+        most = int(np.clip(MOST_ERRORS // size, FEWEST_KEPT, MOST_KEPT))
+        kept = np.unique(np.linspace(0, len(training) - 1, most).astype(int))
+        inputs = _inputs(model, training[kept])
+        self.embedding = Embedding.of(inputs, DIMENSIONS)
+        self.trained, self.mapped = self.embedding(inputs), True
+        room = int(np.clip(MOST_ERRORS // training.values_per_sample, FEWEST_KEPT, MOST_SAMPLES))
+        self.tally = Tally(trials[0].samples.output.scattered_by_sample)
+        total, parts = sum(len(x.samples) for x in trials), []
+        for trial in trials:
+            count = max(room * len(trial.samples) // total, 1)
+            rows = np.sort(grouping.dealt(trial.groups, MOST_OF_A_GROUP)[:count])
+            seen = self.trained[~np.isin(kept, trial.unseen)]
+            tried = replace(trial.model, inputs=model.inputs, support=model.support)
+            for found, truth in comparison.compared(tried, trial.samples[rows], extrapolate=True):
+                model.support.blank(model, truth, found.points)
+                self.tally.add(found.values, truth)
+                groups = trial.groups[rows[found.batch.first :][: len(truth)]]
+                points = self.embedding(list(found.batch.values.values()))
+                distances = difficulty.distance(points, seen)
+                parts.append((found.values, truth - found.values, groups, points, distances))
+                self.mapped &= found.points is None
+        joined = [np.concatenate(x) for x in zip(*parts, strict=True)]
+        self.values, self.errors, groups, self.points, self.distances = joined
+        self.groups = grouping.numbered(groups)
+        self.counts = np.bincount(self.groups)
 
 
-def _levelled(errors: Array, mapped: bool) -> Array:
-    """Each sample's share of the squared scale: point by point if the points are the model's."""
-    mean = (errors**2).mean(axis=1, keepdims=True)
-    return errors**2 + LEVELLING * mean if mapped else mean
+def _inputs(model: DeepONet, data: Dataset) -> list[Array]:
+    """Return each input's readings as the branch takes them."""
+    batch = prediction.gather(model, *comparison.inputs_of(model, data.loaded()))
+    return list(batch.values.values())
+
+
+def _calibration(held: _HeldOut, sizes: Array) -> Calibration:
+    errors, groups = held.errors, held.groups
+    levels = _levels(errors, sizes)
+    linear, gaps = _linear_map(held)
+    gap_levels, pattern = difficulty.disagreement(gaps, sizes, len(errors))
+    nearby = difficulty.errors_nearby(held.points, held.points, levels, groups)
+    signs = difficulty.signs(held.points, held.distances, nearby, gap_levels)
+    least = np.quantile(signs, 0.05, axis=0)
+    weights, factors = _error_model(np.maximum(signs, least), levels, groups)
+    errors /= factors[:, None, None]
+    scale, others = _scales(errors, groups, held.mapped, sizes)
+    moving = min(
+        MOVING_SHARES if gaps is not None else MOVING_SHARES[:1],
+        key=lambda x: _misfit(errors, difficulty.blended(others, pattern, x)),
+    )
+    kept = grouping.dealt(groups)[:MOST_KEPT]
+    variation = np.sqrt(np.nan_to_num(held.values).var(axis=0).mean(axis=0))
+    found = Difficulty(
+        held.embedding,
+        held.trained,
+        held.points[kept],
+        levels[kept],
+        weights,
+        least,
+        farthest=float(held.distances.max()),
+        ceiling=max(float(np.median(variation / np.sqrt(np.mean(scale**2, axis=0)))), 1.0),
+        linear=linear,
+        moving=moving,
+    )
+    scores = np.abs(errors) / difficulty.blended(others, pattern, moving)
+    modes = _modes(np.nan_to_num(errors[: len(errors) * held.mapped], copy=False), scale)
+    return Calibration(sizes, scale, modes, *_ranked(scores, groups), found)
+
+
+def _levels(errors: Array, sizes: Array) -> Array:
+    """Return the logarithm of each sample's error, with every channel at its own typical error."""
+    each = metric.rms(errors) + 1e-15 * sizes
+    relative = each / np.nan_to_num(metric.mean_known(each, axis=0), nan=1.0)
+    return np.nan_to_num(np.log(metric.mean_known(relative, axis=1)))
+
+
+def _linear_map(held: _HeldOut) -> tuple[Array, Array | None]:
+    """Fit a linear map to the predictions. Return it, and what it misses of groups left out."""
+    count, shape = len(held.values), held.values.shape[1:]
+    if not held.mapped:
+        return np.empty((0, 1, shape[1])), None
+    most = min(len(held.counts) // GROUPS_PER_TERM, MOST_TERMS, MODE_VALUES // held.values[0].size)
+    terms = np.c_[np.ones(count), held.points[:, : min(most, held.points.shape[1] - 1)]]
+    values = np.nan_to_num(held.values, copy=False).reshape(count, -1)
+    # The slight damping keeps the fit defined when one group alone moves along an axis.
+    damping = 1e-4 * np.eye(terms.shape[1])[1:] * np.sqrt(count)
+    basis, triangle = np.linalg.qr(np.vstack([terms, damping]))
+    along = basis[:count].T @ values
+    gaps = grouping.left_out_residuals(
+        basis[:count], values - basis[:count] @ along, grouping.blocks(held.groups)
+    )
+    return np.linalg.solve(triangle, along).reshape(-1, *shape), gaps.reshape(count, *shape)
+
+
+def _error_model(signs: Array, levels: Array, groups: Array) -> tuple[Array, Array]:
+    """Fit the weights of the signs, and return them with each sample's factor from other groups.
+
+    This is a Bayesian linear regression in which a group counts once. The factors have a mean of 1.
+    """
+    counts = 1 / np.bincount(groups)[groups]
+
+    def fitted(rows: Array, variance: float) -> Array:
+        centre, level = (np.average(x[rows], 0, counts[rows]) for x in (signs, levels))
+        root, prior = np.sqrt(counts[rows]), np.sqrt(variance / WEIGHT_VARIANCE + 1e-12)
+        matrix = np.vstack([(signs[rows] - centre) * root[:, None], prior * np.eye(len(centre))])
+        weights = nnls(matrix, np.r_[(levels[rows] - level) * root, prior * EXPECTED_WEIGHTS])[0]
+        return np.r_[level - centre @ weights, weights]
+
+    terms, every = np.c_[np.ones(len(signs)), signs], np.arange(len(signs))
+    variance = float(np.var(levels - terms @ fitted(every, float(np.var(levels)))))
+    weights, logs = fitted(every, variance), np.empty(len(signs))
+    for fold in np.unique(groups % FOLDS):
+        out = groups % FOLDS == fold
+        logs[out] = terms[out] @ fitted(every[~out], variance)
+    shift = np.log(np.mean(np.exp(logs)))
+    return np.r_[weights[0] - shift, weights[1:]], np.exp(logs - shift)
+
+
+def _scales(errors: Array, groups: Array, mapped: bool, sizes: Array) -> tuple[Array, Array]:
+    """Return the root mean square error, and for each sample that of the other groups.
+
+    It is found point by point if the points are the model's, and each group counts once.
+    """
+    squares = errors**2
+    means = np.nan_to_num(metric.mean_known(squares, axis=1))[:, None]
+    squares = np.where(np.isnan(squares), means, squares) + LEVELLING * means if mapped else means
+    by_group = np.empty((groups.max() + 1, *squares.shape[1:]))
+    for rows in grouping.blocks(groups):
+        by_group[groups[rows[:, 0]]] = squares[rows].mean(axis=1) + (1e-15 * sizes) ** 2
+    total = by_group.sum(axis=0)
+    others = np.maximum(total - by_group, 1e-15 * total) / (len(by_group) - 1)
+    return np.sqrt(total / len(by_group)), np.sqrt(others)[groups]
+
+
+def _misfit(errors: Array, scales: Array) -> float:
+    """Return minus the log-likelihood of Laplace errors in proportion to the scales."""
+    logs = np.where(np.isnan(errors), np.nan, np.log(scales))
+    scores = metric.mean_known(np.abs(errors) / scales) + 1e-300
+    return float(metric.mean_known(logs) + np.log(scores))
+
+
+def _ranked(scores: Array, groups: Array) -> tuple[Array, Array]:
+    """Return the ranked scores of whole samples and of single values, with one for each group."""
+    random, worst, drawn = np.random.default_rng(0), [], []
+    scores, draws = scores.reshape(len(scores), -1), -(-POOLED_SCORES // (groups.max() + 1))
+    for rows in (x for block in grouping.blocks(groups) for x in block):
+        own = scores[rows]
+        if (known := ~np.isnan(own)).any():
+            worst.append(random.choice(np.nanmax(own[known.any(axis=1)], axis=1), draws))
+            drawn.append(random.choice(own[known], draws))
+    return _mean_ranked(np.array(worst)), _mean_ranked(np.array(drawn))
 
 
 def _mean_ranked(draws: Array) -> Array:
     """The k-th smallest score of a column, averaged over the columns by its place among all scores.
 
-    A column holds one score of each sample, so its scores are exchangeable with a new one, though
-    those within a sample are not. Averaging places, not values, keeps the mean coverage.
+    A column holds one score of each group, so its scores are exchangeable with a new one, though
+    those within a group are not. Averaging places, not values, keeps the mean coverage.
     """
     pooled = np.sort(draws, axis=None)
     return pooled[np.searchsorted(pooled, np.sort(draws, axis=0)).mean(axis=1).round().astype(int)]
 
 
-def _modes(errors: list[Array], scale: Array) -> Array:
+def _modes(errors: Array, scale: Array) -> Array:
     """The errors' leading modes, scaled down to the share that they explain in unseen samples."""
-    if sum(map(len, errors)) < 2 or scale.size > ERROR_MODE_VALUES:
+    if len(errors) < 2 or scale.size > MODE_VALUES:
         return np.empty((0, *scale.shape))
-    scaled = (np.vstack(errors) / scale).reshape(-1, scale.size)
-    most = min(ERROR_MODES, ERROR_MODE_VALUES // scale.size)
+    scaled = (errors / scale).reshape(-1, scale.size)
+    most = min(ERROR_MODES, MODE_VALUES // scale.size)
     modes, sizes = principal_axes(scaled, most, quick=True)
     halves = scaled[::2], scaled[1::2]
     explained = sum(

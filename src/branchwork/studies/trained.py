@@ -14,15 +14,19 @@ from branchwork.data.field import Field
 from branchwork.data.thinning import thinned_field
 from branchwork.errors import BranchworkError, unknown
 from branchwork.model.budget import Budget
+from branchwork.model.support import Support
+from branchwork.numerics.grouping import dealt
 from branchwork.solvers.solve import single_threaded
 from branchwork.studies.sweeps import Plan, Point, counts
 from branchwork.train.assembly import assemble, with_trunk
 from branchwork.train.branches.kernel import MOST_CENTRES
 from branchwork.train.candidate import Allowance, Surrogate
-from branchwork.train.diagnosis import diagnose, noise
+from branchwork.train.diagnosis import Circumstances, diagnose, noise
 from branchwork.train.race import BRANCHES, TRAINED
+from branchwork.train.sources import prepare
 from branchwork.train.split import split
 from branchwork.train.task import Task, spread
+from branchwork.train.validation import Fold, Verdict
 
 FEWEST_SAMPLES, MOST_SAMPLES, MOST_VALUES = 20, 4096, 2**26
 FEWEST_TRAINED, FEWEST_SENSORS = 6, 4  # in a training set, and along an axis
@@ -45,28 +49,32 @@ class Samples:
                 "how the error falls with their number. Give more, along the first axis."
             )
         most = MOST_VALUES // data.values_per_sample
-        return cls(data[: int(np.clip(most, FEWEST_SAMPLES, MOST_SAMPLES))].loaded(), name)
+        rows = np.arange(len(data)) if data.groups is None else dealt(data.groups)
+        kept = np.sort(rows[: int(np.clip(most, FEWEST_SAMPLES, MOST_SAMPLES))])
+        return cls(data[kept].loaded(), name)
 
     @cached_property
     def key(self) -> str:
         sides = self.data.input_fields, self.data.output_fields
-        return fingerprint([[(x.values, x.points, x.defaulted) for x in y.values()] for y in sides])
+        fields = [[(x.values, x.points, x.defaulted) for x in y.values()] for y in sides]
+        return fingerprint([*fields, self.task.split.groups])
 
     @cached_property
     def task(self) -> Task:
-        return Task(self.data, split(self.data, 0), 0)
+        return prepare(self.data, 0)
 
     @cached_property
     def strides(self) -> list[int]:
         """The powers of 2 by which the sensors can be thinned, the largest first."""
-        longest = max(max(_sides(x)) for x in self.data.input_fields.values())
+        longest = max(max(_sides(x)) for x in self.task.data.input_fields.values())
         return [
             2**k for k in range(longest.bit_length(), 0, -1) if longest >= FEWEST_SENSORS * 2**k
         ]
 
     def thinned(self, stride: int) -> Dataset:
-        inputs = set(self.data.input_fields.values())
-        return self.data.mapped(lambda x: _thinned(x, stride) if x in inputs and stride > 1 else x)
+        data = self.task.data
+        inputs = set(data.input_fields.values())
+        return data.mapped(lambda x: _thinned(x, stride) if x in inputs and stride > 1 else x)
 
 
 def _sides(field: Field) -> list[int]:
@@ -88,7 +96,7 @@ def _thinned(field: Field, stride: int) -> Field:
 class Fit:
     """The task for one fit. The one with everything full also tries smaller trunks.
 
-    It has a `share` of the samples, every `stride`-th sensor, and a branch scaled by `capacity`.
+    It has a `share` of the groups, every `stride`-th sensor, and a branch scaled by `capacity`.
     """
 
     samples: Samples
@@ -114,16 +122,17 @@ class Fit:
 
     def measure(self) -> Point:
         data = self.samples.thinned(self.stride)
-        rows = split(self.samples.data, self.seed)
-        rows = replace(rows, training=rows.training[: round(self.share * len(rows.training))])
+        whole = self.samples.task
+        rows = split(whole.data, self.seed, whole.split.groups).with_share_trained_on(self.share)
         task = Task(data, rows, self.seed, capacity=self.capacity)
         with single_threaded():
             linear = BRANCHES["linear"].enter(task, 1.0).advance(Allowance(math.inf))
             model = linear if self.branch == "linear" else self._trained(task, linear)
             point = _point(task, model) | {"rung": f"{self.stride} {self.share} {self.capacity}"}
             if (self.stride, self.capacity) == (1, 1):
-                point["parts"] = diagnose(task, model, linear, exhausted=False).parts
-                point["noise"] = noise(task, rows.calibration)
+                verdict = Verdict(task, model, [Fold(task, model)])
+                point["parts"] = diagnose(verdict, Circumstances(unfinished=True)).parts
+                point["noise"] = noise(task, rows.held_out)
             if (self.stride, self.share, self.capacity) == (1, 1, 1):
                 sizes = sorted({min(p, len(task.pod[1])) for p in TRUNKS})
                 smaller = (with_trunk(task, model, "pod", p, Allowance(math.inf)) for p in sizes)
@@ -140,8 +149,8 @@ class Fit:
 
 def _point(task: Task, model: Surrogate) -> Point:
     """The error is that of samples which took no part in training or in any choice."""
-    made = assemble(task, model, Budget({}), {}, positive=False)
-    error = model.error(task, task.split.calibration)
+    made = assemble(task, model, Budget({}), {}, positive=False, support=Support())
+    error = model.error(task, task.split.held_out)
     sizes = counts(made.branch, made.trunk)
     return sizes | {"m": sizes["readings"], "samples": len(task.split.training), "error": error}
 
@@ -159,7 +168,8 @@ def branches(samples: Samples, names: Sequence[str]) -> list[str]:
 
 def plans(samples: Samples, branch: str, seeds: Sequence[int], effort: float) -> Iterator[Plan]:
     """One size at a time, with the others full."""
-    rungs, training = RUNGS[branch in TRAINED], len(samples.task.split.training)
+    rungs, parts = RUNGS[branch in TRAINED], samples.task.split
+    training = parts.count(parts.training)
     halves = [2.0**-k for k in range(rungs, 0, -1)]
     ladders: dict[str, list[dict[str, Any]]] = {
         "m": [{"stride": stride} for stride in samples.strides[:rungs]],

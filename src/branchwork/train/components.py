@@ -9,6 +9,7 @@ import numpy as np
 
 from branchwork.circuits import recording as rec
 from branchwork.circuits.graph import Wire
+from branchwork.model.embedding import reading_scales
 from branchwork.numerics.arrays import Array
 from branchwork.numerics.principal import enough, principal_axes
 
@@ -32,7 +33,7 @@ class Components:
         means, maps, sizes = [], [], []
         for readings in inputs:
             mean = readings.mean(axis=0)
-            units = _units(readings, mean)
+            units = reading_scales(np.sqrt(np.mean((readings - mean) ** 2, axis=0)), mean)
             axes, size = principal_axes(
                 ((readings - mean) * units).reshape(len(readings), -1), MOST
             )
@@ -57,17 +58,3 @@ class Components:
 
     def scores(self, *inputs: Wire) -> Wire:
         return rec.concatenate(self.each(*inputs), axis=1)
-
-
-def _units(readings: Array, mean: Array) -> Array:
-    """One factor for each component of a vector. A column that never varies gets none.
-
-    Sensors of one function share a unit. Columns whose levels differ by orders of magnitude from
-    their neighbours' are separate parameters, and get one each.
-    """
-    spreads = np.sqrt(np.mean((readings - mean) ** 2, axis=0))
-    varies = spreads > 1e-13 * np.abs(mean)
-    common = np.sqrt(np.mean(spreads**2, axis=0))
-    steps = np.abs(np.diff(np.log10(spreads[varies])))
-    separate = len(spreads) <= 32 and steps.size and steps.max() > 1
-    return varies / np.where(varies, spreads if separate else common, 1)

@@ -1,12 +1,12 @@
-"""Where a fitted model's error comes from. Every part is an estimate.
+"""Where a fitted model's error comes from, and what would lower it. Every part is an estimate.
 
 The sources are taken to add in squares. The sensors, the trunk and noise in the outputs set a
-floor. Training error above that floor is the optimiser's, and what held-out samples add is due to
+floor. Training error above that floor is the branch's, and what held-out samples add is due to
 lack of data. The parts are the sources' shares of the held-out error.
 """
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -17,62 +17,101 @@ from branchwork.numerics.resampling import radial_matrix, spline_matrix
 from branchwork.train.candidate import Surrogate
 from branchwork.train.geometry import is_even
 from branchwork.train.task import MOST_CENTRES, Task
+from branchwork.train.validation import Verdict, mean_error
 
 SAMPLES = 32  # of each kind, for the parts
 EXACT = 2e-5
+LEAST_ORDER = 0.2  # At a lower power of their number, halving the error takes 32 times the runs.
+SENSORS_SHARE = 0.1  # of the squared error: thinning shows less than the sensors really miss
 ADVICE = {
-    "sensors": "The inputs do not fix the outputs more closely: more sensors, or an input that is "
-    "now missing, would help most.",
-    "trunk": "The trunk cannot hold the outputs more closely: more trunk functions (p), or another "
-    "trunk, would help most.",
+    "sensors": "The inputs vary between their sensors: more sensors would help most.",
+    "trunk": "The trunk cannot hold the outputs more closely: more trunk functions (p), with the "
+    "trunk left at 'auto', would help most.",
+    "widest trunk": "The outputs have more detail than this branch's trunk holds at its largest, "
+    "so a larger p would not help.",
     "optimisation": "Training has not finished: more time for the "
     "optimisation (seconds), with the branch left at 'auto', would help most.",
-    "data": "The model fits its training samples better than new ones: more data would help most.",
+    "branch": "This branch misses its own training samples nearly as much as new ones. Leave the "
+    "branch at 'auto', to try the others.",
+    "data": "The model fits its training samples better than new ones, so more runs would help "
+    "most",
     "noise": "The outputs look noisy: cleaner data would help most.",
+    "unknown": "The cause of the error is unknown: nothing that was measured points to more runs, "
+    "sensors or time.",
     "nothing": "The fit is as good as exact, and nothing needs improving.",
 }
 
 
-def diagnose(
-    task: Task, model: Surrogate, baseline: Surrogate, exhausted: bool, enough_data: bool = False
-) -> Budget:
-    """The budget on the calibration samples.
+@dataclass(frozen=True)
+class Circumstances:
+    """What a fit left untried.
 
-    `exhausted` says that more effort would not help. `enough_data` says that more samples would
-    help less than the gap between training and held-out errors suggests.
+    Attributes:
+        unfinished: More time is likely to lower the error.
+        enough_data: More runs would help less than the gap to the training error suggests.
+        branch_chosen: The user named the branch.
+        trunk_chosen: The user named the trunk, or a `p` that limits it.
     """
-    held_out = task.split.calibration
-    predicted = model.predict(task, held_out)
-    total = float(task.errors(predicted, held_out).mean())
-    some, left = held_out[:SAMPLES], total**2
+
+    unfinished: bool = False
+    enough_data: bool = False
+    branch_chosen: bool = False
+    trunk_chosen: bool = False
+
+
+def diagnose(verdict: Verdict, circumstances: Circumstances) -> Budget:
+    """Return the budget of the folds' held-out errors, with one piece of advice as its note."""
+    task, model, total = verdict.task, verdict.model, mean_error(verdict.folds)
+    own, left = task.split.training[:SAMPLES], total**2
     # Roughness far above the error was predicted, so it is not noise.
-    floor, noisy = {}, noise(task, some)
+    floor, noisy = {}, noise(task, own)
     noisy *= noisy < 2 * total
     for name, estimate in (
         ("noise", noisy),
-        ("trunk", math.sqrt(max(_trunk(task, model, some) ** 2 - 1.2 * noisy**2, 0))),
-        ("sensors", _sensors(task, model, some, predicted[:SAMPLES])),
+        ("trunk", math.sqrt(max(_trunk(task, model, own) ** 2 - 1.2 * noisy**2, 0))),
+        ("sensors", _sensors(task, model, own)),
     ):
         floor[name] = min(estimate**2, left)
         left -= floor[name]
-    trained = model.error(task, task.split.training[:SAMPLES])
-    unfitted = float(np.clip(trained**2 - sum(floor.values()), 0, left))
-    if enough_data:
+    unfitted = float(np.clip(model.error(task, own) ** 2 - sum(floor.values()), 0, left))
+    if circumstances.enough_data:
         unfitted = max(unfitted, 0.75 * left)
+    untrained = circumstances.unfinished and unfitted > left / 2
+    order = None
+    if total >= EXACT and left > max(floor.values()) and not untrained:
+        order = (growth := verdict.halving()) and math.log2(growth)
+    if order is not None:  # The learning curve has the last word on whether runs are lacking.
+        unfitted = min(unfitted, left / 4) if order >= LEAST_ORDER else max(unfitted, 0.75 * left)
+    unread = not circumstances.unfinished and floor["sensors"] > SENSORS_SHARE * total**2
     squares = {
-        "sensors": floor["sensors"] + exhausted * unfitted,
+        "sensors": floor["sensors"] + unread * unfitted,
         "trunk": floor["trunk"],
-        "optimisation": (not exhausted) * unfitted,
+        "optimisation": (not unread) * unfitted,
         "data": left - unfitted + floor["noise"],
     }
     chief = max(squares, key=squares.__getitem__)
     chief = "noise" if chief == "data" and floor["noise"] > left - unfitted else chief
-    linear = total if model is baseline else baseline.error(task, held_out)
-    note = (
-        f"A linear model's error is {linear:.2e}. {ADVICE['nothing' if total < EXACT else chief]}"
-    )
+    runs = task.split.count()
+    note = _advice("nothing" if total < EXACT else chief, circumstances, order, runs)
     parts = {name: square / (total or 1.0) for name, square in squares.items()}
-    return Budget(parts, "relative_l2", measured=total, note=note)
+    errors = np.hstack([x.errors for x in verdict.folds])
+    return Budget(parts, "relative_l2", note=note).measured_on(errors, *verdict.evidence)
+
+
+def _advice(chief: str, circumstances: Circumstances, order: float | None, runs: int) -> str:
+    """Return what would help most, if the error falls as the power `order` of the `runs`."""
+    if chief == "trunk" and not circumstances.trunk_chosen:
+        return ADVICE["widest trunk"]
+    if chief == "optimisation" and not circumstances.unfinished:
+        return ADVICE["branch" if circumstances.branch_chosen else "unknown"]
+    if chief != "data":
+        return ADVICE[chief]
+    if order is None:
+        return f"{ADVICE[chief]}. A `study` of the data measures how many."
+    if order < LEAST_ORDER:
+        return ADVICE["unknown"]
+    more = int(float(f"{max(runs * (2 ** (1 / order) - 1), 1):.0e}"))
+    return f"{ADVICE[chief]}: about {more:,} more would halve the error."
 
 
 def noise(task: Task, rows: Array) -> float:
@@ -104,12 +143,12 @@ def _trunk(task: Task, model: Surrogate, rows: Array) -> float:
     return float(task.errors(best, rows).mean())
 
 
-def _sensors(task: Task, model: Surrogate, rows: Array, predicted: Array) -> float:
+def _sensors(task: Task, model: Surrogate, rows: Array) -> float:
     """How far predictions move with every second and every fourth sensor, extrapolated to all."""
     rough = [k for k in range(len(task.inputs)) if not _resolved(task, k)]
     if not rough:
         return 0.0
-    moves = []
+    moves, predicted = [], model.predict(task, rows)
     for stride in (2, 4):
         inputs = [
             _thinned(task, k, x[rows], stride) if k in rough else x[rows]

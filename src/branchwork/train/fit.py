@@ -4,6 +4,7 @@ import math
 import numbers
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -15,15 +16,18 @@ from branchwork.errors import BranchworkError, unknown
 from branchwork.files import PathLike
 from branchwork.model.budget import Budget
 from branchwork.model.deeponet import DeepONet
+from branchwork.model.experience import remembered
 from branchwork.problems.base import Problem
 from branchwork.train import devices, resuming
 from branchwork.train.assembly import TRUNKS, assemble, with_trunk
 from branchwork.train.candidate import Allowance, Surrogate
-from branchwork.train.diagnosis import diagnose
+from branchwork.train.diagnosis import Circumstances, diagnose
 from branchwork.train.geometry import looks_transposed
 from branchwork.train.race import BRANCHES, Race
 from branchwork.train.sources import MEMORY, source_of
-from branchwork.train.task import with_vector_inputs
+from branchwork.train.split import Split, described
+from branchwork.train.task import Task
+from branchwork.train.validation import Fold, Verdict, mean_error
 
 TRUNK_SHARE = 0.3  # of the time, for an MLP trunk
 
@@ -46,7 +50,7 @@ def fit(
     """Fit a DeepONet to samples. Ctrl-C ends the training, and keeps the best model so far.
 
     Args:
-        data: The samples. About a seventh are held out, for selection and for calibration.
+        data: The samples. Those of one run are kept together, and few runs are cross-validated.
             Or a problem, its name or its TOML file, for which samples are generated.
         seconds: A budget by the clock. Without it the effort is a fixed amount of work, and the
             result depends only on the data and the seed.
@@ -76,8 +80,9 @@ def fit(
     _check_orientation(data)
     deadline = None if seconds is None else start + seconds - _closing(data, seconds)
     progress.report("Preparing the data")
-    source = source_of(with_vector_inputs(data), seed, deadline, memory)
+    source = source_of(data, seed, deadline, memory)
     task = source.task
+    progress.report(f"Fitting {described(task.data, task.split)}")
 
     def improved(model: Surrogate, error: float) -> None:
         if watch:
@@ -85,14 +90,26 @@ def fit(
             watch(assemble(*source.widened(task, model), so_far, {}, positive))
 
     def finished() -> DeepONet:
-        task, model = race.winner()
+        verdict = race.verdict(dear=source.dear or trunk == "mlp")
         progress.report("Estimating the error")
-        model = with_trunk(task, model, trunk, p, Allowance(math.inf, source.deadline))
-        baseline = model if model.name == "linear" else race.entries["linear"].best
-        assert baseline is not None
-        budget = diagnose(task, model, baseline, race.exhausted, race.enough_data)
-        assembled = partial(assemble, budget=budget, details=_details(race), positive=positive)
-        return source.finished(task, model, assembled, free=trunk in ("auto", "pod") and p is None)
+        waiting = len({verdict.model, *(x.model for x in verdict.folds)})
+
+        def projected(task: Task, model: Surrogate) -> Surrogate:
+            nonlocal waiting
+            now, waiting = devices.now(), waiting - 1
+            until = source.deadline and now + (source.deadline - now) / (waiting + 1)
+            return with_trunk(task, model, trunk, p, Allowance(math.inf, until))
+
+        verdict = verdict.changed(projected)
+        chosen = trunk not in ("auto", "pod") or (p is not None and p < len(verdict.task.pod[1]))
+        budget = diagnose(
+            verdict, Circumstances(race.unfinished, race.enough_data, branch != "auto", chosen)
+        )
+        note = f"A linear model's error is {_linear_error(race, verdict):.1e}. {budget.note}"
+        budget, details = replace(budget, note=note), _details(race, verdict)
+        assembled = partial(assemble, budget=budget, details=details, positive=positive)
+        model = source.finished(verdict, assembled, free=trunk in ("auto", "pod") and p is None)
+        return remembered(model, source.used, source.groups)
 
     for_trunk = TRUNK_SHARE * seconds if seconds and trunk == "mlp" else 0
     race = Race(task, branch, source.deadline and source.deadline - for_trunk, improved)
@@ -112,10 +129,22 @@ def _closing(data: Dataset, seconds: float) -> float:
     return 0.6 + 0.02 * seconds + by_size
 
 
-def _details(race: Race) -> dict[str, Any]:
-    task = race.task
+def _linear_error(race: Race, verdict: Verdict) -> float:
+    """Return the linear branch's error on held-out samples."""
+    linear = race.entries["linear"]
+    if verdict.model.name == "linear":
+        return mean_error(verdict.folds)
+    assert linear.best is not None
+    return mean_error([Fold(race.task, linear.best)])
+
+
+def _details(race: Race, verdict: Verdict) -> dict[str, Any]:
+    task, split = race.task, verdict.task.split
     return {
-        "samples": {name: len(rows) for name, rows in vars(task.split).items()},
+        "data": described(task.data, split),
+        "groups": split.count(),
+        "folds": len(verdict.folds),
+        "samples": {name: len(getattr(split, name)) for name in Split.PARTS},
         "validation_errors": {
             name: x.error for name, x in race.entries.items() if x.error < math.inf
         },

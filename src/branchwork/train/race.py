@@ -7,16 +7,17 @@ import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, as_completed
 from contextvars import copy_context
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
 from branchwork import progress
 from branchwork.errors import BranchworkError
-from branchwork.train import devices
+from branchwork.train import devices, validation
 from branchwork.train.branches import kernel, linear, mlp, rational, recurrent, unrolled
 from branchwork.train.candidate import Allowance, Candidate, Surrogate
 from branchwork.train.task import Task
+from branchwork.train.validation import LANES, MOST_MEASURED, Finalist, Fold, Verdict
 
 TRAINED: dict[str, Any] = {
     "rational": rational,
@@ -28,19 +29,24 @@ BRANCHES: dict[str, Any] = {"linear": linear, "kernel": kernel, **TRAINED}
 
 ROUNDS = 3.5, 7.0, 32.0  # nominal seconds of work for each candidate in a round
 GROWTH = 3.5  # from round to round, by the clock
-LANES = 2  # candidates that train at the same time
 TRAINED_FLOOR = 2e-5  # Training in single precision gets no error below this.
 FIRST_ROUND_GAIN = 8.0  # the most by which later rounds are likely to divide an error
 AGREEMENT = 1.15  # Unlike branches whose errors are within this factor have met a common floor.
 MANY = 100  # samples, with which a trained branch usually beats a kernel
 SHORTEST = 3.0  # seconds in which a branch compiles and learns something
+CLOSE = 3.0  # A few validation groups cannot rank branches whose errors are within this factor.
+REFIT_SHARE = 0.7  # of the race's time, which its winner needs to train again by itself
 
 
 @dataclass(eq=False)
 class Entry:
-    """A branch in the race, with its validation error after each round and its best result."""
+    """A branch in the race, with its validation error after each round and its best result.
+
+    `baseline` is the least error of any branch when it entered.
+    """
 
     name: str
+    baseline: float
     candidate: Candidate | None = None
     errors: list[float] = field(default_factory=list)
     best: Surrogate | None = None
@@ -74,6 +80,7 @@ class Race:
         improved: Callable[[Surrogate, float], None],
     ) -> None:
         self.task, self.branch, self.deadline, self.improved = task, branch, deadline, improved
+        self.end = deadline  # While branches train, `deadline` leaves time to cross-validate.
         self.entries: dict[str, Entry] = {}
         self.cancelled = threading.Event()
         self.hurried = False  # whether the clock kept trained branches out
@@ -88,14 +95,14 @@ class Race:
         return next(x for x in ranked if x.error <= 1.01 * least + 1e-12)
 
     @property
-    def exhausted(self) -> bool:
-        """Whether more effort is unlikely to help: it had stopped helping, or branches agree."""
+    def unfinished(self) -> bool:
+        """Whether more time is likely to help: it was still helping, and no branches agree."""
         leader = self.leader
         if len(leader.errors) > 1:
-            levelled = leader.errors[-1] > 0.9 * leader.errors[-2]
+            gaining = leader.errors[-1] <= 0.9 * leader.errors[-2]
         else:
-            levelled = leader.name not in TRAINED and not self._cut_short
-        return self._agreed or (levelled and self.branch == "auto")
+            gaining = leader.name in TRAINED or self._cut_short
+        return gaining and not self._agreed
 
     @property
     def enough_data(self) -> bool:
@@ -132,21 +139,51 @@ class Race:
             self._round("Fitting", ["linear"], math.inf, self.deadline)
             if "kernel" in names and self._worth_trying(1e-9, 0.3):
                 self._round("Fitting", ["kernel"], math.inf, self.deadline)
-            if self._worth_trying(TRAINED_FLOOR, SHORTEST):
+            share = self._share_of_time()
+            if self._worth_trying(TRAINED_FLOOR, SHORTEST / share):
+                if self.deadline is not None:
+                    self.deadline -= (1 - share) * self._left()
                 self._train([name for name in names if name in TRAINED])
         except KeyboardInterrupt:
             self.cancelled.set()
             if not any(x.best for x in self.entries.values()):
                 raise
 
-    def winner(self) -> tuple[Task, Surrogate]:
-        """The leader. Time allowing, a direct one is solved again with the validation samples."""
+    def verdict(self, dear: bool = False) -> Verdict:
+        """The winner, with the folds that measure it. `dear` says that each fold costs much."""
         leader = self.leader
-        assert leader.best is not None
-        if leader.name in TRAINED or self.cancelled.is_set() or self._left() < SHORTEST:
-            return self.task, leader.best
-        task = self.task.with_validation_trained_on()
-        return task, BRANCHES[leader.name].enter(task, leader.error).advance(Allowance(math.inf))
+        close = [x for x in self.entries.values() if x.error < CLOSE * leader.error]
+        entries = [leader] if leader.name in TRAINED or self.branch != "auto" else close or [leader]
+        finalists = [
+            Finalist(Fold(self.task, x.best), partial(self._refit, x), x.name in TRAINED)
+            for x in entries
+            if x.best and (x is leader or x.name not in TRAINED)
+        ]
+        if len(self.task.split.calibration):
+            finalists = [x for x in finalists if x.raced.model is leader.best]
+        return validation.judged(finalists, self.end, self.cancelled, dear)
+
+    @staticmethod
+    def _refit(entry: Entry, task: Task, allowance: Allowance) -> Surrogate:
+        """Fit an entry's branch to another task, in as many rounds as it had in the race."""
+        candidate, start = BRANCHES[entry.name].enter(task, entry.baseline), devices.now()
+        if entry.name not in TRAINED:
+            return candidate.advance(allowance)
+        lengths, end = ROUNDS[: len(entry.errors)], allowance.deadline
+        for done, work in enumerate(lengths, 1):
+            until = end and start + (end - start) * sum(lengths[:done]) / sum(lengths)
+            model = candidate.advance(replace(allowance, work=work, deadline=until))
+        return model
+
+    def _share_of_time(self) -> float:
+        """The share of the time left that the race may take, if a trained winner is to be refitted.
+
+        A short time all goes to the race, provided that its own fold gives the error bars.
+        """
+        fits = len(validation.dear_folds(self.task.split))
+        if len(self.task.split.calibration) or (fits == 1 and self._left() < 6 * SHORTEST):
+            return 1.0
+        return 1 / (1 + REFIT_SHARE * math.ceil(fits / devices.lanes(LANES)))
 
     def _suited(self) -> list[str]:
         if self.branch == "auto":
@@ -200,7 +237,7 @@ class Race:
         stage = f"{stage}: {', '.join(names)}"
         progress.report(stage, 0)
         baseline = min((x.error for x in self.entries.values()), default=1.0)
-        entries = [self.entries.setdefault(name, Entry(name)) for name in names]
+        entries = [self.entries.setdefault(name, Entry(name, baseline)) for name in names]
         lanes, start = devices.lanes(LANES), devices.now()
         stop, exact = threading.Event(), threading.Event()
 
@@ -213,7 +250,7 @@ class Race:
             allowance = Allowance(work, until, stop, partial(progress.report, stage))
             entry.candidate = entry.candidate or BRANCHES[entry.name].enter(self.task, baseline)
             result = entry.candidate.advance(allowance)
-            error = result.error(self.task, self.task.split.validation)
+            error = result.error(self.task, self.task.split.validation[:MOST_MEASURED])
             if place == 0 and error < TRAINED_FLOOR / 4:
                 exact.set()
                 stop.set()

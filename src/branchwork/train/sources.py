@@ -11,6 +11,7 @@ import math
 import numbers
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -21,19 +22,22 @@ from branchwork.data import storage
 from branchwork.data.dataset import BATCH_VALUES, Dataset
 from branchwork.errors import BranchworkError
 from branchwork.model.budget import Budget
-from branchwork.model.calibration import calibrated
+from branchwork.model.calibration import Trial, cross_calibrated
 from branchwork.model.deeponet import DeepONet
 from branchwork.model.evaluation import evaluate
+from branchwork.model.support import Support
 from branchwork.numerics.arrays import Array
 from branchwork.numerics.principal import enough
 from branchwork.numerics.sketching import sketched_axes
 from branchwork.train import devices, trunks
 from branchwork.train.candidate import Surrogate
 from branchwork.train.coarsening import INPUT_WEIGHT, Coarsening
-from branchwork.train.split import FEWEST, Split, split
-from branchwork.train.task import Task
+from branchwork.train.groups import FEWEST, groups_of
+from branchwork.train.split import Split, split
+from branchwork.train.task import Task, with_vector_inputs
+from branchwork.train.validation import Verdict, mean_error
 
-Assemble = Callable[[Task, Surrogate], DeepONet]
+Assemble = Callable[..., DeepONet]  # from a task and a surrogate, and perhaps a `support`
 
 MEMORY = 2.0  # gigabytes, by default
 BASE_BYTES, VALUE_BYTES = 0.7e9, 48  # of a fit: whatever its data, and for each output value
@@ -52,28 +56,61 @@ def source_of(data: Dataset, seed: int, deadline: float | None, memory: float = 
     room = int((memory * 1e9 - BASE_BYTES) / VALUE_BYTES)
     values = len(data) * data.values_per_sample
     if values > (room / INPUT_WEIGHT if data.on_disk else max(room, WHOLE_VALUES)):
-        return Streamed(data, seed, deadline, room)
-    return Source(Task(data, split(data, seed), seed), deadline)
+        return Streamed(with_vector_inputs(data), seed, deadline, room)
+    return Source(prepare(data, seed), deadline)
+
+
+def prepare(data: Dataset, seed: int) -> Task:
+    """Return the task of samples that fit in memory, as both `fit` and `study` see it."""
+    data = with_vector_inputs(data.loaded())
+    return Task(data, split(data, seed), seed)
 
 
 class Source:
-    """Samples in memory. `task` is raced on until `deadline`."""
+    """Samples in memory. `task` is raced on until `deadline`.
+
+    `used` are the samples that take part in the fit, and `groups` are theirs. `dear` says that
+    measuring a fold takes long, whatever its branch.
+    """
+
+    dear = False
 
     def __init__(self, task: Task, deadline: float | None) -> None:
         self.task, self.deadline = task, deadline
+        self.used, self.groups = task.data, task.split.groups
 
     def widened(self, task: Task, model: Surrogate) -> tuple[Task, Surrogate]:
         """What to assemble, for the sensors and points of the whole data set."""
         return task, model
 
-    def finished(self, task: Task, model: Surrogate, assemble: Assemble, free: bool) -> DeepONet:
+    def finished(self, verdict: Verdict, assemble: Assemble, free: bool) -> DeepONet:
         """The winner, assembled and calibrated. If it is `free`, its trunk may change."""
-        data, parts = task.data, task.split
-        return calibrated(assemble(task, model), data[parts.training], data[parts.calibration])
+        result, rows = assemble(verdict.task, verdict.model), verdict.task.split.training
+        return cross_calibrated(result, self._samples(rows), self._trials(verdict, assemble, rows))
+
+    def _trials(self, verdict: Verdict, assemble: Assemble, training: Array) -> list[Trial]:
+        return [
+            Trial(
+                assemble(*self.widened(x.task, x.model), support=Support()),
+                self._samples(x.rows),
+                x.task.split.groups[self._in_order(x.rows)],
+                np.flatnonzero(~np.isin(self._in_order(training), x.task.split.training)),
+            )
+            for x in verdict.folds
+        ]
+
+    def _in_order(self, rows: Array) -> Array:
+        """Some rows of the task, in the order in which `_samples` gives them."""
+        return rows
+
+    def _samples(self, rows: Array) -> Dataset:
+        return self.task.data[rows]
 
 
 class Streamed(Source):
     """An excerpt of a large data set. `rows` says which samples it has."""
+
+    dear = True
 
     def __init__(self, data: Dataset, seed: int, deadline: float | None, room: int) -> None:
         self.data, self.random = data, np.random.default_rng(seed)
@@ -84,14 +121,18 @@ class Streamed(Source):
         self.probe = _task_of(data[np.sort(few)].loaded(), seed)
         self.coarse = Coarsening(self.probe, len(data), room)
         wanted = order[: max(room // self.coarse.load, FEWEST_KEPT)]
-        rows, parts = [], []
+        rows, batches = [], []
         for some, batch in self._pass("Reading the data", wanted, start + READING * self.seconds):
             rows.append(some)
-            parts.append(self.coarse.of(batch))
+            batches.append(self.coarse.of(batch))
         self.rows = np.concatenate(rows)
-        excerpt = storage.concatenate(parts, len(self.rows))
-        task = self.coarse.task(excerpt, self._with_fewer_held_out(split(excerpt, seed)))
+        excerpt = storage.concatenate(batches, len(self.rows))
+        in_order = np.argsort(self.rows)  # Runs are easier to find in the file's order.
+        parts = split(excerpt, seed, groups_of(excerpt[in_order])[np.argsort(in_order)])
+        parts = replace(parts, calibration=parts.calibration[: self._most_held_out])
+        task = self.coarse.task(excerpt, parts)
         super().__init__(task, deadline and deadline - (REFINING + CLOSING) * self.seconds)
+        self.used, self.groups = data[self.rows[in_order]], parts.groups[in_order]
 
     def widened(self, task: Task, model: Surrogate) -> tuple[Task, Surrogate]:
         def branch(*inputs: Wire) -> Wire:
@@ -99,26 +140,37 @@ class Streamed(Source):
 
         return self._whole(task, self.probe.data), replace(model, branch=branch)
 
-    def finished(self, task: Task, model: Surrogate, assemble: Assemble, free: bool) -> DeepONet:
-        result = assemble(*self.widened(task, model))
-        error = result.budget.measured or 0.0
-        if free and (sketch := self._sketch(task, error)) is not None:
-            rival = assemble(*self.widened(task, self._with_full_pod(task, model, sketch)))
-            result = min(result, rival, key=lambda x: self._error(x, task.split.validation))
+    def finished(self, verdict: Verdict, assemble: Assemble, free: bool) -> DeepONet:
+        if free and self._sketch(verdict.task, error := mean_error(verdict.folds)) is not None:
+            rival = verdict.changed(
+                partial(self._with_full_pod, error=error, share=len(verdict.folds))
+            )
+            verdict = min(verdict, rival, key=lambda x: self._first_error(x, assemble))
         progress.report("Calibrating on the full grid")
-        used = {
-            "samples": len(self.data),
-            "in_memory": len(self.rows),
-            "grid": list(task.layout.shape),
-        }
-        budget = _with_measured(result.budget, self._error(result, task.split.calibration))
+        result = assemble(*self.widened(verdict.task, verdict.model))
+        count = np.clip(SPREAD_VALUES // sum(x[0].size for x in self.probe.inputs), *SPREAD_SAMPLES)
+        training = verdict.task.split.training[:count]
+        trials = self._trials(verdict, assemble, training)
+        errors = np.hstack([_errors(x.model, x.samples) for x in trials])
+        budget = _with_coarse_grid(result.budget, float(errors.mean()))
+        groups = np.hstack([x.groups for x in trials])
+        budget = budget.measured_on(errors, groups, verdict.evidence[1])
         if len(self.rows) < len(self.data):
             held = f"The fit held {len(self.rows):,} of the {len(self.data):,} samples in `memory`."
             budget = replace(budget, note=f"{budget.note} {held}")
+        used = {
+            "samples": len(self.data),
+            "in_memory": len(self.rows),
+            "grid": list(self.task.layout.shape),
+        }
         result = replace(result, budget=budget, details=result.details | {"streamed": used})
-        count = np.clip(SPREAD_VALUES // sum(x[0].size for x in self.probe.inputs), *SPREAD_SAMPLES)
-        training = self._samples(task.split.training[:count])
-        return calibrated(result, training, self._samples(task.split.calibration))
+        return cross_calibrated(result, self._samples(training), trials)
+
+    def _first_error(self, verdict: Verdict, assemble: Assemble) -> float:
+        """The first fold's error on the full grid, on the samples that decided the race."""
+        first, rows = verdict.folds[0], self.task.split.validation[: self._most_held_out]
+        model = assemble(*self.widened(first.task, first.model), support=Support())
+        return float(_errors(model, self._samples(rows)).mean())
 
     def _pass(self, stage: str, rows: Array, deadline: float) -> Iterator[tuple[Array, Dataset]]:
         """These rows, read in blocks. The blocks come in random order, since time may run out."""
@@ -142,13 +194,19 @@ class Streamed(Source):
         count = min(enough(sizes, error / 10), most)
         return axes[:count].T / sizes[:count]
 
-    def _with_full_pod(self, task: Task, model: Surrogate, sketch: Array) -> Surrogate:
-        """The model on the POD of all but the held-out samples, on the full grid."""
-        held_out = self.rows[np.r_[task.split.validation, task.split.calibration]]
-        rows = np.setdiff1d(np.arange(len(self.data)), held_out)
+    def _with_full_pod(self, task: Task, model: Surrogate, error: float, share: int) -> Surrogate:
+        """The model on the POD of the full grid, found in one part in `share` of the time for it.
+
+        Samples outside the excerpt join in, unless they may be relatives of held-out ones.
+        """
+        if (sketch := self._sketch(task, error)) is None:
+            return model
+        rows = self.rows[task.split.training]
+        if task.split.count() == len(self.rows):
+            rows = np.r_[rows, np.setdiff1d(np.arange(len(self.data)), self.rows)]
 
         def curves() -> Iterator[tuple[Array, Array]]:
-            deadline = devices.now() + REFINING * self.seconds
+            deadline = devices.now() + REFINING * self.seconds / share
             for _, batch in self._pass("Finding the POD on the full grid", rows, deadline):
                 part = self._whole(task, batch)
                 scaled = np.divide(part.values, part.norms[:, None, None], out=part.values)
@@ -173,28 +231,30 @@ class Streamed(Source):
         vars(whole).update(placements=self.probe.placements)
         return whole
 
-    def _with_fewer_held_out(self, parts: Split) -> Split:
-        """Each of them is predicted on the full grid, several times."""
-        most = max(HELD_OUT_VALUES // self.data.values_per_sample, FEWEST_HELD_OUT)
-        return Split(parts.training, parts.validation[:most], parts.calibration[:most])
+    @property
+    def _most_held_out(self) -> int:
+        """Each held-out sample is predicted on the full grid, several times."""
+        return max(HELD_OUT_VALUES // self.data.values_per_sample, FEWEST_HELD_OUT)
+
+    def _in_order(self, rows: Array) -> Array:
+        return rows[np.argsort(self.rows[rows])]
 
     def _samples(self, rows: Array) -> Dataset:
         return self.data[np.sort(self.rows[rows])]
 
-    def _error(self, model: DeepONet, rows: Array) -> float:
-        with progress.listening(None):
-            return evaluate(model, self._samples(rows), extrapolate=True).relative_l2
+
+def _errors(model: DeepONet, data: Dataset) -> Array:
+    with progress.listening(None):
+        return evaluate(model, data, extrapolate=True).errors
 
 
 def _task_of(data: Dataset, seed: int) -> Task:
-    return Task(data, Split(*np.split(np.arange(len(data)), [len(data)] * 2)), seed)
+    return Task(data, Split.whole(len(data)), seed)
 
 
-def _with_measured(budget: Budget, error: float) -> Budget:
-    """The budget for the error on the full grid. What the coarse grid added is the trunk's."""
+def _with_coarse_grid(budget: Budget, error: float) -> Budget:
+    """The budget's shares of the error on the full grid. The coarse grid adds to the trunk's."""
     squares = {name: part * budget.total for name, part in budget.parts.items()}
     squares["trunk"] += max(error**2 - budget.total**2, 0)
-    total = sum(squares.values()) or 1.0
-    parts = {name: error * square / total for name, square in squares.items()}
     note = TOO_COARSE if error > 1.5 * budget.total else budget.note
-    return replace(budget, parts=parts, measured=error, note=note)
+    return replace(budget, parts=squares, note=note)

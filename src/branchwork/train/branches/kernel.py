@@ -1,7 +1,7 @@
 """The kernel branch: Gaussian-process regression on the inputs' scores, with a linear trend.
 
-Each score has a length scale of its own. These and the noise level minimise the error on samples
-left out in turn, which one inverse gives for all samples at once.
+Each score has a length scale of its own. These and the noise level minimise the error on groups
+of samples left out in turn, which one inverse gives for all groups at once.
 """
 
 from typing import Any
@@ -14,6 +14,7 @@ from scipy.spatial.distance import cdist
 from branchwork.circuits import eager
 from branchwork.circuits import recording as rec
 from branchwork.circuits.graph import Wire
+from branchwork.numerics import grouping
 from branchwork.numerics.arrays import Array
 from branchwork.numerics.principal import principal_axes
 from branchwork.train import trunks
@@ -44,11 +45,15 @@ def solve(task: Task, allowance: Allowance) -> Surrogate:
     level = flat.mean(axis=0)
     few = (flat - level) @ principal_axes(flat[:TUNED_ON] - level, 32)[0].T
     sizes = task.norms[rows] * np.sqrt(trunk.known(task)[0].size)
-    noise, rates = _tuned(scores[:TUNED_ON], few[:TUNED_ON], sizes[:TUNED_ON], allowance)
+    groups = task.split.groups[rows]
+    noise, rates = _tuned(
+        *(x[:TUNED_ON] for x in (scores, few, sizes, groups)), allowance=allowance
+    )
     centres = scores * rates
     gram = _kernel(centres, centres)[0] + _trend(scores)
     trials = (_inverse(gram, noise * factor) for factor in (0.1, 1, 30))
-    weights = min(trials, key=lambda x: _left_out(x, few, sizes)[0]) @ (flat - level)
+    blocks = grouping.blocks(groups)
+    weights = min(trials, key=lambda x: _left_out(x, few, sizes, blocks)[0]) @ (flat - level)
     slope, offset = scores.T @ weights, level + weights.sum(axis=0)
 
     def branch(*inputs: Wire) -> Wire:
@@ -79,32 +84,42 @@ def _inverse(gram: Array, noise: float) -> Array:
     return upper + np.triu(upper, 1).T
 
 
-def _left_out(inverse: Array, targets: Array, sizes: Array) -> tuple[float, Array, Array]:
-    """The log of the mean error, and its derivatives in the weights and the inverse's diagonal.
+def _left_out(
+    inverse: Array, targets: Array, sizes: Array, blocks: list[Array]
+) -> tuple[float, Array, list[Array]]:
+    """The log of the mean error, and its derivatives in the weights and the inverse's blocks.
 
+    With the weights w = A · targets of the inverse A, the group g is missed by A_gg⁻¹ w_g.
     Large weights that cancel would spoil predictions in single precision, so they count too.
     """
-    weights, diagonal = inverse @ targets, np.diag(inverse)[:, None]
-    misses = weights / diagonal
+    weights = inverse @ targets
+    own = [np.linalg.inv(inverse[rows[:, :, None], rows[:, None]]) for rows in blocks]
+
+    def solved(values: Array) -> Array:
+        found = np.empty_like(values)
+        for rows, matrices in zip(blocks, own, strict=True):
+            found[rows] = matrices @ values[rows]
+        return found
+
+    misses = solved(weights)
     lengths = np.linalg.norm(misses, axis=1, keepdims=True) + 1e-300
     error = np.mean(lengths[:, 0] / sizes)
     rounding = ROUNDING * np.linalg.norm(weights) / sizes.mean()
     excess = 0.3 * rounding**3 / (rounding + HARMLESS) ** 2
     total = error + excess + 1e-14
-    by_miss = misses / (lengths * sizes[:, None] * len(sizes))
+    pulls = solved(misses / (lengths * sizes[:, None] * len(sizes)))
     growth = excess * (3 - 2 * rounding / (rounding + HARMLESS)) / (np.sum(weights**2) + 1e-300)
-    by_weight = (by_miss / diagonal + growth * weights) / total
-    by_diagonal = -np.sum(by_miss * misses / diagonal, axis=1) / total
-    return float(np.log(total)), by_weight, by_diagonal
+    by_blocks = [-pulls[rows] @ misses[rows].mT / total for rows in blocks]
+    return float(np.log(total)), (pulls + growth * weights) / total, by_blocks
 
 
 def _tuned(
-    scores: Array, targets: Array, sizes: Array, allowance: Allowance
+    scores: Array, targets: Array, sizes: Array, groups: Array, allowance: Allowance
 ) -> tuple[float, Array]:
     """The noise level and the inverse length scales. Few samples get one scale for all scores."""
     trend, count = _trend(scores), scores.shape[1]
     freedom = min(1.0, len(scores) / (2 * count + 200))
-    used = allowance.meter()
+    used, blocks = allowance.meter(), grouping.blocks(groups)
 
     def rates(x: Array) -> Array:
         return np.exp(x[1] + freedom * x[2:])
@@ -113,8 +128,11 @@ def _tuned(
         centres, noise = scores * rates(x), np.exp(3 * x[0])
         values, slopes = _kernel(centres, centres)
         inverse = _inverse(values + trend, noise)
-        value, by_weight, by_diagonal = _left_out(inverse, targets, sizes)
-        by_gram = -inverse @ by_weight @ (inverse @ targets).T - (inverse * by_diagonal) @ inverse
+        value, by_weight, by_blocks = _left_out(inverse, targets, sizes, blocks)
+        pulled = by_weight @ (inverse @ targets).T
+        for rows, by_block in zip(blocks, by_blocks, strict=True):
+            pulled[rows] += by_block @ inverse[rows]
+        by_gram = -inverse @ pulled
         pairs = (by_gram + by_gram.T) * slopes
         by_rate = 2 * (pairs.sum(axis=1) @ centres**2 - np.sum(centres * (pairs @ centres), axis=0))
         return value, np.r_[3 * noise * np.trace(by_gram), by_rate.sum(), freedom * by_rate]

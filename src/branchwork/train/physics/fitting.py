@@ -16,25 +16,31 @@ from branchwork.data.dataset import Dataset
 from branchwork.data.field import Field
 from branchwork.errors import BranchworkError
 from branchwork.model.budget import Budget
-from branchwork.model.calibration import calibrated, with_spreads
+from branchwork.model.calibration import Trial, cross_calibrated
 from branchwork.model.deeponet import DeepONet
 from branchwork.model.equations.setting import Setting, check_supported
 from branchwork.model.evaluation import evaluate
+from branchwork.model.experience import remembered, with_spreads
 from branchwork.numerics import grids
 from branchwork.numerics.arrays import Array
+from branchwork.numerics.grouping import numbered
 from branchwork.problems.base import Problem
 from branchwork.problems.inputs import Axis
 from branchwork.problems.loading import as_problem, to_table
 from branchwork.solvers.generate import Plan
 from branchwork.solvers.targets import default_grid
-from branchwork.train import devices
+from branchwork.train import devices, trunks
 from branchwork.train.physics import constraints, samples
 from branchwork.train.physics.training import Trained, train
-from branchwork.train.split import split
+from branchwork.train.split import FOLDS, Split, described, split
+from branchwork.train.support import support_of
+from branchwork.train.task import Task
+from branchwork.train.validation import MOST_MEASURED, dear_folds
 
 GENERATED, REFERENCES = 1000, 40  # samples: to fit to, and to measure a model without labels
 WORK, SHARED_WORK = 25.0, 15.0  # nominal seconds on the residual: alone, and beside a fit to data
 CLOSING = 1.0, 0.03  # seconds, and the share of the time, kept for the budget and calibration
+SUPPORTING = 128  # samples that show the masked cells, and the trunk's error between the points
 MOST_MISMATCH = 0.25  # of the outputs' size, between the data and the problem's boundary values
 
 
@@ -57,9 +63,12 @@ class Job:
         """The seconds from now to then."""
         return None if (end := self.at(share)) is None else max(end - devices.now(), 0.1)
 
-    @property
-    def deadline(self) -> float | None:
-        return None if (end := self.at(1 - CLOSING[1])) is None else end - CLOSING[0]
+    def next_deadline(self, fits: int = 1) -> float | None:
+        """When the next fit must end, if that many share the time left."""
+        if (end := self.at(1 - CLOSING[1])) is None:
+            return None
+        now = devices.now()
+        return now + (end - CLOSING[0] - now) / fits
 
 
 def fit(
@@ -110,46 +119,78 @@ def _without_data(job: Job) -> DeepONet:
         return samples.drawn(job.problem, plan.lines, count, job.seed)
 
     with resources.one_blas_thread():
-        trained = train(setting, draw, None, WORK, job.deadline, job.seed)
+        trained = train(setting, draw, None, WORK, job.next_deadline(), job.seed)
         model = _assembled(job, trained, references)
-        budget = trained.budget(evaluate(model, references).relative_l2)
     seen = {name: Field(trained.seen[name], x.sensors) for name, x in model.inputs.items()}
-    model = replace(model, budget=budget, inputs=with_spreads(model.inputs, seen))
-    return calibrated(model, references, references)
+    model = replace(model, inputs=with_spreads(model.inputs, seen))
+    return _measured_on_all(model, trained, references, np.arange(len(references)))
 
 
 def _with_data(job: Job, data: Dataset, labels: bool) -> DeepONet:
     """The better, on validation, of a fit with the residual and one to the data alone."""
     parts = split(data, job.seed)
-    training, held_out = data[parts.training], data[parts.calibration]
-    setting = Setting(job.problem, with_spreads(samples.ports_of(data), training.input_fields))
-    rivals, errors = [], {}
-    _check_agreement(setting, training)
-    if labels:
-        rival = job.plain(data, job.until(0.45))
-        errors = rival.details["validation_errors"]
-        rivals = _constrained(job, setting, rival, data)
-        if rival.details["interrupted"] and rivals:
-            return calibrated(rivals[0], training, held_out)
-    with resources.one_blas_thread():
-        known = samples.labels_of(training, job.problem) if labels else None
+    ports = with_spreads(samples.ports_of(data), data[parts.training].input_fields)
+    setting = Setting(job.problem, ports)
+    _check_agreement(setting, data[parts.training])
+    details: dict[str, Any] = {"data": described(data, parts)}
 
-        def draw(count: int) -> dict[str, Array]:
-            return samples.like(setting, count, job.seed)
+    def fitted(part: Split | None, fits_left: int) -> Trained:
+        known = part and samples.labels_of(data[part.training], job.problem)
+        draw, work = partial(samples.like, setting, seed=job.seed), SHARED_WORK if part else WORK
+        with resources.one_blas_thread():
+            return train(setting, draw, known, work, job.next_deadline(fits_left), job.seed)
 
-        trained = train(
-            setting, draw, known, SHARED_WORK if labels else WORK, job.deadline, job.seed
-        )
-        model = _assembled(job, trained, data)
-        error = evaluate(model, data[parts.validation], extrapolate=True).relative_l2
-        if rivals and errors[rivals[0].details["branch"]] < error:
-            model = rivals[0]
-        else:
-            unseen = data[np.r_[parts.validation, parts.calibration]]
-            measured = evaluate(model, unseen, extrapolate=True).relative_l2
-            model = replace(model, budget=trained.budget(measured))
-    details = model.details | {"validation_errors": errors | {"residual": error}}
-    return calibrated(replace(model, details=details), training, held_out)
+    if not labels:
+        rows = np.r_[parts.held_out, parts.training][:MOST_MEASURED]
+        trained = fitted(None, 1)
+        model = _assembled(job, trained, data, details)
+        return _measured_on_all(model, trained, data[rows], parts.groups[rows])
+    rival = job.plain(data, job.until(0.45))
+    errors, rivals = rival.details["validation_errors"], _constrained(job, setting, rival, data)
+    if rival.details["interrupted"] and rivals:
+        return rivals[0]
+    folds = dear_folds(parts)
+    splits = folds if len(parts.calibration) else [*folds, parts.with_validation_trained_on()]
+    fits = [fitted(parts, len(splits))]
+    error = float(_errors(_assembled(job, fits[0], data), data[parts.validation]).mean())
+    details["validation_errors"] = errors | {"residual": error}
+    if rivals and errors[rival.details["branch"]] < error:
+        return replace(rivals[0], details=rival.details | details)
+    while len(fits) < len(splits) and not fits[-1].interrupted:
+        fits.append(fitted(splits[len(fits)], len(splits) - len(fits)))
+    details["interrupted"] = fits[-1].interrupted
+    # After Ctrl-C the first fit is kept, and a later one that was cut short measures nothing.
+    fits, kept = (fits[:-1] or fits, 0) if fits[-1].interrupted else (fits, -1)
+    rows, trials = splits[kept].training, []
+    for trained, part in zip(fits, folds, strict=False):
+        held = part.held_out[:MOST_MEASURED]
+        unseen = np.flatnonzero(~np.isin(rows, part.training))
+        trials.append(Trial(_assembled(job, trained, data), data[held], part.groups[held], unseen))
+    model, share = _assembled(job, fits[kept], data, details), len(parts.training) / len(rows)
+    return remembered(_measured(model, fits[kept], data[rows], trials, share), data, parts.groups)
+
+
+def _measured_on_all(model: DeepONet, trained: Trained, data: Dataset, groups: Array) -> DeepONet:
+    """Measure a model that saw no outputs. Each sample's distance is taken from those of others."""
+    folds = numbered(groups) % FOLDS
+    parts = (np.flatnonzero(folds == k) for k in np.unique(folds))
+    return _measured(model, trained, data, [Trial(model, data[x], groups[x], x) for x in parts])
+
+
+def _measured(
+    model: DeepONet, trained: Trained, data: Dataset, trials: list[Trial], share: float = 1.0
+) -> DeepONet:
+    """The model with the budget and the bars of trials that had this share of its `data`."""
+    errors = np.hstack([_errors(x.model, x.samples) for x in trials])
+    budget = trained.budget().measured_on(errors, np.hstack([x.groups for x in trials]), share)
+    few = data[:SUPPORTING].loaded()
+    task = Task(few, Split.whole(len(few)), 0)
+    model = replace(model, budget=budget, support=support_of(task, trunks.splines(task)))
+    return cross_calibrated(model, data, trials)
+
+
+def _errors(model: DeepONet, data: Dataset) -> Array:
+    return evaluate(model, data, extrapolate=True).errors
 
 
 def _layout(job: Job, setting: Setting, data: Dataset) -> tuple[constraints.Grid, dict[str, Any]]:
@@ -177,7 +218,9 @@ def _spans(nodes: Array, axis: Axis) -> bool:
     return bool(gaps.max() < min(axis.length / 12, 3 * np.median(gaps)))
 
 
-def _assembled(job: Job, trained: Trained, data: Dataset) -> DeepONet:
+def _assembled(
+    job: Job, trained: Trained, data: Dataset, more: dict[str, Any] | None = None
+) -> DeepONet:
     residual = trained.branch.residual
     grid, fields = _layout(job, residual.setting, data)
     details = {
@@ -186,7 +229,7 @@ def _assembled(job: Job, trained: Trained, data: Dataset) -> DeepONet:
         "spectral_grid": "×".join(map(str, residual.shape)),
         "seed": int(job.seed),
         "interrupted": trained.interrupted,
-    }
+    } | (more or {})
     progress.report("Estimating the error")
     method = "mlp branch trained on the residual, spline trunk"
     return trained.model(grid, budget=Budget({}), method=method, details=details, **fields)
@@ -201,9 +244,9 @@ def _constrained(job: Job, setting: Setting, model: DeepONet, data: Dataset) -> 
     if not setting.faces(grid):
         return [replace(model, problem=fields["problem"])]
     fields |= {name: getattr(model, name) for name in ("budget", "method", "details")}
-    return [
-        constraints.constrained(setting, grid, constraints.values_of(model, grid), {}, **fields)
-    ]
+    found = constraints.constrained(setting, grid, constraints.values_of(model, grid), {}, **fields)
+    kept = "calibration", "support", "experience"
+    return [replace(found, **{name: getattr(model, name) for name in kept})]
 
 
 def _check_agreement(setting: Setting, data: Dataset) -> None:

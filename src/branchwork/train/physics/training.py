@@ -58,8 +58,8 @@ class Trained:
         setting = self.branch.residual.setting
         return constraints.constrained(setting, grid, values, self.weights, **fields)
 
-    def budget(self, measured: float | None) -> Budget:
-        """The residual's parts, scaled to add up to the measured error if there is one.
+    def budget(self) -> Budget:
+        """The residual's parts, which `Budget.measured_on` scales to a measured error.
 
         The trunk's part is what a finer grid adds to the residual, and the sensors' what a lower
         degree of interpolation between them changes.
@@ -83,9 +83,8 @@ class Trained:
             "optimisation": min(float(trained), size(own, coarse)),
             "data": max(size(own, coarse) - float(trained), 0),
         }
-        scale = 1 if measured is None else measured / sum(parts.values())
         note = ADVICE[max(parts, key=parts.__getitem__)]
-        return Budget({k: x * scale for k, x in parts.items()}, "relative_l2", (), measured, note)
+        return Budget(parts, "relative_l2", note=note)
 
     def _values(self, readings: Mapping[str, Array]) -> Array:
         def branch(*inputs: Wire) -> Wire:
