@@ -8,7 +8,6 @@ from branchwork.cli import data_options as choose
 from branchwork.cli import display
 from branchwork.cli.model_options import Extrapolate
 from branchwork.cli.options import Json, ModelFile
-from branchwork.errors import BranchworkError
 
 
 def run(
@@ -34,7 +33,6 @@ def run(
     json: Json = False,
 ) -> None:
     """Measure a model's errors, and the coverage of its error bars, on a data set."""
-    from branchwork.data.containers import open_entries
     from branchwork.model.deeponet import load
     from branchwork.model.evaluation import evaluate
 
@@ -43,13 +41,8 @@ def run(
         from branchwork.model import plots
 
         plots.check_format(files.check_writable(plot))
-    others = points, sensors, split, stride, samples, "test"
-    try:
-        found = choose.read_data(data, inputs, outputs, *others)
-    except BranchworkError:  # The model's own names may settle which array is which.
-        if inputs or outputs or {*network.inputs, *network.outputs} - open_entries(data).keys():
-            raise
-        found = choose.read_data(data, ",".join(network.inputs), ",".join(network.outputs), *others)
+    options = inputs, outputs, points, sensors, split, stride, samples
+    found = choose.read_data(data, *options, default_split="test", model=network)
     network.branch.run.expect(len(found))
     with display.working():
         result = evaluate(network, found, coverage, extrapolate, include_training)
