@@ -137,13 +137,13 @@ def test_equal_inputs_never_straddle_the_split(repeats, seed):
     rows = np.r_[np.arange(40), repeats].astype(int)
     noise = np.random.default_rng(seed).integers(2, size=(len(rows), 1))
     parts = split(bw.Dataset(U(X)[rows], V(X)[rows] + noise), seed)
-    kinds = [set(rows[part]) for part in vars(parts).values()]
+    kinds = [set(rows[part]) for part in (parts.training, parts.validation)]
     assert all(kinds)
     assert sorted(row for kind in kinds for row in kind) == list(range(40))
 
 
 def test_calibration_samples_take_no_part():
-    data = growth(60)
+    data = growth(300)
     changed = data.outputs.copy()
     changed[split(data, 0).calibration] *= 3
     first, second = (

@@ -244,11 +244,6 @@ class Task:
         vars(other).update({k: getattr(self, k) for k in shared - {"split", "pod", "components"}})
         return other
 
-    def with_validation_trained_on(self) -> Task:
-        """The task for a last fit that needs no validation."""
-        rows = np.r_[self.split.training, self.split.validation]
-        return self.with_split(replace(self.split, training=rows))
-
 
 def with_vector_inputs(data: Dataset) -> Dataset:
     """The data, with an input's short last axis that has no coordinates taken as its components."""
