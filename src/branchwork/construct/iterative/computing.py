@@ -122,6 +122,4 @@ class Numbers:
             if nudge := self.nudge:
                 errors = sum(t.out @ nudge(t, t.operand @ state[:, own]) for t in scheme.varying)
                 state[:count, own] += solve(np.ravel(errors, "F")).reshape(-1, count).T
-        for term in scheme.varying:
-            self.largest[term.key] = abs(term.operand @ state).max()
         return state

@@ -69,7 +69,7 @@ def _scores(survey: Survey, inputs: Readings) -> Array:
         parts.append((solved(pilot, survey.push) - u)[inside])
     if pilot.drift and not pilot.steps and pilot.radius < 1:
         parts += [_unsettled(pilot, inputs, shares) for shares in ((0.6, 0.5), (0.15, 0.15))]
-    sizes = [abs(x).reshape(-1, x.shape[-1]).max(axis=0, initial=0) for x in parts]
+    sizes = [abs(x).max(axis=tuple(range(x.ndim - 1)), initial=0) for x in parts]
     return np.array(np.broadcast_arrays(*sizes, np.zeros(trials.count(inputs)))[:-1])
 
 

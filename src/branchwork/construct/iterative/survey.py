@@ -49,13 +49,6 @@ LIMITS = {
 }
 
 
-class Run(NamedTuple):
-    """The states as (frames, entries, probes), and the largest size of each term's operand."""
-
-    states: Array
-    largest: dict[tuple[str, str], float]
-
-
 class Survey:
     """The scheme on the grids of one `spacing`, for some `probes`."""
 
@@ -169,7 +162,7 @@ class Survey:
     def values(self, cells: int, steps: int, times: int) -> Array:
         """The solutions as (*nodes, times, probes)."""
         scheme = self.scheme(cells, steps)
-        return sweeps.on_nodes(scheme, self.numbers(scheme), self.run(cells, steps).states, times)
+        return sweeps.on_nodes(scheme, self.numbers(scheme), self.run(cells, steps), times)
 
     @cached_property
     def green(self) -> Array:
@@ -184,7 +177,7 @@ class Survey:
 
     def _worst_signs(self, name: str, kind: str | None) -> dict[tuple[str, str], Array]:
         """The signs of errors in a coefficient that add up to most at one node, term by term."""
-        states = self.run(self.pilot_cells, self.pilot.steps).states[-1]
+        states = self.run(self.pilot_cells, self.pilot.steps)[-1]
         effects, total = {}, np.zeros(self.green.shape[1])
         for term in self.pilot.varying:
             counted = term.name == name and kind in (None, term.kind)
@@ -249,16 +242,16 @@ class Survey:
     @cached_property
     def size(self) -> float:
         """The largest value that a probe's solution takes."""
-        return float(abs(self.run(self.pilot_cells, self.pilot.steps).states).max())
+        return float(abs(self.run(self.pilot_cells, self.pilot.steps)).max())
 
     def _moved(self, probes: Any, **errors: Any) -> float:
-        before = self.run(self.pilot_cells, self.pilot.steps).states
+        before = self.run(self.pilot_cells, self.pilot.steps)
         return float(abs(self.numbers(self.pilot, **errors).frames(probes) - before).max())
 
-    def _run(self, cells: int, steps: int) -> Run:
+    def _run(self, cells: int, steps: int) -> Array:
+        """The probes' states, as (frames, entries, probes)."""
         progress.report("Refining the grid")
-        numbers = self.numbers(self.scheme(cells, steps))
-        return Run(numbers.frames(self.probes), numbers.largest)
+        return self.numbers(self.scheme(cells, steps)).frames(self.probes)
 
     def _with_bend(self, scheme: Scheme) -> Scheme:
         """Widen the nonlinearity's range until it holds the solutions that it gives."""

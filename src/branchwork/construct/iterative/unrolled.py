@@ -33,7 +33,7 @@ class Settling:
     """The error that is left after some sweeps, on a grid of the survey."""
 
     def __init__(self, survey: Survey, cells: int, steps: int) -> None:
-        self.survey, self.truth = survey, survey.run(cells, steps).states
+        self.survey, self.truth = survey, survey.run(cells, steps)
         scheme = survey.scheme(cells, steps)
         self.numbers = survey.numbers(scheme)
         if not steps:
@@ -82,7 +82,7 @@ def _quickest(survey: Survey) -> tuple[float, float]:
         return SHARES[-1]
 
     def race() -> tuple[float, float] | None:
-        scheme, truth = survey.pilot, survey.run(survey.pilot_cells, 0).states
+        scheme, truth = survey.pilot, survey.run(survey.pilot_cells, 0)
         best, most, enough = None, MOST_SWEEPS // 2, 3e-4 * abs(truth).max()
         for shares in SHARES:
             errors = _steady(Numbers(scheme, Chebyshev.around(scheme, *shares)), survey, truth)
