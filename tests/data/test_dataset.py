@@ -95,7 +95,7 @@ def spoiled(value):
         ((random((6, 5)), random((8, 6))), "swapped"),
         ((random((5, 9)), random((5, 9)), np.arange(5)), "swapped: samples come first"),
         ((random((6, 5)), random((6, 4, 3)), (X, T)), "swapped: the grid is 3×4"),
-        ((random((6, 5)), random((6, 9)), random((2, 9))), r"swapped: give the points as \(count"),
+        ((random((6, 5)), random((6, 9)), random((5, 9))), r"swapped: give the points as \(count"),
         ((random((6, 5)), random((6, 2, 9)), random((9, 2))), "components come last"),
         ((random((6, 5)), random((6, 8, 20)), np.arange(8)), "vector of up to 9"),
         ((random((6, 5)), random((6, 9)), np.arange(8)), "each of the 8 points"),
@@ -132,6 +132,11 @@ def test_files_of_format_1_still_read(suffix):
     path = Path(__file__).parent / "fixtures" / f"format1{suffix}"
     assert_same(bw.read(path), river())
     assert_array_equal(bw.read(path, outputs="c").outputs, river().outputs["c"])
+
+
+def test_coordinates_may_be_rows():
+    points = random((9, 2))
+    assert_array_equal(bw.Dataset(random((6, 5)), random((6, 9)), points.T).points, points)
 
 
 def test_masked_entries_become_nan():

@@ -177,6 +177,8 @@ def _as_points(coordinates: Any, shape: tuple[int, ...], keyword: str) -> Array:
             coordinates = coordinates.reshape(-1, given[-1])  # a mesh, as (*grid shape, d)
         elif len(given) == 2 and given == shape[:2] and given[1] > MOST_AXES:
             coordinates = coordinates[..., None]  # each sample's own points in 1D
+        elif len(given) == 2 and given[0] <= MOST_AXES < given[1] and given[0] != shape[0]:
+            coordinates = coordinates.T  # one row for each coordinate
     points = grids.as_points(coordinates, what=keyword)
     if points.size == 0:
         raise BranchworkError(f"The {keyword} are empty. Give some, or leave them out.")

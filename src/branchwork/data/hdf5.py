@@ -123,8 +123,7 @@ def _entry(item: h5py.Dataset, key: str, path: Path, small: int) -> Entry:
         return unread(f"a MATLAB {printable(kind.decode())}, which is not read")
     if h5py.check_string_dtype(item.dtype) and item.size <= limits.TEXTS:
         return Entry(np.asarray(item.asstr(errors="replace")[()], dtype=object))
-    paired = item.dtype.names == ("real", "imag")
-    if item.dtype.kind not in "biufc" and not paired:
+    if item.dtype.kind not in "biufc" and item.dtype.names not in labelled.COMPLEX_PAIRS:
         return unread("neither plain numbers nor labels")
     if missing := _missing_filter(item):
         reason = (
@@ -136,8 +135,6 @@ def _entry(item: h5py.Dataset, key: str, path: Path, small: int) -> Entry:
     values: Values = LazyArray(path, key, item.dtype, lazy.whole(item.shape), read, chunks)
     if item.nbytes <= small or not item.shape:
         values = np.asarray(item[()])
-    if paired:
-        values = lazy.by_sample(values, _complex)
     values = labelled.decoded(values, {k: item.attrs[k] for k in names & labelled.PACKING})
     step = -1 if kind or path.suffix.lower() == ".mat" else 1  # MATLAB stores the axes reversed.
     return Entry(
@@ -181,10 +178,6 @@ def _written(item: h5py.Dataset) -> tuple[Array, ...]:
 def _read(path: Path, key: str, keys: lazy.Keys) -> Array:
     with _opened(path) as file:
         return file[key][keys]
-
-
-def _complex(pairs: Array) -> Array:
-    return pairs["real"] + 1j * pairs["imag"]
 
 
 def _packed_chunks(item: h5py.Dataset) -> tuple[int, ...]:

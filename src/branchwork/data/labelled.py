@@ -5,6 +5,7 @@ import json
 import math
 import sys
 from collections.abc import Mapping
+from contextlib import nullcontext
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -20,6 +21,7 @@ from branchwork.errors import BranchworkError
 from branchwork.numerics.arrays import Array
 
 PACKING = frozenset({"scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned"})
+COMPLEX_PAIRS = ("r", "i"), ("real", "imag")  # NetCDF's and MATLAB's records for complex numbers
 UNIT_NAMES = "units", "unit", "Units", "Unit"
 ZARR_MARKS = "zarr.json", ".zgroup", ".zarray"
 NETCDF3_ENGINES = {b"CDF\x01": "scipy", b"CDF\x02": "scipy", b"CDF\x05": "netcdf4"}
@@ -52,7 +54,7 @@ def is_zarr(path: Path) -> bool:
 def netcdf_entries(path: Path, engine: str) -> Entries:
     """The variables of all groups in a NetCDF file."""
     defaults = library("netCDF4").default_fillvals
-    groups = _opened(path, engine=engine, **({"auto_complex": True} if engine != "scipy" else {}))
+    groups = _opened(path, engine=engine)
     variables = [x for group in groups.values() for x in group.variables.values()]
     for variable in variables:
         # What was never written holds NetCDF's default, which xarray masks only if it is stated.
@@ -78,22 +80,23 @@ def zarr_entries(path: Path) -> Entries:
     return _grouped(_opened(path, engine="zarr", consolidated=False), path)
 
 
-def dataset_entries(dataset: Any, path: Path, prefix: str = "") -> Entries:
-    """The variables of an `xarray.Dataset`. Its numbers are read only when they are asked for."""
-    entries = {}
+def dataset_entries(dataset: Any, path: Path, prefix: str = "", ours: bool = False) -> Entries:
+    """The variables of an `xarray.Dataset`. Its numbers are read only when they are asked for.
+
+    If the file was opened by us, it is closed after each read, and so stays free for others.
+    """
+    entries, closing = {}, dataset if ours else nullcontext()
     for name, variable in dataset.variables.items():
         key, kind = f"{prefix}{name}", variable.dtype.kind
-        if kind in "mM" or (
-            kind == "O"
-            and type(next(iter(dataset.indexes.get(name, [])), "")).__module__.startswith("cftime")
-        ):
+        calendar = type(dataset.indexes.get(name)).__name__ == "CFTimeIndex"
+        if kind in "mM" or calendar:
             variable = library("xarray").conventions.encode_cf_variable(variable)
             kind = variable.dtype.kind
         chunks = variable.encoding.get("chunksizes") or variable.encoding.get("chunks") or ()
         chunks = tuple(chunks) if len(chunks) == variable.ndim else ()
         limits.check_stored(variable.nbytes, math.prod(chunks) * variable.dtype.itemsize, repr(key))
-        if kind in "biufc":
-            read, selection = partial(_read, dataset, variable), lazy.whole(variable.shape)
+        if kind in "biufc" or variable.dtype.names in COMPLEX_PAIRS:
+            read, selection = partial(_read, closing, variable), lazy.whole(variable.shape)
             values = decoded(
                 LazyArray(path, key, variable.dtype, selection, read, chunks), variable.attrs
             )
@@ -113,6 +116,8 @@ def dataset_entries(dataset: Any, path: Path, prefix: str = "") -> Entries:
 
 def decoded(values: Values, attributes: Mapping[str, Any]) -> Values:
     """Packed values unpacked, and fill values made NaN, as the CF conventions define them."""
+    if values.dtype.names:
+        return lazy.by_sample(values, _complex)
     packing = {name: attributes[name] for name in PACKING & attributes.keys()}
     if not packing:
         return values
@@ -139,13 +144,12 @@ def _grouped(groups: dict[str, Any], path: Path) -> Entries:
     entries: Entries = {}
     for name, group in groups.items():
         with group:
-            entries |= dataset_entries(group, path, f"{name.strip('/')}/".lstrip("/"))
+            entries |= dataset_entries(group, path, f"{name.strip('/')}/".lstrip("/"), ours=True)
     return entries
 
 
-def _read(dataset: Any, variable: Any, keys: lazy.Keys) -> Array:
-    """xarray opens the file again when it must. Closing it leaves it free for other programs."""
-    with dataset:
+def _read(closing: Any, variable: Any, keys: lazy.Keys) -> Array:
+    with closing:  # xarray opens a file again when it must.
         return np.array(variable[keys].values)
 
 
@@ -153,6 +157,11 @@ def _decode(packing: dict[str, Any], raw: Array) -> Array:
     xarray = library("xarray")
     packed = xarray.Dataset({"values": (tuple(f"axis{k}" for k in range(raw.ndim)), raw, packing)})
     return xarray.decode_cf(packed)["values"].values
+
+
+def _complex(pairs: Any) -> Array:
+    real, imaginary = pairs.dtype.names
+    return pairs[real] + 1j * pairs[imaginary]
 
 
 def _check_store(path: Path) -> None:

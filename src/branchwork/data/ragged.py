@@ -46,3 +46,12 @@ def padded(samples: Sequence[Any], what: str) -> Array:
             f"The samples of {what} differ in more than their length. Give each as (points, ...)."
         ) from None
     return (joined if np.ma.is_masked(joined) else joined.data)[indices]
+
+
+def repeats(points: Array) -> Array:
+    """Which of (n, q, d) points only repeat their sample's, as `slots` makes them."""
+    index = np.arange(points.shape[1])
+    again = (points == points[:, :1]).all(axis=2) & (index > 0)
+    counts = np.where(again.any(axis=1), again.argmax(axis=1), len(index))[:, None]
+    cycled = np.take_along_axis(points, (index % counts)[..., None], axis=1)
+    return (index >= counts) & (cycled == points).all(axis=(1, 2))[:, None]

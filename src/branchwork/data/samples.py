@@ -56,7 +56,11 @@ def samples_first(chosen: Roles, support: Support, path: Path) -> Roles:
     last = [
         k for k, e, axis in zip(names, arrays, axes, strict=True) if math.prod(e.shape[:axis]) > 1
     ]
-    notes = {"transposed": f"{', '.join(last)}, to put the samples first"} if last else {}
+    notes = (
+        {"transposed": f"{', '.join(x or 'an array' for x in last)}, to put the samples first"}
+        if last
+        else {}
+    )
     outputs = dict(zip(chosen.outputs, turned, strict=False))
     inputs = dict(zip(chosen.inputs, turned[len(outputs) :], strict=True))
     return Roles(inputs, outputs, chosen.points, chosen.notes | notes)
