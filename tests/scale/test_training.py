@@ -87,6 +87,15 @@ def test_a_round_goes_on_from_its_own_state_only(tmp_path, monkeypatch):
     np.testing.assert_allclose([whole.ravel(), 2 * other.ravel()], [[1, 2, 3, 4]] * 2, atol=0.02)
 
 
+def test_a_round_goes_on_where_the_processor_rounds_differently(tmp_path, monkeypatch):
+    monkeypatch.setattr(resuming, "INTERVAL", 0)
+    fractions = []
+    with resuming.keeping(tmp_path):
+        regression().run(stopped_after(10, 400))
+        regression(1 + 3e-7).run(Allowance(400, notify=fractions.append))
+    assert fractions[0] > 0.5
+
+
 def test_a_round_by_the_clock_takes_only_the_time_that_was_left(tmp_path, monkeypatch):
     monkeypatch.setattr(resuming, "INTERVAL", 0)
     monkeypatch.setattr(devices, "now", count().__next__)

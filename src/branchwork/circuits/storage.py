@@ -83,6 +83,8 @@ def decode(table: list[dict[str, Any]], fetch: Callable[[Any], Array]) -> list[G
             else:
                 body = graphs[entry["body"]] if "body" in entry else None
                 args = [wires[k] for k in entry["args"]]
+                if body and len(body.inputs) != len(args):
+                    raise ValueError("a node's body does not take its arguments")
                 _check_call(entry["op"], len(args), tuple(entry["attrs"]))
                 wires.append(node(entry["op"], *args, body=body, **entry["attrs"]))
         inputs = tuple(wires[: len(graph["inputs"])])

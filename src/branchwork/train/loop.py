@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import repeat
 from typing import Any, NamedTuple
@@ -62,13 +62,17 @@ class Loop:
     cost: float
     most_steps: int
     seed: int
+    _identity: str = field(default="", init=False)  # of the data and the very first gradient
 
     def run(self, allowance: Allowance) -> dict[str, Array]:
         """Train for one round, and return the weights."""
-        self._advance(self.rate * CHUNK / WARM_UP / 2)  # The first call compiles.
+        lengths = self._advance(self.rate * CHUNK / WARM_UP / 2)  # The first call compiles.
+        self._identity = self._identity or resuming.signature([self.data, np.asarray(lengths)[:1]])
         clocked = allowance.deadline is not None
         settings = self.batch, self.rate, self.cost, self.most_steps, clocked or allowance.work
-        kept = resuming.Round[tuple[State, _Place]](settings, self.data, self.state)
+        kept = resuming.Round[tuple[State, _Place]](
+            (*settings, self.seed), self._identity, self.state.steps
+        )
         self.state, start = kept.resumed((self.state, _Place(CHUNK, 0.0, math.inf)))
         for place in self._rest(allowance, start):
             kept.keep((self.state, place), last=place.fraction >= 1)
@@ -88,14 +92,16 @@ class Loop:
         if not allowance.cancelled.is_set():
             yield _Place(steps, 1.0, 0.0)
 
-    def _advance(self, rate: float) -> None:
+    def _advance(self, rate: float) -> Any:
+        """Take one chunk of steps, and return the length of each step's gradient."""
         steps = self.state.steps
         with jax.enable_x64(False):
             arguments = self._arguments(rate)
-            weights, moments = jax.block_until_ready(self._compiled(*arguments))
+            (weights, moments), lengths = jax.block_until_ready(self._compiled(*arguments))
         if steps < 10 * CHUNK or steps % (2 * CHUNK) == 0:
             moments = [soap.refreshed(x) for x in moments]
         self.state = State(weights, moments, steps + CHUNK)
+        return lengths
 
     def _arguments(self, rate: float) -> tuple[Any, ...]:
         weights, moments, steps = self.state
@@ -127,25 +133,26 @@ class Loop:
             return [stacks.joined(found, names) for names in groups]
 
         def chunk(weights: Any, moments: Any, data: Any, rows: Any, numbers: Any, rate: Any) -> Any:
-            def step(carried: Any, given: Any) -> tuple[Any, None]:
+            def step(carried: Any, given: Any) -> tuple[Any, Any]:
                 (weights, moments), (picks, number) = carried, given
-                joined = _normalised(sharing.averaged(gradients)(picks, (weights, data, number)))
+                raw = sharing.averaged(gradients)(picks, (weights, data, number))
+                joined, length = _normalised(raw)
                 moves, moments = zip(
                     *map(soap.update, joined, moments, repeat(number)), strict=True
                 )
                 for names, move in zip(groups, moves, strict=True):
                     parts = stacks.parted(move, weights, names)
                     weights = weights | {name: weights[name] - rate * parts[name] for name in names}
-                return (weights, list(moments)), None
+                return (weights, list(moments)), length
 
-            return jax.lax.scan(step, (weights, moments), (rows, numbers))[0]
+            return jax.lax.scan(step, (weights, moments), (rows, numbers))
 
         # Compiling ahead gives one program, whether an argument is on the host or on the devices.
         placed = jax.jit(chunk, in_shardings=sharing.whole, out_shardings=sharing.whole)
         return placed.lower(*self._arguments(0)).compile(COMPILER_OPTIONS)
 
 
-def _normalised(gradients: list[Any]) -> list[Any]:
+def _normalised(gradients: list[Any]) -> tuple[list[Any], Any]:
     """Gradients of unit length, so that no batch outweighs the rest. One that overflows is zero."""
     length = jnp.sqrt(sum(jnp.sum(x * x) for x in gradients)) + 1e-30
-    return [jnp.where(jnp.isfinite(length), x / length, 0) for x in gradients]
+    return [jnp.where(jnp.isfinite(length), x / length, 0) for x in gradients], length

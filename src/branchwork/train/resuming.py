@@ -1,8 +1,9 @@
 """Rounds of training that outlive their process.
 
 A fit that starts again repeats its cheap steps, and each round takes up the state that it had
-reached. A round is known by its data, its settings and the result of its first steps, so it never
-takes up the state of another fit.
+reached. A round is known by its settings, its data and its loss's first gradient, so it does not
+take up the state of another fit. The last two count to a few digits only, as another processor
+rounds them differently.
 """
 
 import contextlib
@@ -13,6 +14,7 @@ from contextvars import ContextVar
 from typing import Any, Generic, TypeVar
 
 import jax
+import numpy as np
 
 from branchwork.checkpoints import Checkpoint
 from branchwork.files import PathLike
@@ -33,6 +35,12 @@ def keeping(folder: PathLike | None) -> Iterator[None]:
         yield
     finally:
         _folder.reset(token)
+
+
+def signature(arrays: Any) -> str:
+    """Return the shapes of a tree of arrays, and a weighted sum of each to four digits."""
+    leaves = map(np.asarray, jax.tree.leaves(arrays))
+    return " ".join(f"{x.shape}{np.cos(np.arange(x.size)) @ x.ravel():.3e}" for x in leaves)
 
 
 class Round(Generic[Tree]):
