@@ -1,3 +1,4 @@
+import math
 from dataclasses import replace
 from functools import cache
 
@@ -151,6 +152,20 @@ def test_a_square_wave_with_one_period_in_each_inner_cell_is_charged():
     wave = np.tile([0.8, -0.8], 40) * np.repeat([1, -1], 40)
     error = abs(nodal(coarse, wave) - nodal(fine, wave)).max()
     assert 0.02 < error <= coarse.budget.parts["discretisation"]
+
+
+def test_shared_exp_in_the_plane_is_proved():
+    # Along a diagonal, a wave solves the 1D equation at twice the time.
+    spec = bw.Input(0, 0.8, slope=0.4, curvature=0.4, mean=0.4)
+    counted = bw.count(bw.Burgers(0.5, 0.5, (spec, spec)), 0.05, "shared-exp")
+    m, p = math.isqrt(counted.m // 2), math.isqrt(counted.p)
+    sensors, nodes = (np.linspace(-np.pi, np.pi, n, endpoint=False) for n in (m, p))
+    wave = 0.4 + 0.4 * np.sin(sensors[:, None] + sensors)
+    sums = (nodes[:, None] + nodes + np.pi).ravel() % (2 * np.pi) - np.pi
+    truth = bw.solve(bw.Burgers(0.5, 1.0, "0.4 + 0.4*sin(x)"), sums, 1e-6)[:, None]
+    assert counted.budget.kind == "proved"
+    branch = counted.budget.total - counted.budget.parts["trunk"]
+    assert abs(nodal(counted, wave, wave) - truth).max() <= branch <= 0.05
 
 
 def test_fast_dirichlet_data_are_not_aliased():

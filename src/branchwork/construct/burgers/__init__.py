@@ -3,6 +3,7 @@
 from branchwork.construct.burgers import (
     dirichlet,
     feynman_kac,
+    planar,
     rational,
     shared_exp,
     strang,
@@ -14,6 +15,7 @@ CONSTRUCTIONS = (
     shared_exp.CONSTRUCTION,
     windowed.CONSTRUCTION,
     rational.CONSTRUCTION,
+    planar.CONSTRUCTION,
     *unforced.CONSTRUCTIONS,
     *dirichlet.CONSTRUCTIONS,
     strang.CONSTRUCTION,

@@ -9,16 +9,20 @@ from branchwork.construct.burgers.flow import Flow
 from branchwork.construct.planning import fewest
 
 
+def bending(flow: Flow) -> float:
+    """√C, where C bounds the mean of |z″|. Where u₀ jumps, C has a term in √C itself."""
+    (slope, jumps), kappa = flow.roughness, flow.viscosity
+    excess = jumps / (4 * kappa)
+    return excess + math.sqrt(excess**2 + (slope + 1 / flow.time) / (2 * kappa))
+
+
 def trapezoid_error(flow: Flow, step: float) -> float:
     """Of the sum over the whole line: step²/16 times the variation of each integrand's slope."""
-    kappa, time, spread = flow.viscosity, flow.time, flow.spread
-    slope, jumps = flow.roughness
-    # Where u₀ jumps, the mean of |u₀′| exceeds the slope by a term in the width of its cells.
-    excess = jumps / (4 * kappa)
-    root = excess + math.sqrt(excess**2 + (slope + 1 / time) / (2 * kappa))  # √E|z″|
-    weighted = (spread * (1 / time + slope) + jumps * (1 / time + spread * root)) / (2 * kappa)
+    (slope, jumps), time, spread, root = flow.roughness, flow.time, flow.spread, bending(flow)
+    weighted = spread * (1 / time + slope) + jumps * (1 / time + spread * root)
     mass = 1 - (step * root) ** 2 / 8
-    return step**2 / 16 * (2 * weighted + 3 * root / time) / mass if mass > 0 else math.inf
+    moved = weighted / flow.viscosity + 3 * root / time
+    return step**2 / 16 * moved / mass if mass > 0 else math.inf
 
 
 @dataclass(frozen=True)
@@ -57,12 +61,31 @@ class Window:
         rate = self.step**2 / (4 * flow.viscosity * flow.time)
         gap, stride = -math.expm1(-2 * first * rate), self.step / flow.time
         distance = 2 * flow.reach + trapezoid_error(flow, self.step) + (first + 1) * stride
+        if distance == math.inf:
+            return distance
         tail = math.exp(-(first**2) * rate) * (distance / gap + stride * (1 - gap) / gap**2)
-        return 2 * tail / self.least_mass if distance < math.inf else math.inf
+        return 2 * tail / self.least_mass
 
     @property
     def error(self) -> float:
         return trapezoid_error(self.flow, self.step) + self.cut_error
+
+    @property
+    def cut_mass(self) -> float:
+        """The share of the weights that is left out: `cut_error` counts each a step or more."""
+        return self.cut_error * self.flow.time / self.step
+
+    @property
+    def mass_error(self) -> float:
+        """The relative error in the sum of the weights."""
+        return (self.step * bending(self.flow)) ** 2 / 8 + 2 * self.cut_mass
+
+    @property
+    def deviation(self) -> float:
+        """A bound on the mean of |ξ − u| in the sum, if `mass_error` is below 1."""
+        flow = self.flow
+        excess = self.step * (1 / flow.time + flow.spread * bending(flow)) / 2
+        return (flow.spread + excess) / (1 - self.mass_error)
 
 
 def fewest_cells(flow: Flow, error: float) -> int:

@@ -21,7 +21,7 @@ from branchwork.construct.burgers.frame import (
 )
 from branchwork.construct.burgers.potentials import tables
 from branchwork.construct.burgers.sensors import hidden_error, settle_sensors
-from branchwork.construct.burgers.survey import Survey, frame_on, gradients, output_lines
+from branchwork.construct.burgers.survey import Survey, frame_on, output_lines, with_gradient_probes
 from branchwork.construct.design import Construction, Design, OutOfReach, Request, Unsuitable
 from branchwork.construct.estimation import estimate, remembered
 from branchwork.construct.planning import MOST, Purse, fewest
@@ -99,12 +99,7 @@ def design(scheme: Scheme, request: Request) -> Design:
     made = Design(
         _graph(frame, branch), trunks.hats(lines), lines, frame.inputs, purse.budget(), details
     )
-    if problem.dimension == 1:
-        return made
-    smooth = {name: found.lines for name, found in survey.inputs.items()}
-    return replace(
-        made, probes=lambda _: gradients(problem, survey.inputs, True), probe_lines=smooth
-    )
+    return made if problem.dimension == 1 else with_gradient_probes(problem, made)
 
 
 def _settle_resolution(

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from branchwork.circuits.gadgets import UNIT, exp_within, square_error
+from branchwork.circuits.gadgets import UNIT, Exp, Quotient, exp_within, square_error
 from branchwork.circuits.graph import Deferred, Wire
 from branchwork.construct.burgers.flow import Flow
 from branchwork.construct.burgers.proved import Made, inner_cells, is_covered, plan
@@ -31,28 +31,54 @@ def kernels(window: Window, p: int, cells: int) -> Array:
     return total / total[0].sum(axis=1, keepdims=True)
 
 
+def _largest_ratio(flow: Flow, error: float) -> float:
+    """A bound on |u − mean|, if u errs by `error`."""
+    return flow.reach + abs(flow.mean - flow.centre) + error
+
+
+def leverage(windows: list[Window], error: float) -> float:
+    """A bound on |ξ − u| in the kernels of these windows, if u errs by `error`."""
+    return max(
+        (x.length + x.flow.period) / x.flow.time + 2 * _largest_ratio(x.flow, error)
+        for x in windows
+    )
+
+
+def gadgets(
+    request: Request,
+    purse: Purse,
+    windows: list[Window],
+    depth: float,
+    error: float,
+    stages: int = 1,
+) -> tuple[Exp, Quotient]:
+    """Those for exponents with the range `depth`, whose error is spent from the purse.
+
+    The means err by `error` before the gadgets, and are summed in one stage for each axis.
+    """
+    lever, allowed = leverage(windows, error), purse.allowance("gadgets")
+    cells = max(round(x.flow.period / x.step) for x in windows)
+    rounding = 4 * stages * max(x.flow.rounding(cells, x.flow.period + x.length) for x in windows)
+    if request.levels:
+        exp = exp_within(square_error(request.levels) * math.exp(depth), depth)
+    else:
+        exp = exp_within(min(allowed / 2 / (lever + allowed), 0.1), depth + rounding)
+    relative = (1 + exp.relative_error(depth + rounding)) * math.exp(min(rounding, 1)) - 1
+    summed = lever * relative / (1 - relative) if relative < 1 else math.inf
+    summed += 8 * stages * (cells + 2 * max(x.half for x in windows)) * UNIT * lever
+    least = math.exp(-depth) * max(1 - relative, UNIT)
+    bound = max(_largest_ratio(x.flow, error) for x in windows)
+    quotient = quotient_for(request, least, 1 + 1e-6, bound + summed, allowed - summed)
+    purse.spend("gadgets", summed + quotient.error)
+    return exp, quotient
+
+
 def branch(flow: Flow, request: Request, purse: Purse, p: int, times: Array) -> Made:
     allowed = min(purse.allowance("discretisation"), flow.reach)
     cells = inner_cells(flow, request) or fewest_cells(flow, 0.99 * allowed)
     windows = [Window.within(one, flow.period / cells, 0.01 * allowed) for one in flow.at(times)]
-    error, half = max(x.error for x in windows), max(x.half for x in windows)
-    purse.spend("discretisation", error)
-
-    bound = flow.reach + abs(flow.mean - flow.centre) + error
-    # No |ξ − u| in the sums exceeds the leverage.
-    leverage = max((x.length + flow.period) / x.flow.time for x in windows) + 2 * bound
-    rounding = 4 * flow.rounding(cells, flow.period * (1 + 2 * half / cells))
-    allowed = purse.allowance("gadgets")
-    if request.levels:
-        exp = exp_within(square_error(request.levels) * math.exp(flow.depth), flow.depth)
-    else:
-        exp = exp_within(min(allowed / 2 / (leverage + allowed), 0.1), flow.depth + rounding)
-    relative = (1 + exp.relative_error(flow.depth + rounding)) * math.exp(min(rounding, 1)) - 1
-    summed = leverage * relative / (1 - relative) if relative < 1 else math.inf
-    summed += 8 * (cells + 2 * half) * UNIT * leverage
-    least = math.exp(-flow.depth) * max(1 - relative, UNIT)
-    quotient = quotient_for(request, least, 1 + 1e-6, bound + summed, allowed - summed)
-    purse.spend("gadgets", summed + quotient.error)
+    purse.spend("discretisation", error := max(x.error for x in windows))
+    exp, quotient = gadgets(request, purse, windows, flow.depth, error)
 
     def all_kernels() -> Array:
         return np.stack([kernels(x, p, cells) for x in windows], axis=2).reshape(2, -1, cells)

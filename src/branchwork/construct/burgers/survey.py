@@ -15,7 +15,7 @@ from branchwork.construct.burgers.frame import (
     even_counts,
     starts_at_zero,
 )
-from branchwork.construct.design import Unsuitable
+from branchwork.construct.design import Design, Unsuitable
 from branchwork.construct.estimation import SEED, remembered
 from branchwork.model.admissible import Admissible
 from branchwork.numerics.arrays import Array
@@ -174,6 +174,13 @@ class Survey:
             ratio = np.clip(math.sqrt(self._bends[-1][0] / self._bends[0][0]), 0.1, 30)
             weights[-1] = float(ratio) * (len(self.lines[-1].nodes) - 1) * self.lines[0].least_step
         return even_counts(weights, p)
+
+
+def with_gradient_probes(problem: Problem, design: Design) -> Design:
+    """A 2D design that is checked on gradients, which its admissible sets alone would not draw."""
+    sets = Survey.of(problem).inputs
+    smooth = {name: found.lines for name, found in sets.items()}
+    return replace(design, probes=lambda _: gradients(problem, sets, True), probe_lines=smooth)
 
 
 def _resolving_cells(problem: Problem) -> list[int]:
