@@ -25,6 +25,7 @@ SHEET_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
 _MISSING = re.compile(r"|-+|–|—|\?|n/?a|nan|null|none|missing|#[A-Z/0]+[!?]?", re.IGNORECASE)
 _NUMERAL = re.compile(r"[-+]?(?=[.,]?\d)[\d.,]+(?:[eEdD][-+]?\d+)?")
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([.,' ’])\d{3}(?:\1\d{3})*(?:(?!\1)[.,]\d*)?")
+_LONE = re.compile(r"\s*[-+]?\d++(?:[.,]\d++)?(?:[eE][-+]?\d+)?\s*")
 _EITHER = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}")
 
 
@@ -107,6 +108,7 @@ def _text_sheet(path: Path) -> Sheet:
     separator = _separator(text)
     if separator == " ":
         text = re.sub(r"(?m)^# +", "#", text)  # np.savetxt marks its header so.
+        text = re.sub(r"(?m)^[# ]*[^\W\d].*", _joined_titles, text)
     reader = csv.reader(io.StringIO(text, None), delimiter=separator, skipinitialspace=True)
     return _sheet(str(path), ((reader.line_num, row) for row in reader), "," * (separator == ";"))
 
@@ -118,8 +120,16 @@ def _separator(text: str) -> str:
     for mark in ";\t|":
         if mark in line.strip(" "):
             return mark
+    titles = re.search(r'(?m)^[#" ]*[^\W\d].*(?=\n\s*[-+\d])', text[:2000])
+    if titles and "," not in titles[0] and _LONE.fullmatch(line):
+        return "\t"  # One column, whose title may have spaces and whose numbers a decimal comma.
     spaced = len(line.split()) > 1 and all(map(_NUMERAL.fullmatch, line.split()))
     return " " if "," not in line or (spaced and ", " not in line) else ","
+
+
+def _joined_titles(line: re.Match[str]) -> str:
+    """Titles that spaces part, with no-break spaces before and within their brackets."""
+    return re.sub(r" ?[(\[][^()\[\]]*[)\]]", lambda x: x[0].replace(" ", "\xa0"), line[0])
 
 
 def _sheet(place: str, lines: Iterable[tuple[int, Sequence[Any]]], usual: str) -> Sheet:

@@ -6,7 +6,6 @@ Rows are compared by their codes: integers from 0 that are equal where the value
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate
 
 import numpy as np
 
@@ -66,7 +65,7 @@ def gather(
     for entry in list(wanted.values())[:1]:
         if entry.counts is not None:
             note += f"; those with fewer than {entry.counts.max()} points repeat theirs"
-        elif np.ndim(entry.coordinates) == 2:
+        elif entry.coordinates is not None and entry.coordinates.ndim == 2:
             note += ", which share their points"
     return Gathered(given, wanted, groups, note)
 
@@ -131,7 +130,8 @@ class _Table:
         where = np.hstack(blocks)
         site = _joint(*map(_codes, where.T))
         # A label may stand only in its run's first row, as merged cells leave it.
-        labels = np.array(list(accumulate(entries[0].labels, lambda last, text: text or last)))
+        labels = np.array(entries[0].labels, str)
+        labels = labels[np.maximum.accumulate(np.arange(len(labels)) * (labels != ""))]
         repeats = len(labels) == len(site) and not _is_constant(site, _codes(labels))
         tabular = all(entry.tabular for entry in entries)
         return cls(where, site, tuple(names), tuple(units), labels if repeats else None, tabular)
@@ -231,7 +231,15 @@ def _input(
         filled = whole and _known(entry)[chosen].all()
         return replace(entry, values=values[chosen], gap="" if filled else entry.gap)
     if not entry.numeric or (axes is not None and not axes):
-        raise BranchworkError(f"The input {name!r} changes within a sample. Give each one value.")
+        last = np.empty(_number(sample), int)
+        last[sample[rows]] = rows
+        code = _codes(values)
+        row = rows[np.argmax(code[rows] != code[last[sample[rows]]])]
+        raise BranchworkError(
+            f"The input {name!r} is {values[row].squeeze().tolist()!r} at {table.place(row)} of "
+            f"{_called(entry, sample[row])}, and {values[last[sample[row]]].squeeze().tolist()!r} "
+            "elsewhere in it. Give each sample one value."
+        )
     kept = [table.names.index(axis) for axis in axes or ()]
     kept = kept or _varying_axes(table.where[rows], sample[rows], _codes(values[rows]))
     sensor = _joint(*map(_codes, table.where[rows][:, kept].T))
@@ -244,13 +252,15 @@ def _input(
     readings = np.full((*shape, *values.shape[1:]), np.nan, np.result_type(values, float))
     readings[sample[rows], sensor] = values[rows]
     sites = rows[np.unique(sensor, return_index=True)[1]]
-    gaps = np.argwhere(~np.isfinite(readings))
-    if len(gaps):
-        which = repr(entry.labels[gaps[0, 0]]) if entry.labels else gaps[0, 0]
-        entry = replace(
-            entry, gap=f"{name!r} of sample {which} at {table.place(sites[gaps[0, 1]])}"
-        )
-    return _located(table, entry if len(gaps) else replace(entry, gap=""), readings, sites, kept)
+    gaps = (
+        f"{name!r} of {_called(entry, k)} at {table.place(sites[at])}"
+        for k, at, *_ in np.argwhere(~np.isfinite(readings))
+    )
+    return _located(table, replace(entry, gap=next(gaps, "")), readings, sites, kept)
+
+
+def _called(entry: Entry, sample: int) -> str:
+    return f"sample {entry.labels[sample]!r}" if entry.labels else f"sample {sample}"
 
 
 def _varying_axes(where: Array, sample: Array, code: Array) -> list[int]:

@@ -89,7 +89,7 @@ def _entries(sheet: Sheet, named: Collection[str]) -> Entries:
     entries = {}
     for name, columns in groups.items():
         if len(columns) == 1 and columns[0] in textual:
-            categories = np.array(texts[columns[0]])[:, None]
+            categories = _categories(texts[columns[0]])
             gap = _gap(sheet, body, categories == "", columns)
             entries[name] = replace(common, values=categories, gap=gap)
         else:
@@ -343,6 +343,15 @@ def _as_text(body: list[Row], values: Array, column: int) -> tuple[str, ...]:
         row.text.get(column) or row.nones.get(column, x)
         for row, x in zip(body, numbers, strict=True)
     )
+
+
+def _categories(texts: tuple[str, ...]) -> Array:
+    """A column of text as (n, 1), with "Steel" and "steel" in the commoner spelling.
+
+    Short symbols, such as Co and CO, keep their case.
+    """
+    usual = {text.casefold(): text for text, _ in Counter(texts).most_common()[::-1]}
+    return np.array([usual[text.casefold()] if len(text) > 2 else text for text in texts])[:, None]
 
 
 def _labels(headings: list[Heading], texts: dict[int, tuple[str, ...]]) -> tuple[str, ...]:

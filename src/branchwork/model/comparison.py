@@ -46,7 +46,7 @@ def compared(
         batch = prediction.gather(model, inputs, sensors, first)
         fields = matched(model.outputs, part.output_fields, "output").values()
         truth = np.concatenate([np.atleast_3d(field.flat) for field in fields], axis=2)
-        if model.domain.mask and not extrapolate and np.ndim(points) < 3:
+        if model.domain.mask and not extrapolate and (points is None or points.ndim < 3):
             # Generated data cover the whole rectangle, but only the mask's inside has a solution.
             points = model.points if points is None else points
             kept = model.domain.keeps(points)
