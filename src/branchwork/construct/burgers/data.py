@@ -63,7 +63,7 @@ def samples(problem: Problem, name: str, cells: int) -> int:
 
 def settling_time(problem: Problem) -> float:
     """The time over which the fixed data change, or the whole time if they are smooth in it."""
-    return problem.end * SMOOTH_CELLS / cells_to_follow(problem, "t")
+    return problem.axes[-1].length * SMOOTH_CELLS / cells_to_follow(problem, "t")
 
 
 def growth(problem: Problem, inputs: dict[str, Admissible], reach: float) -> float:
@@ -72,7 +72,8 @@ def growth(problem: Problem, inputs: dict[str, Admissible], reach: float) -> flo
     It is at most exp ∫q dt by Grönwall's inequality, where q ≥ −uₓ obeys q′ = q² + max|fₓ|. Once
     fronts form, the viscosity limits it to tσ²/2κ.
     """
-    time, diffusive = problem.end, 2 * problem.viscosity / problem.end
+    time = problem.axes[-1].length
+    diffusive = 2 * problem.viscosity / time
     viscous = (reach / 2 + math.sqrt(reach**2 / 4 + diffusive)) ** 2 / diffusive
     initial = max(_slope(problem, inputs, k) for k in problem.slots if k.startswith("initial"))
     angle = time * math.sqrt(_slope(problem, inputs, "forcing"))

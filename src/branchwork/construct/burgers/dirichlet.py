@@ -61,7 +61,7 @@ def _propagators(frame: Frame, x: Array) -> Iterator[Array]:
     second = np.eye(count, k=1) + np.eye(count, k=-1) - 2 * np.eye(count)
     second[0, 1] = second[-1, -2] = 2
     inner = x[:-1, None] + h * (np.arange(8) + 0.5) / 8
-    total, density = np.eye(count), samples(frame.problem, "t", count // 2) / frame.problem.end
+    total, density = np.eye(count), samples(frame.problem, "t", count // 2) / frame.times[-1]
     for cuts in _blocks(frame, count - 1):
         for start, span in zip(cuts, np.diff(cuts), strict=False):
             parts = math.ceil(span * density)

@@ -87,7 +87,7 @@ class Plane:
     def drift(self) -> float:
         """The largest error in the exponent, as the readings' errors add up along its two legs."""
         errors = [sensing.interpolation_error(*item) for item in self.inputs.items()]
-        return float(errors * self.each("period") @ [1 / 4, 1 / 2]) / (2 * self.problem.viscosity)
+        return float(self.each("period") / [4, 2] @ errors) / (2 * self.problem.viscosity)
 
     def sensor_error(self) -> float:
         """That error reweights the mean, and an offset in the mean carries the solution along."""

@@ -187,7 +187,7 @@ def _resolving_cells(problem: Problem) -> list[int]:
     """A few cells to the width of the steepest front, or to the first time's diffusion length."""
     sets = admissible_sets(problem, dict.fromkeys(problem.inputs, 64))
     frame = Frame(problem, sets, (), np.empty(0))
-    first = min(np.min(problem.time) or problem.end, settling_time(problem))
+    first = min(np.min(problem.time) or math.inf, settling_time(problem))
     width = min(problem.viscosity / frame.reach, math.sqrt(2 * problem.viscosity * first))
     own = [found.shape[0] for found in sets.values() if found.interpolant and found.lines]
     wanted = max(
