@@ -54,7 +54,7 @@ class Scheme:
     paper: bool = False
     sampled: bool = False
     most: Callable[[Frame], int] = lambda _: MOST  # the n that is not passed unasked
-    cells: int = 1  # the inner grid has at least so many times n cells
+    step: Callable[[Frame, int], float] = lambda x, n: max(a.length for a in x.space) / n  # in x
 
     def construction(self, applies: Callable[[Problem], bool]) -> Construction:
         """It is tried only where no construction with a proved budget is valid."""
@@ -85,7 +85,7 @@ def design(scheme: Scheme, request: Request) -> Design:
     frame = replace(frame, inputs=settle_sensors(frame, survey, purse, m))
 
     def error(n: int) -> float:
-        hidden = 0 if scheme.sampled else hidden_error(frame, scheme.cells * n)
+        hidden = 0 if scheme.sampled else hidden_error(frame, scheme.step(frame, n))
         return min(_discretisation_error(scheme, survey, frame, n) + hidden, span)
 
     n = _settle_resolution(scheme, request, frame, purse, error)

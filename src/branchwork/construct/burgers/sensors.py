@@ -59,14 +59,14 @@ def _missed_in_the_plane(frame: Frame, name: str, found: Admissible) -> float:
     return error + found.slope * step / 2 * math.exp(-fading)
 
 
-def hidden_error(frame: Frame, cells: int) -> float:
-    """From waves that the sensors see and an inner grid of so many cells does not.
+def hidden_error(frame: Frame, step: float) -> float:
+    """From waves that the sensors see and an inner grid with this step does not.
 
     A wave with one period in each cell leaves the potential level at the nodes, so no refinement
     shows it. Its mean in a cell reweights the speeds ξ. The three terms are that mean for a square
     wave, a zigzag and a chain of parabolas.
     """
-    step, error = max(axis.length for axis in frame.space) / cells, 0.0
+    error = 0.0
     for name, found in frame.inputs.items():
         if "x" in frame.problem.slots[name].variables and found.lines[0].least_step < step:
             span, duration = found.high - found.low, frame.times[-1] if name == "forcing" else 1

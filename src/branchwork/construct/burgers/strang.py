@@ -18,6 +18,7 @@ from branchwork.construct.burgers.means import Softmax, Windows, mean_speed
 from branchwork.construct.burgers.potentials import Grid, folded, impulses, legs, tables
 from branchwork.construct.burgers.schemes import Scheme
 from branchwork.construct.scans import sampled
+from branchwork.numerics.arrays import Array
 from branchwork.problems.base import Problem
 from branchwork.problems.equations import Burgers
 
@@ -41,14 +42,22 @@ def _logarithm(largest: float, cells: int) -> Graph:
     return rec.trace(lambda x: rec.polyline(x, knots, np.log(knots)), ())
 
 
+def _gaps(frame: Frame, n: int, spans: Array) -> Array:
+    """The distances of the nodes over which the heat kernels of these spans are summed."""
+    return np.minimum(1.2 * np.sqrt(2 * frame.viscosity * spans), frame.space[0].length / (4 * n))
+
+
+def _step(frame: Frame, n: int) -> float:
+    return float(_gaps(frame, n, frame.times[-1] / n))
+
+
 def branch(frame: Frame, n: int, levels: int) -> Branch:
     """About n steps, which land on the output times."""
     (axis,), kappa, centre = frame.space, frame.viscosity, frame.centres[0]
     between = np.diff(frame.times, prepend=0)
     parts = np.ceil(n * between / frame.times[-1] - 1e-9).astype(int).clip(1)
     spans, last = np.repeat(between / parts, parts), parts.cumsum() - 1
-    gaps = np.minimum(1.2 * np.sqrt(2 * kappa * spans), axis.length / (4 * n))
-    windows = Windows.of(frame, 0, spans, gaps, (4.0 * n + 8) ** -3)
+    windows = Windows.of(frame, 0, spans, _gaps(frame, n, spans), (4.0 * n + 8) ** -3)
     grid, cells, steps = Grid(axis, windows.grid.cells), windows.grid.cells, len(spans)
     softmax = Softmax(windows.width, windows.fastest(last), levels)
 
@@ -92,5 +101,5 @@ def _least(frame: Frame) -> int:
     return cells_to_follow(frame.problem, "x") // 16
 
 
-SCHEME = Scheme("strang", branch, 2, _least, lambda x: max(4, _least(x)), cells=4)
+SCHEME = Scheme("strang", branch, 2, _least, lambda x: max(4, _least(x)), step=_step)
 CONSTRUCTION = SCHEME.construction(applies)
