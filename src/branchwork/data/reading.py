@@ -251,7 +251,8 @@ def _dataset(
     units = {short[name]: entry.unit for name, entry in chosen.inputs.items()}
     units |= {short_outputs[name]: entry.unit for name, entry in chosen.outputs.items()}
     axes = {}
-    for of, site in [*((short[name], site) for name, site in given.items()), ("points", where)]:
+    functions = {short[name]: x for name, x in given.items() if x.values.size > len(x.values)}
+    for of, site in [*functions.items(), ("points", where)]:
         units |= {coordinate_key(k, of): unit for k, unit in enumerate(site.units) if unit}
         axes |= {coordinate_key(k, of): printable(x) for k, x in enumerate(site.names) if x}
     data = Dataset(
