@@ -160,7 +160,7 @@ def _cross_validated_dearly(
     last, folds = results.pop(), [first, *filter(None, results)]
     if last is None or not last.model.error(last.task, first.rows) <= 1.1 * mean_error([first]):
         last = first
-    return Verdict(last.task, last.model, folds, lambda: half and _ratio([half], [first]))
+    return Verdict(last.task, last.model, folds, lambda: _ratio([half], [first]) if half else None)
 
 
 def _side_by_side(

@@ -135,7 +135,7 @@ def _with_data(job: Job, data: Dataset, labels: bool) -> DeepONet:
     details: dict[str, Any] = {"data": described(data, parts)}
 
     def fitted(part: Split | None, fits_left: int) -> Trained:
-        known = part and samples.labels_of(data[part.training], job.problem)
+        known = samples.labels_of(data[part.training], job.problem) if part else None
         draw, work = partial(samples.like, setting, seed=job.seed), SHARED_WORK if part else WORK
         with resources.one_blas_thread():
             return train(setting, draw, known, work, job.next_deadline(fits_left), job.seed)
