@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from branchwork import progress
+from branchwork.data import ragged
 from branchwork.data.dataset import Dataset
 from branchwork.data.units import labelled
 from branchwork.errors import BranchworkError
@@ -223,6 +224,8 @@ def evaluate(
         model.support.blank(model, truth, found.points)
         if found.points is None and model.domain.mask:
             truth[:, ~model.domain.keeps(model.points)] = np.nan
+        if found.points is not None and found.points.ndim == 3:
+            truth[ragged.repeats(found.points)] = np.nan
         kept = ~np.isnan(truth).all(axis=(1, 2))
         if model.experience and not include_training:
             seen = model.experience.recognises(model.inputs, batch.values)
