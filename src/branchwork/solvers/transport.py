@@ -50,7 +50,7 @@ def spectral(batch: Batch, targets: Targets, tol: float) -> Levels:
 
 def cut_cells(batch: Batch, targets: Targets, tol: float) -> Levels:
     """The five-point scheme on grids that halve, the first of which sees every narrow feature."""
-    plain, corners = {}, _mixed_corners(batch.problem)
+    plain, corners = {}, mixed_corners(batch.problem)
     # Lines at all the breaks of a detailed image cost no more than grading towards its features.
     most = FOLLOWED_BREAKS * (2 if batch.features and batch.problem.end is None else 1)
     for axis in batch.problem.space:
@@ -84,7 +84,7 @@ def _filled(meshes: tuple[Mesh, ...], limit: int) -> tuple[Mesh, ...]:
     return tuple(filled)
 
 
-def _mixed_corners(problem: Problem) -> features.Features:
+def mixed_corners(problem: Problem) -> features.Features:
     """Where a mask's Neumann or Robin edge meets a Dirichlet side, and the slope can blow up."""
     places = [np.empty((2, 0))]
     is_open = not isinstance(problem.sides.get("cut", Dirichlet()), Dirichlet)
