@@ -3,13 +3,16 @@ from pathlib import Path
 import numpy as np
 import openpyxl
 import pytest
+import xlsxwriter
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import branchwork as bw
+from branchwork.data import tables
 from branchwork.data.cells import number
 from branchwork.data.headers import heading
+from branchwork.data.legend import Legend
 from branchwork.data.readings import read_array, read_inputs, read_points
 from branchwork.data.writing import write_results
 
@@ -314,3 +317,165 @@ def test_any_table_gives_data_or_a_message_of_its_own(tmp_path_factory, rows, se
         except bw.BranchworkError as error:
             message = str(error)
         assert "as a .csv file" not in message
+
+
+def under(table, *titles, rows=(), separator=";", decimal="."):
+    """A column k and three more under these titles, whose first row is 11, 12 and 13."""
+    body = numbers([[k + 0.5, 11 + k, 12 + k, 13 + k] for k in range(6)], separator)
+    return table(numbers([["k", *titles], *rows], separator) + "\n" + body.replace(".", decimal))
+
+
+@pytest.mark.parametrize(
+    ("titles", "points", "values"),
+    [
+        ("c(30 min)|c(1 h)|c(2 h)", [30, 60, 120], [11, 12, 13]),
+        ("c(2 days)|c(0)|c(12 h)", [0, 12, 48], [12, 13, 11]),
+        ("c at 1 bar|c at 50 kPa|c at 2 bar", [50, 100, 200], [12, 11, 13]),
+        ("c_900m|c_1km|c_2km", [900, 1000, 2000], [11, 12, 13]),
+        ("c(200)|c(800)|c(2000 m)", [200, 800, 2000], [11, 12, 13]),
+        ("c(depth=1)|c(depth=2)|c(depth=7)", [1, 2, 7], [11, 12, 13]),
+        ("c(x=1, t=1 h)|c(t=30 min, x=2)|c(x=3, t=2 h)", [1, 60, 2, 30, 3, 120], [11, 12, 13]),
+        ("c(0) [mg/L]|c(1) [g/L]|c(2)", [0, 1, 2], [11, 12000, 13]),
+        ("c(0) [K]|c(1) [°C]|c(2) [K]", [0, 1, 2], [11, 285.15, 13]),
+        ("c-10|c0|c10", [-10, 0, 10], [11, 12, 13]),
+        ("c-0|c-10|c-25", [0, 10, 25], [11, 12, 13]),
+        ("c-1|c-2|c-3", [0, 0.5, 1], [11, 12, 13]),
+        ("c_-10|c_-20|c_-30", [-30, -20, -10], [13, 12, 11]),
+        ("c(500)|c(1,250)|c(2,500)", [500, 1250, 2500], [11, 12, 13]),
+        ("c(1,000)|c(1,500)|c(2,000)", [1000, 1500, 2000], [11, 12, 13]),
+        ("c(1 000 m)|c(1 500 m)|c(2 000 m)", [1000, 1500, 2000], [11, 12, 13]),
+        ("c(1,250)|c(1,50)|c(2,250)", [1, 50, 1, 250, 2, 250], [12, 11, 13]),
+        ("c(100 300)|c(100 600)|c(200 300)", [100, 300, 100, 600, 200, 300], [11, 12, 13]),
+    ],
+)
+def test_positions_follow_their_units_and_the_rest_of_the_header(table, titles, points, values):
+    data = bw.read(under(table, *titles.split("|")), outputs="c")
+    assert data.points.ravel().tolist() == points
+    assert_allclose(data.outputs[0], values)
+
+
+def test_a_decimal_comma_in_the_cells_decides_the_titles(table):
+    data = bw.read(under(table, "c(1,000)", "c(1,500)", "c(2,000)", decimal=","), outputs="c")
+    assert data.points.ravel().tolist() == [1, 1.5, 2]
+
+
+@pytest.mark.parametrize(
+    ("titles", "message"),
+    [
+        ("c-10|c-20|c-30", r"'c-10' could be a minus sign.*c\(10\) or as c\(-10\)"),
+        ("c(1,250)|c(1,500)|c(2,250)", "could group thousands"),
+        ("c(30 min)|c(1 m)|c(2 m)", "unit 'm' to 'min'"),
+        ("c(30)|c(1 h)|c(2 h)", "'c 30' has no unit"),
+        ("c(0) [mg/L]|c(1) [mol/L]|c(2)", "unit 'mol/L' to 'mg/L'"),
+    ],
+)
+def test_a_header_with_two_readings_is_refused(table, titles, message):
+    with pytest.raises(bw.BranchworkError, match=message):
+        bw.read(under(table, *titles.split("|")), outputs="c")
+
+
+@pytest.mark.parametrize(
+    ("titles", "rows"),
+    [
+        ("c(0 m) [g/L]|c(1 m) [g/L]|c(5 m) [g/L]", []),
+        ("c(0 m) (wet) (g/L)|c(1 m) [g/L] (wet)|c(5 m)", []),
+        ("c(0 m)|c(1 m)|c(5 m)", [["-", "g/L", "g/L", "g/L"]]),
+        ("c(0 m)|c(1 m)|c(5 m)", [["", "[g/L]", "", ""]]),
+    ],
+)
+def test_units_come_from_the_titles_or_from_a_row_of_their_own(table, titles, rows):
+    data = bw.read(under(table, *titles.split("|"), rows=rows), outputs="c")
+    assert data.units == {"c": "g/L", "points[0]": "m"}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "wind speed [ft/s]\n2.5\n",
+        "Today\r\n\r\nwind speed (ft/s)\r\n2,5\r\n",
+        "# D [m2 s-1] wind [ft/s] c(0 1) [g/L]\n1 2.5 3",
+        "D wind\n[m2/s] [ft/s]\n1 2.5",
+    ],
+)
+def test_a_title_keeps_its_unit_where_no_comma_parts_the_cells(table, text):
+    name = "wind speed" if "speed" in text else "wind"
+    readings = read_inputs(table(text), {name: ()}, legend=Legend({name: "m/s"}))
+    assert_allclose(readings.values[name], [0.762])
+
+
+def test_a_row_of_units_is_not_taken_for_the_titles(table):
+    data = bw.read(table("load,span,sag\nkN,m,mm\n1,5,3\n2,4,7\n4,9,1"), outputs="sag")
+    assert data.units == {"load": "kN", "span": "m", "sag": "mm"}
+
+
+def test_a_lone_column_s_unit_may_hold_a_number(table):
+    data = bw.read(table("E (1000 psi),v (10 m),u(x)\n1,5,3\n2,4,7\n4,9,1"), outputs="u")
+    assert (list(data.inputs), data.units) == (["E", "v 10 m"], {"E": "1000 psi"})
+
+
+def with_formulas(path, writer, formula_in, value=None):
+    rows = [["D", "k", "u(0)", "u(10)"], *([row, row**2, 1, row] for row in range(2, 12))]
+    for line, column in formula_in:
+        rows[line - 1][column] = f"=A{line}^2"
+    if writer == "openpyxl":
+        book = openpyxl.Workbook()
+        for row in rows:
+            book.active.append(row)
+        book.save(path)
+        return path
+    with xlsxwriter.Workbook(path) as book:
+        sheet = book.add_worksheet()
+        for line, row in enumerate(rows):
+            sheet.write_row(line, 0, row)
+        for line, column in formula_in if value else ():
+            sheet.write_formula(line - 1, column, f"=A{line}^2", None, value(line))
+    return path
+
+
+@pytest.mark.parametrize("writer", ["openpyxl", "xlsxwriter"])
+@pytest.mark.parametrize(
+    "cells", [[(k, 1) for k in range(2, 12)], [(11, 3)], [(1, 2)], [(k, 3) for k in range(1, 12)]]
+)
+def test_a_formula_without_a_value_is_refused(tmp_path, writer, cells):
+    place = f"formula in row {cells[0][0]}, column {cells[0][1] + 1} "
+    with pytest.raises(bw.BranchworkError, match=place):
+        bw.read(with_formulas(tmp_path / "t.xlsx", writer, cells), outputs="u")
+
+
+def test_formulas_that_have_values_or_are_not_needed_do_no_harm(tmp_path):
+    column = [(k, 1) for k in range(2, 12)]
+    path = with_formulas(tmp_path / "t.xlsx", "xlsxwriter", column, lambda line: line - 2)
+    assert bw.read(path, outputs="u").inputs["k"].tolist() == list(range(10))
+    data = bw.read(with_formulas(path, "openpyxl", column), "D", "u")
+    assert "formula" in data.description["left out"]
+
+
+@pytest.mark.parametrize("kinds", [("steel", "brass"), ("none", "zinc"), ("316L", "brass", "304")])
+def test_a_named_column_of_text_is_a_category(table, kinds):
+    column = list(kinds) * 3
+    rows = [[k, k + 0.5, kind, k, 2 * k] for k, kind in enumerate(column)]
+    path = table(numbers([["run", "load", "material", "u(0)", "u(1)"], *rows]))
+    entries = tables.read(path, ["Material", "run"])
+    assert entries["material"].values.ravel().tolist() == column
+    assert entries["run"].values.ravel().tolist() == list(range(len(column)))
+    assert list(bw.read(path, "load,material", "u").input_fields) == ["load", "material"]
+
+
+def test_text_that_repeats_is_offered_as_a_category_and_may_group_the_samples(table):
+    rows = [[k + 0.5, "north" if k % 3 else "south", k, 2 * k] for k in range(6)]
+    path = table(numbers([["load", "site", "u(0)", "u(1)"], *rows]))
+    assert "as a category" in bw.read(path, outputs="u").description["left out"]
+    data = bw.read(path, outputs="u", groups="site")
+    assert data.groups.tolist() == [row[1] for row in rows]
+    assert list(data.input_fields) == ["load"]
+
+
+def test_a_category_s_case_does_not_matter_unless_it_is_a_short_symbol(table):
+    rows = [[kind, k, k] for k, kind in enumerate(["Steel", "steel", "steel ", "Co", "CO"])]
+    data = bw.read(table(numbers([["kind", "u(0)", "u(1)"], *rows])), "kind", "u")
+    assert data.inputs.tolist() == ["steel", "steel", "steel", "Co", "CO"]
+
+
+def test_numbers_with_units_are_no_categories(table):
+    with pytest.raises(bw.BranchworkError, match="unit in the header"):
+        bw.read(table("a,b,out\n1,2 m,3\n4,5 m,6\n7,8 m,9"), "a,b", "out")
