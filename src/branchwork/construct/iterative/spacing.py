@@ -13,6 +13,7 @@ from branchwork.problems import features
 from branchwork.problems.base import Problem, scan
 from branchwork.problems.boundaries import SIDES, Dirichlet
 from branchwork.problems.inputs import Axis
+from branchwork.solvers.transport import mixed_corners
 
 Map = tuple[Array, Array]  # a broken line from shares of the nodes to places on an axis
 FEW = 7  # breaks across an axis. More are not followed on a mask, nor do they draw nodes
@@ -115,16 +116,17 @@ def _composed(first: Map, second: Map) -> Map:
 def _towards_features(problem: Problem, axis: Axis, known: Map) -> Map:
     """The same map, with up to half of the nodes drawn to the data's narrow features.
 
-    Their density is 1/(width + distance), so neighbouring cells differ little.
+    Their density is 1/(width + distance), so neighbouring cells differ little. A corner between a
+    Dirichlet side and a mask's open edge, where the slope is singular, counts as a feature.
     """
-    found = [np.array(one.along(axis.name)) for one in problem.features]
-    narrow = np.hstack([np.empty((3, 0)), *found])
+    found = [*problem.features, *([mixed_corners(problem)] if problem.mask is not None else [])]
+    narrow = np.hstack([np.empty((3, 0)), *(np.array(one.along(axis.name)) for one in found)])
     centres, widths, extents = narrow[:, np.isfinite(narrow[1])]
     if not len(widths):
         return known
     shares, places = known
     x = np.linspace(axis.low, axis.high, 257)
-    x = np.union1d(places, features.graded(x, axis.name, problem.features, 4, growth=1 / 4))
+    x = np.union1d(places, features.graded(x, axis.name, found, 4, growth=1 / 4))
     distances = (abs((x[1:] + x[:-1])[:, None] / 2 - centres) - extents).clip(0)
     drawn = np.r_[0, np.cumsum(np.diff(x) / (widths + distances).min(axis=1))]
     weight = np.clip(math.log(axis.length / widths.min() / 8, 8), 0, 1)  # from 1/8 to 1/64 wide
