@@ -102,6 +102,7 @@ def spoiled(value):
         ((random((6, 5)), random((6, 9)), random((4, 9, 1))), "points for 4 samples"),
         ((random((6, 9)), spoiled(np.inf)), "infinite value in the outputs at sample 4"),
         ((["1.5", "2.5", "n/a", "4"], random((4, 9))), "'n/a' among the numbers"),
+        ((["oak", "ash", "Oak"], random((3, 9))), "both 'Oak' and 'oak'"),
         ((["steel", None, "brass"], random((3, 9))), "None among the text.*sample 1"),
         ((random((2, 5)), [random(3), random(4)]), "`points` as a list"),
         ((random((2, 5)), [random(3), random(4)], [random(4), random(3)]), "do not match"),

@@ -68,7 +68,7 @@ def read_data(
     chosen = partial(read, path, split=split, default_split=default_split, **options)
     unnamed = model is not None and not (inputs or outputs)
     try:
-        data = chosen(inputs, outputs, points=points)
+        data = chosen(inputs=inputs, outputs=outputs, points=points)
         if model and unnamed and model.legend.categories.keys() - data.input_fields.keys():
             raise BranchworkError(f"{path} lacks {', '.join(model.legend.categories)}. Add that.")
     except BranchworkError:
@@ -81,7 +81,7 @@ def read_data(
         if not (held := names_in(path, names + axes)).issuperset(names):
             raise
         located = axes if held.issuperset(axes) else None
-        data = chosen(list(model.inputs), list(model.outputs), points=points or located)
+        data = chosen(inputs=[*model.inputs], outputs=[*model.outputs], points=points or located)
     if samples and samples < len(data):
         data = data[:samples]
         data.description = data.description | {"samples": f"the first {samples:,}"}

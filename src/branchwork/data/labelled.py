@@ -127,7 +127,7 @@ def decoded(values: Values, attributes: Mapping[str, Any]) -> Values:
 
 def unit_in(attributes: Mapping[str, Any]) -> str:
     """The unit among an array's attributes, or nothing."""
-    unit = next((np.ravel(attributes[name]) for name in UNIT_NAMES if name in attributes), ())
+    unit = np.ravel(next((attributes[name] for name in UNIT_NAMES if name in attributes), ""))
     text = unit[0] if len(unit) == 1 else ""
     return printable(text.decode(errors="replace") if isinstance(text, bytes) else str(text))
 

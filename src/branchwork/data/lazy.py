@@ -170,6 +170,6 @@ def _ascending(part: Selection) -> tuple[Any, Any]:
     if isinstance(part, range):
         order = slice(None, None, 1 if part.step > 0 else -1)
         return slice(part[order].start, part[order].stop, abs(part.step)), order
-    distinct, order = np.unique(part, return_inverse=True)
+    distinct, inverse = np.unique(part, return_inverse=True)
     unbroken = distinct[-1] - distinct[0] < len(distinct)  # A slice is read far faster.
-    return slice(int(distinct[0]), int(distinct[-1]) + 1) if unbroken else distinct, order
+    return slice(int(distinct[0]), int(distinct[-1]) + 1) if unbroken else distinct, inverse

@@ -165,6 +165,13 @@ def categories_in(values: Any, what: str) -> tuple[str, ...]:
     words = [label for label in labels if not _is_numeral(label)]
     if words and 2 * len(words) < len(labels) > len(cells) / 2:
         raise BranchworkError(f"Found {words[0]!r} among the numbers of {what}. Write a number.")
+    spellings: dict[str, str] = {}
+    for word in words:
+        if (other := spellings.setdefault(word.casefold().rstrip("."), word)) != word:
+            raise BranchworkError(
+                f"Found both {other!r} and {word!r} in {what}. Spell them alike if they are one "
+                "category, and else rename one."
+            )
     remedy = "Leave it out. If it names the runs, give it as `groups`."
     limits.check(len(labels) * bool(words), limits.CATEGORIES, f"categories in {what}", remedy)
     return tuple(labels) if words else ()

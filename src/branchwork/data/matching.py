@@ -228,7 +228,7 @@ def _factors(name: str, coordinates: Entry, entry: Entry) -> Iterator[_Factor]:
         list(zip(x.shape, x.dimensions if by_name else x.shape, strict=True))
         for x in (coordinates, entry)
     )
-    d_ends = (None, -1, 0) if roles.letter(name) else (-1, None, 0)
+    d_ends: tuple[int | None, ...] = (None, -1, 0) if roles.letter(name) else (-1, None, 0)
     d_ends = (-1, 0, None) if roles.is_mesh(name) else d_ends
     for d_end, sample_end in itertools.product(d_ends, (None, 0, -1)):
         body = list(range(len(theirs)))

@@ -103,6 +103,8 @@ class _File:
         for name in names:
             key = name if name in self.entries else roles.plain(name)
             more = roles.under(self.entries, key) or self._elsewhere(name, role)
+            if [found_as.lower() for found_as in more] == [key.lower()]:
+                more = dict(zip([key], more.values(), strict=True))  # in the user's spelling
             anonymous = Path(name).stem if len(names) > 1 else ""
             found |= {key or anonymous: entry.usable(key) for key, entry in more.items()}
         return found
@@ -161,8 +163,9 @@ def _assemble(
 ) -> Dataset:
     """Choose the arrays by their names, and then line them up by their dimensions."""
     labels, named = file.labels(groups), file.coordinates(points, "points")
-    places = {text.rpartition("=")[2] for text in points + sensors}
-    free = {k: e for k, e in file.entries.items() if k not in places and e is not labels}
+    places = {text.rpartition("=")[2] for text in sensors}
+    others = [labels, *(entry for _, entry in named)]
+    free = {k: e for k, e in file.entries.items() if k not in places and e not in others}
     chosen = _roles(replace(file, entries=free), file, inputs, outputs)
     named = named or list(chosen.points.items())
     taken = [*chosen.inputs.values(), *chosen.outputs.values(), labels]
@@ -250,7 +253,7 @@ def _dataset(
     short, short_outputs = _short_names(given, "input"), _short_names(wanted, "output")
     units = {short[name]: entry.unit for name, entry in chosen.inputs.items()}
     units |= {short_outputs[name]: entry.unit for name, entry in chosen.outputs.items()}
-    axes = {}
+    axes: dict[str, str] = {}
     functions = {short[name]: x for name, x in given.items() if x.values.size > len(x.values)}
     for of, site in [*functions.items(), ("points", where)]:
         units |= {coordinate_key(k, of): unit for k, unit in enumerate(site.units) if unit}

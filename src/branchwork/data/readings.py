@@ -172,7 +172,7 @@ def read_points(
     if points.ndim == 2 and len(points) == dimension != points.shape[1]:
         points = points.T
     if len(found[0]) != dimension:
-        found = [""] * dimension, found[1][:1] * dimension
+        found = [""] * dimension, [*found[1][:1]] * dimension
     points = grids.as_points(points, dimension, f"points in {path}")
     return units.convert_points(points, found, wanted, str(path))
 

@@ -176,7 +176,8 @@ def whole(arrays: list[Entry]) -> tuple[Callable[[Entry], Entry], str]:
     common = set.intersection(*names) if names else set()
     lost = sorted(set.union(*names) - common) if common else []
     count = max((len(entry.values) for entry in arrays if entry.written), default=0)
-    rows = reduce(np.intersect1d, [_before_the_crash(e) for e in arrays if e.written] or [None])
+    written = [_before_the_crash(entry) for entry in arrays if entry.written]
+    rows = reduce(np.intersect1d, written) if written else None
     if rows is not None and not len(rows):
         raise BranchworkError(
             "No sample was written in full. Run the program that made the file again. If the "

@@ -179,7 +179,7 @@ def _write_csv(path: Path, chunks: Chunks, points: Array | None, labels: Sequenc
 
 def _real(chunk: Mapping[str, Array]) -> dict[str, Array]:
     """A spreadsheet has no complex numbers, so each part gets columns of its own."""
-    arrays = {}
+    arrays: dict[str, Array] = {}
     for name, x in chunk.items():
         arrays |= (
             {f"{name}_real": x.real, f"{name}_imag": x.imag} if np.iscomplexobj(x) else {name: x}
