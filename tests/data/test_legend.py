@@ -68,3 +68,7 @@ def test_unequal_numbers_of_points(tmp_path):
     model = fitted(bw.Dataset(p, u, points), tmp_path)
     for found, truth in zip(model.predict(p, points), u, strict=True):
         assert_allclose(found, truth, atol=1e-4)
+    truth = [x + random.normal(size=len(x)) for x in u]
+    pairs = zip(model.predict(p + 0.01, points), truth, strict=True)
+    errors = [np.linalg.norm(found - x) / np.linalg.norm(x) for found, x in pairs]
+    assert_allclose(bw.evaluate(model, bw.Dataset(p + 0.01, truth, points)).errors, errors)
