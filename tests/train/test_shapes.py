@@ -126,7 +126,7 @@ def test_constant_columns_booleans_and_zero_outputs_work():
     flags = RANDOM.random((120, 6)) < 0.5
     inputs = {"flags": flags, "wall": np.ones((120, 5)), "nothing": np.zeros(120)}
     data = bw.Dataset(inputs, np.c_[np.zeros(120), flags.cumsum(axis=1) + 1])
-    assert error(bw.fit(data), data) < 1e-8
+    assert bw.evaluate(bw.fit(data), data, include_training=True).relative_l2 < 1e-8
     model = bw.fit(bw.Dataset(U(X), np.zeros((120, 7))))
     assert not model.predict(V(X)).any()
     assert model.budget.total == 0

@@ -21,6 +21,7 @@ ALL_TRAINING = (
     "ones. Keep some samples out of the fit, or generate them with another seed. To see the "
     "training error, pass include_training=True."
 )
+BAR_FIGURES = "coverage", "simultaneous_coverage", "half_width", "simultaneous_half_width"
 NO_VALUES = "The data has no output values where the model predicts: all are masked or missing."
 
 
@@ -190,7 +191,7 @@ class Tally:
             for k in range(math.prod(shape))
         ]
         rows = zip(labels, np.transpose(figures).tolist(), strict=True)
-        return {label: OutputError(*row, unit) for (label, unit), row in rows}
+        return {label: OutputError(*[*row, unit]) for (label, unit), row in rows}
 
     def rms(self, model: DeepONet) -> float:
         """Of all values together."""
@@ -249,7 +250,9 @@ def evaluate(
         tally.rms(model),
         np.hstack(novel),
         asked,
-        *(np.hstack(tests).mean(axis=1).tolist() if tests else ()),
+        **dict(
+            zip(BAR_FIGURES, np.hstack(tests).mean(axis=1).tolist() if tests else (), strict=False)
+        ),
         units={name: model.units.get(name, "") for name in model.outputs},
         outputs=outputs,
         samples=np.hstack(samples),
@@ -258,7 +261,7 @@ def evaluate(
 
 
 def _bars_tested(model: DeepONet, found: Prediction, truth: Array, coverage: float) -> Array:
-    """For each sample: the share covered, whether all of it is, and both kinds' half-widths."""
+    """The `BAR_FIGURES` of each sample, as (4, n)."""
     errors = np.abs(metric.misses(found.values, truth))
     each, whole = (bars.half_width(model, found, coverage, k) for k in (False, True))
     known = ~np.isnan(errors)

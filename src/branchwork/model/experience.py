@@ -130,7 +130,7 @@ class Experience:
         """Each joint sign of novelty, and the samples that show it."""
         if self.combinations is None and self.ties is None:
             return {}
-        blocks, signs = _features(ports, batch), {}
+        blocks, signs = _features(ports, batch), dict[str, Array]()
         if tried := self.combinations:
             names = [k for k, x in ports.items() if _few(x) for _ in range(math.prod(x.shape))]
             for k, low, high in tried.gaps:

@@ -24,6 +24,7 @@ TILT = 1e-3 * np.sqrt(
     [2, 3, 5, 7]
 )  # of each cut, so that it passes between a mesh's rows of points
 LINE_POINTS, FLAT = 6, 0.15  # Neighbours lie on a line if their width is this share of its length.
+ACROSS = 0.7  # the cosine below which a point lies beside a line, and not further round a curve
 DIGITS = 10  # Points of the unit box that agree to this many digits are one point.
 
 
@@ -95,9 +96,10 @@ class Patches:
         flat, directions = on_a_line(away[each[:, None], close])
         distances[each, places] = np.inf
         for k in np.flatnonzero(flat):
-            beside = np.abs(away[k] @ directions[k]) < (1 - FLAT**2) * distances[k]
-            beside[places[k]] = False
-            if beside.sum() > away.shape[2]:
+            cosines = np.abs(away[k] @ directions[k]) / distances[k]
+            beside = (cosines < 1 - FLAT**2) & (columns[k] != k)
+            nearest = np.argmin(np.where(beside, distances[k], np.inf))
+            if beside.sum() > away.shape[2] and cosines[nearest] < ACROSS:
                 others = away[k, beside] / self.radii[self.cells[k]]
                 weights = radial_coefficients(others, np.eye(len(others)))
                 rows[k], distances[k, ~beside] = columns[k] == k, np.inf

@@ -55,7 +55,7 @@ def whole_readings(name: str, field: Field) -> Array:
         return readings
     masked = gaps.all(axis=0)
     lacking = (gaps & ~masked).any(axis=1) if field.count < FEWEST_SENSORS else False
-    _refuse_empty(gaps.all(axis=1) | lacking, f"the input {name!r}")
+    _refuse_empty(np.asarray(gaps.all(axis=1) | lacking), f"the input {name!r}")
     mean = metric.mean_known(readings, axis=(0, 1))
     sizes = metric.typical_sizes(metric.rms(readings - mean))
     filled = completed((readings / sizes).reshape(len(readings), -1)).reshape(readings.shape)
@@ -64,8 +64,8 @@ def whole_readings(name: str, field: Field) -> Array:
 
 def check_outputs(values: Array) -> None:
     """Refuse (n, q, c) outputs in which a sample, or a channel, has no value at all."""
-    empty = np.isnan(values).all(axis=1)
-    _refuse_empty(empty.all(axis=1, keepdims=True) | empty.all(axis=0), "an output")
+    empty = np.asarray(np.isnan(values).all(axis=1))
+    _refuse_empty(empty & (empty.all(axis=1, keepdims=True) | empty.all(axis=0)), "an output")
 
 
 def _refuse_empty(empty: Array, what: str) -> None:

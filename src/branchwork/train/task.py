@@ -106,7 +106,7 @@ class Task:
     def inside(self) -> Array:
         """For each point of `snapshots`, whether any channel has values there."""
         count = self.snapshots.shape[1]
-        return np.ones(count, bool) if self.masked is None else ~self.masked.all(axis=1)
+        return np.ones(count, bool) if self.masked is None else np.any(~self.masked, axis=1)
 
     @cached_property
     def norms(self) -> Array:
