@@ -190,7 +190,7 @@ class Tally:
             for name, shape in model.outputs.items()
             for k in range(math.prod(shape))
         ]
-        rows = zip(labels, np.transpose(figures).tolist(), strict=True)
+        rows: Any = zip(labels, np.transpose(figures).tolist(), strict=True)
         return {label: OutputError(*[*row, unit]) for (label, unit), row in rows}
 
     def rms(self, model: DeepONet) -> float:

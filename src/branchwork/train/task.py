@@ -7,6 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
+from branchwork.data import ragged
 from branchwork.data.dataset import Dataset
 from branchwork.data.field import Field, grid_order
 from branchwork.model import metric
@@ -76,6 +77,8 @@ class Task:
         """The scaled outputs, as (n, q, c), with NaN in masked and missing cells."""
         fields = map(_ordered, self.data.output_fields.values())
         values = np.concatenate([x.flat.reshape(len(self.data), x.count, -1) for x in fields], -1)
+        if self.output.scattered_by_sample:
+            values[ragged.repeats(self.data.points)] = np.nan
         return np.divide(values, self.scales, out=values)
 
     @cached_property
@@ -86,7 +89,9 @@ class Task:
     @cached_property
     def has_missing(self) -> bool:
         """Whether any gap lies at a point `inside` the domain."""
-        return self.has_gaps and bool(np.isnan(self.truth[:, self.inside]).any())
+        if self.masked is None:
+            return self.has_gaps
+        return bool(np.isnan(self.truth[:, self.inside]).any())
 
     @cached_property
     def values(self) -> Array:
