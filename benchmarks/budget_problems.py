@@ -241,7 +241,7 @@ def conservation_law(draw):
     time = draw.scale(0.05, 0.5)
     # Only tables over a few readings serve a flux that is an input, or that bends both ways.
     if "/(" in flux:
-        initial = bw.Input(0, 0.5, sensors=2, interpolation="average")
+        initial = bw.Input(0, 1, sensors=2, interpolation="average")
     elif draw.rng.random() < 0.15:
         flux, initial, time = bw.Input(0, 0.5, sensors=2), "0.5 + 0.3*sin(2*pi*x)", time / 4
     return bw.ConservationLaw(flux, time, initial, domain=(0, 1))

@@ -21,6 +21,7 @@ from branchwork.numerics import grids
 from branchwork.problems import checks
 from branchwork.problems.base import Problem
 from branchwork.problems.loading import as_problem, to_table
+from branchwork.solvers.refinement import NotConverged
 from branchwork.solvers.solve import solve_batch
 
 DEFAULT_TOL = 1e-2  # of the solution's size
@@ -127,12 +128,23 @@ def as_request(
 
 
 def checked(request: Request, method: str) -> tuple[DeepONet, Comparison]:
-    """The best model that keeps its budget against the solver, and that comparison.
+    """The best model that keeps its budget against the solver, and that comparison."""
+    try:
+        return _refined_until_kept(_with_default(request, method), method)
+    except NotConverged as error:  # Its own advice is about the solver's relative tolerance.
+        raise BranchworkError(
+            "Cannot build this network: the reference solver, which it is made from and checked "
+            f"against, errs by {error.accuracy:.1e} of the solution on some inputs. Give a looser "
+            "`tol`, narrow the bounds of the inputs, or use `fit`."
+        ) from None
+
+
+def _refined_until_kept(request: Request, method: str) -> tuple[DeepONet, Comparison]:
+    """Design and search in turn.
 
     Where the search finds an estimate too low, the budget is raised by a factor. If it then passes
     the tolerance, the network is designed again for a tolerance that is so much smaller.
     """
-    request = _with_default(request, method)
     tol, factor, reached = request.tol, 1.0, list[float]()
     for attempt, seed in enumerate(SEEDS):
         if not (designs := (refined if attempt else choose)(request, method)):
