@@ -6,6 +6,7 @@ from functools import partial
 from branchwork.construct import sensing
 from branchwork.construct.burgers.frame import Frame, admissible_sets, is_rough, starts_at_zero
 from branchwork.construct.burgers.survey import Survey
+from branchwork.construct.design import Unsuitable
 from branchwork.construct.planning import Purse, fewest
 from branchwork.model.admissible import Admissible
 
@@ -44,7 +45,16 @@ def _error(frame: Frame, survey: Survey, name: str, found: Admissible) -> float:
         # Means keep the potential at the cells' ends. Between those it reweights the speeds ξ.
         step = found.lines[0].length / found.shape[0]
         lag = min((found.high - found.low) * step / 4, found.slope * step**2 / 8)
-        return duration * frame.spread * lag / frame.viscosity
+        error = frame.spread * lag / frame.viscosity
+        if frame.problem.boundary == "open":
+            # The end values hold beyond the window, and the end cells' means miss them.
+            if found.slope == math.inf:
+                raise Unsuitable(
+                    f"means say nothing of {name} at the ends, whose values hold beyond them. "
+                    "Give its Input a `slope`, or fix its `sensors`"
+                )
+            error += survey.gain * found.slope * step / 2
+        return duration * error
     return survey.gain * duration * sensing.interpolation_error(name, found)
 
 
