@@ -34,7 +34,7 @@ def describe(summary: Mapping[str, Any]) -> str:
         "network": [", ".join(f"{k} {summary[k]:,}" for k in ("m", "p", "size", "width", "depth"))],
     }
     if (count := summary["calibration_samples"]) is not None:
-        rows["error bars"] = [f"calibrated on {count:,} samples" if count else "none"]
+        rows["error bars"] = [f"calibrated on {count:,} held-out runs" if count else "none"]
     for name, value in summary["details"].items():
         if isinstance(value, str | int | float):
             text = f"{value:.3g}" if isinstance(value, float) else str(value)
@@ -43,7 +43,8 @@ def describe(summary: Mapping[str, Any]) -> str:
     for label, texts in rows.items():
         lines += [f"  {'' if k else label:<15} {text}" for k, text in enumerate(texts)]
     proved = tuple(name for name, kind in budget["kinds"].items() if kind == "proved")
-    parts = Budget(budget["parts"], budget["norm"], proved, budget["measured"], budget["note"])
+    names = "parts", "norm", "measured", "note", "range", "runs"
+    parts = Budget(proved=proved, **{name: budget[name] for name in names})
     return "\n".join([*lines, str(parts)])
 
 

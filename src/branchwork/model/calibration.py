@@ -33,6 +33,9 @@ POOLED_SCORES = 2**18
 LEVELLING = 0.05  # of the mean square error, added everywhere so that no scale vanishes
 # What the weights of the signs of difficulty are before any error is seen, and how far they vary.
 EXPECTED_WEIGHTS, WEIGHT_VARIANCE = np.array([0.5, 0.3, 0.2, 0.3]), 0.25
+# The signs tell only part of the difficulty, so fitted weights leave the hardest inputs short of
+# coverage and the easiest with too much. Weights this much larger even that out.
+STRETCH = 1.15
 MOVING_SHARES = 0.0, 0.3, 0.6, 0.8, 0.9
 FOLDS = 20  # of the groups, for weights that have not seen a group
 
@@ -157,7 +160,7 @@ def _calibration(held: _HeldOut, sizes: Array) -> Calibration:
         weights,
         least,
         farthest=float(held.distances.max()),
-        ceiling=max(float(np.median(variation / np.sqrt(np.mean(scale**2, axis=0)))), 1.0),
+        ceiling=max(np.median(variation / np.sqrt(np.mean(scale**2, axis=0))), factors.max()),
         linear=linear,
         moving=moving,
     )
@@ -203,7 +206,7 @@ def _error_model(signs: Array, levels: Array, groups: Array) -> tuple[Array, Arr
         root, prior = np.sqrt(counts[rows]), np.sqrt(variance / WEIGHT_VARIANCE + 1e-12)
         matrix = np.vstack([(signs[rows] - centre) * root[:, None], prior * np.eye(len(centre))])
         weights = nnls(matrix, np.r_[(levels[rows] - level) * root, prior * EXPECTED_WEIGHTS])[0]
-        return np.r_[level - centre @ weights, weights]
+        return np.r_[level - STRETCH * centre @ weights, STRETCH * weights]
 
     terms, every = np.c_[np.ones(len(signs)), signs], np.arange(len(signs))
     variance = float(np.var(levels - terms @ fitted(every, float(np.var(levels)))))

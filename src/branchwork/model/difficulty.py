@@ -40,7 +40,8 @@ class Difficulty:
         weights: The constant, and then the factor of each sign, in the logarithm of the error.
         least: Each sign's lowest value in the held-out samples, below which bars narrow no more.
         farthest: The logarithm of the largest distance of a held-out sample.
-        ceiling: The factor at which the bars are as wide as the outputs vary.
+        ceiling: The factor at which the bars are as wide as the outputs vary. They pass it only
+            in proportion to the inputs' size.
         linear: (j + 1, q, c), the linear map from 1 and the first j coordinates to the outputs.
         moving: The share of the error's variance that follows the disagreement.
     """
@@ -80,10 +81,11 @@ class Difficulty:
         nearby = errors_nearby(points, self.held_out, self.levels)
         found = signs(points, distance(points, self.trained), nearby, level)
         usual = self.weights[0] + np.maximum(found, self.least) @ self.weights[1:]
+        usual = np.minimum(usual, np.log(self.ceiling) + found[:, 1])
         beyond = np.clip((found[:, 0] - self.farthest - np.log(FAR)) / np.log(2), 0, 1)
         ignorant = np.log(self.ceiling) + np.minimum(found[:, 0], 0)
         logs = usual + beyond * np.maximum(ignorant - usual, 0)
-        return np.exp(logs.clip(max=100))[:, None, None] * blended(scale, pattern, self.moving)
+        return np.exp(logs)[:, None, None] * blended(scale, pattern, self.moving)
 
 
 def signs(points: Array, distances: Array, nearby: Array, level: Array) -> Array:
