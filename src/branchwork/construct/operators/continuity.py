@@ -24,6 +24,7 @@ from branchwork.solvers.solve import solve_batch
 
 MOST_TESTED = 2**14  # hats
 MOST_PROBES = 32  # Calls of a user's function from which a trunk is sized.
+SHORTFALL = 2  # The factor by which the solver may miss its tolerance, which the budget covers.
 OFFSET = math.sqrt(2) - 1  # of a cell
 
 
@@ -64,7 +65,7 @@ class Cube:
         readings = dict(zip(self.inputs, columns, strict=False))
         lines = {name: found.lines for name, found in self.inputs.items()}
         with announced(self.problem, len(rows), purpose):
-            values = solve_batch(self.problem, readings, lines, grid, tol)[0]
+            values = solve_batch(self.problem, readings, lines, grid, tol, SHORTFALL * tol)[0]
         return values.reshape(-1, *map(len, grid))
 
 
@@ -200,7 +201,7 @@ class Contraction(Cube):
         """What is asked of the solver, and what that costs."""
         scale = self.measure * abs(scan(self.problem.slots["initial"])).max() or 1.0
         accuracy = float(np.clip((request.tol or 3e-2 * scale) / scale / 10, 1e-4, 3e-2))
-        return accuracy, accuracy * scale
+        return accuracy, SHORTFALL * accuracy * scale
 
     @cached_property
     def variations(self) -> list[float]:

@@ -19,6 +19,7 @@ from branchwork.construct.operators.simulator import expected_calls
 from branchwork.construct.operators.sizing import LOOSE, Plan, Search, pilot
 from branchwork.construct.planning import UNASKED, Purse
 from branchwork.problems.base import Problem
+from branchwork.problems.boundaries import Dirichlet
 
 FINEST = {1: 1e-11, 2: 1e-5}  # the best accuracy asked of the solver, by the dimension
 
@@ -70,13 +71,11 @@ def _search(request: Request) -> Search:
 
 def _smallest(search: Search) -> tuple[str, Plan]:
     """Hats, or tapered waves if the tolerance needs so few that they outweigh their gadgets."""
-    request = search.request
-    if (
-        not request.tol
-        or request.p
-        or request.hasty
-        or getattr(request.problem, "mask", None) is not None
-    ):
+    request, problem = search.request, search.request.problem
+    # Waves are of first order at a mask or at Dirichlet data, and in 2D it is dear to try them.
+    held = any(isinstance(problem.sides.get(name), Dirichlet) for name in problem.inputs)
+    hopeless = "cut" in problem.sides or (held and problem.dimension == 2)
+    if not request.tol or request.p or request.hasty or hopeless:
         return "hat", search.piloted("hat")
     try:
         hats = search.piloted("hat")
@@ -100,7 +99,8 @@ def _sharpened(search: Search, plan: Plan) -> tuple[Plan, float]:
         wanted = float(
             np.clip(allowed / plan.known.size / 6, FINEST[request.problem.dimension], LOOSE)
         )
-        error = MARGIN * plan.known.mismatch(wanted)
+        most = (request.tol - plan.error) / MARGIN if request.tol else math.inf
+        error = MARGIN * plan.known.mismatch(wanted, most)
         if error <= allowed or search.accuracy <= wanted or request.problem.simulated:
             return plan, error
         search = replace(search, accuracy=max(search.accuracy / 30, wanted))

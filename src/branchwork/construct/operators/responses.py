@@ -9,7 +9,7 @@ import numpy as np
 
 from branchwork import progress
 from branchwork.construct import probes
-from branchwork.construct.design import Unsuitable
+from branchwork.construct.design import OutOfReach, Unsuitable
 from branchwork.construct.estimation import MARGIN, SEED
 from branchwork.construct.operators.expansions import Hats, Waves
 from branchwork.construct.operators.extension import extend, touching
@@ -184,13 +184,20 @@ class Responses:
         parts = (abs(self.matrices[k]).sum() * x.largest for k, x in self.inputs.items())
         return float(sum(parts, abs(self.offset).sum()))
 
-    def mismatch(self, tol: float) -> float:
-        """How far sums of the responses lie from the solutions for probes, solved to `tol`."""
+    def mismatch(self, tol: float, allowed: float = math.inf) -> float:
+        """How far sums of the responses lie from the solutions for probes, solved to `tol`.
+
+        If the solver's own error is more than is `allowed`, no better responses can help.
+        """
         lines = {name: found.lines for name, found in self.inputs.items()}
         with progress.listening(None):
             readings = probes.draw(self.problem, self.inputs, lines, PROBES, SEED)
         with announced(self.problem, PROBES, "to test its linearity"):
             truth, accuracy = solved(self.problem, self.inputs, readings, self.expansion.grid, tol)
+        if accuracy > tol and accuracy * abs(truth).max() > allowed:
+            raise OutOfReach(
+                f"it takes its weights from the solver, which reaches only {accuracy:.1e} here"
+            )
         terms = (np.tensordot(x.reshape(PROBES, -1), self.units[k], 1) for k, x in readings.items())
         distance = abs(sum(terms, self.fixed) - truth)[:, self.inside]
         return float(distance.max(initial=0) + accuracy * abs(truth).max() + 1e-14 * self.size)
