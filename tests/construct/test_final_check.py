@@ -121,3 +121,16 @@ def test_the_adversary_keeps_to_the_admissible_set(seed, periodic, bounds, mean)
     found.check("input", probes.read(found, lines, values))
     slopes = abs(np.diff(values)).max() / lines[0].least_step
     assert min(found.slope / 2, 9) < slopes <= found.slope * (1 + 1e-9)
+
+
+@pytest.mark.parametrize("periodic", [False, True])
+def test_sensors_read_the_means_over_their_balls(periodic):
+    spec = bw.Input(-1, 1, slope=7, radius=0.2)
+    problem = bw.Operator("antiderivative", spec, (0, 1), periodic=periodic)
+    found = sensing.admissible(problem.slots["input"], 9)
+    fine = Line.even(2000, 0, 1, periodic, "linear")
+    readings = probes.read(found, (fine,), 1 + np.cos(2 * np.pi * fine.nodes)[None])
+    ends = found.lines[0].nodes + np.array([[-0.2], [0.2]])
+    ends = 2 * np.pi * (ends if periodic else ends.clip(0, 1))
+    exact = 1 + np.diff(np.sin(ends), axis=0) / np.diff(ends, axis=0)
+    np.testing.assert_allclose(readings, exact, atol=1e-5)

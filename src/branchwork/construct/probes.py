@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
-from scipy import sparse
 from scipy.ndimage import uniform_filter1d
 
 from branchwork.model.admissible import Admissible
@@ -40,17 +39,24 @@ def read(found: Admissible, lines: tuple[Line, ...], values: Array) -> Array:
             widths = np.diff(line.breaks).reshape(-1, *[1] * (values.ndim - axis - 1))
             values = along(fine.integrals(line.breaks), values, axis) / widths
         elif found.radius:
-            values = along(_ball_means(fine, line.nodes, found.radius), values, axis)
+            means = _ball_means(fine, line.nodes, found.radius, np.moveaxis(values, axis, -1))
+            values = np.moveaxis(means, -1, axis)
         else:
             values = along(fine.matrix(line.nodes), values, axis)
     return values
 
 
-def _ball_means(line: Line, centres: Array, radius: float) -> sparse.csr_array:
-    """The map from values on a line to their means around each centre, within the domain."""
-    ends = centres[:, None] + np.array([-1, 1]) * min(radius, line.length / 2)
+def _ball_means(line: Line, centres: Array, radius: float, values: Array) -> Array:
+    """Along the last axis, the means of values on a line around each centre, within the domain."""
+    ends = centres + np.array([[-1], [1]]) * min(radius, line.length / 2)
     ends = ends if line.periodic else ends.clip(line.low, line.high)
-    return sparse.vstack([line.integrals(pair) / (pair[1] - pair[0]) for pair in ends], "csr")
+    turns = (ends - line.low) // line.length * line.periodic
+    within = (ends - turns * line.length).clip(line.low, line.high)
+    edges = np.union1d(within, [line.low, line.high])
+    pieces = along(line.integrals(edges), values, -1)
+    sums = np.insert(pieces.cumsum(axis=-1), 0, 0, axis=-1)
+    at_ends = sums[..., np.searchsorted(edges, within)] + turns * sums[..., -1:, None]
+    return (at_ends[..., 1, :] - at_ends[..., 0, :]) / (ends[1] - ends[0])
 
 
 def draw(
