@@ -15,7 +15,7 @@ def benchmarks(monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
 
 
-@pytest.mark.parametrize("seed", [2, 4, 5, 7, 11, 12, 18, 156])
+@pytest.mark.parametrize("seed", [2, 4, 5, 7, 11, 12, 18, 156, 196])
 def test_no_input_that_the_search_finds_breaks_a_budget(seed):
     row = import_module("budgets").trial(seed, effort=(12, 1))
     assert row["outcome"] == "held", row

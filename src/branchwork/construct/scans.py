@@ -17,13 +17,23 @@ from branchwork.numerics.interpolation import Line
 
 
 def sampled(line: Line, places: Array, x: Wire, axis: int = 0) -> Wire:
-    """An interpolant's values at some places along one axis."""
+    """An interpolant's values at some places along one axis. It is level beyond an interval."""
+    places = places if line.periodic else places.clip(line.low, line.high)
     return _along(line, len(places), lambda: line.matrix(places), x, axis)
 
 
 def integrated(line: Line, edges: Array, x: Wire, axis: int = 0) -> Wire:
     """An interpolant's integrals between `edges` along one axis."""
-    return _along(line, len(edges) - 1, lambda: line.integrals(edges), x, axis)
+
+    def matrix() -> Any:
+        if line.periodic or line.kind != "fourier":
+            return line.integrals(edges)
+        # Beyond an interval the input is level, where its waves would repeat.
+        beyond = np.diff([edges.clip(max=line.low), edges.clip(min=line.high)]).T
+        ends = line.matrix(np.array([line.low, line.high]))
+        return line.integrals(edges.clip(line.low, line.high)) + beyond @ ends
+
+    return _along(line, len(edges) - 1, matrix, x, axis)
 
 
 def _along(line: Line, rows: int, matrix: Callable[[], Any], x: Wire, axis: int) -> Wire:
