@@ -63,7 +63,8 @@ def test_an_error_that_stays_is_refused_with_a_remedy_that_works(monkeypatch):
     with pytest.raises(bw.BranchworkError, match="Give `m` and `p` in place of `tol`"):
         bw.build(INTEGRAL, tol=1e-2)
     budget = bw.build(INTEGRAL, m=CELLS, p=CELLS + 1).budget
-    assert budget.measured == pytest.approx(0.05) and budget.total > 0.06
+    assert budget.measured == pytest.approx(0.05)
+    assert budget.total > 0.06
 
 
 def test_a_range_that_is_left_is_widened_and_a_sample_beyond_it_is_refused(monkeypatch):
