@@ -6,6 +6,8 @@ from exercises import RING, Waves, X, error, growth
 
 import branchwork as bw
 from branchwork.cli.summary import describe
+from branchwork.data import lazy
+from branchwork.train import sources
 
 pytestmark = pytest.mark.filterwarnings("ignore::branchwork.model.guards.UnfamiliarInput")
 
@@ -96,3 +98,16 @@ def test_bars_cover_a_combination_far_from_all_that_were_tried():
     new = new[np.abs(new[:, 0] - new[:, 1]) > 1.5]
     low, high = model.interval(new, simultaneous=True)
     assert ((low <= wave(new)) & (wave(new) <= high)).all(axis=1).mean() > 0.9
+
+
+@pytest.mark.parametrize("labelled", [False, True])
+def test_a_streamed_file_is_split_by_run(labelled, tmp_path, monkeypatch):
+    runs = np.repeat(np.arange(24), 10)
+    u = np.vstack(Waves(24, modes=3).carried(RING, np.linspace(0, 0.05, 10)).transpose(0, 2, 1))
+    bw.Dataset(u, np.exp(u), groups=runs if labelled else None).save(tmp_path / "d.h5")
+    monkeypatch.setattr(lazy, "IN_MEMORY_BYTES", 0)
+    monkeypatch.setattr(sources, "BASE_BYTES", 2e9 - 25_000 * sources.VALUE_BYTES)
+    monkeypatch.setattr(sources, "BATCH_VALUES", 2**11)
+    model = bw.fit(bw.read(tmp_path / "d.h5"), branch="linear")
+    assert model.details["streamed"]["in_memory"] == 240
+    assert model.budget.runs == len(model.calibration.worst) == 24

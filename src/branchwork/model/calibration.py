@@ -29,6 +29,7 @@ MOST_KEPT, DIMENSIONS = 1024, 32  # inputs that the model keeps to measure dista
 ERROR_MODES = 24
 MODE_VALUES = 2**18  # that the model keeps for the errors' modes, and for the linear map
 GROUPS_PER_TERM, MOST_TERMS = 5, 16  # of the linear map
+LEAST_GAP = 0.95  # of the folds' disagreement with that map, which the final model must show too
 POOLED_SCORES = 2**18
 LEVELLING = 0.05  # of the mean square error, added everywhere so that no scale vanishes
 # What the weights of the signs of difficulty are before any error is seen, and how far they vary.
@@ -97,6 +98,7 @@ def _sizes(model: DeepONet, data: Dataset) -> Array:
 class _HeldOut:
     """The trials' (n, q, c) `values` and `errors`, and where their inputs lie.
 
+    `final` are the final model's values for the same inputs.
     An error is NaN where the truth is unknown. `mapped` says that the points are the model's.
     """
 
@@ -121,10 +123,15 @@ class _HeldOut:
                 groups = trial.groups[rows[found.batch.first :][: len(truth)]]
                 points = self.embedding(list(found.batch.values.values()))
                 distances = difficulty.distance(points, seen)
-                parts.append((found.values, truth - found.values, groups, points, distances))
+                final = found
+                if len(trial.unseen) and found.points is None:
+                    final = prediction.predict(model, found.batch, None, extrapolate=True)
+                parts.append(
+                    (final.values, found.values, truth - found.values, groups, points, distances)
+                )
                 self.mapped &= found.points is None
         joined = [np.concatenate(x) for x in zip(*parts, strict=True)]
-        self.values, self.errors, groups, self.points, self.distances = joined
+        self.final, self.values, self.errors, groups, self.points, self.distances = joined
         self.groups = grouping.numbered(groups)
         self.counts = np.bincount(self.groups)
 
@@ -179,19 +186,28 @@ def _levels(errors: Array, sizes: Array) -> Array:
 def _linear_map(held: _HeldOut) -> tuple[Array, Array | None]:
     """Fit a linear map to the predictions. Return it, and what it misses of groups left out."""
     count, shape = len(held.values), held.values.shape[1:]
+    none = np.empty((0, 1, shape[1])), None
     if not held.mapped:
-        return np.empty((0, 1, shape[1])), None
+        return none
     most = min(len(held.counts) // GROUPS_PER_TERM, MOST_TERMS, MODE_VALUES // held.values[0].size)
     terms = np.c_[np.ones(count), held.points[:, : min(most, held.points.shape[1] - 1)]]
-    values = np.nan_to_num(held.values, copy=False).reshape(count, -1)
     # The slight damping keeps the fit defined when one group alone moves along an axis.
     damping = 1e-4 * np.eye(terms.shape[1])[1:] * np.sqrt(count)
     basis, triangle = np.linalg.qr(np.vstack([terms, damping]))
-    along = basis[:count].T @ values
-    gaps = grouping.left_out_residuals(
-        basis[:count], values - basis[:count] @ along, grouping.blocks(held.groups)
-    )
-    return np.linalg.solve(triangle, along).reshape(-1, *shape), gaps.reshape(count, *shape)
+    basis, blocks = basis[:count], grouping.blocks(held.groups)
+
+    def fitted(values: Array) -> tuple[Array, Array]:
+        values = np.nan_to_num(values).reshape(count, -1)
+        along = basis.T @ values
+        gaps = grouping.left_out_residuals(basis, values - basis @ along, blocks)
+        return along, gaps.reshape(count, *shape)
+
+    (along, gaps), final_gaps = fitted(held.values), fitted(held.final)[1]
+    # The folds of a nearly linear model differ from the map by their own errors. That would tell
+    # on the held-out samples alone, and so make the bars of new ones too narrow.
+    if np.median((metric.rms(final_gaps) + 1e-300) / (metric.rms(gaps) + 1e-300)) < LEAST_GAP:
+        return none
+    return np.linalg.solve(triangle, along).reshape(-1, *shape), gaps
 
 
 def _error_model(signs: Array, levels: Array, groups: Array) -> tuple[Array, Array]:
