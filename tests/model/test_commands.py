@@ -21,7 +21,7 @@ def test_info_shows_the_budget_without_importing_jax(cli, folder):
     assert cli("info", "plume.bw", "--json")["outputs"] == {"depth": [9, 6], "flux": [9, 6, 2]}
     command = [sys.executable, "-X", "importtime", "-m", "branchwork", "info", folder / "m.bw"]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
-    assert "calibrated on 60 samples" in done.stdout
+    assert "calibrated on 60 held-out runs" in done.stdout
     assert "jax" not in done.stderr
 
 

@@ -58,6 +58,8 @@ def every_operation(x):
 @pytest.mark.parametrize("one_by_one", [0, 10**6])
 def test_every_operation_has_the_same_value_in_onnx(monkeypatch, one_by_one):
     monkeypatch.setattr(onnx_graph, "ONE_BY_ONE", one_by_one)
+    # ONNX has no guards, and its values beyond the gadgets' ranges are compared too.
+    monkeypatch.setattr("branchwork.circuits.evaluation._outside", lambda *_: False)
     graph, xp = rec.trace(every_operation, (4, 3)), Arrays()
     assert {x.op for x in graph.nodes} >= set(OPS)
     given = Tensor(xp, "x", (4, 3), True)

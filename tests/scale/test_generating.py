@@ -11,7 +11,7 @@ import pytest
 from clusters import dask_cluster, free_port, running, wait_until
 
 import branchwork as bw
-from branchwork import checkpoints, workers
+from branchwork import checkpoints, files, workers
 from branchwork.solvers import saving
 from branchwork.solvers.generate import Plan
 
@@ -99,10 +99,11 @@ def test_a_killed_command_goes_on(tmp_path, local):
         wait_until(lambda: pieces(tmp_path), command)
     assert (tmp_path / "data.h5").read_text() == "an older file"
     plan, executor = Plan.of(PROBLEM, COUNT, 0, (12, 6), 1e-3), Counting()
-    saving.save(plan, tmp_path / "data.h5", executor)
+    with files.producing([tmp_path / "data.h5"]):
+        saving.save(plan, tmp_path / "data.h5", executor)
     assert 0 not in executor.tasks
     assert_same(bw.read(tmp_path / "data.h5"), local)
-    assert os.listdir(tmp_path) == ["data.h5"]  # noqa: PTH208
+    assert [x.name for x in tmp_path.iterdir()] == ["data.h5"]
 
 
 def test_a_full_disk_spares_the_older_file(tmp_path):

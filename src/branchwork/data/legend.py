@@ -166,7 +166,7 @@ def categories_in(values: Any, what: str) -> tuple[str, ...]:
     if words and 2 * len(words) < len(labels) > len(cells) / 2:
         raise BranchworkError(f"Found {words[0]!r} among the numbers of {what}. Write a number.")
     spellings: dict[str, str] = {}
-    for word in words:
+    for word in (x for x in words if len(x) > 2):  # Short symbols, such as Co and CO, may differ.
         if (other := spellings.setdefault(word.casefold().rstrip("."), word)) != word:
             raise BranchworkError(
                 f"Found both {other!r} and {word!r} in {what}. Spell them alike if they are one "

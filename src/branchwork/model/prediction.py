@@ -113,9 +113,7 @@ def predict(
             _check_gaps(model, batch, values, doubt, warn)
         doubt = np.sqrt(doubt)
     if not extrapolate:
-        if model.built:
-            check_answered(values, batch.first)
-        check_finite(values, "the prediction", "The model overflows on this input.", batch.first)
+        _check_values(model, values, batch.first)
         if points is None and model.domain.mask:
             values[:, ~model.domain.keeps(model.points)] = np.nan
         if warn:
@@ -135,6 +133,13 @@ def shaped(model: DeepONet, prediction: Prediction, values: Array) -> Any:
         several = len(model.outputs) > 1
         return {name: [x[name] for x in samples] for name in model.outputs} if several else samples
     return model.as_given(values[0] if prediction.batch.single else values)
+
+
+def _check_values(model: DeepONet, values: Array, first: int) -> None:
+    """Refuse samples that left a gadget's range, or on which the model overflowed."""
+    if model.built:
+        check_answered(values, first)
+    check_finite(values, "the prediction", "The model overflows on this input.", first)
 
 
 def _runners(model: DeepONet, count: int, extrapolate: bool) -> tuple[Runner, Runner]:
