@@ -21,8 +21,8 @@ import numpy as np
 from kept import RESULTS
 
 import branchwork as bw
-from branchwork import files
 from branchwork.cli.display import table
+from branchwork.runtime import files
 
 TARGETS = {
     "burgers-fno": 1e-4,

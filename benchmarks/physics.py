@@ -13,7 +13,7 @@ import numpy as np
 
 import branchwork as bw
 from branchwork.cli.display import table
-from branchwork.model.metric import relative_errors
+from branchwork.model.scoring.metric import relative_errors
 
 TASKS = "diffusion-reaction", "advection-1d", "burgers-wang", "fisher-kpp", "transport-2d", "river"
 WIDTH, FUNCTIONS, BATCH, POINTS, RATE = 128, 1000, 50, 500, 1e-3

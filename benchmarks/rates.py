@@ -1,4 +1,5 @@
-"""The table of docs/rates.md and the README's figure, from `branchwork study --paper -o FOLDER`.
+"""The table of docs/theory/rates.md and the README's figure, from `branchwork study --paper -o
+FOLDER`.
 
 python benchmarks/rates.py FOLDER [docs/images/rates.png]
 """
@@ -7,8 +8,8 @@ import json
 import sys
 from pathlib import Path
 
-from branchwork.studies import figures
-from branchwork.studies.results import Record, row
+from branchwork.studies.output import figures
+from branchwork.studies.output.results import Record, row
 
 # For each panel: its title, the variable, and the problem and method of each curve.
 PANELS = (

@@ -14,11 +14,11 @@ from functools import cache
 import numpy as np
 
 import branchwork as bw
-from branchwork.circuits import direct
-from branchwork.construct import probes, sensing
+from branchwork.circuits.backends import direct
 from branchwork.construct.build import as_request
 from branchwork.construct.choice import choose
-from branchwork.construct.planning import fewest
+from branchwork.construct.planning import probes, sensing
+from branchwork.construct.planning.tolerance import fewest
 from branchwork.problems.loading import as_problem
 from branchwork.solvers.solve import solve_batch
 

@@ -14,9 +14,9 @@ from functools import cache
 
 import numpy as np
 
-from branchwork.construct import probes, sensing
 from branchwork.construct.build import as_request, assemble
 from branchwork.construct.choice import choose
+from branchwork.construct.planning import probes, sensing
 from branchwork.problems.loading import as_problem
 from branchwork.solvers.solve import solve_batch
 

@@ -29,10 +29,10 @@ from scipy.optimize import least_squares
 
 import branchwork as bw
 from branchwork.cli.display import table
-from branchwork.model.calibration import calibrated
-from branchwork.model.metric import relative_errors
+from branchwork.model.scoring.metric import relative_errors
+from branchwork.model.trust.calibration import calibrated
 from branchwork.problems.loading import as_problem
-from branchwork.solvers.generate import Plan
+from branchwork.solvers.sampling.generate import Plan
 from branchwork.solvers.solve import solve_batch
 
 SMOOTH = (

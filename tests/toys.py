@@ -7,11 +7,11 @@ import numpy as np
 import branchwork as bw
 from branchwork.circuits import recording as rec
 from branchwork.circuits.network import Network
-from branchwork.model import trunks
 from branchwork.model.budget import Budget
-from branchwork.model.calibration import calibrated
-from branchwork.model.domain import Domain
-from branchwork.model.ports import Port
+from branchwork.model.domain import Box
+from branchwork.model.inputs.specs import InputSpec
+from branchwork.model.trunks import nodal as trunks
+from branchwork.model.trust.calibration import calibrated
 from branchwork.numerics import grids
 from branchwork.numerics.interpolation import Line
 
@@ -44,7 +44,9 @@ def linear(training, held_out=None, periodic=False, **extra):
     outputs = np.concatenate([np.atleast_3d(x.flat) for x in training.output_fields.values()], 2)
     scale = np.abs(features).max(axis=0).clip(1e-300)
     matrix = np.linalg.lstsq(features / scale, outputs.reshape(count, -1), rcond=1e-4)[0]
-    ports = {k: Port(x.gridded.shape[1:] * (not x.scalar), x.points) for k, x in fields.items()}
+    ports = {
+        k: InputSpec(x.gridded.shape[1:] * (not x.scalar), x.points) for k, x in fields.items()
+    }
 
     def branch(*inputs):
         joined = rec.concatenate([*(x.reshape(-1) for x in inputs), np.ones(1)])
@@ -56,7 +58,7 @@ def linear(training, held_out=None, periodic=False, **extra):
         Network(rec.trace(branch, *(port.shape for port in ports.values()))),
         trunks.piecewise(lines),
         ports,
-        Domain.of(lines),
+        Box.of(lines),
         grids.flatten(axes),
         tuple(map(len, axes)),
         Budget({"optimisation": 0.003}, "relative_l2"),

@@ -1,11 +1,11 @@
 from .construct.build import build as build
 from .construct.build import count as count
 from .data.dataset import Dataset as Dataset
-from .data.reading import read as read
+from .data.io.reading import read as read
 from .errors import BranchworkError as BranchworkError
 from .model.deeponet import DeepONet as DeepONet
 from .model.deeponet import load as load
-from .model.evaluation import evaluate as evaluate
+from .model.scoring.evaluation import evaluate as evaluate
 from .problems.boundaries import Dirichlet as Dirichlet
 from .problems.boundaries import Neumann as Neumann
 from .problems.boundaries import Robin as Robin
@@ -15,7 +15,7 @@ from .problems.equations import ConservationLaw as ConservationLaw
 from .problems.equations import Operator as Operator
 from .problems.inputs import Input as Input
 from .problems.slots import Piecewise as Piecewise
-from .solvers.generate import generate as generate
+from .solvers.sampling.generate import generate as generate
 from .solvers.solve import solve as solve
 from .studies.study import study as study
 from .train.fit import fit as fit

@@ -2,9 +2,11 @@ import numpy as np
 import pytest
 from plain import assert_is_relu_network, run_layers
 
-from branchwork.circuits import direct
 from branchwork.circuits import recording as rec
-from branchwork.circuits.gadgets import (
+from branchwork.circuits.backends import direct
+from branchwork.circuits.backends.runner import Runner
+from branchwork.circuits.network import Network
+from branchwork.circuits.relu.gadgets import (
     Cos,
     DeepExp,
     Product,
@@ -13,8 +15,6 @@ from branchwork.circuits.gadgets import (
     Square,
     exp_within,
 )
-from branchwork.circuits.network import Network
-from branchwork.circuits.runner import Runner
 
 # The grid holds the worst points of the coarse gadgets; the random points serve the fine ones.
 UNIT = np.c_[

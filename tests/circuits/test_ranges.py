@@ -5,8 +5,8 @@ import pytest
 
 from branchwork.circuits import recording as rec
 from branchwork.circuits import storage
-from branchwork.circuits.gadgets import Cos, DeepExp, Product, Quotient, ShallowExp, Square
-from branchwork.circuits.runner import Runner
+from branchwork.circuits.backends.runner import Runner
+from branchwork.circuits.relu.gadgets import Cos, DeepExp, Product, Quotient, ShallowExp, Square
 
 KNOTS = np.linspace(-1, 1, 9)
 

@@ -8,12 +8,12 @@ from scipy import sparse
 
 from branchwork import BranchworkError
 from branchwork.circuits import recording as rec
-from branchwork.circuits.evaluation import evaluate
-from branchwork.circuits.gadgets import Product
+from branchwork.circuits.backends.jax_graph import evaluate
+from branchwork.circuits.backends.pruning import rows_only
+from branchwork.circuits.backends.runner import Runner
 from branchwork.circuits.graph import Deferred
 from branchwork.circuits.network import Network
-from branchwork.circuits.pruning import rows_only
-from branchwork.circuits.runner import Runner
+from branchwork.circuits.relu.gadgets import Product
 
 RNG = np.random.default_rng(0)
 DENSE, ROW = RNG.normal(size=(4, 4)), RNG.normal(size=3)

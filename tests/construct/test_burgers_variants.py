@@ -11,10 +11,11 @@ from plain import assert_is_relu_network
 from reference import CASES, problem_of
 
 import branchwork as bw
-from branchwork.circuits import direct
-from branchwork.construct import sensing
-from branchwork.construct.burgers import data, feynman_kac, kernel
-from branchwork.construct.burgers.upsampling import lebesgue
+from branchwork.circuits.backends import direct
+from branchwork.construct.burgers import kernel
+from branchwork.construct.burgers.estimated import data, feynman_kac
+from branchwork.construct.burgers.proved.upsampling import lebesgue
+from branchwork.construct.planning import sensing
 from branchwork.numerics.interpolation import Line
 
 GENTLE = bw.Input(-0.5, 0.5, slope=1, curvature=2, mean=0)

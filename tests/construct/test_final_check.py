@@ -9,12 +9,13 @@ from hypothesis import strategies as st
 
 import branchwork as bw
 from branchwork.circuits import recording as rec
-from branchwork.circuits.gadgets import Square
-from branchwork.construct import choice, probes, sensing, verification
-from branchwork.construct.adversary import Adversary
+from branchwork.circuits.relu.gadgets import Square
+from branchwork.construct import choice, verification
 from branchwork.construct.design import Construction, Design, OutOfReach
-from branchwork.model import trunks
+from branchwork.construct.planning import probes, sensing
+from branchwork.construct.planning.adversary import Adversary
 from branchwork.model.budget import Budget
+from branchwork.model.trunks import nodal as trunks
 from branchwork.numerics.interpolation import Line
 
 CELLS = 12

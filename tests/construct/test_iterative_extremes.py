@@ -10,9 +10,9 @@ import branchwork as bw
 from branchwork.construct.build import assemble
 from branchwork.construct.choice import choose
 from branchwork.construct.design import Request
-from branchwork.construct.iterative.stages import GAMMA, Stages
+from branchwork.construct.iterative.discretisation.stages import GAMMA, Stages
 from branchwork.construct.iterative.survey import Survey
-from branchwork.model.domain import Domain
+from branchwork.model.domain import Box
 from branchwork.model.mask import Mask
 from branchwork.numerics.interpolation import Line
 
@@ -189,6 +189,6 @@ def test_a_saved_model_answers_only_inside_its_mask(tmp_path):
 )
 def test_every_kind_of_mask_keeps_its_inside_and_its_edge(mask):
     problem = bw.AdvectionDiffusion(BOX, source=1, mask=mask, time=(0, 1))
-    domain = Domain.of(problem.output_axes, Mask.of(problem))
+    domain = Box.of(problem.output_axes, Mask.of(problem))
     points = [[-1, -1, 0], [0, -0.5, 1], [1, 0, 1], [0.5, 0.5, 1], [0.01, -0.01, 1], [1, -1, 0]]
     assert domain.keeps(points).tolist() == [True] * 4 + [False] * 2

@@ -7,7 +7,7 @@ from scipy.optimize import linprog
 
 import branchwork as bw
 from branchwork.construct.operators.functionals import reach
-from branchwork.model.admissible import Admissible
+from branchwork.model.inputs.admissible import Admissible
 from branchwork.numerics.interpolation import Line
 
 X = np.linspace(0, 1, 301)

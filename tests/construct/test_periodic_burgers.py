@@ -5,11 +5,11 @@ import pytest
 from plain import assert_is_relu_network
 
 import branchwork as bw
-from branchwork.circuits import direct
-from branchwork.construct import sensing
-from branchwork.construct.burgers.flow import Flow
+from branchwork.circuits.backends import direct
+from branchwork.construct.burgers.proved.flow import Flow
 from branchwork.construct.choice import choose
 from branchwork.construct.design import Request
+from branchwork.construct.planning import sensing
 
 NAMED = bw.Input(-1, 1, slope=2, curvature=4, mean=0)
 KINKED = bw.Input(-1, 1, slope=2, mean=0)

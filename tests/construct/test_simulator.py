@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import branchwork as bw
-from branchwork import progress
+from branchwork.runtime import progress
 
 
 class Counted:

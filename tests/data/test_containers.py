@@ -15,9 +15,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.io import savemat
 
 import branchwork as bw
-from branchwork.data import hdf5, lazy
+from branchwork.data import lazy
+from branchwork.data.formats import hdf5
+from branchwork.data.io.writing import write_results
 from branchwork.data.legend import Legend
-from branchwork.data.writing import write_results
 
 random = np.random.default_rng(0).random
 A, U, X = random((40, 8)), random((40, 33)), np.linspace(0, 2000, 33)

@@ -10,8 +10,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import branchwork as bw
-from branchwork.data import storage
 from branchwork.data.field import grid_order
+from branchwork.data.io import storage
 
 random = np.random.default_rng(0).random
 X, T = np.array([0.0, 500, 2000]), np.array([0.0, 60, 120, 180])
@@ -199,7 +199,7 @@ def test_a_newer_format_is_refused(tmp_path):
 
 
 def test_importing_loads_no_heavy_library():
-    code = "import sys, branchwork.data.reading, branchwork.data.readings; print(*sys.modules)"
+    code = "import sys; from branchwork.data.io import reading, model_inputs; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"jax", "h5py", "scipy", "torch", "python_calamine"} & set(loaded)
 

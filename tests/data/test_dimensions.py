@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import branchwork as bw
 from branchwork.data import lazy
-from branchwork.data.readings import read_inputs
+from branchwork.data.io.model_inputs import read_inputs
 
 random = np.random.default_rng(0).random
 X, T, NODES = np.linspace(0, 2, 33), np.array([0.0, 1, 4, 9, 16]), random((40, 2))

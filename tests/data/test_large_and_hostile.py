@@ -17,7 +17,8 @@ from numpy.testing import assert_array_equal
 from scipy.io import savemat
 
 import branchwork as bw
-from branchwork.data import containers, lazy, limits
+from branchwork.data import lazy, limits
+from branchwork.data.formats import containers
 
 WHOLE = np.arange(7 * 5 * 6.0).reshape(7, 5, 6)
 FIXTURE = Path(__file__).parent / "fixtures" / "format1.npz"

@@ -10,7 +10,7 @@ from scipy.io import savemat
 
 import branchwork as bw
 from branchwork.cli.data_options import read_data
-from branchwork.data.readings import read_inputs
+from branchwork.data.io.model_inputs import read_inputs
 
 random = np.random.default_rng(0).random
 A, U, POINTS = random((6, 8)), random((6, 5)), random((5, 2))

@@ -9,12 +9,12 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import branchwork as bw
-from branchwork.data import tables
-from branchwork.data.cells import number
-from branchwork.data.headers import heading
+from branchwork.data.io.model_inputs import read_array, read_inputs, read_points
+from branchwork.data.io.writing import write_results
 from branchwork.data.legend import Legend
-from branchwork.data.readings import read_array, read_inputs, read_points
-from branchwork.data.writing import write_results
+from branchwork.data.tables import columns as tables
+from branchwork.data.tables.cells import number
+from branchwork.data.tables.headers import heading
 
 VALUES = np.random.default_rng(0).normal(size=(12, 8)).round(4)
 TITLES = [

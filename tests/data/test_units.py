@@ -14,7 +14,7 @@ from typer.testing import CliRunner
 import branchwork as bw
 from branchwork.cli import app
 from branchwork.data import units
-from branchwork.model import plots
+from branchwork.model.scoring import plots
 
 
 @pytest.mark.parametrize(

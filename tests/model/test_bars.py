@@ -5,10 +5,10 @@ import pytest
 import toys
 
 import branchwork as bw
-from branchwork.model import comparison
-from branchwork.model.calibration import calibrated
+from branchwork.model.scoring import comparison
+from branchwork.model.trust.calibration import calibrated
 
-pytestmark = pytest.mark.filterwarnings("ignore::branchwork.model.guards.UnfamiliarInput")
+pytestmark = pytest.mark.filterwarnings("ignore::branchwork.model.inputs.guards.UnfamiliarInput")
 
 
 @pytest.mark.parametrize("coverage", [0.8, 0.95])

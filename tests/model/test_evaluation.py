@@ -3,7 +3,7 @@ import pytest
 import toys
 
 import branchwork as bw
-from branchwork.model import comparison, plots
+from branchwork.model.scoring import comparison, plots
 
 
 def test_the_figures_are_those_of_the_predictions():

@@ -3,8 +3,8 @@ import pytest
 import toys
 
 import branchwork as bw
-from branchwork.model.experience import remembered
-from branchwork.model.guards import UnfamiliarInput
+from branchwork.model.inputs.experience import remembered
+from branchwork.model.inputs.guards import UnfamiliarInput
 
 rng = np.random.default_rng
 

@@ -8,14 +8,15 @@ from onnx import helper
 from scipy import sparse
 
 import branchwork as bw
-from branchwork.circuits import gadgets, onnx_graph
 from branchwork.circuits import recording as rec
-from branchwork.circuits.evaluation import compiled
+from branchwork.circuits.backends import onnx_graph
+from branchwork.circuits.backends.interpreter import Interpreter
+from branchwork.circuits.backends.jax_graph import compiled
+from branchwork.circuits.backends.onnx_arrays import Arrays, Tensor
+from branchwork.circuits.backends.runner import Runner
 from branchwork.circuits.graph import node, wire
-from branchwork.circuits.interpreter import Interpreter
-from branchwork.circuits.onnx_arrays import Arrays, Tensor
 from branchwork.circuits.ops import OPS
-from branchwork.circuits.runner import Runner
+from branchwork.circuits.relu import gadgets
 from branchwork.model import export
 
 RANDOM = np.random.default_rng(0)
@@ -59,7 +60,7 @@ def every_operation(x):
 def test_every_operation_has_the_same_value_in_onnx(monkeypatch, one_by_one):
     monkeypatch.setattr(onnx_graph, "ONE_BY_ONE", one_by_one)
     # ONNX has no guards, and its values beyond the gadgets' ranges are compared too.
-    monkeypatch.setattr("branchwork.circuits.evaluation._outside", lambda *_: False)
+    monkeypatch.setattr("branchwork.circuits.backends.jax_graph._outside", lambda *_: False)
     graph, xp = rec.trace(every_operation, (4, 3)), Arrays()
     assert {x.op for x in graph.nodes} >= set(OPS)
     given = Tensor(xp, "x", (4, 3), True)

@@ -5,10 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import branchwork as bw
-from branchwork.model.stencils import transfer
+from branchwork.model.trunks.stencils import transfer
 from branchwork.numerics import grids
 
-pytestmark = pytest.mark.filterwarnings("ignore::branchwork.model.guards.UnfamiliarInput")
+pytestmark = pytest.mark.filterwarnings("ignore::branchwork.model.inputs.guards.UnfamiliarInput")
 
 
 def error(model, truth, *inputs, **options):

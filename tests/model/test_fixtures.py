@@ -14,7 +14,7 @@ from branchwork.model import prediction
 
 FOLDER = Path(__file__).parent / "fixtures"
 NAMES = sorted(path.stem for path in FOLDER.glob("*.bw"))
-pytestmark = pytest.mark.filterwarnings("ignore::branchwork.model.guards.UnfamiliarInput")
+pytestmark = pytest.mark.filterwarnings("ignore::branchwork.model.inputs.guards.UnfamiliarInput")
 
 
 def opened(name):

@@ -5,7 +5,7 @@ import pytest
 import toys
 
 import branchwork as bw
-from branchwork.model.guards import UnfamiliarInput
+from branchwork.model.inputs.guards import UnfamiliarInput
 
 
 def test_an_input_in_other_units_is_refused_with_both_ranges():

@@ -6,8 +6,8 @@ import toys
 
 import branchwork as bw
 from branchwork.model.equations.resolution import resolved
-from branchwork.model.equations.setting import Setting
-from branchwork.model.ports import Port
+from branchwork.model.equations.setting import ProblemOnSensors
+from branchwork.model.inputs.specs import InputSpec
 
 SCALAR = bw.Input(over="scalar")
 FLOW = {"domain": (0, 2), "diffusion": "1 + x", "velocity": "x", "reaction": 2.0}
@@ -61,7 +61,9 @@ SOLVED = [
 @pytest.mark.parametrize(("problem", "solution"), SOLVED)
 def test_the_residual_vanishes_on_solutions_and_is_the_size_of_an_error(problem, solution):
     readings = dict.fromkeys(problem.inputs, np.ones(1))
-    residual = resolved(Setting(problem, dict.fromkeys(readings, Port(()))), readings, 1.5)
+    residual = resolved(
+        ProblemOnSensors(problem, dict.fromkeys(readings, InputSpec(()))), readings, 1.5
+    )
     nodes, terms = np.meshgrid(*residual.grid.values(), indexing="ij"), residual.terms(readings)
     exact = solution(*nodes)[None]
     np.testing.assert_allclose(residual.imposed(exact, terms), exact, atol=1e-14)

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from plain import assert_is_relu_network
 
-from branchwork.model import trunks
-from branchwork.model.contraction import Basis
+from branchwork.model.trunks import nodal as trunks
+from branchwork.model.trunks.contraction import Basis
 from branchwork.numerics import grids
 from branchwork.numerics.interpolation import Line
 

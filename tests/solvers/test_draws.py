@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 import branchwork as bw
 from branchwork.numerics import interpolation
-from branchwork.solvers import draws
+from branchwork.solvers.sampling import draws
 
 
 def sample(spec, n=6000, domain=(0, 1), boundary="dirichlet", sensors=33):

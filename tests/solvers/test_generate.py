@@ -10,7 +10,8 @@ from scipy.sparse.linalg import spsolve
 
 import branchwork as bw
 from branchwork.problems.loading import as_problem, from_table
-from branchwork.solvers import draws, refinement
+from branchwork.solvers import refinement
+from branchwork.solvers.sampling import draws
 from branchwork.solvers.solve import solve_batch
 
 SHAPES = {

@@ -6,21 +6,16 @@ import pytest
 import branchwork as bw
 from branchwork.numerics import elements
 from branchwork.numerics.elements import Mesh
-from branchwork.solvers import (
-    characteristics,
-    cole_hopf,
-    cole_hopf_2d,
-    finite_volumes,
-    fourier,
-    green,
-)
-from branchwork.solvers.cut_cells import CutCells
-from branchwork.solvers.exponential import Exponential
+from branchwork.solvers.elements.galerkin import Galerkin
+from branchwork.solvers.elements.steady import steady
+from branchwork.solvers.exact import characteristics, cole_hopf, cole_hopf_2d, green
 from branchwork.solvers.functions import Batch
-from branchwork.solvers.galerkin import Galerkin
-from branchwork.solvers.radau import Radau
-from branchwork.solvers.steady import steady
+from branchwork.solvers.stepping import fourier
+from branchwork.solvers.stepping.exponential import Exponential
+from branchwork.solvers.stepping.radau import Radau
 from branchwork.solvers.targets import Targets
+from branchwork.solvers.volumes import finite_volumes
+from branchwork.solvers.volumes.cut_cells import CutCells
 
 X = np.linspace(0, 1, 1001)
 CIRCLE = np.linspace(-3, 3, 500)

@@ -8,7 +8,7 @@ from scipy.special import erf, erfc, i0, i1
 
 import branchwork as bw
 from branchwork.numerics.grids import as_points
-from branchwork.solvers import green
+from branchwork.solvers.exact import green
 from branchwork.solvers.functions import Batch
 from branchwork.solvers.refinement import NotConverged
 

@@ -10,9 +10,9 @@ import branchwork as bw
 from branchwork.construct.choice import candidates
 from branchwork.construct.design import Request
 from branchwork.problems.loading import as_problem
-from branchwork.studies import paper
-from branchwork.studies.trial import Trial
-from branchwork.studies.worst import climb, worst
+from branchwork.studies.constructions import paper
+from branchwork.studies.constructions.trial import Trial
+from branchwork.studies.constructions.worst import climb, worst
 
 MILD = as_problem("burgers", ["viscosity=0.5", "time=0.5"])
 

@@ -1,4 +1,4 @@
-"""The reasons that docs/rates.md gives for orders that differ from the expected ones."""
+"""The reasons that docs/theory/rates.md gives for orders that differ from the expected ones."""
 
 import numpy as np
 import pytest

@@ -12,8 +12,8 @@ import pytest
 
 import branchwork as bw
 from branchwork.problems.loading import as_problem, named
-from branchwork.studies.networks import Built
-from branchwork.studies.results import Study
+from branchwork.studies.constructions.networks import Built
+from branchwork.studies.output.results import Study
 
 QUICK = {"methods": "paper", "variables": "size"}
 HOSTILE = '=1+<img src=x onerror="a">$\\frac$'

@@ -1,6 +1,7 @@
 import pytest
 
-from branchwork.train import devices, race
+from branchwork.train import race
+from branchwork.train.optimise import devices
 
 
 @pytest.fixture

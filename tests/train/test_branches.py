@@ -8,10 +8,11 @@ import pytest
 from exercises import RING, Waves, X, error, growth, ring
 
 import branchwork as bw
-from branchwork import progress
-from branchwork.train import devices, race
+from branchwork.runtime import progress
+from branchwork.train import race
+from branchwork.train.optimise import devices
 
-pytestmark = pytest.mark.filterwarnings("ignore::branchwork.model.guards.UnfamiliarInput")
+pytestmark = pytest.mark.filterwarnings("ignore::branchwork.model.inputs.guards.UnfamiliarInput")
 U, V = Waves(160, 0), Waves(160, 1, modes=2, period=2.7)
 
 

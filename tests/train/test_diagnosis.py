@@ -7,7 +7,7 @@ from exercises import Waves, X, error, growth, integrals, ring
 import branchwork as bw
 from branchwork.train import race
 
-pytestmark = pytest.mark.filterwarnings("ignore::branchwork.model.guards.UnfamiliarInput")
+pytestmark = pytest.mark.filterwarnings("ignore::branchwork.model.inputs.guards.UnfamiliarInput")
 
 
 def check(model, part, advice):

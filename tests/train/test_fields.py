@@ -8,17 +8,17 @@ import numpy as np
 import pytest
 
 import branchwork as bw
-from branchwork.circuits import eager
-from branchwork.model import metric
+from branchwork.circuits.backends import eager
+from branchwork.model.scoring import metric
 from branchwork.numerics import grids
 from branchwork.numerics.completion import completed
 from branchwork.numerics.fills import without_fills
 from branchwork.train.branches import mlp, rational, recurrent, unrolled
-from branchwork.train.descent import Descent
-from branchwork.train.split import Split
-from branchwork.train.task import Task
+from branchwork.train.optimise.descent import Descent
+from branchwork.train.prepare.split import Split
+from branchwork.train.prepare.task import Task
 
-pytestmark = pytest.mark.filterwarnings("ignore::branchwork.model.guards.UnfamiliarInput")
+pytestmark = pytest.mark.filterwarnings("ignore::branchwork.model.inputs.guards.UnfamiliarInput")
 X = np.linspace(0, 1, 33)
 K = np.arange(1, 9)[:, None]
 rng = np.random.default_rng

@@ -6,8 +6,8 @@ from exercises import RING, Waves, X
 
 import branchwork as bw
 from branchwork.numerics import grouping
-from branchwork.train.groups import groups_of
-from branchwork.train.split import split
+from branchwork.train.prepare.groups import groups_of
+from branchwork.train.prepare.split import split
 
 RANDOM = np.random.default_rng(0)
 FIELDS = Waves(30, modes=6)(RING)

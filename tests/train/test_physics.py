@@ -8,7 +8,7 @@ import branchwork as bw
 from branchwork.problems.sampling import Sampling
 from branchwork.train.physics import fitting, samples
 
-pytestmark = pytest.mark.filterwarnings("ignore::branchwork.model.guards.UnfamiliarInput")
+pytestmark = pytest.mark.filterwarnings("ignore::branchwork.model.inputs.guards.UnfamiliarInput")
 SMOOTH = {"kind": "rbf", "length": 0.4}
 HEATED = bw.AdvectionDiffusion(
     (0, 1),

@@ -7,10 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import branchwork as bw
-from branchwork.train.split import split
-from branchwork.train.task import Task
+from branchwork.train.prepare.split import split
+from branchwork.train.prepare.task import Task
 
-pytestmark = pytest.mark.filterwarnings("ignore::branchwork.model.guards.UnfamiliarInput")
+pytestmark = pytest.mark.filterwarnings("ignore::branchwork.model.inputs.guards.UnfamiliarInput")
 U, V = Waves(120, 0, period=2.7), Waves(120, 1, period=2.7)
 RANDOM = np.random.default_rng(0)
 

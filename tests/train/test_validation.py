@@ -7,9 +7,9 @@ from exercises import RING, Waves, X, error, growth
 import branchwork as bw
 from branchwork.cli.summary import describe
 from branchwork.data import lazy
-from branchwork.train import sources
+from branchwork.train.prepare import sources
 
-pytestmark = pytest.mark.filterwarnings("ignore::branchwork.model.guards.UnfamiliarInput")
+pytestmark = pytest.mark.filterwarnings("ignore::branchwork.model.inputs.guards.UnfamiliarInput")
 
 
 def assert_honest(model, test):

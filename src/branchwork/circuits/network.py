@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from branchwork import resources
 from branchwork.circuits.graph import Graph, realise
 from branchwork.errors import BranchworkError
 from branchwork.numerics.arrays import Array
+from branchwork.runtime import resources
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-    from branchwork.circuits.runner import Runner
+    from branchwork.circuits.backends.runner import Runner
 
 BYTES_PER_WEIGHT = 48  # at the peak of an expansion
 _ACTIVATIONS = {"relu", "gelu", "tanh", "exp", "cos", "divide"}
@@ -35,21 +35,21 @@ class Network:
     @cached_property
     def run(self) -> Runner:
         """Fused evaluation of a batch."""
-        from branchwork.circuits.runner import Runner
+        from branchwork.circuits.backends.runner import Runner
 
         return Runner(self.graph)
 
     @cached_property
     def run_exactly(self) -> Runner:
         """Evaluation of a batch in true arithmetic."""
-        from branchwork.circuits.runner import Runner
+        from branchwork.circuits.backends.runner import Runner
 
         return Runner(self.graph, gadgets=False)
 
     @cached_property
     def run_roughly(self) -> Runner:
         """Quicker evaluation of a large batch, to about 1e-6."""
-        from branchwork.circuits.runner import Runner
+        from branchwork.circuits.backends.runner import Runner
 
         return Runner(self.graph, rough=True)
 
@@ -59,7 +59,7 @@ class Network:
             arrays = (realise(x.array) for x in self.graph.nodes if x.array is not None)
             size = sum(int(np.count_nonzero(x)) for x in arrays if x.dtype.kind == "f")
             return size, self.graph.peak, _activations(self.graph)
-        from branchwork.circuits.lowering import lay_out
+        from branchwork.circuits.relu.lowering import lay_out
 
         return lay_out(self.circuit, expand=False).counts()
 
@@ -80,7 +80,7 @@ class Network:
 
     def layers(self) -> list[tuple[csr_array, Array]]:
         """The plain network [(W, b), ...], with a ReLU after every layer but the last."""
-        from branchwork.circuits.lowering import lay_out
+        from branchwork.circuits.relu.lowering import lay_out
 
         if self.circuit is None:
             raise BranchworkError(

@@ -12,9 +12,9 @@ from typing import Annotated, Any
 
 import typer
 
-from branchwork import files
 from branchwork.cli import cluster, commands, compilation
 from branchwork.errors import BranchworkError
+from branchwork.runtime import files
 
 app = typer.Typer(
     help="DeepONets whose error is known: build them with a bound, or fit them to data.",

@@ -39,7 +39,7 @@ def join(coordinator: str | None, process: str | None) -> bool:
             "To train in N processes, give each the same --coordinator HOST:PORT and its own "
             "--process K/N, with K from 0 to N-1."
         )
-    from branchwork.train import devices
+    from branchwork.train.optimise import devices
 
     typer.echo(f"Joining {place[2]} processes at {address[0]}...", err=True)
     # The libraries under JAX print to standard output, which is for the result alone.

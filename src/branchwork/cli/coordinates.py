@@ -19,7 +19,7 @@ def read_points(text: str | None, problem: Any) -> Any:
     """The points that the option describes; without it, the problem's own grid."""
     import re
 
-    from branchwork.data import readings
+    from branchwork.data.io import model_inputs as readings
     from branchwork.errors import BranchworkError
     from branchwork.problems import checks
     from branchwork.solvers.targets import default_grid

@@ -56,7 +56,7 @@ def read_data(
 
     Where neither the options nor the file say which array is which, a `model`'s own names do.
     """
-    from branchwork.data.reading import names_in, read
+    from branchwork.data.io.reading import names_in, read
 
     try:
         steps = [int(step) for step in str(stride or 1).split(",")]

@@ -7,7 +7,7 @@ from typing import Any
 
 import typer
 
-from branchwork import progress
+from branchwork.runtime import progress
 
 
 def show(result: Mapping[str, Any], as_json: bool, text: str | None = None) -> None:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 if TYPE_CHECKING:
-    from branchwork.data.readings import Readings
+    from branchwork.data.io.model_inputs import Readings
     from branchwork.model.deeponet import DeepONet
 
 Extrapolate = Annotated[
@@ -38,7 +38,7 @@ def read_readings(
     without: str | None = None,
 ) -> Readings:
     """The readings of all the model's inputs, or of all but one, with their sensors."""
-    from branchwork.data.readings import read_inputs, read_points
+    from branchwork.data.io.model_inputs import read_inputs, read_points
     from branchwork.errors import unknown
 
     shapes = {name: port.shape for name, port in model.inputs.items() if name != without}

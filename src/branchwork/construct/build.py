@@ -3,24 +3,24 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from branchwork import progress
 from branchwork.circuits.network import Network
-from branchwork.construct import probes, sensing
 from branchwork.construct.choice import candidates, choose, refined
 from branchwork.construct.design import Design, Request
 from branchwork.construct.operators.simulator import announced
+from branchwork.construct.planning import probes, sensing
 from branchwork.construct.verification import Comparison, search
 from branchwork.errors import BranchworkError
-from branchwork.model.admissible import OutOfRange, sensors_of
 from branchwork.model.budget import Budget
 from branchwork.model.deeponet import DeepONet
-from branchwork.model.domain import Domain
+from branchwork.model.domain import Box
+from branchwork.model.inputs.admissible import OutOfRange, sensors_of
+from branchwork.model.inputs.specs import InputSpec
 from branchwork.model.mask import Mask
-from branchwork.model.ports import Port
 from branchwork.numerics import grids
 from branchwork.problems import checks
 from branchwork.problems.base import Problem
 from branchwork.problems.loading import as_problem, to_table
+from branchwork.runtime import progress
 from branchwork.solvers.refinement import NotConverged
 from branchwork.solvers.solve import solve_batch
 
@@ -201,8 +201,8 @@ def assemble(problem: Problem, method: str, design: Design) -> DeepONet:
     return DeepONet(
         design.branch,
         design.trunk,
-        {name: Port(x.shape, sensors_of(x.lines), x) for name, x in design.inputs.items()},
-        Domain.of(problem.output_axes, Mask.of(problem)),
+        {name: InputSpec(x.shape, sensors_of(x.lines), x) for name, x in design.inputs.items()},
+        Box.of(problem.output_axes, Mask.of(problem)),
         grids.flatten([line.nodes for line in design.lines]),
         tuple(len(line.nodes) for line in design.lines),
         design.budget,

@@ -4,11 +4,11 @@ import math
 import time
 from dataclasses import replace
 
-from branchwork import progress
 from branchwork.construct.catalogue import CONSTRUCTIONS
 from branchwork.construct.design import Construction, Design, OutOfReach, Request, Unsuitable
-from branchwork.construct.planning import require_evaluable
+from branchwork.construct.planning.tolerance import require_evaluable
 from branchwork.errors import BranchworkError, unknown
+from branchwork.runtime import progress
 
 PATIENCE = 4.0  # CPU seconds from the start of a choice, after which a refusal's advice stays rough
 LATER = 0.1  # of the last time: the start that is suggested for an output which holds t = 0

@@ -8,8 +8,8 @@ from typing import Any
 from branchwork.circuits.graph import Graph
 from branchwork.circuits.network import Network
 from branchwork.errors import BranchworkError
-from branchwork.model.admissible import Admissible
 from branchwork.model.budget import Budget
+from branchwork.model.inputs.admissible import Admissible
 from branchwork.numerics.arrays import Array
 from branchwork.numerics.interpolation import Line
 from branchwork.problems.base import Problem

@@ -6,8 +6,8 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from branchwork.construct.verification import Comparison
-from branchwork.model import plots
 from branchwork.model.budget import Budget
+from branchwork.model.scoring import plots
 
 
 def draw(comparison: Comparison, budget: Budget, path: Path) -> None:

@@ -12,18 +12,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from branchwork import progress
-from branchwork.construct import probes
-from branchwork.construct.adversary import Adversary
 from branchwork.construct.design import Design
 from branchwork.construct.operators.simulator import announced
-from branchwork.model.admissible import Admissible
+from branchwork.construct.planning import probes
+from branchwork.construct.planning.adversary import Adversary
 from branchwork.model.deeponet import DeepONet
+from branchwork.model.inputs.admissible import Admissible
 from branchwork.numerics import grids
 from branchwork.numerics.arrays import Array
 from branchwork.numerics.interpolation import Line
 from branchwork.problems.base import Problem
 from branchwork.problems.inputs import Input
+from branchwork.runtime import progress
 from branchwork.solvers.refinement import NotConverged
 from branchwork.solvers.solve import solve_batch
 

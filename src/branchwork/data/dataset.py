@@ -17,8 +17,8 @@ from branchwork.data.lazy import BATCH_VALUES, LazyArray, Values, by_sample
 from branchwork.data.legend import Legend, categories_in, coordinate_key, joined, one_hot, parts
 from branchwork.data.units import printable
 from branchwork.errors import BranchworkError, unknown
-from branchwork.files import PathLike
 from branchwork.numerics.arrays import Array
+from branchwork.runtime.files import PathLike
 
 
 class Dataset:
@@ -168,7 +168,7 @@ class Dataset:
 
     def save(self, path: PathLike) -> None:
         """Write the data set as HDF5 (.h5) or as .npz, for `read` to take back."""
-        from branchwork.data import storage
+        from branchwork.data.io import storage
 
         storage.write(path, self.batches(), len(self))
 

@@ -12,19 +12,19 @@ import numpy as np
 from branchwork.circuits.network import Network
 from branchwork.data.legend import Legend
 from branchwork.errors import BranchworkError
-from branchwork.files import PathLike
 from branchwork.model import storage
-from branchwork.model.bars import Calibration
 from branchwork.model.budget import Budget
-from branchwork.model.domain import Domain
-from branchwork.model.experience import Experience
-from branchwork.model.ports import Port
-from branchwork.model.support import Support
+from branchwork.model.domain import Box
+from branchwork.model.inputs.experience import Experience
+from branchwork.model.inputs.specs import InputSpec
+from branchwork.model.trust.bars import Calibration
+from branchwork.model.trust.support import Support
 from branchwork.numerics.arrays import Array
 from branchwork.numerics.grids import as_points
+from branchwork.runtime.files import PathLike
 
 if TYPE_CHECKING:
-    from branchwork.model.inversion import Recovery
+    from branchwork.model.inverse.inversion import Recovery
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -41,8 +41,8 @@ class DeepONet:
 
     branch: Network
     trunk: Network
-    inputs: dict[str, Port]
-    domain: Domain
+    inputs: dict[str, InputSpec]
+    domain: Box
     points: Array
     grid: tuple[int, ...]
     budget: Budget
@@ -145,7 +145,8 @@ class DeepONet:
         between them or, with `simultaneous`, that share of whole outputs. A built model gives its
         bound, whatever the coverage.
         """
-        from branchwork.model import bars, prediction
+        from branchwork.model import prediction
+        from branchwork.model.trust import bars
 
         batch = prediction.gather(self, inputs, sensors)
         found = prediction.predict(self, batch, points, extrapolate)
@@ -154,7 +155,8 @@ class DeepONet:
 
     def unfamiliar(self, inputs: Any, sensors: Any = None) -> Any:
         """For each sample, whether it is unlike the training inputs, or is not admissible."""
-        from branchwork.model import guards, prediction
+        from branchwork.model import prediction
+        from branchwork.model.inputs import guards
 
         batch = prediction.gather(self, inputs, sensors)
         return guards.unfamiliar(self.inputs, batch.values, self.experience)
@@ -189,7 +191,7 @@ class DeepONet:
             known: The other inputs by name, read at `sensors` if not at the model's own.
             noise: The measurements' standard deviation. Left out, it is estimated from them.
         """
-        from branchwork.model.inversion import invert
+        from branchwork.model.inverse.inversion import invert
 
         return invert(self, name, observed, points, known, noise, sensors)
 
@@ -201,7 +203,7 @@ class DeepONet:
 
     def to_xarray(self, predicted: Any, points: Any = None) -> Any:
         """What `predict` gave at `points`, as an `xarray.Dataset` with names and units."""
-        from branchwork.data import results
+        from branchwork.data.io import results
 
         where = self.points if points is None else as_points(points, self.domain.dimension)
         return results.predictions(predicted, self.outputs, where, self.legend)

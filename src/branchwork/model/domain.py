@@ -13,7 +13,7 @@ MARGIN = 1e-6  # of an axis's length, so that ends which were rounded to float32
 
 
 @dataclass(frozen=True, eq=False)
-class Domain:
+class Box:
     """The ends of each axis, and whether it is periodic, as arrays of length d.
 
     A `mask` cuts the first two axes.
@@ -32,7 +32,7 @@ class Domain:
             raise ValueError("a mask needs two axes")
 
     @classmethod
-    def of(cls, axes: Any, mask: Mask | None = None) -> "Domain":
+    def of(cls, axes: Any, mask: Mask | None = None) -> "Box":
         """From anything for each axis that has a `low`, a `high` and a `periodic`."""
         low, high, periodic = zip(*((x.low, x.high, x.periodic) for x in axes), strict=True)
         return cls(np.array(low, float), np.array(high, float), np.array(periodic, bool), mask)

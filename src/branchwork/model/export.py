@@ -9,12 +9,12 @@ import onnx
 import onnxruntime
 from onnx import helper
 
-from branchwork import files, progress
-from branchwork.circuits import onnx_graph
-from branchwork.circuits.onnx_arrays import REAL, Arrays, Tensor
+from branchwork.circuits.backends import onnx_graph
+from branchwork.circuits.backends.onnx_arrays import REAL, Arrays, Tensor
 from branchwork.errors import BranchworkError
 from branchwork.model import prediction
 from branchwork.model.deeponet import DeepONet
+from branchwork.runtime import files, progress
 
 OPSET, IR_VERSION = 18, 8
 MOST_NUMBERS = 2**28 - 2**20  # a protocol buffer holds 2 GiB

@@ -10,17 +10,17 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from branchwork import resources
-from branchwork.circuits.runner import Runner
+from branchwork.circuits.backends.runner import Runner
 from branchwork.data import ragged
-from branchwork.data.readings import unlabelled
+from branchwork.data.io.model_inputs import unlabelled
 from branchwork.errors import BranchworkError
-from branchwork.model import filling, guards
-from branchwork.model.admissible import check_answered
-from branchwork.model.contraction import Basis, contract
-from branchwork.model.ports import by_name, common_count, sensors_by_name
+from branchwork.model.inputs import filling, guards
+from branchwork.model.inputs.admissible import check_answered
+from branchwork.model.inputs.specs import by_name, common_count, sensors_by_name
+from branchwork.model.trunks.contraction import Basis, contract
 from branchwork.numerics.arrays import Array, check_finite
 from branchwork.numerics.grids import as_points
+from branchwork.runtime import resources
 
 if TYPE_CHECKING:
     from branchwork.model.deeponet import DeepONet

@@ -1,6 +1,6 @@
 """The model file: safetensors, with the model's records and graphs as JSON in its header.
 
-The names and fields of the records are part of the format (docs/model-file.md).
+The names and fields of the records are part of the format (docs/reference/model-file.md).
 """
 
 import dataclasses
@@ -21,20 +21,20 @@ from branchwork.circuits.graph import Graph
 from branchwork.circuits.network import Network
 from branchwork.data.legend import Legend
 from branchwork.errors import BranchworkError
-from branchwork.files import PathLike, atomic, reading
-from branchwork.model.admissible import Admissible
-from branchwork.model.bars import Calibration
 from branchwork.model.budget import Budget
-from branchwork.model.difficulty import Difficulty
-from branchwork.model.domain import Domain
-from branchwork.model.embedding import Embedding
-from branchwork.model.experience import Combinations, Experience
+from branchwork.model.domain import Box
+from branchwork.model.inputs.admissible import Admissible
+from branchwork.model.inputs.embedding import Embedding
+from branchwork.model.inputs.experience import Combinations, Experience
+from branchwork.model.inputs.specs import InputSpec
+from branchwork.model.inputs.spread import InputStatistics
 from branchwork.model.mask import Mask
-from branchwork.model.ports import Port
-from branchwork.model.spread import Spread
-from branchwork.model.support import Cloud, Interpolation, Support
+from branchwork.model.trust.bars import Calibration
+from branchwork.model.trust.difficulty import Difficulty
+from branchwork.model.trust.support import Cloud, Interpolation, Support
 from branchwork.numerics.arrays import Array
 from branchwork.numerics.interpolation import Line
+from branchwork.runtime.files import PathLike, atomic, reading
 
 FORMAT, VERSION = "branchwork-model", 2
 MOST_BYTES = 2**33
@@ -46,7 +46,7 @@ RECORDS: dict[str, type] = {
     "Cloud": Cloud,
     "Combinations": Combinations,
     "Difficulty": Difficulty,
-    "Domain": Domain,
+    "Domain": Box,
     "Embedding": Embedding,
     "Experience": Experience,
     "Interpolation": Interpolation,
@@ -54,8 +54,8 @@ RECORDS: dict[str, type] = {
     "Line": Line,
     "Mask": Mask,
     "Network": Network,
-    "Port": Port,
-    "Spread": Spread,
+    "Port": InputSpec,
+    "Spread": InputStatistics,
     "Support": Support,
 }
 MODEL = "DeepONet"

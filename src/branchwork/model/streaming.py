@@ -6,12 +6,14 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from branchwork import progress
+from branchwork.data.io.model_inputs import Readings
 from branchwork.data.legend import Legend
-from branchwork.data.readings import Readings
-from branchwork.model import bars, guards, prediction
+from branchwork.model import prediction
 from branchwork.model.deeponet import DeepONet
+from branchwork.model.inputs import guards
+from branchwork.model.trust import bars
 from branchwork.numerics.arrays import Array
+from branchwork.runtime import progress
 
 BATCH_VALUES = 2**21
 

@@ -10,12 +10,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from branchwork.circuits import direct
-from branchwork.circuits.evaluation import evaluate
+from branchwork.circuits.backends import direct
+from branchwork.circuits.backends.jax_graph import evaluate
+from branchwork.circuits.backends.runner import Runner
 from branchwork.circuits.graph import Graph
-from branchwork.circuits.runner import Runner
 from branchwork.errors import BranchworkError
-from branchwork.model.ports import by_name
+from branchwork.model.inputs.specs import by_name
 from branchwork.model.precision import split_after_scaling
 from branchwork.numerics.arrays import Array
 

@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 
-from branchwork import files
 from branchwork.errors import BranchworkError, unknown
 from branchwork.problems import checks
 from branchwork.problems.base import Problem
@@ -21,6 +20,7 @@ from branchwork.problems.equations import AdvectionDiffusion, Burgers, Conservat
 from branchwork.problems.inputs import Input
 from branchwork.problems.sampling import Sampling
 from branchwork.problems.slots import Piecewise
+from branchwork.runtime import files
 
 MAX_BYTES = 2**22
 EQUATIONS = {k.equation: k for k in (Burgers, ConservationLaw, AdvectionDiffusion, Operator)}

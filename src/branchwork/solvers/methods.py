@@ -13,20 +13,13 @@ from branchwork.problems.fields import as_field
 from branchwork.problems.formulas import parse
 from branchwork.problems.inputs import Axis
 from branchwork.problems.slots import Slot
-from branchwork.solvers import (
-    characteristics,
-    cole_hopf,
-    cole_hopf_2d,
-    finite_volumes,
-    fourier,
-    green,
-    open_line,
-    operators,
-    transport,
-)
+from branchwork.solvers.elements import open_line, transport
+from branchwork.solvers.exact import characteristics, cole_hopf, cole_hopf_2d, green, operators
 from branchwork.solvers.functions import Batch, Function, Known, Series, Transformed, midpoints
 from branchwork.solvers.refinement import Levels
+from branchwork.solvers.stepping import fourier
 from branchwork.solvers.targets import Targets
+from branchwork.solvers.volumes import finite_volumes
 
 ROUGH_TOL = 1e-2
 

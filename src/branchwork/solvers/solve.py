@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from branchwork import progress
 from branchwork.errors import BranchworkError
 from branchwork.numerics.arrays import Array, as_numbers, check_finite
 from branchwork.numerics.interpolation import Line
@@ -15,6 +14,7 @@ from branchwork.problems import checks
 from branchwork.problems.base import Problem
 from branchwork.problems.features import narrowest
 from branchwork.problems.loading import as_problem
+from branchwork.runtime import progress
 from branchwork.solvers import methods
 from branchwork.solvers.functions import Batch, Series
 from branchwork.solvers.refinement import Crowded, refine, require

@@ -9,16 +9,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from branchwork import resources
 from branchwork.data.dataset import Dataset
 from branchwork.errors import BranchworkError
-from branchwork.files import PathLike
 from branchwork.problems import checks
 from branchwork.problems.base import Problem
 from branchwork.problems.loading import as_problem, is_problem
+from branchwork.runtime import resources
+from branchwork.runtime.files import PathLike
 from branchwork.solvers.solve import single_threaded
 from branchwork.studies import sweeps, targets
-from branchwork.studies.results import Record, Study, prepared
+from branchwork.studies.output.results import Record, Study, prepared
 from branchwork.studies.sweeps import Plan
 
 KEPT = "points"  # the folder of finished points, within the study's
@@ -106,7 +106,7 @@ def _loaded(given: Any, paper: bool) -> Any:
     if paper != (given is None):
         raise BranchworkError("Give a problem or data to study, or else --paper, but not both.")
     if isinstance(given, str | os.PathLike):
-        from branchwork.data.reading import read
+        from branchwork.data.io.reading import read
 
         return as_problem(given) if is_problem(given) else read(given)
     if not paper and not isinstance(given, Problem | Dataset):
@@ -156,7 +156,7 @@ def _built(
     seed: int,
     smoothness: bool,
 ) -> list[Plan]:
-    from branchwork.studies import built, paper
+    from branchwork.studies.constructions import built, paper
     from branchwork.studies.subjects import Subject
 
     if problem is None:
@@ -176,7 +176,7 @@ def _built(
 
 
 def _data(given: Any, samples: int | None, seed: int, executor: Executor | None) -> Dataset:
-    from branchwork.solvers.generate import generate
+    from branchwork.solvers.sampling.generate import generate
     from branchwork.studies.trained import FEWEST_SAMPLES, MOST_SAMPLES
 
     if samples is not None:

@@ -10,11 +10,11 @@ from functools import cached_property
 from statistics import fmean, geometric_mean
 from typing import Any, Protocol
 
-from branchwork import progress, workers
-from branchwork.checkpoints import Checkpoint
 from branchwork.circuits.network import Network
 from branchwork.errors import BranchworkError
-from branchwork.files import PathLike
+from branchwork.runtime import progress, workers
+from branchwork.runtime.checkpoints import Checkpoint
+from branchwork.runtime.files import PathLike
 from branchwork.studies.slopes import TOO_FEW, Claim, Slope, fit_slope
 
 Point = dict[str, Any]

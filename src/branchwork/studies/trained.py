@@ -8,25 +8,25 @@ from typing import Any
 
 import numpy as np
 
-from branchwork.checkpoints import fingerprint
 from branchwork.data.dataset import Dataset
 from branchwork.data.field import Field
 from branchwork.data.thinning import thinned_field
 from branchwork.errors import BranchworkError, unknown
 from branchwork.model.budget import Budget
-from branchwork.model.support import Support
+from branchwork.model.trust.support import Support
 from branchwork.numerics.grouping import dealt
+from branchwork.runtime.checkpoints import fingerprint
 from branchwork.solvers.solve import single_threaded
 from branchwork.studies.sweeps import Plan, Point, counts
 from branchwork.train.assembly import assemble, with_trunk
 from branchwork.train.branches.kernel import MOST_CENTRES
-from branchwork.train.candidate import Allowance, Surrogate
-from branchwork.train.diagnosis import Circumstances, diagnose, noise
+from branchwork.train.calibrate.diagnosis import Circumstances, diagnose, noise
+from branchwork.train.calibrate.validation import Fold, Verdict
+from branchwork.train.candidate import Effort, Surrogate
+from branchwork.train.prepare.sources import prepare
+from branchwork.train.prepare.split import split
+from branchwork.train.prepare.task import Task, spread
 from branchwork.train.race import BRANCHES, TRAINED
-from branchwork.train.sources import prepare
-from branchwork.train.split import split
-from branchwork.train.task import Task, spread
-from branchwork.train.validation import Fold, Verdict
 
 FEWEST_SAMPLES, MOST_SAMPLES, MOST_VALUES = 20, 4096, 2**26
 FEWEST_TRAINED, FEWEST_SENSORS = 6, 4  # in a training set, and along an axis
@@ -126,7 +126,7 @@ class Fit:
         rows = split(whole.data, self.seed, whole.split.groups).with_share_trained_on(self.share)
         task = Task(data, rows, self.seed, capacity=self.capacity)
         with single_threaded():
-            linear = BRANCHES["linear"].enter(task, 1.0).advance(Allowance(math.inf))
+            linear = BRANCHES["linear"].enter(task, 1.0).advance(Effort(math.inf))
             model = linear if self.branch == "linear" else self._trained(task, linear)
             point = _point(task, model) | {"rung": f"{self.stride} {self.share} {self.capacity}"}
             if (self.stride, self.capacity) == (1, 1):
@@ -135,7 +135,7 @@ class Fit:
                 point["noise"] = noise(task, rows.held_out)
             if (self.stride, self.share, self.capacity) == (1, 1, 1):
                 sizes = sorted({min(p, len(task.pod[1])) for p in TRUNKS})
-                smaller = (with_trunk(task, model, "pod", p, Allowance(math.inf)) for p in sizes)
+                smaller = (with_trunk(task, model, "pod", p, Effort(math.inf)) for p in sizes)
                 point["trunks"] = [_point(task, one) | {"seed": self.seed} for one in smaller]
         return point
 
@@ -144,7 +144,7 @@ class Fit:
         if reason := kind.obstacle(task):
             raise BranchworkError(f"the {self.branch} branch does not suit this data: {reason}")
         work = self.effort if self.branch in TRAINED else math.inf
-        return kind.enter(task, baseline).advance(Allowance(work))
+        return kind.enter(task, baseline).advance(Effort(work))
 
 
 def _point(task: Task, model: Surrogate) -> Point:

@@ -8,28 +8,28 @@ from typing import Any
 
 import numpy as np
 
-from branchwork.circuits import eager
 from branchwork.circuits import recording as rec
+from branchwork.circuits.backends import eager
 from branchwork.circuits.graph import Wire
 from branchwork.circuits.network import Network
 from branchwork.data.field import Field
 from branchwork.model.budget import Budget
 from branchwork.model.deeponet import DeepONet
-from branchwork.model.ports import Port
-from branchwork.model.support import Support
+from branchwork.model.inputs.specs import InputSpec
+from branchwork.model.trust.support import Support
 from branchwork.numerics import grids
 from branchwork.numerics.arrays import Array
 from branchwork.train import neural_trunk, trunks
-from branchwork.train.candidate import Allowance, Surrogate
-from branchwork.train.layout import Placement
-from branchwork.train.support import support_of
-from branchwork.train.task import Task, order_of
+from branchwork.train.calibrate.support import support_of
+from branchwork.train.candidate import Effort, Surrogate
+from branchwork.train.prepare.layout import Placement
+from branchwork.train.prepare.task import Task, order_of
 
 TRUNKS = "auto", "pod", "spline", "hat", "fourier", "mlp"
 
 
 def with_trunk(
-    task: Task, model: Surrogate, name: str, most: int | None, allowance: Allowance
+    task: Task, model: Surrogate, name: str, most: int | None, allowance: Effort
 ) -> Surrogate:
     """The model with another trunk, of at most `most` functions, onto which its branch projects."""
     if most is None and name in ("auto", model.trunk.name):
@@ -70,7 +70,7 @@ def assemble(
         if masked is not None and (order := order_of(field)) is not None:
             masked = masked[np.argsort(order)]
         masked = None if masked is None else masked.reshape(shape)
-        ports[name] = Port(shape, _sensors(field, task.placements[k]), masked=masked)
+        ports[name] = InputSpec(shape, _sensors(field, task.placements[k]), masked=masked)
         readers.append(partial(_as_in_task, field, task.masked_readings[k], task.inputs[k][0]))
 
     def branch(*inputs: Wire) -> Wire:

@@ -7,10 +7,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from branchwork.circuits import eager
+from branchwork.circuits.backends import eager
 from branchwork.numerics.arrays import Array
-from branchwork.train import devices
-from branchwork.train.task import Task
+from branchwork.train.optimise import devices
+from branchwork.train.prepare.task import Task
 from branchwork.train.trunks import Trunk
 
 
@@ -37,7 +37,7 @@ class Surrogate:
 
 
 @dataclass(frozen=True, eq=False)
-class Allowance:
+class Effort:
     """The effort for one round: an amount of work, or else the time until a deadline.
 
     Work is counted in nominal seconds of one core, by a cost model and never by the clock.
@@ -69,7 +69,7 @@ class Candidate(Protocol):
 
     finished: bool
 
-    def advance(self, allowance: Allowance) -> Surrogate:
+    def advance(self, allowance: Effort) -> Surrogate:
         """Go on from where the last round ended."""
 
 
@@ -77,8 +77,8 @@ class Candidate(Protocol):
 class Solved:
     """A candidate that one solve completes."""
 
-    solve: Callable[[Allowance], Surrogate]
+    solve: Callable[[Effort], Surrogate]
     finished: bool = True
 
-    def advance(self, allowance: Allowance) -> Surrogate:
+    def advance(self, allowance: Effort) -> Surrogate:
         return self.solve(allowance)

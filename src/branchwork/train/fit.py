@@ -10,24 +10,24 @@ from typing import Any
 
 import numpy as np
 
-from branchwork import progress, resources
 from branchwork.data.dataset import Dataset
 from branchwork.errors import BranchworkError, unknown
-from branchwork.files import PathLike
 from branchwork.model.budget import Budget
 from branchwork.model.deeponet import DeepONet
-from branchwork.model.experience import remembered
+from branchwork.model.inputs.experience import remembered
 from branchwork.problems.base import Problem
-from branchwork.train import devices, resuming
+from branchwork.runtime import progress, resources
+from branchwork.runtime.files import PathLike
 from branchwork.train.assembly import TRUNKS, assemble, with_trunk
-from branchwork.train.candidate import Allowance, Surrogate
-from branchwork.train.diagnosis import Circumstances, diagnose
-from branchwork.train.geometry import looks_transposed
+from branchwork.train.calibrate.diagnosis import Circumstances, diagnose
+from branchwork.train.calibrate.validation import Fold, Verdict, mean_error
+from branchwork.train.candidate import Effort, Surrogate
+from branchwork.train.optimise import devices, resuming
+from branchwork.train.prepare.geometry import looks_transposed
+from branchwork.train.prepare.sources import MEMORY, source_of
+from branchwork.train.prepare.split import Split, described
+from branchwork.train.prepare.task import Task
 from branchwork.train.race import BRANCHES, Race
-from branchwork.train.sources import MEMORY, source_of
-from branchwork.train.split import Split, described
-from branchwork.train.task import Task
-from branchwork.train.validation import Fold, Verdict, mean_error
 
 TRUNK_SHARE = 0.3  # of the time, for an MLP trunk
 
@@ -98,7 +98,7 @@ def fit(
             nonlocal waiting
             now, waiting = devices.now(), waiting - 1
             until = source.deadline and now + (source.deadline - now) / (waiting + 1)
-            return with_trunk(task, model, trunk, p, Allowance(math.inf, until))
+            return with_trunk(task, model, trunk, p, Effort(math.inf, until))
 
         verdict = verdict.changed(projected)
         chosen = trunk not in ("auto", "pod") or (p is not None and p < len(verdict.task.pod[1]))

@@ -7,18 +7,18 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from branchwork.circuits import eager
 from branchwork.circuits import recording as rec
-from branchwork.circuits.evaluation import evaluate
+from branchwork.circuits.backends import eager
+from branchwork.circuits.backends.jax_graph import evaluate
 from branchwork.circuits.graph import Wire
 from branchwork.circuits.network import Network
 from branchwork.numerics.principal import enough
-from branchwork.train import devices
-from branchwork.train.candidate import Allowance
-from branchwork.train.descent import step_cost
-from branchwork.train.layers import drawn, perceptron, with_ones
-from branchwork.train.loop import Loop, State
-from branchwork.train.task import Task
+from branchwork.train.branches.layers import drawn, perceptron, with_ones
+from branchwork.train.candidate import Effort
+from branchwork.train.optimise import devices
+from branchwork.train.optimise.descent import step_cost
+from branchwork.train.optimise.loop import Loop, State
+from branchwork.train.prepare.task import Task
 from branchwork.train.trunks import Trunk
 
 FUNCTIONS, DEPTH, WAVES, BATCH, STEPS = 48, 2, 4, 128, 3000
@@ -45,7 +45,7 @@ def untrained(task: Task) -> Trunk:
     return Trunk("mlp", Network(graph), lambda values: values)
 
 
-def trained(task: Task, most: int | None, allowance: Allowance) -> Trunk:
+def trained(task: Task, most: int | None, allowance: Effort) -> Trunk:
     """The trunk trained to span the outputs' POD. Its last layer is solved by least squares."""
     gridded = task.on_grid or task.output.scattered_by_sample
     points = task.layout.nodes() if gridded else task.points

@@ -11,13 +11,14 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-from branchwork import progress
 from branchwork.errors import BranchworkError
-from branchwork.train import devices, validation
+from branchwork.runtime import progress
 from branchwork.train.branches import kernel, linear, mlp, rational, recurrent, unrolled
-from branchwork.train.candidate import Allowance, Candidate, Surrogate
-from branchwork.train.task import Task
-from branchwork.train.validation import LANES, MOST_MEASURED, Finalist, Fold, Verdict
+from branchwork.train.calibrate import validation
+from branchwork.train.calibrate.validation import LANES, MOST_MEASURED, Finalist, Fold, Verdict
+from branchwork.train.candidate import Candidate, Effort, Surrogate
+from branchwork.train.optimise import devices
+from branchwork.train.prepare.task import Task
 
 TRAINED: dict[str, Any] = {
     "rational": rational,
@@ -164,7 +165,7 @@ class Race:
         return validation.judged(finalists, self.end, self.cancelled, dear)
 
     @staticmethod
-    def _refit(entry: Entry, task: Task, allowance: Allowance) -> Surrogate:
+    def _refit(entry: Entry, task: Task, allowance: Effort) -> Surrogate:
         """Fit an entry's branch to another task, in as many rounds as it had in the race."""
         candidate, start = BRANCHES[entry.name].enter(task, entry.baseline), devices.now()
         if entry.name not in TRAINED:
@@ -247,7 +248,7 @@ class Race:
             until = None if deadline is None else start + (deadline - start) * share
             if stop.is_set() or (turn > 1 and self._left() < SHORTEST):
                 return None
-            allowance = Allowance(work, until, stop, partial(progress.report, stage))
+            allowance = Effort(work, until, stop, partial(progress.report, stage))
             entry.candidate = entry.candidate or BRANCHES[entry.name].enter(self.task, baseline)
             result = entry.candidate.advance(allowance)
             error = result.error(self.task, self.task.split.validation[:MOST_MEASURED])

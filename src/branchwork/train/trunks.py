@@ -10,15 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from branchwork.circuits import eager
 from branchwork.circuits import recording as rec
+from branchwork.circuits.backends import eager
 from branchwork.circuits.graph import Wire
 from branchwork.circuits.network import Network
-from branchwork.model import trunks
+from branchwork.model.trunks import nodal as trunks
 from branchwork.numerics.arrays import Array
 from branchwork.numerics.interpolation import Line, along
 from branchwork.numerics.resampling import distinct, refined
-from branchwork.train.task import Task
+from branchwork.train.prepare.task import Task
 
 MOST_WAVES = 4096
 

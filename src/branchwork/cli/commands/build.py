@@ -3,9 +3,9 @@ from typing import Annotated
 
 import typer
 
-from branchwork import files
 from branchwork.cli import display, summary
 from branchwork.cli.options import Json, Overrides, ProblemName
+from branchwork.runtime import files
 
 
 def run(
@@ -40,7 +40,7 @@ def run(
 
     if plot:
         from branchwork.construct import picture
-        from branchwork.model import plots
+        from branchwork.model.scoring import plots
 
         plots.check_format(plot)
     stated = as_problem(problem, overrides)

@@ -3,11 +3,11 @@ from typing import Annotated
 
 import typer
 
-from branchwork import files
 from branchwork.cli import data_options as choose
 from branchwork.cli import display
 from branchwork.cli.model_options import Extrapolate
 from branchwork.cli.options import Json, ModelFile
+from branchwork.runtime import files
 
 
 def run(
@@ -34,11 +34,11 @@ def run(
 ) -> None:
     """Measure a model's errors, and the coverage of its error bars, on a data set."""
     from branchwork.model.deeponet import load
-    from branchwork.model.evaluation import evaluate
+    from branchwork.model.scoring.evaluation import evaluate
 
     network = load(model)
     if plot:
-        from branchwork.model import plots
+        from branchwork.model.scoring import plots
 
         plots.check_format(files.check_writable(plot))
     options = inputs, outputs, points, sensors, split, stride, samples

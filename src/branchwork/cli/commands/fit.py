@@ -5,10 +5,10 @@ from typing import Annotated, Any
 
 import typer
 
-from branchwork import files
 from branchwork.cli import cluster, display, options
 from branchwork.cli import data_options as read
 from branchwork.errors import BranchworkError
+from branchwork.runtime import files
 
 BRANCHES = "auto, linear, kernel, mlp, rational, unrolled or recurrent."
 
@@ -45,9 +45,9 @@ def run(
     as_json: options.Json = False,
 ) -> None:
     """Fit a DeepONet to data, and say where its error comes from. Ctrl-C keeps the best so far."""
-    from branchwork import checkpoints
     from branchwork.cli.summary import describe
     from branchwork.problems.loading import as_problem, is_problem
+    from branchwork.runtime import checkpoints
     from branchwork.train.fit import fit
 
     files.check_writable(output)

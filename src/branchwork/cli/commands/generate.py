@@ -24,12 +24,12 @@ def run(
 
     If the command is stopped, the same one goes on from where it was.
     """
-    from branchwork import workers
     from branchwork.cli.coordinates import read_points
-    from branchwork.data import storage
+    from branchwork.data.io import storage
     from branchwork.problems.loading import as_problem
-    from branchwork.solvers.generate import Plan
-    from branchwork.solvers.saving import save
+    from branchwork.runtime import workers
+    from branchwork.solvers.sampling.generate import Plan
+    from branchwork.solvers.sampling.saving import save
 
     started = time.perf_counter()
     storage.check_destination(output)

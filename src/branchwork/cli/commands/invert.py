@@ -40,9 +40,9 @@ def run(
     json: Json = False,
 ) -> None:
     """Recover an input, with its uncertainty, from measurements of the output."""
-    from branchwork.data import writing
+    from branchwork.data.io import writing
     from branchwork.model.deeponet import load
-    from branchwork.model.measurements import read_measurements
+    from branchwork.model.inverse.measurements import read_measurements
 
     network = load(model)
     name = _one(name, network.inputs, "input", "--name")

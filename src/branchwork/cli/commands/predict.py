@@ -34,8 +34,8 @@ def run(
     json: Json = False,
 ) -> None:
     """Predict the outputs for a file of inputs. An empty cell or NaN is a missing reading."""
-    from branchwork.data import writing
-    from branchwork.data.readings import read_points
+    from branchwork.data.io import writing
+    from branchwork.data.io.model_inputs import read_points
     from branchwork.model.deeponet import load
     from branchwork.model.streaming import Stream
 

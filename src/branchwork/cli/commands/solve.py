@@ -3,10 +3,10 @@ from typing import Annotated
 
 import typer
 
-from branchwork import files
 from branchwork.cli import display, options
 from branchwork.cli.coordinates import Points, Tolerance
 from branchwork.errors import BranchworkError
+from branchwork.runtime import files
 
 
 def run(

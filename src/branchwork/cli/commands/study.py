@@ -58,8 +58,8 @@ def run(
     as_json: options.Json = False,
 ) -> None:
     """Measure how the error falls with the sensors, the trunk, the branch and the samples."""
-    from branchwork import workers
     from branchwork.problems.loading import as_problem, is_problem
+    from branchwork.runtime import workers
     from branchwork.studies.study import study
 
     given: Any = None

@@ -1,15 +1,7 @@
 """Burgers' equation, through the Cole–Hopf formula."""
 
-from branchwork.construct.burgers import (
-    dirichlet,
-    feynman_kac,
-    planar,
-    rational,
-    shared_exp,
-    strang,
-    unforced,
-    windowed,
-)
+from branchwork.construct.burgers.estimated import dirichlet, feynman_kac, strang, unforced
+from branchwork.construct.burgers.proved import planar, rational, shared_exp, windowed
 
 CONSTRUCTIONS = (
     shared_exp.CONSTRUCTION,

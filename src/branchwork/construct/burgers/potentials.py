@@ -7,11 +7,11 @@ from functools import partial
 import numpy as np
 from scipy import sparse
 
-from branchwork.circuits import direct
 from branchwork.circuits import recording as rec
+from branchwork.circuits.backends import direct
 from branchwork.circuits.graph import Deferred, Graph, Wire, wire
-from branchwork.construct.burgers.data import samples
-from branchwork.construct.burgers.frame import Frame, Readings, initial_names, is_rough
+from branchwork.construct.burgers.estimated.data import samples
+from branchwork.construct.burgers.estimated.frame import Frame, Readings, initial_names, is_rough
 from branchwork.construct.scans import integrated, sampled
 from branchwork.numerics.arrays import Array
 from branchwork.numerics.interpolation import Line

@@ -1,4 +1,4 @@
-"""Bounds that the comparison principle gives for all inputs at once (docs/iterative.md).
+"""Bounds that the comparison principle gives for all inputs at once (docs/theory/iterative.md).
 
 The reaction and the flow v·∇u each stand in one row of the scheme. The upper barrier takes the
 largest data, and in each row the coefficients that raise the solution most. That is a Bellman
@@ -15,12 +15,17 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from branchwork.construct.iterative import sweeps
-from branchwork.construct.iterative.computing import Numbers
-from branchwork.construct.iterative.scheme import Diverges, Readings, Scheme, factored
-from branchwork.construct.iterative.stages import GAMMA
-from branchwork.construct.iterative.stencils import Term, diagonal
-from branchwork.construct.iterative.sweeps import Chebyshev, Stage
+from branchwork.construct.iterative.discretisation import sweeps
+from branchwork.construct.iterative.discretisation.computing import Numbers
+from branchwork.construct.iterative.discretisation.scheme import (
+    Diverges,
+    Readings,
+    Scheme,
+    factored,
+)
+from branchwork.construct.iterative.discretisation.stages import GAMMA
+from branchwork.construct.iterative.discretisation.stencils import Term, diagonal
+from branchwork.construct.iterative.discretisation.sweeps import Chebyshev, Stage
 from branchwork.numerics.arrays import Array
 
 # Backward Euler steps: the fewest, those for each e-fold of growth, and the most. They overstate

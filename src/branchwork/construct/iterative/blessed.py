@@ -13,17 +13,18 @@ from typing import NamedTuple
 import numpy as np
 
 from branchwork.circuits import recording as rec
-from branchwork.circuits.gadgets import MOST_LEVELS, SLACK, Product, Quotient
 from branchwork.circuits.graph import Deferred, Wire
+from branchwork.circuits.relu.gadgets import MOST_LEVELS, SLACK, Product, Quotient
 from branchwork.construct.design import Construction, Design, Request, Unsuitable
-from branchwork.construct.estimation import MARGIN, remembered
-from branchwork.construct.iterative import plan, sweeps
+from branchwork.construct.iterative import plan
+from branchwork.construct.iterative.discretisation import sweeps
+from branchwork.construct.iterative.discretisation.rows import Rows
+from branchwork.construct.iterative.discretisation.scheme import Readings, Scheme, bounds
+from branchwork.construct.iterative.discretisation.spacing import flows, jumps
+from branchwork.construct.iterative.discretisation.wiring import Wiring
 from branchwork.construct.iterative.plan import Plan
-from branchwork.construct.iterative.rows import Rows
-from branchwork.construct.iterative.scheme import Readings, Scheme, bounds
-from branchwork.construct.iterative.spacing import flows, jumps
 from branchwork.construct.iterative.survey import Survey
-from branchwork.construct.iterative.wiring import Wiring
+from branchwork.construct.planning.estimation import MARGIN, remembered
 from branchwork.numerics.arrays import Array
 from branchwork.problems.base import Problem
 from branchwork.problems.equations import AdvectionDiffusion

@@ -10,27 +10,27 @@ from functools import cache, partial, reduce
 import numpy as np
 
 from branchwork.construct.design import OutOfReach, Unsuitable
-from branchwork.construct.estimation import estimate, from_refinement, remembered
-from branchwork.construct.iterative.grid import link_edges
-from branchwork.construct.iterative.ladder import Ladder
-from branchwork.construct.iterative.scheme import Diverges
+from branchwork.construct.iterative.discretisation.grid import link_edges
+from branchwork.construct.iterative.discretisation.scheme import Diverges
+from branchwork.construct.iterative.discretisation.spacing import interpolating
+from branchwork.construct.iterative.ladder import RefinementEstimate
 from branchwork.construct.iterative.sensors import within_steps
-from branchwork.construct.iterative.spacing import interpolating
 from branchwork.construct.iterative.survey import Survey
+from branchwork.construct.planning.estimation import estimate, from_refinement, remembered
 from branchwork.numerics.arrays import Array
 from branchwork.numerics.interpolation import Line, along
 
 
 class Errors:
-    """Each error as a `Ladder` over its own count of cells, steps or frames.
+    """Each error as a `RefinementEstimate` over its own count of cells, steps or frames.
 
     The other count is held at the measured rung next below it.
     """
 
     def __init__(self, survey: Survey, first: int) -> None:
         self.survey, limits = survey, survey.limits
-        self._cells = Ladder(float, first, limits.measured, 1.5 if survey.rough else 2)
-        self._steps = Ladder(float, survey.pilot.steps or 1, limits.measured_steps)
+        self._cells = RefinementEstimate(float, first, limits.measured, 1.5 if survey.rough else 2)
+        self._steps = RefinementEstimate(float, survey.pilot.steps or 1, limits.measured_steps)
         self._of_grid, self._of_steps = cache(self._grid), cache(self._stepping)
         self._of_hats, self._of_frames = cache(self._hats), cache(self._frames)
 
@@ -41,20 +41,20 @@ class Errors:
     def rungs(self, cells: int, steps: int) -> tuple[int, int]:
         return self._cells.rung(cells), self._steps.rung(steps)
 
-    def grid(self, steps: int) -> Ladder:
+    def grid(self, steps: int) -> RefinementEstimate:
         return replace(self._cells, measure=partial(self._of_grid, self._steps.rung(steps)))
 
-    def stepping(self, cells: int) -> Ladder:
+    def stepping(self, cells: int) -> RefinementEstimate:
         measure = partial(self._of_steps, self._cells.rung(cells))
         return replace(self._steps, measure=measure, derived=partial(within_steps, self.survey))
 
-    def hats(self, cells: int, steps: int) -> Ladder:
+    def hats(self, cells: int, steps: int) -> RefinementEstimate:
         """Of the trunk in space. A smooth solution needs no finer runs than the grid did."""
         rung, steps = self.rungs(max(cells, self.survey.pilot_cells), steps)
         ladder = replace(self._cells, measure=partial(self._of_hats, steps))
         return ladder if self.survey.rough else replace(ladder, last=rung)
 
-    def frames(self, cells: int) -> Ladder:
+    def frames(self, cells: int) -> RefinementEstimate:
         """Of the trunk in time."""
         return replace(self._steps, measure=partial(self._of_frames, self._cells.rung(cells)))
 

@@ -4,11 +4,11 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from branchwork.construct.planning import fewest
+from branchwork.construct.planning.tolerance import fewest
 
 
 @dataclass(frozen=True)
-class Ladder:
+class RefinementEstimate:
     """The rungs run from `first` up to `last`. The order is the one seen, but at most `order`.
 
     `derived(count)` is a further part of the error, which is computed and needs no measuring.
@@ -38,7 +38,9 @@ class Ladder:
         seen = math.log2(max(before / error, 1)) if before < math.inf else 1
         return error * (rung / count) ** min(seen, self.order)
 
-    def fewest(self, allowed: float, most: int, unit: int = 1, *others: "Ladder") -> int:
+    def fewest(
+        self, allowed: float, most: int, unit: int = 1, *others: "RefinementEstimate"
+    ) -> int:
         """The least multiple of `unit`, from the first rung to `most`, whose error is allowed.
 
         The errors of `others`, which have the same rungs, are added.

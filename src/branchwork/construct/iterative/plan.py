@@ -11,14 +11,15 @@ import numpy as np
 from branchwork.circuits import recording as rec
 from branchwork.circuits.graph import Wire
 from branchwork.construct.design import Design, OutOfReach, Request, Unsuitable
-from branchwork.construct.iterative import search, sensors, sweeps, trials
+from branchwork.construct.iterative import search, sensors, trials
+from branchwork.construct.iterative.discretisation import sweeps
+from branchwork.construct.iterative.discretisation.scheme import Readings, Scheme
+from branchwork.construct.iterative.discretisation.spacing import interpolating
+from branchwork.construct.iterative.discretisation.wiring import Wiring
 from branchwork.construct.iterative.errors import Errors
-from branchwork.construct.iterative.scheme import Readings, Scheme
-from branchwork.construct.iterative.spacing import interpolating
 from branchwork.construct.iterative.survey import Survey
-from branchwork.construct.iterative.wiring import Wiring
-from branchwork.construct.planning import MOST, Purse
-from branchwork.model import trunks
+from branchwork.construct.planning.tolerance import MOST, ToleranceSplit
+from branchwork.model.trunks import nodal as trunks
 from branchwork.numerics.interpolation import Line
 from branchwork.solvers.solve import single_threaded
 
@@ -33,7 +34,7 @@ class Plan:
 
     request: Request
     survey: Survey
-    purse: Purse
+    purse: ToleranceSplit
     cells: int
     scheme: Scheme
     rungs: tuple[int, int]
@@ -61,7 +62,7 @@ def design(
             sensors.peak_error(name, trials.admissible(request.problem, name, 2))
         vet(survey)
         vet(survey := search.hardened(survey))
-        purse = Purse(request.tol, SHARES)
+        purse = ToleranceSplit(request.tol, SHARES)
         with _naming_growth(survey):
             inputs = sensors.chosen(request, survey, purse, given or 1)
         if given and given > survey.limits.cells:
@@ -130,7 +131,9 @@ def _given_cells(request: Request) -> int | None:
     return _cells_for(request.p or 2, problem.output_axes)
 
 
-def _grid(request: Request, found: Errors, purse: Purse, given: int | None) -> tuple[int, int]:
+def _grid(
+    request: Request, found: Errors, purse: ToleranceSplit, given: int | None
+) -> tuple[int, int]:
     """The cells and the steps. Each is measured with the other near its final count."""
     survey, limits = found.survey, found.survey.limits
     allowed, steps = purse.allowance("discretisation"), survey.pilot.steps
@@ -153,13 +156,13 @@ def _grid(request: Request, found: Errors, purse: Purse, given: int | None) -> t
     return cells, steps
 
 
-def _trunk_allowance(request: Request, purse: Purse) -> float:
+def _trunk_allowance(request: Request, purse: ToleranceSplit) -> float:
     """On a simplex the errors of its edges in space and in time add as their square roots do."""
     return purse.allowance("trunk") / (4 if isinstance(request.problem.time, tuple) else 1)
 
 
 def _trunk(
-    request: Request, found: Errors, purse: Purse, cells: int, steps: int, given: bool
+    request: Request, found: Errors, purse: ToleranceSplit, cells: int, steps: int, given: bool
 ) -> tuple[int, tuple[Line, ...]]:
     """The trunk's lines, and the grid's cells, which follow them if the solution is rough."""
     problem, survey, hats = request.problem, found.survey, found.hats(cells, steps)

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from branchwork.circuits.gadgets import SLACK
-from branchwork.construct.iterative.scheme import Scheme, bounds
-from branchwork.construct.iterative.stencils import Term
+from branchwork.circuits.relu.gadgets import SLACK
+from branchwork.construct.iterative.discretisation.scheme import Scheme, bounds
+from branchwork.construct.iterative.discretisation.stencils import Term
 from branchwork.construct.iterative.survey import Survey
 
 # The barriers' half-width is taken so many times: for the sweeps, which overshoot before they

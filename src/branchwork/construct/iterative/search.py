@@ -5,15 +5,16 @@ from contextlib import suppress
 
 import numpy as np
 
-from branchwork import progress
-from branchwork.construct.estimation import SEED, remembered
-from branchwork.construct.iterative import sweeps, trials
-from branchwork.construct.iterative.computing import Numbers
+from branchwork.construct.iterative import trials
+from branchwork.construct.iterative.discretisation import sweeps
+from branchwork.construct.iterative.discretisation.computing import Numbers
+from branchwork.construct.iterative.discretisation.scheme import Diverges, Readings, Scheme
+from branchwork.construct.iterative.discretisation.sweeps import Chebyshev
 from branchwork.construct.iterative.errors import joined
-from branchwork.construct.iterative.scheme import Diverges, Readings, Scheme
 from branchwork.construct.iterative.survey import Survey
-from branchwork.construct.iterative.sweeps import Chebyshev
+from branchwork.construct.planning.estimation import SEED, remembered
 from branchwork.numerics.arrays import Array
+from branchwork.runtime import progress
 
 ROUNDS, CHILDREN = 4, 24  # of the search, which so takes well under a second
 KEPT = 2  # inputs for each kind of error, as the worst on a coarse grid may not be so on a fine one

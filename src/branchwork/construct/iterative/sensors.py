@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from branchwork.construct import probes, sensing
 from branchwork.construct.design import OutOfReach, Request
 from branchwork.construct.iterative.survey import Survey
 from branchwork.construct.iterative.trials import admissible
-from branchwork.construct.planning import Purse, fewest
-from branchwork.model.admissible import Admissible
+from branchwork.construct.planning import probes, sensing
+from branchwork.construct.planning.tolerance import ToleranceSplit, fewest
+from branchwork.model.inputs.admissible import Admissible
 from branchwork.numerics.interpolation import Line
 from branchwork.problems.base import Problem
 from branchwork.problems.boundaries import Dirichlet
@@ -91,7 +91,9 @@ def _missed(survey: Survey, name: str, found: Admissible) -> float:
     return missed * min(seen + (missed / found.low if name == "diffusion" else 0), 1)
 
 
-def chosen(request: Request, survey: Survey, purse: Purse, cells: int) -> dict[str, Admissible]:
+def chosen(
+    request: Request, survey: Survey, purse: ToleranceSplit, cells: int
+) -> dict[str, Admissible]:
     """Each input on its sensors. With neither `m` nor `tol`, those lie on a grid of `cells`."""
     problem = request.problem
     axes = {name: len(problem.slots[name].input_axes) or 1 for name in problem.inputs}

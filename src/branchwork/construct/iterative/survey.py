@@ -8,23 +8,31 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from branchwork import progress
 from branchwork.construct.design import Unsuitable
-from branchwork.construct.estimation import SEED, remembered
-from branchwork.construct.iterative import sweeps, trials
+from branchwork.construct.iterative import trials
 from branchwork.construct.iterative.barriers import Barriers
-from branchwork.construct.iterative.computing import NO_CONTRACTION, Numbers
-from branchwork.construct.iterative.grid import Grid, link_edges
-from branchwork.construct.iterative.scheme import Bend, Diverges, Readings, Scheme, bounds, factored
-from branchwork.construct.iterative.spacing import Spacing, flows, jumps
-from branchwork.construct.iterative.stencils import Stencils, diagonal
-from branchwork.construct.iterative.sweeps import Chebyshev
+from branchwork.construct.iterative.discretisation import sweeps
+from branchwork.construct.iterative.discretisation.computing import NO_CONTRACTION, Numbers
+from branchwork.construct.iterative.discretisation.grid import Grid, link_edges
+from branchwork.construct.iterative.discretisation.scheme import (
+    Bend,
+    Diverges,
+    Readings,
+    Scheme,
+    bounds,
+    factored,
+)
+from branchwork.construct.iterative.discretisation.spacing import Spacing, flows, jumps
+from branchwork.construct.iterative.discretisation.stencils import Stencils, diagonal
+from branchwork.construct.iterative.discretisation.sweeps import Chebyshev
+from branchwork.construct.planning.estimation import SEED, remembered
 from branchwork.numerics.arrays import Array
 from branchwork.problems import features
 from branchwork.problems.base import Problem
 from branchwork.problems.boundaries import Dirichlet
 from branchwork.problems.features import Features
 from branchwork.problems.inputs import Axis
+from branchwork.runtime import progress
 
 NUDGE = 0.002  # the relative change from which a response is measured
 ROOM = 0.2  # of the solutions' range, added at each end of the nonlinearity's

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from branchwork.construct import sensing
-from branchwork.construct.corners import meeting_neighbours
-from branchwork.construct.estimation import Trial
-from branchwork.construct.iterative.scheme import Readings, bounds
-from branchwork.construct.probes import made_admissible
-from branchwork.model.admissible import Admissible
+from branchwork.construct.iterative.discretisation.scheme import Readings, bounds
+from branchwork.construct.planning import sensing
+from branchwork.construct.planning.corners import meeting_neighbours
+from branchwork.construct.planning.estimation import Trial
+from branchwork.construct.planning.probes import made_admissible
+from branchwork.model.inputs.admissible import Admissible
 from branchwork.numerics.arrays import Array
 from branchwork.numerics.interpolation import Line
 from branchwork.problems.base import Problem, scan

@@ -7,19 +7,24 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 
-from branchwork.circuits.gadgets import Product, levels_for, square_error
 from branchwork.circuits.graph import Wire
+from branchwork.circuits.relu.gadgets import Product, levels_for, square_error
 from branchwork.construct.design import Construction, OutOfReach, Unsuitable
-from branchwork.construct.estimation import MARGIN, estimate, remembered
-from branchwork.construct.iterative import computing, plan, ranges, sweeps
-from branchwork.construct.iterative.computing import MOST_SWEEPS, NO_CONTRACTION, Numbers
+from branchwork.construct.iterative import plan, ranges
+from branchwork.construct.iterative.discretisation import computing, sweeps
+from branchwork.construct.iterative.discretisation.computing import (
+    MOST_SWEEPS,
+    NO_CONTRACTION,
+    Numbers,
+)
+from branchwork.construct.iterative.discretisation.scheme import Diverges, Readings
+from branchwork.construct.iterative.discretisation.stencils import Term
+from branchwork.construct.iterative.discretisation.sweeps import Chebyshev
+from branchwork.construct.iterative.discretisation.wiring import Unrolling
 from branchwork.construct.iterative.plan import Plan
-from branchwork.construct.iterative.scheme import Diverges, Readings
-from branchwork.construct.iterative.stencils import Term
 from branchwork.construct.iterative.survey import Survey
-from branchwork.construct.iterative.sweeps import Chebyshev
-from branchwork.construct.iterative.wiring import Unrolling
-from branchwork.construct.planning import fewest
+from branchwork.construct.planning.estimation import MARGIN, estimate, remembered
+from branchwork.construct.planning.tolerance import fewest
 from branchwork.numerics.arrays import Array
 from branchwork.problems.equations import AdvectionDiffusion
 

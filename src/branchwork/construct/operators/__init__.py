@@ -1,4 +1,4 @@
-"""Linear and Hölder operators, and conservation laws. See docs/operators.md."""
+"""Linear and Hölder operators, and conservation laws. See docs/theory/operators.md."""
 
 from branchwork.construct.operators import holder, lax_oleinik, linear
 

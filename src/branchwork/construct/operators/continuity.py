@@ -9,14 +9,14 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy.spatial.distance import pdist
 
-from branchwork.construct import sensing
 from branchwork.construct.design import Request, Unsuitable
-from branchwork.construct.estimation import SEED, estimate, remembered, sufficient
 from branchwork.construct.operators.expansions import Hats
 from branchwork.construct.operators.sensors import spread
 from branchwork.construct.operators.simulator import FINE_HATS, announced, resampled
-from branchwork.construct.planning import fewest
-from branchwork.model.admissible import Admissible
+from branchwork.construct.planning import sensing
+from branchwork.construct.planning.estimation import SEED, estimate, remembered, sufficient
+from branchwork.construct.planning.tolerance import fewest
+from branchwork.model.inputs.admissible import Admissible
 from branchwork.numerics import grids
 from branchwork.numerics.arrays import Array
 from branchwork.problems.base import Problem, scan

@@ -7,10 +7,10 @@ from itertools import pairwise
 
 import numpy as np
 
-from branchwork.circuits.gadgets import Cos
 from branchwork.circuits.network import Network
-from branchwork.model import trunks
-from branchwork.model.waves import waves
+from branchwork.circuits.relu.gadgets import Cos
+from branchwork.model.trunks import nodal as trunks
+from branchwork.model.trunks.waves import waves
 from branchwork.numerics import grids
 from branchwork.numerics.arrays import Array
 from branchwork.numerics.interpolation import Line, along

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from branchwork.construct import sensing
-from branchwork.model.admissible import Admissible
+from branchwork.construct.planning import sensing
+from branchwork.model.inputs.admissible import Admissible
 from branchwork.numerics.arrays import Array
 from branchwork.numerics.interpolation import Line
 

@@ -14,8 +14,8 @@ from branchwork.circuits.graph import Deferred, Wire
 from branchwork.construct.design import Construction, Design, OutOfReach, Request
 from branchwork.construct.operators.continuity import MOST_PROBES, Contraction, Cube, Promise
 from branchwork.construct.operators.simulator import expected_calls
-from branchwork.construct.planning import MOST, Purse, fewest
-from branchwork.model import trunks
+from branchwork.construct.planning.tolerance import MOST, ToleranceSplit, fewest
+from branchwork.model.trunks import nodal as trunks
 from branchwork.numerics.arrays import Array
 from branchwork.numerics.interpolation import Line
 from branchwork.problems.base import Problem
@@ -95,7 +95,7 @@ def rows_along(request: Request, cube: Cube, cells: int, interleaved: bool, p: i
 
 
 def design(request: Request, interleaved: bool = False) -> Design:
-    cube, purse = cube_for(request), Purse(request.tol, SHARES)
+    cube, purse = cube_for(request), ToleranceSplit(request.tol, SHARES)
     accuracy, inexact = cube.accuracy(request)
 
     def error(cells: int) -> float:

@@ -12,14 +12,15 @@ from functools import cached_property, partial
 import numpy as np
 
 from branchwork.circuits import recording as rec
-from branchwork.circuits.gadgets import UNIT
 from branchwork.circuits.graph import Deferred, Wire
-from branchwork.construct import scans, sensing
+from branchwork.circuits.relu.gadgets import UNIT
+from branchwork.construct import scans
 from branchwork.construct.design import Construction, Design, OutOfReach, Request, Unsuitable
-from branchwork.construct.estimation import remembered
-from branchwork.construct.planning import MOST, Purse, economical, fewest
-from branchwork.model import trunks
-from branchwork.model.admissible import Admissible
+from branchwork.construct.planning import sensing
+from branchwork.construct.planning.estimation import remembered
+from branchwork.construct.planning.tolerance import MOST, ToleranceSplit, economical, fewest
+from branchwork.model.inputs.admissible import Admissible
+from branchwork.model.trunks import nodal as trunks
 from branchwork.numerics import roots
 from branchwork.numerics.arrays import Array
 from branchwork.numerics.interpolation import Line
@@ -300,7 +301,7 @@ def design(request: Request) -> Design:
     return economical(request, lambda m: Law.on(problem, m).sensor_error(1), attempt, SPLITS)
 
 
-def _attempt(request: Request, m: int, purse: Purse) -> Design:
+def _attempt(request: Request, m: int, purse: ToleranceSplit) -> Design:
     law = Law.on(request.problem, m)
     proved, sensors = law.flux.proved, len(law.line.nodes)
     columns = _columns(request, law)

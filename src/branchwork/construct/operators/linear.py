@@ -8,16 +8,16 @@ from functools import partial
 import numpy as np
 
 from branchwork.circuits import recording as rec
-from branchwork.circuits.gadgets import UNIT, Cos
 from branchwork.circuits.graph import Deferred, Wire
 from branchwork.circuits.network import Network
+from branchwork.circuits.relu.gadgets import UNIT, Cos
 from branchwork.construct.design import Construction, Design, OutOfReach, Request
-from branchwork.construct.estimation import MARGIN
 from branchwork.construct.operators.expansions import Hats
 from branchwork.construct.operators.responses import Responses, data_slots
 from branchwork.construct.operators.simulator import expected_calls
 from branchwork.construct.operators.sizing import LOOSE, Plan, Search, pilot
-from branchwork.construct.planning import UNASKED, Purse
+from branchwork.construct.planning.estimation import MARGIN
+from branchwork.construct.planning.tolerance import UNASKED, ToleranceSplit
 from branchwork.problems.base import Problem
 from branchwork.problems.boundaries import Dirichlet
 
@@ -35,7 +35,7 @@ def design(request: Request, trunk: str | None = None) -> Design:
     else:
         plan = search.piloted(trunk)
     plan, solver_error = _sharpened(search, plan)
-    known, purse = plan.known, Purse(request.tol, {"gadgets": 1})
+    known, purse = plan.known, ToleranceSplit(request.tol, {"gadgets": 1})
     own = all(found.interpolant for found in plan.inputs.values())
     purse.spend("sensors", plan.sensor_error, proved=own)
     purse.spend("trunk", known.trunk_error, proved=False)
@@ -106,7 +106,7 @@ def _sharpened(search: Search, plan: Plan) -> tuple[Plan, float]:
         search = replace(search, accuracy=max(search.accuracy / 30, wanted))
 
 
-def _trunk(request: Request, known: Responses, purse: Purse) -> Network:
+def _trunk(request: Request, known: Responses, purse: ToleranceSplit) -> Network:
     expansion = known.expansion
     if isinstance(expansion, Hats):
         return expansion.trunk()

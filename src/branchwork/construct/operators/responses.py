@@ -7,21 +7,21 @@ from functools import cached_property
 
 import numpy as np
 
-from branchwork import progress
-from branchwork.construct import probes
 from branchwork.construct.design import OutOfReach, Unsuitable
-from branchwork.construct.estimation import MARGIN, SEED
 from branchwork.construct.operators.expansions import Hats, Waves
 from branchwork.construct.operators.extension import extend, touching
 from branchwork.construct.operators.functionals import reach
 from branchwork.construct.operators.sensors import Gain
 from branchwork.construct.operators.simulator import announced, resampled
-from branchwork.model.admissible import Admissible
+from branchwork.construct.planning import probes
+from branchwork.construct.planning.estimation import MARGIN, SEED
+from branchwork.model.inputs.admissible import Admissible
 from branchwork.numerics import grids
 from branchwork.numerics.arrays import Array
 from branchwork.problems.base import Problem
 from branchwork.problems.equations import AdvectionDiffusion, Operator
 from branchwork.problems.features import narrowest
+from branchwork.runtime import progress
 from branchwork.solvers.refinement import NotConverged
 from branchwork.solvers.solve import solve_batch
 

@@ -5,8 +5,8 @@ from dataclasses import astuple, dataclass, replace
 
 import numpy as np
 
-from branchwork.construct import sensing
-from branchwork.model.admissible import Admissible
+from branchwork.construct.planning import sensing
+from branchwork.model.inputs.admissible import Admissible
 from branchwork.numerics.arrays import Array
 from branchwork.problems.slots import Slot
 

@@ -9,9 +9,9 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.interpolate import make_interp_spline
 
-from branchwork import progress
 from branchwork.numerics.arrays import Array
 from branchwork.problems.base import Problem
+from branchwork.runtime import progress
 
 # The hats on whose test grid sizes are planned, by the number of axes.
 FINE_HATS = {1: 513, 2: 33**2}

@@ -11,15 +11,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from branchwork.construct.corners import meeting_neighbours
 from branchwork.construct.design import OutOfReach, Request, Unsuitable
-from branchwork.construct.estimation import remembered
 from branchwork.construct.operators.expansions import Hats, Waves
 from branchwork.construct.operators.responses import Responses
 from branchwork.construct.operators.sensors import Gain, spread
 from branchwork.construct.operators.simulator import FINE_HATS, resolves
-from branchwork.construct.planning import Purse, fewest
-from branchwork.model.admissible import Admissible
+from branchwork.construct.planning.corners import meeting_neighbours
+from branchwork.construct.planning.estimation import remembered
+from branchwork.construct.planning.tolerance import ToleranceSplit, fewest
+from branchwork.model.inputs.admissible import Admissible
 from branchwork.problems.base import Problem
 from branchwork.problems.boundaries import Dirichlet
 from branchwork.problems.equations import Operator
@@ -117,7 +117,7 @@ class Search:
         while True:
             plan, expansion = self._sensed(known, piloting), known.expansion
             if request.tol and plan.error > self.allowed * (0.95 if piloting else 1):
-                Purse(self.allowed, {}).spend("sensors", plan.sensor_error)
+                ToleranceSplit(self.allowed, {}).spend("sensors", plan.sensor_error)
                 allowed = (self.allowed - plan.sensor_error) * (0.9 if piloting else 1)
                 if not request.p and known.trunk_error > allowed:
                     _require_continuous(known)
@@ -172,7 +172,7 @@ class Search:
         found, both = known.inputs[name], self.allowed
         allowed = both * (2 / 3 if found.curvature == math.inf else 1 / 2)
         if self.request.p:
-            Purse(both, {}).spend("trunk", known.trunk_error)
+            ToleranceSplit(both, {}).spend("trunk", known.trunk_error)
             allowed = both - known.trunk_error
         allowed /= sum(not one.interpolant for one in known.inputs.values())
         blur = gain.blur(found)

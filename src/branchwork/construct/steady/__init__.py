@@ -1,4 +1,4 @@
-"""Steady problems on an interval, with proved bounds. See docs/steady.md."""
+"""Steady problems on an interval, with proved bounds. See docs/theory/steady.md."""
 
 from branchwork.construct.steady import cyclic, divergence, elimination, factor, rational
 

@@ -1,7 +1,7 @@
 """The coefficients of a problem on an interval: a fixed function as a table, or an input.
 
 Both kinds say how far they lie from the function that they stand for, and how much they vary
-within the cells of a grid. The bounds in docs/steady.md need nothing else of them.
+within the cells of a grid. The bounds in docs/theory/steady.md need nothing else of them.
 """
 
 import math
@@ -12,11 +12,12 @@ from functools import cached_property
 import numpy as np
 from scipy.interpolate import PPoly
 
-from branchwork.circuits.gadgets import UNIT
 from branchwork.circuits.graph import Wire, wire
-from branchwork.construct import scans, sensing
-from branchwork.construct.estimation import MARGIN, remembered
-from branchwork.model.admissible import Admissible
+from branchwork.circuits.relu.gadgets import UNIT
+from branchwork.construct import scans
+from branchwork.construct.planning import sensing
+from branchwork.construct.planning.estimation import MARGIN, remembered
+from branchwork.model.inputs.admissible import Admissible
 from branchwork.numerics import polynomials
 from branchwork.numerics.arrays import Array
 from branchwork.problems import intervals

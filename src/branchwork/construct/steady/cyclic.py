@@ -12,11 +12,11 @@ import numpy as np
 from scipy.special import expit, exprel
 
 from branchwork.circuits import recording as rec
-from branchwork.circuits.gadgets import MOST_LEVELS, UNIT, Product, Quotient, square_error
 from branchwork.circuits.graph import Wire, wire
+from branchwork.circuits.relu.gadgets import MOST_LEVELS, UNIT, Product, Quotient, square_error
 from branchwork.construct import scans
 from branchwork.construct.design import Construction, Design, Request
-from branchwork.construct.planning import Purse, fewest
+from branchwork.construct.planning.tolerance import ToleranceSplit, fewest
 from branchwork.construct.steady.drift import Drift, is_drift, rod_of
 from branchwork.construct.steady.rod import MOST_KNOTS, plan
 from branchwork.numerics.arrays import Array
@@ -179,7 +179,7 @@ def grid_error(drift: Drift, cells: int, p: int) -> float:
 def design(request: Request) -> Design:
     rod = rod_of(request.problem)
 
-    def attempt(m: int, purse: Purse) -> Design:
+    def attempt(m: int, purse: ToleranceSplit) -> Design:
         drift = Drift.on(rod, m)
         own = drift.inputs.interpolant
         purse.spend("sensors", drift.sensor_error())

@@ -12,11 +12,19 @@ import numpy as np
 from scipy.sparse import coo_array
 
 from branchwork.circuits import recording as rec
-from branchwork.circuits.gadgets import MOST_LEVELS, SLACK, UNIT, Product, Quotient, square_error
 from branchwork.circuits.graph import Wire, node
-from branchwork.construct import scans, sensing
+from branchwork.circuits.relu.gadgets import (
+    MOST_LEVELS,
+    SLACK,
+    UNIT,
+    Product,
+    Quotient,
+    square_error,
+)
+from branchwork.construct import scans
 from branchwork.construct.design import Construction, Design, Request, Unsuitable
-from branchwork.construct.planning import Purse
+from branchwork.construct.planning import sensing
+from branchwork.construct.planning.tolerance import ToleranceSplit
 from branchwork.construct.steady.rod import (
     MOST_KNOTS,
     Rod,
@@ -26,7 +34,7 @@ from branchwork.construct.steady.rod import (
     nodes_through,
     plan,
 )
-from branchwork.model.admissible import Admissible
+from branchwork.model.inputs.admissible import Admissible
 from branchwork.numerics.arrays import Array
 from branchwork.problems.base import Problem
 
@@ -187,7 +195,7 @@ class Medium:
 def design(request: Request) -> Design:
     rod = Rod(request.problem)
 
-    def attempt(m: int, purse: Purse) -> Design:
+    def attempt(m: int, purse: ToleranceSplit) -> Design:
         medium = Medium.on(rod, m)
         found, edges = medium.inputs, medium.jumps
         purse.spend("sensors", medium.sensor_error())

@@ -10,13 +10,14 @@ from functools import cached_property
 import numpy as np
 from scipy.special import exprel
 
-from branchwork.circuits.gadgets import UNIT
 from branchwork.circuits.graph import Wire
-from branchwork.construct import scans, sensing
+from branchwork.circuits.relu.gadgets import UNIT
+from branchwork.construct import scans
 from branchwork.construct.design import Design, Unsuitable
-from branchwork.construct.planning import Purse
+from branchwork.construct.planning import sensing
+from branchwork.construct.planning.tolerance import ToleranceSplit
 from branchwork.construct.steady.rod import Nodal, Rod, Roughness, is_rod, nodal_design
-from branchwork.model.admissible import Admissible
+from branchwork.model.inputs.admissible import Admissible
 from branchwork.numerics.arrays import Array
 from branchwork.problems.base import Problem
 
@@ -162,7 +163,9 @@ class Drift:
         """From joining the inner grid's values, where the trunk's nodes are not among its own."""
         return self.joining_error(cells) if cells % (p - 1) else 0.0
 
-    def design(self, nodal: Nodal, p: int, purse: Purse, cells: int, levels: int) -> Design:
+    def design(
+        self, nodal: Nodal, p: int, purse: ToleranceSplit, cells: int, levels: int
+    ) -> Design:
         details = {"inner_cells": cells, "levels": levels}
         inputs, nodes = {"velocity": self.inputs}, self.rod.edges(p - 1)
         return nodal_design(self.rod.problem, inputs, nodal, nodes, self.limits, purse, details)

@@ -13,10 +13,10 @@ from typing import NamedTuple
 import numpy as np
 
 from branchwork.circuits import recording as rec
-from branchwork.circuits.gadgets import MOST_LEVELS, SLACK, UNIT, Product, Quotient
 from branchwork.circuits.graph import Wire, wire
+from branchwork.circuits.relu.gadgets import MOST_LEVELS, SLACK, UNIT, Product, Quotient
 from branchwork.construct.design import Construction, Design, OutOfReach, Request
-from branchwork.construct.planning import Purse
+from branchwork.construct.planning.tolerance import ToleranceSplit
 from branchwork.construct.steady.coefficients import Readings, Sensed, sliver
 from branchwork.construct.steady.divergence import is_divergence
 from branchwork.construct.steady.drift import is_drift
@@ -181,7 +181,7 @@ def _refined(nodes: Array, cells: int) -> Array:
 def design(request: Request) -> Design:
     problem = request.problem
 
-    def attempt(m: int, purse: Purse) -> Design:
+    def attempt(m: int, purse: ToleranceSplit) -> Design:
         green = Green.on(problem, m)
         inputs = {k: x.found for k in problem.inputs if isinstance(x := green.given[k], Sensed)}
         purse.spend("sensors", green.sensor_error())

@@ -11,10 +11,10 @@ from functools import cached_property
 import numpy as np
 
 from branchwork.circuits import recording as rec
-from branchwork.circuits.gadgets import MOST_LEVELS, SLACK, UNIT
 from branchwork.circuits.graph import Wire, node
+from branchwork.circuits.relu.gadgets import MOST_LEVELS, SLACK, UNIT
 from branchwork.construct.design import Construction, Design, Request
-from branchwork.construct.planning import MOST, Purse, fewest
+from branchwork.construct.planning.tolerance import MOST, ToleranceSplit, fewest
 from branchwork.construct.steady.drift import Drift, is_drift, rod_of
 from branchwork.construct.steady.rod import MOST_KNOTS, plan
 from branchwork.construct.steady.sums import NestedSums, require_gentle
@@ -74,7 +74,7 @@ def grid_error(drift: Drift, cells: int, p: int) -> float:
     return min(drift.cell_error(cells, p) + midpoints + joined + rounding, drift.span)
 
 
-def _grids(request: Request, drift: Drift, purse: Purse, m: int) -> tuple[int, int]:
+def _grids(request: Request, drift: Drift, purse: ToleranceSplit, m: int) -> tuple[int, int]:
     """p, on which the trunk's part is spent, and the inner cells: a multiple of its own."""
 
     def joint_error(cells: int) -> float:
@@ -97,7 +97,7 @@ def design(request: Request) -> Design:
     rod = rod_of(request.problem)
     require_gentle(Drift.on(rod, 2))
 
-    def attempt(m: int, purse: Purse) -> Design:
+    def attempt(m: int, purse: ToleranceSplit) -> Design:
         drift = Drift.on(rod, m)
         purse.spend("sensors", drift.sensor_error())
         p, cells = _grids(request, drift, purse, m)

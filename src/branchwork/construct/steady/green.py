@@ -1,7 +1,7 @@
 """−(D·u′)′ + a·u′ + c·u = f on an interval: bounds from its Green's function G.
 
 They hold for all coefficients within their limits, with c ≥ 0 and with Dirichlet, Neumann or Robin
-sides, and for the Green's function of centred differences too. docs/steady.md derives them.
+sides, and for the Green's function of centred differences too. docs/theory/steady.md derives them.
 """
 
 import math
@@ -12,9 +12,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import exprel
 
-from branchwork.circuits.gadgets import UNIT
-from branchwork.construct import sensing
+from branchwork.circuits.relu.gadgets import UNIT
 from branchwork.construct.design import Unsuitable
+from branchwork.construct.planning import sensing
 from branchwork.construct.steady.coefficients import Coefficient, Sensed, Table, sliver
 from branchwork.construct.steady.drift import DEEPEST
 from branchwork.numerics.arrays import Array

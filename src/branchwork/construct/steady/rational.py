@@ -7,10 +7,10 @@ import math
 from dataclasses import dataclass
 from functools import cached_property
 
-from branchwork.circuits.gadgets import MOST_LEVELS, SLACK, UNIT
 from branchwork.circuits.graph import Wire
+from branchwork.circuits.relu.gadgets import MOST_LEVELS, SLACK, UNIT
 from branchwork.construct.design import Construction, Design, OutOfReach, Request
-from branchwork.construct.planning import Purse
+from branchwork.construct.planning.tolerance import ToleranceSplit
 from branchwork.construct.scans import Scan
 from branchwork.construct.steady.drift import DEEPEST, Drift, is_drift, rod_of
 from branchwork.construct.steady.rod import plan
@@ -84,7 +84,7 @@ def design(request: Request) -> Design:
         cells = tied_cells(drift := Drift.on(rod, m))
         return drift.sensor_error() + (grid_error(drift, cells) if cells else 0)
 
-    def attempt(m: int, purse: Purse) -> Design:
+    def attempt(m: int, purse: ToleranceSplit) -> Design:
         drift = Drift.on(rod, m)
         purse.spend("sensors", drift.sensor_error())
         if cells := tied_cells(drift):

@@ -9,15 +9,15 @@ import numpy as np
 from scipy.interpolate import PPoly
 
 from branchwork.circuits import recording as rec
-from branchwork.circuits.gadgets import UNIT
 from branchwork.circuits.graph import Wire
-from branchwork.construct import sensing
+from branchwork.circuits.relu.gadgets import UNIT
 from branchwork.construct.design import Design, Request
-from branchwork.construct.planning import Purse, economical
+from branchwork.construct.planning import sensing
+from branchwork.construct.planning.tolerance import ToleranceSplit, economical
 from branchwork.construct.scans import total_variation
 from branchwork.construct.steady.coefficients import Table
-from branchwork.model import trunks
-from branchwork.model.admissible import Admissible
+from branchwork.model.inputs.admissible import Admissible
+from branchwork.model.trunks import nodal as trunks
 from branchwork.numerics.arrays import Array
 from branchwork.numerics.interpolation import Line
 from branchwork.problems.base import Problem
@@ -52,7 +52,7 @@ def is_rod(problem: Problem, name: str) -> bool:
 def plan(
     request: Request,
     sensor_error: Callable[[int], float],
-    attempt: Callable[[int, Purse], Design],
+    attempt: Callable[[int, ToleranceSplit], Design],
     splits: Sequence[Mapping[str, float]],
 ) -> Design:
     """As `economical`. With no tolerance, p stands for m too."""
@@ -76,7 +76,7 @@ def nodal_design(
     nodal: Callable[..., Wire],
     nodes: Array,
     limits: tuple[float, float],
-    purse: Purse,
+    purse: ToleranceSplit,
     details: dict[str, Any],
 ) -> Design:
     """Hats at `nodes`, with the values `nodal(*readings)` clipped to the solution's `limits`."""

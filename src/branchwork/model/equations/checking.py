@@ -9,7 +9,7 @@ from branchwork.errors import BranchworkError
 from branchwork.model import prediction
 from branchwork.model.deeponet import DeepONet
 from branchwork.model.equations.resolution import resolved
-from branchwork.model.equations.setting import Setting, check_supported
+from branchwork.model.equations.setting import ProblemOnSensors, check_supported
 from branchwork.numerics import grids
 from branchwork.numerics.arrays import Array
 from branchwork.problems.base import Problem
@@ -28,7 +28,7 @@ def residuals(model: DeepONet, batch: prediction.Batch, problem: Any) -> Array:
     check_supported(problem)
     _check_covers(model, problem)
     typical = {name: port.examples(32) for name, port in model.inputs.items()}
-    residual = resolved(Setting(problem, model.inputs), typical, FINENESS)
+    residual = resolved(ProblemOnSensors(problem, model.inputs), typical, FINENESS)
     points, found = grids.flatten(list(residual.grid.values())), np.empty(len(batch))
     step = max(1, BATCH_VALUES // len(points))
     for start in range(0, len(batch), step):

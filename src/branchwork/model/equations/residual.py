@@ -10,7 +10,7 @@ import numpy as np
 
 from branchwork.errors import BranchworkError
 from branchwork.model.equations.nodes import Nodes, applied
-from branchwork.model.equations.setting import Setting, imposed
+from branchwork.model.equations.setting import ProblemOnSensors, imposed
 from branchwork.numerics.arrays import Array
 from branchwork.problems.boundaries import SIDES, Dirichlet
 from branchwork.problems.equations import Burgers
@@ -28,7 +28,9 @@ class Residual:
     `readings` are some typical inputs, from which the means are taken.
     """
 
-    def __init__(self, setting: Setting, nodes: list[Nodes], readings: Mapping[str, Array]) -> None:
+    def __init__(
+        self, setting: ProblemOnSensors, nodes: list[Nodes], readings: Mapping[str, Array]
+    ) -> None:
         self.setting, self.problem, self.nodes = setting, setting.problem, nodes
         self.grid = {x.axis.name: x.x for x in nodes}
         self.shape = tuple(len(x.x) for x in nodes)

@@ -7,7 +7,7 @@ import numpy as np
 
 from branchwork.model.equations.nodes import Nodes
 from branchwork.model.equations.residual import Residual
-from branchwork.model.equations.setting import Setting
+from branchwork.model.equations.setting import ProblemOnSensors
 from branchwork.numerics.arrays import Array
 from branchwork.problems.equations import Burgers
 
@@ -17,7 +17,9 @@ DATA_TAIL, SETTLED = 1e-3, 2e-3
 PROBED = 32  # samples
 
 
-def resolved(setting: Setting, readings: Mapping[str, Array], fineness: float = 1) -> Residual:
+def resolved(
+    setting: ProblemOnSensors, readings: Mapping[str, Array], fineness: float = 1
+) -> Residual:
     """The residual on a grid that suits inputs like these, with `fineness` times the nodes."""
     problem, few = setting.problem, {name: x[:PROBED] for name, x in readings.items()}
     most = MOST[problem.dimension, problem.end is not None]

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from branchwork.errors import BranchworkError
-from branchwork.model.ports import Port
-from branchwork.model.stencils import transfer
+from branchwork.model.inputs.specs import InputSpec
+from branchwork.model.trunks.stencils import transfer
 from branchwork.numerics import grids, interpolation
 from branchwork.numerics.arrays import Array
 from branchwork.problems.base import Problem
@@ -55,14 +55,14 @@ def input_names(problem: Problem, names: Sequence[str]) -> dict[str, str]:
 
 
 @dataclass(frozen=True, eq=False)
-class Setting:
+class ProblemOnSensors:
     """A problem, and the ports at which its inputs are read.
 
     Readings are joined by polynomials of `degree`, unless the problem names their interpolant.
     """
 
     problem: Problem
-    ports: Mapping[str, Port]
+    ports: Mapping[str, InputSpec]
     degree: int = 5
 
     def __post_init__(self) -> None:

@@ -11,15 +11,15 @@ from scipy.linalg import lapack
 from scipy.optimize import minimize
 from scipy.spatial.distance import cdist
 
-from branchwork.circuits import eager
 from branchwork.circuits import recording as rec
+from branchwork.circuits.backends import eager
 from branchwork.circuits.graph import Wire
 from branchwork.numerics import grouping
 from branchwork.numerics.arrays import Array
 from branchwork.numerics.principal import principal_axes
 from branchwork.train import trunks
-from branchwork.train.candidate import Allowance, Solved, Surrogate
-from branchwork.train.task import Task
+from branchwork.train.candidate import Effort, Solved, Surrogate
+from branchwork.train.prepare.task import Task
 
 MOST_SCORES, MOST_CENTRES, TUNED_ON, TUNING_STEPS = 160, 2500, 400, 24
 NOISES = 1e-12, 10.0
@@ -35,7 +35,7 @@ def enter(task: Task, baseline: float) -> Solved:
     return Solved(lambda allowance: solve(task, allowance))
 
 
-def solve(task: Task, allowance: Allowance) -> Surrogate:
+def solve(task: Task, allowance: Effort) -> Surrogate:
     rows, trunk = task.split.training[:MOST_CENTRES], trunks.pod(task)
     rows = rows[: max(task.sized(len(rows)), 3)]
     components = task.components.leading(MOST_SCORES, 1e-6)
@@ -114,7 +114,7 @@ def _left_out(
 
 
 def _tuned(
-    scores: Array, targets: Array, sizes: Array, groups: Array, allowance: Allowance
+    scores: Array, targets: Array, sizes: Array, groups: Array, allowance: Effort
 ) -> tuple[float, Array]:
     """The noise level and the inverse length scales. Few samples get one scale for all scores."""
     trend, count = _trend(scores), scores.shape[1]

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from branchwork.circuits import eager
+from branchwork.circuits.backends import eager
 from branchwork.circuits.graph import Wire
 from branchwork.numerics import grouping
 from branchwork.numerics.arrays import Array
 from branchwork.train import trunks
 from branchwork.train.candidate import Solved, Surrogate
-from branchwork.train.task import Task
+from branchwork.train.prepare.task import Task
 
 CUT_OFFS = np.logspace(-11, 1, 37)  # relative to the largest singular value
 MOST_OF_A_GROUP, MOST_GROUPED = 24, 4096  # samples, on which the damping is chosen

@@ -9,15 +9,15 @@ from functools import reduce
 
 import numpy as np
 
-from branchwork.circuits import eager
+from branchwork.circuits.backends import eager
 from branchwork.circuits.graph import Wire
 from branchwork.numerics.arrays import Array
 from branchwork.numerics.principal import enough
 from branchwork.train import neural_trunk, trunks
+from branchwork.train.branches.layers import drawn, perceptron, with_ones
 from branchwork.train.branches.linear import ridge
-from branchwork.train.descent import Descent, Design
-from branchwork.train.layers import drawn, perceptron, with_ones
-from branchwork.train.task import Task
+from branchwork.train.optimise.descent import Descent, Design
+from branchwork.train.prepare.task import Task
 
 DEPTH, MOST_SCORES, MOST_MODES = 5, 64, 64
 

@@ -16,17 +16,18 @@ from typing import Any
 import jax
 import numpy as np
 
-from branchwork.circuits import direct, eager
 from branchwork.circuits import recording as rec
-from branchwork.circuits.evaluation import evaluate
+from branchwork.circuits.backends import direct, eager
+from branchwork.circuits.backends.jax_graph import evaluate
 from branchwork.circuits.graph import Wire
 from branchwork.numerics import gauss_newton
 from branchwork.numerics.arrays import Array
-from branchwork.train import inner, trunks
-from branchwork.train.candidate import Allowance, Surrogate
-from branchwork.train.inner import Inner
-from branchwork.train.loop import COMPILER_OPTIONS
-from branchwork.train.task import Task
+from branchwork.train import trunks
+from branchwork.train.branches import latent as inner
+from branchwork.train.branches.latent import LatentGrid
+from branchwork.train.candidate import Effort, Surrogate
+from branchwork.train.optimise.loop import COMPILER_OPTIONS
+from branchwork.train.prepare.task import Task
 
 MOST_NODES, FEWEST_SOURCES, MOST_TIMES, EXAMPLES, MOST_HEADS = 512, 64, 128, 1536, 2
 PER_ENTRY = 4e-8  # nominal seconds to linearise one node of one example's window for one head
@@ -64,7 +65,7 @@ class Rational:
         self.windows = _Windows(task)
         self.weights = _first_weights(len(task.inputs), self.windows.times.shape[1], 1.0)
 
-    def advance(self, allowance: Allowance) -> Surrogate:
+    def advance(self, allowance: Effort) -> Surrogate:
         with jax.enable_x64(True):
             error, settled = self._improve(allowance)
         surrogate = self._surrogate()
@@ -75,7 +76,7 @@ class Rational:
             self.weights |= {k: np.r_[x, more[k]] for k, x in self.weights.items() if k != "skip"}
         return surrogate
 
-    def _improve(self, allowance: Allowance) -> tuple[float, bool]:
+    def _improve(self, allowance: Effort) -> tuple[float, bool]:
         """Iterate. Returns the error on the examples, and whether it has stopped falling."""
         steps = gauss_newton.iterates(self._linearisation(), _packed(self.weights))
         x, cost = next(steps)
@@ -228,7 +229,7 @@ class _Windows:
             ([k], MOST_TIMES if k == task.time else MOST_NODES)
             for k in range(len(task.layout.lines))
         ]
-        self.grid = Inner.of(task, 1e-6, limits).evenly(self.axis)
+        self.grid = LatentGrid.of(task, 1e-6, limits).evenly(self.axis)
         self.line = self.grid.lines[self.axis]
         cells = len(self.line.nodes) - (not self.line.periodic)
         self.refinement = -(-FEWEST_SOURCES // cells)

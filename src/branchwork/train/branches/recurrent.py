@@ -15,11 +15,12 @@ import numpy as np
 from branchwork.circuits import recording as rec
 from branchwork.circuits.graph import Wire
 from branchwork.numerics.arrays import Array
-from branchwork.train import inner, trunks
-from branchwork.train.descent import Descent, Design
-from branchwork.train.inner import Inner
-from branchwork.train.layers import drawn, gated
-from branchwork.train.task import Task
+from branchwork.train import trunks
+from branchwork.train.branches import latent as inner
+from branchwork.train.branches.latent import LatentGrid
+from branchwork.train.branches.layers import drawn, gated
+from branchwork.train.optimise.descent import Descent, Design
+from branchwork.train.prepare.task import Task
 
 MOST_NODES, MOST_STEPS, REACH = {1: 128, 2: 1024}, 64, {1: 6, 2: 2}
 WIDTH, DEPTH, HIDDEN = 24, 2, 6
@@ -46,7 +47,7 @@ def design(task: Task, baseline: float) -> Design:
     assert task.time is not None
     space = [k for k in range(len(task.layout.lines)) if k != task.time]
     limits = [(space, MOST_NODES[len(space)]), ([task.time], MOST_STEPS)]
-    grid = Inner.of(task, float(np.clip(baseline / 200, 2e-5, 3e-3)), limits).evenly(task.time)
+    grid = LatentGrid.of(task, float(np.clip(baseline / 200, 2e-5, 3e-3)), limits).evenly(task.time)
     stepper = _Stepper(grid, space, task.time)
     return Design(
         "recurrent",
@@ -62,7 +63,7 @@ def design(task: Task, baseline: float) -> Design:
 
 
 class _Stepper:
-    def __init__(self, grid: Inner, space: list[int], time: int) -> None:
+    def __init__(self, grid: LatentGrid, space: list[int], time: int) -> None:
         self.grid, self.space, self.time, self.seed = grid, space, time, grid.task.seed
         self.shape, self.steps = tuple(grid.shape[k] for k in space), grid.shape[time]
         self.nodes, self.channels = math.prod(self.shape), grid.task.channels

@@ -19,11 +19,12 @@ from branchwork.circuits.graph import Wire
 from branchwork.numerics.arrays import Array
 from branchwork.numerics.modes import modes
 from branchwork.numerics.principal import enough, principal_axes
-from branchwork.train import inner, trunks
-from branchwork.train.descent import Descent, Design
-from branchwork.train.inner import Inner
-from branchwork.train.layers import drawn, gated
-from branchwork.train.task import Task
+from branchwork.train import trunks
+from branchwork.train.branches import latent as inner
+from branchwork.train.branches.latent import LatentGrid
+from branchwork.train.branches.layers import drawn, gated
+from branchwork.train.optimise.descent import Descent, Design
+from branchwork.train.prepare.task import Task
 
 # The usual limit on the inner grid's nodes, and the limit if the outputs need more.
 MOST_NODES = {1: (256, 512), 2: (1100, 4096), 3: (2000, 8192), 4: (4096, 8192)}
@@ -46,7 +47,7 @@ def design(task: Task, baseline: float) -> Design:
     tolerance = float(np.clip(baseline / (200 if len(axes) == 1 else 40), 2e-5, 3e-3))
     needed = inner.nodes_for_outputs(task, axes, baseline / 10)
     most = int(np.clip(needed, *MOST_NODES[len(axes)]))
-    solver = _Solver(Inner.of(task, tolerance, [(axes, most)]), axes, tolerance)
+    solver = _Solver(LatentGrid.of(task, tolerance, [(axes, most)]), axes, tolerance)
     nodes = math.prod(solver.shape)
     return Design(
         "unrolled",
@@ -62,7 +63,7 @@ def design(task: Task, baseline: float) -> Design:
 
 
 class _Solver:
-    def __init__(self, grid: Inner, axes: list[int], tolerance: float) -> None:
+    def __init__(self, grid: LatentGrid, axes: list[int], tolerance: float) -> None:
         self.grid, self.axes, self.seed = grid, axes, grid.task.seed
         self.shape = tuple(grid.shape[axis] for axis in axes)
         self.order = [*axes, *(k for k in range(len(grid.shape) + 1) if k not in axes)]

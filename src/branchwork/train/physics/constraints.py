@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from branchwork.circuits import eager
 from branchwork.circuits import recording as rec
+from branchwork.circuits.backends import eager
 from branchwork.circuits.graph import Wire
 from branchwork.circuits.network import Network
-from branchwork.model import trunks
-from branchwork.model.contraction import Basis
 from branchwork.model.deeponet import DeepONet
-from branchwork.model.domain import Domain
-from branchwork.model.equations.setting import Setting, imposed
+from branchwork.model.domain import Box
+from branchwork.model.equations.setting import ProblemOnSensors, imposed
+from branchwork.model.trunks import nodal as trunks
+from branchwork.model.trunks.contraction import Basis
 from branchwork.numerics import grids
 from branchwork.numerics.arrays import Array
 from branchwork.numerics.interpolation import Line
@@ -25,7 +25,7 @@ CLOSEST = 1e-4  # of an axis's length: nodes nearer to each other are taken as o
 DEGREE = {1: 7, 2: 5, 3: 3}  # of the trunk's pieces, by the number of axes
 
 
-def trunk_grid(setting: Setting, nodes: Sequence[Array]) -> Grid:
+def trunk_grid(setting: ProblemOnSensors, nodes: Sequence[Array]) -> Grid:
     """The output's nodes, with the ends of each axis and the sensors of the data to be met."""
     problem, grid = setting.problem, {}
     for axis, own in zip(problem.output_axes, nodes, strict=True):
@@ -46,7 +46,7 @@ def trunk_grid(setting: Setting, nodes: Sequence[Array]) -> Grid:
 
 
 def constrained(
-    setting: Setting,
+    setting: ProblemOnSensors,
     grid: Grid,
     values: Callable[[Mapping[str, Wire]], Wire],
     weights: Mapping[str, Array],
@@ -64,7 +64,7 @@ def constrained(
     graph = eager.for_one(branch, [port.shape for port in ports.values()]).with_weights(weights)
     lines = [Line(grid[axis.name], *axis[1:]) for axis in setting.problem.output_axes]
     trunk = trunks.piecewise(lines, DEGREE[len(lines)])
-    return DeepONet(Network(graph), trunk, dict(ports), Domain.of(lines), **fields)
+    return DeepONet(Network(graph), trunk, dict(ports), Box.of(lines), **fields)
 
 
 def values_of(model: DeepONet, grid: Grid) -> Callable[[Mapping[str, Wire]], Wire]:

@@ -10,32 +10,33 @@ from typing import Any
 
 import numpy as np
 
-from branchwork import progress, resources
-from branchwork.data.containers import SUFFIXES
 from branchwork.data.dataset import Dataset
 from branchwork.data.field import Field
+from branchwork.data.formats.containers import SUFFIXES
 from branchwork.errors import BranchworkError
 from branchwork.model.budget import Budget
-from branchwork.model.calibration import Trial, cross_calibrated
 from branchwork.model.deeponet import DeepONet
-from branchwork.model.equations.setting import Setting, check_supported
-from branchwork.model.evaluation import evaluate
-from branchwork.model.experience import remembered, with_spreads
+from branchwork.model.equations.setting import ProblemOnSensors, check_supported
+from branchwork.model.inputs.experience import remembered, with_spreads
+from branchwork.model.scoring.evaluation import evaluate
+from branchwork.model.trust.calibration import Trial, cross_calibrated
 from branchwork.numerics import grids
 from branchwork.numerics.arrays import Array
 from branchwork.numerics.grouping import numbered
 from branchwork.problems.base import Problem
 from branchwork.problems.inputs import Axis
 from branchwork.problems.loading import as_problem, to_table
-from branchwork.solvers.generate import Plan
+from branchwork.runtime import progress, resources
+from branchwork.solvers.sampling.generate import Plan
 from branchwork.solvers.targets import default_grid
-from branchwork.train import devices, trunks
+from branchwork.train import trunks
+from branchwork.train.calibrate.support import support_of
+from branchwork.train.calibrate.validation import MOST_MEASURED, dear_folds
+from branchwork.train.optimise import devices
 from branchwork.train.physics import constraints, samples
 from branchwork.train.physics.training import Trained, train
-from branchwork.train.split import FOLDS, Split, described, split
-from branchwork.train.support import support_of
-from branchwork.train.task import Task
-from branchwork.train.validation import MOST_MEASURED, dear_folds
+from branchwork.train.prepare.split import FOLDS, Split, described, split
+from branchwork.train.prepare.task import Task
 
 GENERATED, REFERENCES = 1000, 40  # samples: to fit to, and to measure a model without labels
 WORK, SHARED_WORK = 25.0, 15.0  # nominal seconds on the residual: alone, and beside a fit to data
@@ -113,7 +114,7 @@ def _without_data(job: Job) -> DeepONet:
     """Reference solutions measure the error and calibrate the bars, and take no other part."""
     plan = Plan.of(job.problem, REFERENCES, job.seed, None, None)
     references = samples.generated(plan, job.at(0.1))
-    setting = Setting(job.problem, samples.ports_of(references))
+    setting = ProblemOnSensors(job.problem, samples.ports_of(references))
 
     def draw(count: int) -> dict[str, Array]:
         return samples.drawn(job.problem, plan.lines, count, job.seed)
@@ -130,7 +131,7 @@ def _with_data(job: Job, data: Dataset, labels: bool) -> DeepONet:
     """The better, on validation, of a fit with the residual and one to the data alone."""
     parts = split(data, job.seed)
     ports = with_spreads(samples.ports_of(data), data[parts.training].input_fields)
-    setting = Setting(job.problem, ports)
+    setting = ProblemOnSensors(job.problem, ports)
     _check_agreement(setting, data[parts.training])
     details: dict[str, Any] = {"data": described(data, parts)}
 
@@ -193,7 +194,9 @@ def _errors(model: DeepONet, data: Dataset) -> Array:
     return evaluate(model, data, extrapolate=True).errors
 
 
-def _layout(job: Job, setting: Setting, data: Dataset) -> tuple[constraints.Grid, dict[str, Any]]:
+def _layout(
+    job: Job, setting: ProblemOnSensors, data: Dataset
+) -> tuple[constraints.Grid, dict[str, Any]]:
     """The trunk's grid, and the fields of a model that predicts in the data's shape."""
     output, nodes = data.output, default_grid(job.problem, job.problem.sampling.points)
     if output.axes:
@@ -235,7 +238,9 @@ def _assembled(
     return trained.model(grid, budget=Budget({}), method=method, details=details, **fields)
 
 
-def _constrained(job: Job, setting: Setting, model: DeepONet, data: Dataset) -> list[DeepONet]:
+def _constrained(
+    job: Job, setting: ProblemOnSensors, model: DeepONet, data: Dataset
+) -> list[DeepONet]:
     """A fit to data with the problem's values put in place, if it reaches all of the domain."""
     low, high = np.transpose([axis[1:3] for axis in job.problem.output_axes])
     if (np.abs([model.domain.low - low, model.domain.high - high]) > 0.1 * (high - low)).any():
@@ -249,7 +254,7 @@ def _constrained(job: Job, setting: Setting, model: DeepONet, data: Dataset) -> 
     return [replace(found, **{name: getattr(model, name) for name in kept})]
 
 
-def _check_agreement(setting: Setting, data: Dataset) -> None:
+def _check_agreement(setting: ProblemOnSensors, data: Dataset) -> None:
     """Refuse data on a grid that contradicts the initial or Dirichlet values of the problem."""
     few, problem = data[:16].loaded(), setting.problem
     if few.output.axes is None:

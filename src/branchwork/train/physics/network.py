@@ -12,18 +12,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from branchwork.circuits import eager
 from branchwork.circuits import recording as rec
-from branchwork.circuits.evaluation import evaluate
+from branchwork.circuits.backends import eager
+from branchwork.circuits.backends.jax_graph import evaluate
 from branchwork.circuits.graph import Wire
 from branchwork.model.equations.residual import Residual
 from branchwork.model.equations.setting import imposed
 from branchwork.numerics.arrays import Array
-from branchwork.train import devices
-from branchwork.train.components import Components
-from branchwork.train.descent import step_cost
-from branchwork.train.layers import drawn, perceptron, with_ones
-from branchwork.train.loop import Loop, State
+from branchwork.train.branches.layers import drawn, perceptron, with_ones
+from branchwork.train.optimise import devices
+from branchwork.train.optimise.descent import step_cost
+from branchwork.train.optimise.loop import Loop, State
+from branchwork.train.prepare.components import Components
 
 WIDTH, DEPTH, MOST_SCORES = 48, 4, 48
 BATCH, LABELLED_BATCH, RATE, MOST_STEPS = 48, 8, 3e-3, 60_000

@@ -5,21 +5,21 @@ from dataclasses import replace
 
 import numpy as np
 
-from branchwork.data import storage
 from branchwork.data.dataset import Dataset
 from branchwork.data.field import Field
+from branchwork.data.io import storage
 from branchwork.errors import BranchworkError
-from branchwork.model import comparison
-from branchwork.model.equations.setting import Setting, input_names
-from branchwork.model.ports import Port
+from branchwork.model.equations.setting import ProblemOnSensors, input_names
+from branchwork.model.inputs.specs import InputSpec
+from branchwork.model.scoring import comparison
 from branchwork.numerics import grids
 from branchwork.numerics.arrays import Array
 from branchwork.numerics.interpolation import Line
 from branchwork.problems.base import Problem
 from branchwork.problems.inputs import Axis
-from branchwork.solvers import draws
-from branchwork.solvers.generate import Plan, run
-from branchwork.train import devices
+from branchwork.solvers.sampling import draws
+from branchwork.solvers.sampling.generate import Plan, run
+from branchwork.train.optimise import devices
 from branchwork.train.physics.network import Labels
 
 FEWEST = 30  # samples that are generated whatever the deadline
@@ -43,7 +43,7 @@ def drawn(problem: Problem, lines: draws.Lines, count: int, seed: int) -> dict[s
     return {name: draws.read(x, problem.slots[name], lines) for name, x in functions.items()}
 
 
-def like(setting: Setting, count: int, seed: int) -> dict[str, Array]:
+def like(setting: ProblemOnSensors, count: int, seed: int) -> dict[str, Array]:
     """Inputs like a data set's: Gaussian with its covariance, or half from the problem's fields."""
     problem, readings, lines = setting.problem, {}, {}
     for number, (slot, name) in enumerate(setting.names.items()):
@@ -93,9 +93,9 @@ def _placed(field: Field, axes: tuple[Axis, ...]) -> Field:
     return replace(field, points=grids.flatten(nodes), axes=tuple(nodes), defaulted=())
 
 
-def ports_of(data: Dataset) -> dict[str, Port]:
+def ports_of(data: Dataset) -> dict[str, InputSpec]:
     fields = data.input_fields.items()
-    return {name: Port(() if x.scalar else x.values.shape[1:], x.points) for name, x in fields}
+    return {name: InputSpec(() if x.scalar else x.values.shape[1:], x.points) for name, x in fields}
 
 
 def readings_of(data: Dataset) -> dict[str, Array]:

@@ -13,18 +13,18 @@ from typing import Any
 
 import numpy as np
 
-from branchwork import progress
-from branchwork.circuits import eager
 from branchwork.circuits import recording as rec
+from branchwork.circuits.backends import eager
 from branchwork.circuits.graph import Wire
 from branchwork.errors import BranchworkError
 from branchwork.model.budget import Budget
 from branchwork.model.deeponet import DeepONet
 from branchwork.model.equations.residual import Residual
 from branchwork.model.equations.resolution import resolved
-from branchwork.model.equations.setting import Setting
+from branchwork.model.equations.setting import ProblemOnSensors
 from branchwork.numerics.arrays import Array
-from branchwork.train.candidate import Allowance
+from branchwork.runtime import progress
+from branchwork.train.candidate import Effort
 from branchwork.train.physics import constraints
 from branchwork.train.physics.network import Branch, Labels
 
@@ -94,7 +94,7 @@ class Trained:
 
 
 def train(
-    setting: Setting,
+    setting: ProblemOnSensors,
     draw: Callable[[int], dict[str, Array]],
     labels: Labels | None,
     work: float,
@@ -120,7 +120,7 @@ def train(
     notify = partial(progress.report, "Training on the residual")
     with ThreadPoolExecutor(1) as pool:
         running = pool.submit(
-            copy_context().run, loop.run, Allowance(work, deadline, cancelled, notify)
+            copy_context().run, loop.run, Effort(work, deadline, cancelled, notify)
         )
         try:
             running.result()

@@ -1,0 +1,1 @@
+"""The backends that evaluate or export a graph: NumPy, JAX and ONNX."""

@@ -1,0 +1,1 @@
+"""The Burgers networks whose budgets are estimated."""

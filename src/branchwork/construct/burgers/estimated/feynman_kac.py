@@ -1,0 +1,86 @@
+"""Forced Burgers as in the paper (Section 4.3): a weighted mean over frozen Brownian paths.
+
+Along a path back from (x, t), u is carried as g = u₀ + ∫f, with the weight exp(−(U + ∫F)/2κ).
+"""
+
+import math
+from functools import partial
+
+import numpy as np
+from scipy.special import ndtri
+
+from branchwork.circuits.graph import Deferred, Wire, wire
+from branchwork.circuits.relu.gadgets import SLACK, Product
+from branchwork.construct.burgers.estimated import strang
+from branchwork.construct.burgers.estimated.frame import Branch, Frame, Readings
+from branchwork.construct.burgers.estimated.schemes import Scheme
+from branchwork.construct.burgers.potentials import Grid, folded, impulses, legs, tables
+from branchwork.construct.burgers.proved.means import Softmax
+from branchwork.numerics.arrays import Array
+
+FARTHEST = 6  # standard deviations, at which a path is stopped
+
+
+def brownian(paths: int, steps: int, quasi: bool) -> Array:
+    """(paths, steps + 1) positions over unit time, by principal components, the largest first."""
+    from scipy.stats import qmc
+
+    rng = np.random.default_rng(0)
+    if quasi:
+        uniform = qmc.Sobol(steps, rng=rng).random_base2((paths - 1).bit_length())[:paths]
+    else:
+        uniform = rng.random((steps, paths)).T
+    angles = (2 * np.arange(steps) + 1) * np.pi / (2 * steps + 1)
+    modes = np.sin(np.outer(angles, np.arange(steps + 1))) / np.sin(angles / 2)[:, None]
+    normal = ndtri(uniform.clip(1e-12))
+    return (normal @ modes / math.sqrt(steps * (2 * steps + 1))).clip(-FARTHEST, FARTHEST)
+
+
+def branch(frame: Frame, paths: int, levels: int, quasi: bool) -> Branch:
+    """The paths are rounded to a grid. That and the time step err less than the sampling does."""
+    (axis,), kappa, centre, times = frame.space, frame.viscosity, frame.centres[0], frame.times
+    steps, widths = math.ceil(2 * max(paths, 256) ** 0.3), np.sqrt(2 * kappa * times)
+    stride = math.ceil(frame.places[0].least_step * steps / min(widths[-1], axis.length / 4))
+    cells = round(axis.length / frame.places[0].least_step) * stride
+    farthest = FARTHEST * widths[-1] + abs(centre) * times[-1]
+    grid = Grid(axis, cells, math.ceil(farthest / axis.length * cells) + 2)
+    softmax = Softmax(paths, SLACK * frame.reach, levels)
+    product = Product(softmax.largest, SLACK, levels)
+    ages = np.linspace(1, 0, steps + 1)  # as parts of the output's time, with t = 0 first
+
+    def moves() -> Array:
+        walks = widths[:, None, None] * brownian(paths, steps, quasi)[:, ::-1]
+        return np.rint((walks - centre * times[:, None, None] * ages) / grid.step).astype(np.int32)
+
+    def nodal(readings: Readings) -> Wire:
+        place, time = np.indices(frame.shape, np.int32).reshape(2, -1)
+        first = round((frame.places[0].low - axis.low) / grid.step) + grid.margin - 1
+        nodes = wire(Deferred((len(times), paths, steps + 1), moves))[time]
+        nodes = nodes + (first + stride * place)[:, None, None]
+        rows = np.arange(len(times) * (steps + 1), dtype=np.int32).reshape(len(times), 1, -1)
+        visited = nodes + wire(rows * grid.size)[time]
+
+        def along_paths(initial: Wire, forced: Wire) -> Wire:
+            pushes = forced.transpose().reshape(-1)[visited].sum()
+            return folded(initial[nodes[:, :, 0]]) + folded(pushes)
+
+        (line,), u = tables(frame, readings, "initial", cells)
+        forcing = tables(frame, readings, "forcing", 2 * cells, 2 * steps)
+        edges = np.r_[0, 1 - (ages[1:] + ages[:-1]) / 2, 1]
+        f, across = impulses(forcing, list(np.outer(times, edges))), forcing[0][0]
+        start = legs(frame, readings, [grid], frame.centres)[0].cumsum()
+        z = along_paths(start, grid.integrals(across, f).cumsum(0) / (-2 * kappa))
+        g = along_paths(grid.values(line, u) - centre, grid.values(across, f))
+        weights = softmax.weights(z)
+        return softmax.quotient(product(g, weights).sum(), weights.sum()) + centre
+
+    error = softmax.error + SLACK * paths * product.error
+    return Branch(nodal, error, {"paths": paths, "steps": steps, "inner_cells": cells})
+
+
+CONSTRUCTIONS = tuple(
+    Scheme(
+        name, partial(branch, quasi=quasi), order, lambda _: 1, lambda _: 512, 3, True, True
+    ).construction(strang.applies)
+    for name, quasi, order in (("quasi-monte-carlo", True, 0.75), ("monte-carlo", False, 0.5))
+)

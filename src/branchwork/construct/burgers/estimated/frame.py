@@ -1,0 +1,174 @@
+"""What the networks with estimated budgets start from: the inputs' sets and the output nodes."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from branchwork.circuits.graph import Wire
+from branchwork.construct.design import Unsuitable
+from branchwork.construct.planning import sensing
+from branchwork.construct.planning.corners import meeting_neighbours
+from branchwork.construct.planning.estimation import remembered
+from branchwork.model.inputs.admissible import Admissible
+from branchwork.numerics.arrays import Array
+from branchwork.numerics.interpolation import Line
+from branchwork.problems.base import Problem, scan
+from branchwork.problems.equations import Burgers
+from branchwork.problems.inputs import Axis
+
+Readings = Mapping[str, Wire]
+
+
+class Branch(NamedTuple):
+    """`nodal` gives (outputs,) or (outputs, 2) values. Its gadgets move them by at most `error`.
+
+    A `costly` one can be counted, but its weights would take too long to compute.
+    """
+
+    nodal: Callable[[Readings], Wire]
+    error: float
+    details: dict[str, Any]
+    costly: bool = False
+
+
+def initial_names(problem: Problem) -> tuple[str, ...]:
+    return tuple(name for name in problem.slots if name.startswith("initial"))
+
+
+def from_initial(problem: Problem) -> bool:
+    """Burgers whose inputs are the initial value, as a function, and nothing else."""
+    return (
+        isinstance(problem, Burgers)
+        and tuple(problem.inputs) == initial_names(problem)
+        and all(problem.slots[name].input_axes for name in problem.inputs)
+    )
+
+
+def is_forced(problem: Problem) -> bool:
+    return problem.slots["forcing"].constant != 0
+
+
+def starts_at_zero(problem: Problem) -> bool:
+    return isinstance(problem.time, tuple) and problem.time[0] == 0
+
+
+def is_rough(found: Admissible) -> bool:
+    """Whether it is part of a gradient that may bend at will between the sensors."""
+    return bool(found.gradient) and not found.interpolant and found.curvature == math.inf
+
+
+def even_counts(lengths: list[float], total: float) -> tuple[int, ...]:
+    """About `total` nodes in all, shared among the axes in proportion to their lengths."""
+    density = (total / math.prod(lengths)) ** (1 / max(len(lengths), 1))
+    return tuple(max(2, round(density * length)) for length in lengths)
+
+
+def admissible_sets(problem: Problem, counts: Mapping[str, int]) -> dict[str, Admissible]:
+    """Each input's set on about that many sensors, with what the equation asks of it besides."""
+    sets = {}
+    for name in problem.inputs:
+        slot = problem.slots[name]
+        lengths = [axis.length for axis in slot.input_axes]
+        sets[name] = sensing.admissible(slot, even_counts(lengths, counts[name]))
+    initials = {name: sets[name] for name in initial_names(problem) if name in sets}
+    if starts_at_zero(problem) and any(x.level for one in initials.values() for x in one.lines):
+        raise Unsuitable(
+            "at t = 0 its continuous trunk cannot follow the jumps of level sensors. Start the "
+            'time later, or use interpolation="linear"'
+        )
+    if problem.dimension == 2:
+        return _as_gradient(sets)
+    return {name: meeting_neighbours(problem, name, found) for name, found in sets.items()}
+
+
+def _as_gradient(sets: dict[str, Admissible]) -> dict[str, Admissible]:
+    first, second = sets.values()
+    pairs = list(zip(first.lines, second.lines, strict=True))
+    if any(a.kind != b.kind or not np.array_equal(a.nodes, b.nodes) for a, b in pairs):
+        raise Unsuitable("the curl can be tested only if both components have the same sensors")
+    if first.lines[0].kind != ("fourier" if first.interpolant else "linear"):
+        raise Unsuitable(
+            "the initial field must be a gradient, which only a trigonometric interpolant can be. "
+            'Use interpolation="fourier" with `sensors`, or leave out both'
+        )
+    return {name: replace(found, gradient=tuple(sets)) for name, found in sets.items()}
+
+
+def _extent(problem: Problem, name: str) -> tuple[float, float]:
+    """An input's bounds, or a little more than a scan of a fixed function shows."""
+    values = remembered(problem, ("scan", name), lambda: scan(problem.slots[name], 2**16))
+    room = 0 if name in problem.inputs else 1e-3 * np.ptp(values)
+    return float(values.min() - room), float(values.max() + room)
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """The outputs are every node of `places` at each of the positive `times`, in C order."""
+
+    problem: Problem
+    inputs: dict[str, Admissible]
+    places: tuple[Line, ...]
+    times: Array
+
+    @property
+    def viscosity(self) -> float:
+        return self.problem.viscosity
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return *(len(line.nodes) for line in self.places), len(self.times)
+
+    @property
+    def outputs(self) -> int:
+        return math.prod(self.shape)
+
+    @cached_property
+    def space(self) -> tuple[Axis, ...]:
+        """The axes of the inner grid. A window of the line is padded until its seam is unfelt."""
+        axis, time = self.problem.space[0], np.max(self.problem.time)
+        if axis.periodic or self.problem.sides or not self.places:
+            return self.problem.space
+        felt = abs(self.ranges).max() * time + 10 * math.sqrt(self.viscosity * time)
+        pad = math.ceil(felt / self.places[0].least_step) * self.places[0].least_step
+        return (Axis(axis.name, axis.low - pad, axis.high + pad, True),)
+
+    @cached_property
+    def ranges(self) -> Array:
+        """(d, 2): the least and the largest value of each component, by the maximum principle."""
+        problem = self.problem
+        sides = [end for side in problem.sides for end in _extent(problem, side)]
+        low, high = _extent(problem, "forcing")
+        starts = ([*_extent(problem, name), *sides] for name in initial_names(problem))
+        pushed = problem.end * np.array([min(low, 0), max(high, 0)])
+        return np.array([(min(values), max(values)) for values in starts]) + pushed
+
+    @cached_property
+    def centres(self) -> Array:
+        return self.ranges.mean(axis=1)
+
+    @cached_property
+    def reaches(self) -> Array:
+        """The largest distance of each component from its centre."""
+        return np.maximum(np.ptp(self.ranges, axis=1) / 2, 1e-12 * (abs(self.ranges).max() or 1))
+
+    @property
+    def reach(self) -> float:
+        return float(self.reaches.max())
+
+    @property
+    def spread(self) -> float:
+        """A bound on the standard deviation of the speeds ξ whose mean is u."""
+        return self.reach + math.sqrt(2 * self.viscosity / self.times[0])
+
+    def cells(self, count: int) -> list[int]:
+        """Along each axis, if the longest has `count`."""
+        longest = max(axis.length for axis in self.space)
+        return [max(2, math.ceil(count * axis.length / longest - 1e-9)) for axis in self.space]
+
+    def cells_to_resolve(self, speed: float) -> float:
+        """The count at which the exponent changes by 1 across a cell, at this speed."""
+        return max(axis.length for axis in self.space) * speed / (2 * self.viscosity)

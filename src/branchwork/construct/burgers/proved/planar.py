@@ -1,0 +1,172 @@
+"""Periodic Burgers in 2D with a proved budget: `shared-exp`, along one axis after the other.
+
+Along each line of the plane the weighted mean is a 1D flow, so the 1D bounds do most of the work.
+The network is several times larger than `bilinear`, so it is built only when it is asked for.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+
+import numpy as np
+
+from branchwork.circuits import recording as rec
+from branchwork.circuits.graph import Deferred, Wire, wire
+from branchwork.circuits.relu.gadgets import UNIT
+from branchwork.construct.burgers.estimated.frame import (
+    Frame,
+    admissible_sets,
+    even_counts,
+    from_initial,
+    is_rough,
+)
+from branchwork.construct.burgers.estimated.survey import output_lines, with_gradient_probes
+from branchwork.construct.burgers.potentials import Grid, exponent, legs
+from branchwork.construct.burgers.proved import shared_exp
+from branchwork.construct.burgers.proved.flow import Flow, depth_of, require_shallow
+from branchwork.construct.burgers.proved.quadrature import Window
+from branchwork.construct.design import Construction, Design, Request, Unsuitable
+from branchwork.construct.planning import sensing
+from branchwork.construct.planning.tolerance import ToleranceSplit, economical
+from branchwork.model.inputs.admissible import Admissible
+from branchwork.model.trunks import nodal as trunks
+from branchwork.numerics.arrays import Array
+from branchwork.problems.base import Problem
+
+SPLITS = [{"trunk": 0.7, "discretisation": 1, "gadgets": 0.2}]
+DEVIATION = 1.25  # times σ + R: the mean of |ξ − u| in the sums, to which the grid must keep
+TAIL = 1e-12  # of σ: what the windows may leave out. Their width costs no weights
+MOST_NODES = 2**24
+
+
+def applies(problem: Problem) -> bool:
+    return from_initial(problem) and problem.dimension == 2 and not isinstance(problem.time, tuple)
+
+
+@dataclass(frozen=True, eq=False)
+class Plane:
+    """The problem, and the sets of both components. Each array has an entry for each axis."""
+
+    problem: Problem
+    inputs: dict[str, Admissible]
+
+    @classmethod
+    def on(cls, problem: Problem, m: int) -> "Plane":
+        inputs = admissible_sets(problem, dict.fromkeys(problem.inputs, m))
+        if any(found.interpolant or is_rough(found) for found in inputs.values()):
+            raise Unsuitable("its proof needs Inputs with a `curvature`, and with no `sensors`")
+        return cls(problem, inputs)
+
+    @cached_property
+    def offsets(self) -> Array:
+        """How far the mean of an input that the guard admits may lie from the stated one."""
+        return np.array([2 * found.mean_slack + found.noise for found in self.inputs.values()])
+
+    @cached_property
+    def flows(self) -> list[Flow]:
+        """Each component along its own axis, once it is moved to the stated mean."""
+        along = (
+            replace(x, lines=x.lines[k : k + 1], low=x.low - offset, high=x.high + offset)
+            for k, (x, offset) in enumerate(zip(self.inputs.values(), self.offsets, strict=True))
+        )
+        return [Flow(self.problem.viscosity, self.problem.time, found) for found in along]
+
+    def each(self, name: str) -> Array:
+        return np.array([getattr(flow, name) for flow in self.flows])
+
+    @property
+    def slopes(self) -> Array:
+        """σ/2κ: times a component's R, it bounds that component's slope along each axis."""
+        return self.each("spread") / (2 * self.problem.viscosity)
+
+    @property
+    def deviations(self) -> Array:
+        return DEVIATION * (self.each("spread") + self.each("reach"))
+
+    @cached_property
+    def drift(self) -> float:
+        """The largest error in the exponent, as the readings' errors add up along its two legs."""
+        errors = [sensing.interpolation_error(*item) for item in self.inputs.items()]
+        return float(self.each("period") / [4, 2] @ errors) / (2 * self.problem.viscosity)
+
+    def sensor_error(self) -> float:
+        """That error reweights the mean, and an offset in the mean carries the solution along."""
+        carried = self.each("reach") * self.problem.time * (self.offsets @ self.slopes)
+        change = math.expm1(min(self.drift, 1))
+        reweighted = self.deviations * change / (1 - change) if change < 1 else math.inf
+        return float(np.max(reweighted + self.offsets + carried))
+
+    def counts(self, nodes: int) -> tuple[int, ...]:
+        return even_counts(self.each("period").tolist(), nodes)
+
+    def trunk_error(self, p: int) -> float:
+        steps, reach = self.each("period") / self.counts(p), self.each("reach").max()
+        rounding = 64 * UNIT * (1 + (self.each("farthest") / steps).sum())
+        largest = max(found.largest for found in self.inputs.values())
+        return min(reach * (steps @ self.slopes) ** 2 / 4, 2 * reach) + rounding * largest
+
+    def windows(self, nodes: int) -> list[Window]:
+        pairs = zip(self.flows, self.counts(nodes), strict=True)
+        return [Window.within(flow, flow.period / n, TAIL * flow.spread) for flow, n in pairs]
+
+    def grid_error(self, nodes: int) -> float:
+        """For each component: its own axis's sums, their masses, and the other axis's sums."""
+        windows, errors = self.windows(nodes), []
+        for own, other, allowed in zip(windows, windows[::-1], self.deviations, strict=True):
+            flow, masses = own.flow, (own.mass_error, other.mass_error)
+            if max(masses) >= 1 or own.deviation + flow.reach + 2 * own.error > allowed:
+                return math.inf
+            reweighted, across = (mass / (1 - mass) for mass in masses)
+            error = own.error + flow.reach * reweighted + flow.spread * across
+            errors.append(
+                error + shared_exp.leverage([own], error) * other.cut_mass / (1 - masses[1])
+            )
+        return max(errors)
+
+
+def _attempt(request: Request, m: int, purse: ToleranceSplit) -> Design:
+    problem, plane = request.problem, Plane.on(request.problem, m)
+    purse.spend("sensors", sensed := plane.sensor_error())
+    given = request.p or (None if request.tol else m)
+    p = purse.choose("trunk", plane.trunk_error, given, 4, MOST_NODES)
+    nodes = purse.choose("discretisation", plane.grid_error, None, 4, MOST_NODES)
+    places, cells, windows = plane.counts(p), plane.counts(nodes), plane.windows(nodes)
+    depths = (depth_of(x.period, x.reach, x.mean - x.centre, x.viscosity) for x in plane.flows)
+    depth = require_shallow(sum(depths), problem.viscosity) + 2 * plane.drift
+    error = sensed + purse.spent["discretisation"]
+    exp, quotient = shared_exp.gadgets(request, purse, windows, depth, error, stages=2)
+    lines, (middle, reach) = output_lines(problem, places), map(plane.each, ("centre", "reach"))
+
+    def nodal(*readings: Wire) -> Wire:
+        frame = Frame(problem, plane.inputs, lines, np.array([problem.time]))
+        grids = [Grid(axis, n) for axis, n in zip(problem.space, cells, strict=True)]
+        changes = legs(frame, dict(zip(plane.inputs, readings, strict=True)), grids, np.zeros(2))
+        z = exponent([leg - leg.mean()[..., None] for leg in changes])
+        across, up = (
+            wire(Deferred((2, *shape), partial(shared_exp.kernels, window, *shape)))
+            for window, *shape in zip(windows, places, cells, strict=True)
+        )
+        partly = rec.einsum("kpi,ij->kpj", across, exp(z - z.reshape(-1).max()))
+        mass, *moments = (
+            rec.einsum("pj,qj->pq", partly[i], up[j]).reshape(-1)
+            for i, j in ((0, 0), (1, 0), (0, 1))
+        )
+        means = quotient(rec.stack(moments, 1), mass[:, None]) + plane.each("mean")
+        return rec.clip(means, middle - reach, middle + reach)
+
+    graph = rec.trace(nodal, *(found.shape for found in plane.inputs.values()))
+    details = {"inner_cells": math.prod(cells), "exp_weights": exp.size, "levels": quotient.levels}
+    return Design(graph, trunks.hats(lines), lines, plane.inputs, purse.budget(), details)
+
+
+def design(request: Request) -> Design:
+    def sensor_error(m: int) -> float:
+        return Plane.on(request.problem, m).sensor_error()
+
+    if request.tol is None:
+        request = replace(request, m=request.m or request.p)
+    made = economical(request, sensor_error, partial(_attempt, request), SPLITS, least=4)
+    return with_gradient_probes(request.problem, made)
+
+
+CONSTRUCTION = Construction("shared-exp", applies, design, by_name=True)

@@ -1,0 +1,136 @@
+"""Periodic Burgers as a rational function of the readings (Theorems 2.5, 4.1 and 4.3).
+
+Each exponential is replaced by its linearisation, so the error is of first order.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from branchwork.circuits import recording as rec
+from branchwork.circuits.graph import Deferred, Wire
+from branchwork.circuits.relu.gadgets import MOST_LEVELS, SLACK, UNIT, Quotient
+from branchwork.construct.burgers import kernel
+from branchwork.construct.burgers.proved.design import Made, is_periodic, plan
+from branchwork.construct.burgers.proved.flow import Flow
+from branchwork.construct.design import Construction, Design, OutOfReach, Request
+from branchwork.construct.planning.tolerance import ToleranceSplit, fewest
+from branchwork.construct.scans import Scan
+from branchwork.numerics.arrays import Array
+
+SPLITS = [{"trunk": 0.5, "discretisation": 1, "gadgets": 0.02}]
+
+
+@dataclass(frozen=True)
+class Factors:
+    """The factors 1 − ∫(u₀ − mean)/2κ over equal cells, and their running products."""
+
+    flow: Flow
+    cells: int
+
+    @property
+    def speed(self) -> float:
+        """M₀, the largest distance of u₀ from its mean."""
+        return self.flow.reach + abs(self.flow.mean - self.flow.centre)
+
+    @property
+    def step(self) -> float:
+        """s, the largest distance of a factor from 1."""
+        return self.speed * self.flow.line.length / (self.cells * 2 * self.flow.viscosity)
+
+    @property
+    def scan(self) -> Scan:
+        return Scan(self.cells, self.step, self.step, self.flow.depth)
+
+    @property
+    def drift(self) -> float:
+        return Scan(self.cells, self.step, self.step).drift
+
+    @property
+    def error(self) -> float:
+        """Of the rational function in true arithmetic."""
+        theta = math.expm1(min(self.step + self.drift / 2, 1))
+        return theta * (2 * self.speed + self.flow.spread) / (1 - theta) if theta < 1 else math.inf
+
+    @property
+    def gain(self) -> float:
+        """2κ/h, which turns the relative change across a cell into a speed."""
+        return self.speed / self.step
+
+    @property
+    def ratio(self) -> float:
+        """A bound on the rational function, less the mean."""
+        return min(self.gain * math.expm1(self.step + self.drift), self.speed + self.error)
+
+    def moved(self, relative: float) -> float:
+        """How far it moves with this relative error in the products, and with rounded weights."""
+        flow, length = self.flow, self.flow.line.length
+        width = math.sqrt(4 * flow.viscosity * flow.time)
+        by_cell = self.gain * (1 + math.exp(self.step + self.drift))
+        by_range = width / flow.time / math.sqrt(math.pi) * math.exp(flow.depth + self.drift)
+        weights = 256 * UNIT * (self.cells * (1 + width / length) + flow.farthest / width)
+        moved = (min(by_cell, by_range) + self.ratio) * relative + 2 * self.ratio * weights
+        return moved / (1 - relative - weights)
+
+    def scan_error(self, levels: int) -> float:
+        """The relative error of a running product, with rounding."""
+        rounding = self.flow.rounding(self.cells, self.flow.line.length) / (1 - self.step)
+        return math.expm1(min(self.scan.error(levels) + 4 * rounding + 4 * self.cells * UNIT, 1))
+
+
+def kernels(flow: Flow, p: int, cells: int) -> Array:
+    """(2, p, cells): the weights of the running products in the denominator and the numerator."""
+    length, width = flow.line.length, math.sqrt(4 * flow.viscosity * flow.time)
+    middles = (np.arange(cells) + 0.5) / cells - np.arange(p)[:, None] / p
+    mass = kernel.over_cells(middles * length + flow.mean * flow.time, length, width)
+    return np.array([mass, kernel.slopes(mass, length, flow.viscosity)])
+
+
+def capped_error(flow: Flow, cells: int | None = None) -> float:
+    """The outputs are clipped to the input's range, so they never err by more than that."""
+    return min(Factors(flow, cells or len(flow.line.nodes)).error, 2 * flow.reach)
+
+
+def branch(flow: Flow, request: Request, purse: ToleranceSplit, p: int, times: Array) -> Made:
+    least, cells = math.floor(Factors(flow, 1).step) + 2, len(flow.line.nodes)
+    if flow.inputs.interpolant:
+        given = request.m or (None if request.tol else max(p, least))
+        cells = purse.choose("discretisation", partial(capped_error, flow), given, least)
+    factors = Factors(flow, cells)
+    if factors.drift > 20:
+        raise OutOfReach(
+            f"its linearised factors nearly vanish on {cells} cells. It needs more, "
+            f"m = {fewest(lambda n: Factors(flow, n).drift, 1, least)} or so"
+        )
+
+    def gadgets(levels: int) -> tuple[Quotient, float]:
+        relative = factors.scan_error(levels)
+        moved = factors.moved(relative) if relative < 1 - 1 / SLACK else math.inf
+        ranges = factors.scan.smallest(cells) / SLACK, SLACK * factors.scan.largest(cells)
+        quotient = Quotient.at(*ranges, factors.ratio + moved, levels)
+        return quotient, moved + quotient.error
+
+    if gadgets(MOST_LEVELS)[1] == math.inf:
+        raise OutOfReach(
+            f"its products span a factor exp({2 * flow.depth + factors.drift:.0f}), which gadgets "
+            'cannot resolve in float64. It needs a larger viscosity; "windowed" takes any'
+        )
+    levels = purse.choose("gadgets", lambda n: gadgets(n)[1], request.levels, 1, MOST_LEVELS)
+    quotient = gadgets(levels)[0]
+
+    def nodal(readings: Wire) -> Wire:
+        linearised = 1 - flow.centred_increments(readings, cells)[:-1] / (2 * flow.viscosity)
+        products = rec.concatenate([np.ones(1), factors.scan(linearised, levels)])
+        sums = Deferred((2, p, cells), lambda: kernels(flow, p, cells)) @ products
+        return quotient(sums[1], sums[0]) + flow.mean
+
+    return nodal, {"inner_cells": cells, "levels": levels}
+
+
+def design(request: Request) -> Design:
+    return plan(request, branch, SPLITS, centred=True, tied=capped_error)
+
+
+CONSTRUCTION = Construction("rational", is_periodic, design, paper=True)

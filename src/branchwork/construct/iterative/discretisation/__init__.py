@@ -1,0 +1,1 @@
+"""The finite-volume scheme that the iterative networks unroll."""

@@ -1,0 +1,172 @@
+"""Where the nodes go: on jumps and edges, and closer together at corners and in layers."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from branchwork.numerics import roots
+from branchwork.numerics.arrays import Array
+from branchwork.numerics.interpolation import Line
+from branchwork.problems import features
+from branchwork.problems.base import Problem, scan
+from branchwork.problems.boundaries import SIDES, Dirichlet
+from branchwork.problems.inputs import Axis
+from branchwork.solvers.elements.transport import mixed_corners
+
+Map = tuple[Array, Array]  # a broken line from shares of the nodes to places on an axis
+FEW = 7  # breaks across an axis. More are not followed on a mask, nor do they draw nodes
+
+
+@dataclass(frozen=True, eq=False)
+class Spacing:
+    """For each axis, the places that shares of its nodes reach. Cells are a multiple of `unit`."""
+
+    axes: tuple[Axis, ...]
+    maps: tuple[Map, ...]
+    unit: int = 1
+
+    @classmethod
+    def even(cls, problem: Problem) -> "Spacing":
+        ends = [(np.array([0.0, 1.0]), np.array([axis.low, axis.high])) for axis in problem.space]
+        return cls(problem.space, tuple(ends))
+
+    @classmethod
+    def fitted(cls, problem: Problem, most: int) -> "Spacing":
+        """With nodes on the jumps and on a mask's straight edges, if `most` cells allow that.
+
+        They are also drawn towards the data's narrow features.
+        """
+        space = problem.space
+        breaks = [np.union1d(jumps(problem, x), _straight_edges(problem, x)) for x in space]
+        smooth = not any(map(len, breaks)) and problem.mask is None
+        maps = [_graded(problem, x) for x in space] if smooth else list(cls.even(problem).maps)
+        maps = [_towards_features(problem, *pair) for pair in zip(space, maps, strict=True)]
+        shares = [np.r_[0, np.interp(b, x, s), 1] for b, (s, x) in zip(breaks, maps, strict=True)]
+        corners = len(breaks) == 2 and all(0 < len(x) <= FEW for x in breaks)
+        for unit in range(1, most + 1):
+            snapped = [np.round(share * unit) / unit for share in shares]
+            pairs = list(zip(snapped, shares, strict=True))
+            if all(abs(np.diff(a) / np.diff(b) - 1).max() < 0.34 for a, b in pairs):
+                moves = (_drawn(*pair) if corners else pair for pair in pairs)
+                return cls(space, tuple(map(_composed, moves, maps)), unit)
+        return cls(space, tuple(maps))
+
+    def lines(self, cells: int) -> tuple[Line, ...]:
+        return tuple(
+            Line(np.interp(np.arange(cells + (not axis.periodic)) / cells, *one), *axis[1:])
+            for axis, one in zip(self.axes, self.maps, strict=True)
+        )
+
+
+def jumps(problem: Problem, axis: Axis) -> Array:
+    """Where the flux's coefficients may jump across an axis, which puts a kink in the solution.
+
+    Those are the diffusion, and a conservative flow along that axis.
+    """
+    found = _jumps(problem, "diffusion", axis)
+    if problem.conservative:
+        flow = _jumps(problem, flows(problem)[problem.space.index(axis)], axis)
+        return roots.distinct(np.r_[found, flow], axis.low, axis.high)[1:-1]
+    return found
+
+
+def _jumps(problem: Problem, name: str, axis: Axis) -> Array:
+    slot = problem.slots[name]
+    if name not in problem.inputs or axis not in slot.input_axes:
+        return slot.breaks(axis.name)
+    if slot.value.sensors is None:
+        return np.empty(0)
+    line = slot.lines()[slot.input_axes.index(axis)]
+    return line.breaks[1:-1] if line.level else np.empty(0)
+
+
+def _straight_edges(problem: Problem, axis: Axis) -> Array:
+    """Where a mask has an edge across an axis, if there are few such places."""
+    if problem.mask is None:
+        return np.empty(0)
+    breaks = problem.region.breaks(axis.name)[:, None]
+    (other,) = (one for one in problem.space if one != axis)
+    across = {other.name: np.linspace(other.low, other.high, 257)}
+    before, after = (
+        problem.inside(**across, **{axis.name: breaks + way * 1e-7 * axis.length})
+        for way in (-1, 1)
+    )
+    edges = breaks[(before != after).any(axis=1), 0]
+    return edges if len(edges) <= FEW else edges[:0]
+
+
+def _drawn(shares: Array, ends: Array) -> Map:
+    """The same map, with the nodes drawn to the breaks, whose crossings are singular points."""
+    pieces = len(ends) - 1
+    piece, part = np.divmod(np.arange(512 * pieces + 1) / 512, 1)
+    start, stop = (np.where(piece == k, 1 / 2, end) for k, end in ((0, 0), (pieces - 1, 1)))
+    first, last, here = (np.cos(math.pi * x) for x in (start, stop, start + part * (stop - start)))
+    numbers, moved = np.arange(pieces + 1), piece + (here - first) / (last - first)
+    return np.interp(piece + part, numbers, shares), np.interp(moved, numbers, ends)
+
+
+def _composed(first: Map, second: Map) -> Map:
+    """The map that applies one broken line and then the other."""
+    between = np.union1d(first[1], second[0])
+    return np.interp(between, first[1], first[0]), np.interp(between, *second)
+
+
+def _towards_features(problem: Problem, axis: Axis, known: Map) -> Map:
+    """The same map, with up to half of the nodes drawn to the data's narrow features.
+
+    Their density is 1/(width + distance), so neighbouring cells differ little. A corner between a
+    Dirichlet side and a mask's open edge, where the slope is singular, counts as a feature.
+    """
+    found = [*problem.features, *([mixed_corners(problem)] if problem.mask is not None else [])]
+    narrow = np.hstack([np.empty((3, 0)), *(np.array(one.along(axis.name)) for one in found)])
+    centres, widths, extents = narrow[:, np.isfinite(narrow[1])]
+    if not len(widths):
+        return known
+    shares, places = known
+    x = np.linspace(axis.low, axis.high, 257)
+    x = np.union1d(places, features.graded(x, axis.name, found, 4, growth=1 / 4))
+    distances = (abs((x[1:] + x[:-1])[:, None] / 2 - centres) - extents).clip(0)
+    drawn = np.r_[0, np.cumsum(np.diff(x) / (widths + distances).min(axis=1))]
+    weight = np.clip(math.log(axis.length / widths.min() / 8, 8), 0, 1)  # from 1/8 to 1/64 wide
+    both = np.interp(x, places, shares) + weight * drawn / drawn[-1]
+    return both / both[-1], x
+
+
+def flows(problem: Problem) -> list[str]:
+    """The velocity's slot for each axis."""
+    return [name for name in problem.slots if name.startswith("velocity")]
+
+
+def _graded(problem: Problem, axis: Axis) -> Map:
+    """Each thin layer at a Dirichlet side draws up to half as many nodes as the rest has."""
+    k = problem.space.index(axis)
+    diffusion = scan(problem.slots["diffusion"]).min()
+    rate = max(scan(problem.slots["reaction"]).max(), 0)
+    flow = scan(problem.slots[flows(problem)[k]])
+    x = (1 - np.cos(np.linspace(0, math.pi, 4097))) / 2
+    shares = x
+    for side, (along, end) in SIDES.items():
+        if along == k and diffusion > 0 and isinstance(problem.sides.get(side), Dirichlet):
+            outflow = ((2 * end - 1) * flow).max()
+            steepness = max(outflow / diffusion, math.sqrt(rate / diffusion)) * axis.length
+            weight = np.clip(steepness / 40 - 0.25, 0, 0.5)
+            shares = shares + weight * (2 * end - 1) * np.exp(-abs(x - end) * steepness / 2.5)
+    return (shares - shares[0]) / np.ptp(shares), np.interp(x, (0, 1), (axis.low, axis.high))
+
+
+def interpolating(line: Line, x: Array, degree: int) -> sparse.csr_array:
+    """The map from values at the nodes to the polynomial through those nearest to each x."""
+    count = len(line.nodes)
+    degree = min(degree, count - 1)
+    first = np.searchsorted(line.nodes, x, side="right") - (degree + 1) // 2
+    near = (first if line.periodic else first.clip(0, count - degree - 1))[:, None]
+    near = near + np.arange(degree + 1)
+    knots = line.nodes[near % count] + near // count * line.length
+    same = np.eye(degree + 1, dtype=bool)
+    factors = (x[:, None, None] - knots[:, None]) / (knots[..., None] - knots[:, None] + same)
+    weights = np.where(same, 1, factors).prod(axis=2)
+    used = abs(weights) > 1e-12
+    places = np.nonzero(used)[0], near[used] % count
+    return sparse.csr_array((weights[used], places), (len(x), count))

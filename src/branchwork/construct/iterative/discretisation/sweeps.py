@@ -1,0 +1,184 @@
+"""Preconditioned sweeps and time steps, written once for NumPy arrays and for a graph's wires.
+
+Arrays are (places, samples). A graph handles one sample, so its last axis has length 1.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Protocol
+
+import numpy as np
+
+from branchwork.construct.iterative.discretisation.scheme import Readings, Scheme
+from branchwork.construct.iterative.discretisation.spacing import interpolating
+from branchwork.construct.iterative.discretisation.stages import GAMMA
+from branchwork.construct.iterative.discretisation.stencils import Term
+from branchwork.numerics.interpolation import Line
+
+Sweep = Callable[[Any], Any]
+
+
+class Linear(Protocol):
+    def along(self, matrix: Any, x: Any, axis: int = 0) -> Any: ...
+    def join(self, arrays: Sequence[Any], axis: int) -> Any: ...
+
+
+class Arithmetic(Linear, Protocol):
+    """What differs between computing the scheme and recording it."""
+
+    def product(self, term: Term, coefficient: Any, operand: Any) -> Any: ...
+    def bend(self, u: Any) -> Any: ...
+    def solve(self, load: Any) -> Any: ...
+    def settle(self, sweep: Sweep, start: Any) -> Any: ...
+    def march(self, step: Callable[..., Any], start: Any, rows: Sequence[Any]) -> Any: ...
+
+
+@dataclass(frozen=True)
+class Chebyshev:
+    """Acceleration for a spectrum in the ellipse from `low` to `high` that is 2·`height` high."""
+
+    low: float
+    high: float
+    height: float
+
+    @classmethod
+    def around(cls, scheme: Scheme, longer: float, higher: float) -> "Chebyshev":
+        """The interval that diffusion and reaction give, widened by shares of the flow's drift."""
+        extra = longer * scheme.drift
+        low, high = (1 - scheme.radius) / (1 + extra) ** 2, 1 + scheme.radius + extra
+        return cls(low, high, higher * scheme.drift)
+
+    @property
+    def centre(self) -> float:
+        return (self.low + self.high) / 2
+
+    def weights(self) -> Iterator[float]:
+        focus = (((self.high - self.low) / 2) ** 2 - self.height**2) / self.centre**2
+        yield 1.0
+        weight = 2.0
+        while True:
+            yield (weight := 1 / (1 - focus * weight / 4))
+
+    def step(self, sweep: Sweep, u: Any, before: Any, weight: Any) -> tuple[Any, Any]:
+        swept = sweep(u) if self.centre == 1 else u + (sweep(u) - u) / self.centre
+        return before + (swept - before) * weight, u
+
+
+@dataclass(frozen=True)
+class Stage:
+    """The data of one steady solve. The coefficients are those of the remainder."""
+
+    source: Any
+    sides: Any
+    coefficients: Sequence[Any]
+
+    def state(self, ops: Linear, u: Any) -> Any:
+        return ops.join([u, self.sides], 0)
+
+    def load(self, scheme: Scheme, ops: Linear) -> Any:
+        if not scheme.lift.nnz:
+            return self.source
+        return self.source - ops.along(scheme.lift, self.sides)
+
+    def sweep(self, scheme: Scheme, ops: Arithmetic) -> Sweep:
+        """U ↦ G(load − remainder(U)), whose fixed point is the solution."""
+        load = self.load(scheme, ops)
+
+        def sweep(u: Any) -> Any:
+            rest, state = load - ops.bend(u) if scheme.bend else load, self.state(ops, u)
+            for term, coefficient in zip(scheme.varying, self.coefficients, strict=True):
+                flux = ops.product(term, coefficient, ops.along(term.operand, state))
+                rest = rest - ops.along(term.out, flux)
+            return ops.solve(rest)
+
+        return sweep
+
+    def solution(self, scheme: Scheme, ops: Arithmetic, guess: Any = None) -> Any:
+        exact = not scheme.varying and not scheme.bend
+        if exact or guess is None:
+            guess = ops.solve(self.load(scheme, ops))
+        return guess if exact else ops.settle(self.sweep(scheme, ops), guess)
+
+
+def tables(scheme: Scheme, ops: Linear, readings: Readings) -> list[Any]:
+    """The source, each side's data and the coefficients, each as (stages or 1, places, samples)."""
+    stencils, sampled = scheme.stencils, partial(scheme.sampled, readings=readings, apply=ops.along)
+    return [
+        sampled("source", stencils.cells),
+        *(sampled(side, places) for side, places in stencils.data.items()),
+        *(
+            _within(ops, sampled(x.name, x.places) - scheme.middle(x.name), scheme.swing(x.name))
+            for x in scheme.varying
+        ),
+    ]
+
+
+def _within(ops: Linear, table: Any, swing: float) -> Any:
+    """A coefficient's table kept within ±swing, with the same integral over each step.
+
+    A first stage can pass the range if the coefficient turns within its step. The second stage,
+    which then lies far inside, takes over the excess.
+    """
+    if table.shape[0] == 1:
+        return table
+    first, second = table[::2], table[1::2]
+    kept = (abs(first + swing) - abs(first - swing)) / 2
+    second = second + (first - kept) * (1 / GAMMA - 1)
+    return ops.join([kept, second], 1).reshape(*table.shape)
+
+
+def stage(scheme: Scheme, ops: Linear, rows: Sequence[Any]) -> Stage:
+    """From one row of each table."""
+    count = 1 + len(scheme.stencils.data)
+    return Stage(rows[0], ops.join([np.zeros((0, 1)), *rows[1:count]], 0), rows[count:])
+
+
+def steady_stage(scheme: Scheme, ops: Linear, readings: Readings) -> Stage:
+    return stage(scheme, ops, [table[0] for table in tables(scheme, ops, readings)])
+
+
+def frames(scheme: Scheme, ops: Arithmetic, readings: Readings) -> Any:
+    """The state as (frames, entries, samples): at every step if `time` is a pair, else once."""
+    if not scheme.steps:
+        only = steady_stage(scheme, ops, readings)
+        return only.state(ops, only.solution(scheme, ops))[None]
+    data = tables(scheme, ops, readings)
+    moving = [k for k, table in enumerate(data) if table.shape[0] > 1]
+    whole = isinstance(scheme.problem.time, tuple)
+
+    def solved(rows: Sequence[Any], half: int, base: Any, guess: Any) -> tuple[Stage, Any]:
+        now = {k: row[half] for k, row in zip(moving, rows, strict=True)}
+        one = stage(scheme, ops, [now[k] if k in now else x[0] for k, x in enumerate(data)])
+        return one, replace(one, source=one.source + base * scheme.shift).solution(
+            scheme, ops, guess
+        )
+
+    def step(u: Any, *rows: Any) -> tuple[Any, ...]:
+        early = solved(rows, 0, u, u)[1]
+        last, u = solved(rows, 1, u + (early - u) * (1 / GAMMA - 1), early)
+        return (u, last.state(ops, u)) if whole else (u,)
+
+    start = scheme.sampled("initial", scheme.stencils.cells, readings, ops.along)[0]
+    by_step = [data[k].reshape(scheme.steps, 2, *data[k].shape[1:]) for k in moving]
+    end, *collected = ops.march(step, start, by_step)
+    if not whole:
+        return stage(scheme, ops, [table[-1] for table in data]).state(ops, end)[None]
+    first = stage(scheme, ops, [x[0] if x.shape[0] == 1 else _at_start(x) for x in data])
+    return ops.join([first.state(ops, start)[None], *collected], 0)
+
+
+def on_nodes(scheme: Scheme, ops: Linear, states: Any, count: int) -> Any:
+    """From frames to (*nodes, `count` even times if `time` is a pair or else 1, samples)."""
+    problem, stencils = scheme.problem, scheme.stencils
+    if isinstance(problem.time, tuple):
+        start, end = problem.time
+        steps = Line.even(scheme.steps + 1, 0, end, False, "linear")
+        states = ops.along(interpolating(steps, np.linspace(start, end, count), 3), states)
+    values = ops.along(stencils.nodal, states.transpose(1, 0, 2))
+    return values.reshape(*stencils.grid.shape, *values.shape[1:])
+
+
+def _at_start(table: Any) -> Any:
+    """A table's values at t = 0, on the line through those of the first two stages."""
+    return (table[0] - table[1] * GAMMA) / (1 - GAMMA)

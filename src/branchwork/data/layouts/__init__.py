@@ -1,0 +1,1 @@
+"""Inferring from a file's names and dimensions what its samples, inputs and points are."""

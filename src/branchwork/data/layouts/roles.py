@@ -1,0 +1,219 @@
+"""What the names of a file's arrays say: their split, and which are inputs, outputs or coordinates.
+
+Names only choose the arrays. How their axes line up is for `matching` to find.
+"""
+
+import re
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from branchwork.data.formats.entry import Entries, Entry, listing
+from branchwork.data.lazy import view
+from branchwork.errors import BranchworkError
+
+PAIRS = (
+    ("inputs", "outputs"),
+    ("input", "output"),
+    ("in", "out"),
+    ("a", "u"),
+    ("coeff", "sol"),
+    ("nu", "tensor"),
+    ("x", "y"),
+)
+MESHES = (
+    "grid",
+    "mesh",
+    "nodes",
+    "vertices",
+    "coords",
+    "coordinates",
+    "positions",
+    "pos",
+    "xy",
+    "xyz",
+)
+TIME_FIRST = "tspan", "t-coordinate"
+"""The files that use these names put time before space."""
+
+SAMPLE = re.compile(
+    r"(?:(?:sample|run|case|member|reali[sz]ation|scenario|sim|simulation|batch|ensemble)s?|n)"
+    r"(?:[_ ]?(?:id|index|number))?",
+    re.IGNORECASE,
+)
+_AXIS = re.compile(
+    r"(?:grid_?)?([xyzt])(?:s|span|ime|imes|[-_]?(?:coordinates?|coords?|grid))?", re.IGNORECASE
+)
+_SPLIT = re.compile(
+    r"(?:^|[_/ -])(train|test|val)(?:ing|id|idation)?(?:$|(?=\d)|(?=[_/ -]))", re.IGNORECASE
+)
+
+
+@dataclass(frozen=True)
+class Roles:
+    """The arrays chosen for each role. `points` are there only if somebody named them."""
+
+    inputs: Entries
+    outputs: Entries
+    points: Entries = field(default_factory=dict)
+    notes: dict[str, str] = field(default_factory=dict)
+
+
+def short(name: str) -> str:
+    """A name without its group or sheet."""
+    return name.rpartition("/")[2]
+
+
+def letter(name: str) -> str:
+    """x, y, z or t if the name is that of such a coordinate, and else nothing."""
+    found = _AXIS.fullmatch(short(name))
+    return found[1].lower() if found else ""
+
+
+def is_mesh(name: str) -> bool:
+    """Whether the name is one for a list of points."""
+    return short(name).lower() in MESHES
+
+
+def is_role(name: str) -> bool:
+    """Whether a group's name is that of a split or of a role."""
+    roles = "inputs", "input", "in", "outputs", "output", "out", "sensors", "points"
+    return name.lower() in roles or not plain(name)
+
+
+def is_coordinate(name: str, entry: Entry) -> bool:
+    """Whether an array's name and shape, or its file, mark it as coordinates."""
+    listed = is_mesh(name) or short(name).lower() == "points" or "sensors" in name.lower()
+    return listed or entry.declared or (bool(letter(name)) and len(entry.lengths) == 1)
+
+
+def choose_split(
+    entries: Entries, split: str | None, default: str, path: Path
+) -> tuple[Entries, str]:
+    """The arrays of one split under their plain names, with those that all splits share."""
+    belongs = {name: split_of(name) for name in entries if plain(name)}
+    splits = list(filter(None, dict.fromkeys(belongs.values())))
+    chosen = split_of(split or default)
+    if split is None and len(splits) < 2:
+        chosen = next(iter(splits), "")
+    elif chosen not in splits:
+        choices = f"Choose from: {', '.join(splits)}." if splits else "It has no splits."
+        raise BranchworkError(f"{path} has no split {split or default!r}. {choices}")
+    shared = {name: entry for name, entry in entries.items() if not belongs.get(name)}
+    own = {plain(name): entry for name, entry in entries.items() if belongs.get(name) == chosen}
+    return shared | own, chosen or ""
+
+
+def split_of(name: str) -> str | None:
+    """The split that a name mentions."""
+    found = _SPLIT.search(name)
+    return found[1].lower() if found else None
+
+
+def plain(name: str) -> str:
+    """A name without its split: X0 for X_train0."""
+    return _SPLIT.sub("", name).strip("_/ -") if _SPLIT.search(name) else name
+
+
+def under(entries: Entries, name: str) -> Entries:
+    """The array of that name, the arrays of a group so named, or the one so named in a group."""
+    if name in entries:
+        return {name: entries[name]}
+    prefix = name.lower().strip("/") + "/"
+    found = {key: entry for key, entry in entries.items() if f"{key.lower()}/".startswith(prefix)}
+    within = {key: entry for key, entry in entries.items() if short(key) == name}
+    return found or (within if len(within) == 1 else {})
+
+
+def candidates(entries: Entries) -> Entries:
+    """The arrays that could be samples: not text, single numbers or plainly coordinates.
+
+    One that was passed over counts if its shape is known, so that no other is taken in its place.
+    """
+    return {
+        name: entry
+        for name, entry in entries.items()
+        if entry.tabular
+        or (
+            entry.values.dtype.kind in "biufc"
+            and entry.values.size > 1
+            and not is_coordinate(name, entry)
+        )
+    }
+
+
+def recognise(entries: Entries, path: Path) -> Roles:
+    """The roles in a file whose names are conventional."""
+    if found := _deepxde(entries) or _pdebench(entries):
+        return found
+    possible = candidates(entries)
+    for first, second in PAIRS:
+        inputs, outputs = under(possible, first), under(possible, second)
+        if inputs and outputs:
+            output = next(iter(outputs.values()))
+            others = {k: e for k, e in possible.items() if k not in inputs and k not in outputs}
+            if not any(_rivals(name, entry, output) for name, entry in others.items()):
+                return Roles(inputs, outputs)
+    raise ambiguous(entries, path, "inputs and outputs")
+
+
+def named(entries: Entries, inputs: Entries, outputs: Entries) -> Roles:
+    """The roles of arrays that a user named. DeepXDE's keep their points."""
+    usual = _deepxde(entries)
+    same = usual and (list(usual.inputs), list(usual.outputs)) == (list(inputs), list(outputs))
+    return usual if usual and same else Roles(inputs, outputs)
+
+
+def remaining(entries: Entries, taken: Entries, role: str, path: Path) -> Entries:
+    """One role's arrays once the other's are `taken`: a table's other columns, or the one left."""
+    used = [id(entry) for entry in taken.values()]
+    left = {name: entry for name, entry in candidates(entries).items() if id(entry) not in used}
+    counts = {entry.shape[:1] for entry in taken.values()}
+    left = {name: entry for name, entry in left.items() if entry.shape[:1] in counts} or left
+    whole = role == "inputs" or not any(id(entry) in used for entry in entries.values())
+    if len(left) == 1 or (left and whole and all(entry.tabular for entry in left.values())):
+        return left
+    raise ambiguous(entries, path, role)
+
+
+def ambiguous(entries: Entries, path: Path, roles: str) -> BranchworkError:
+    """The error that lists a file's arrays and the options that choose among them."""
+    options = " and ".join(f"--{role}" for role in roles.split(" and "))
+    keywords = " and ".join(f"{role}=" for role in roles.split(" and "))
+    second = " --outputs also takes a second file." if len(entries) == 1 else ""
+    return BranchworkError(
+        f"Cannot tell which are the {roles} in {path}. It holds {listing(entries)}. "
+        f"Name them with {options} ({keywords} in Python).{second}"
+    )
+
+
+def _rivals(name: str, entry: Entry, output: Entry) -> bool:
+    """Whether an array left over might be samples too. An x or a t is rather each sample's own."""
+    return (letter(name) not in ("x", "t") or entry.tabular) and (
+        entry.shape[:1] == output.shape[:1]
+        or entry.lengths == output.shape[:1]
+        or (len(entry.lengths) > len(output.lengths))
+    )
+
+
+def _deepxde(entries: Entries) -> Roles | None:
+    """X0, X1, ... and y, where the last X holds the points."""
+    names = sorted((n for n in entries if re.fullmatch(r"[Xx]\d", n)), key=str.lower)
+    outputs = under(entries, "y")
+    if len(names) < 2 or len(outputs) != 1 or entries[names[-1]].tabular:
+        return None
+    return Roles({k: entries[k] for k in names[:-1]}, outputs, {names[-1]: entries[names[-1]]})
+
+
+def _pdebench(entries: Entries) -> Roles | None:
+    """One `tensor` over time and space, whose first frame is the input."""
+    tensor = entries.get("tensor")
+    if tensor is None or "nu" in entries or "t-coordinate" not in entries:
+        return None
+    if len(tensor.shape) < 3 or 0 in tensor.shape:
+        return None
+    written = tensor.written[:1] + tensor.written[2:]
+    first = replace(
+        tensor, values=view(tensor.values, slice(None), 0), written=written, dimensions=()
+    )
+    notes = {"layout": "the input is the first frame"}
+    return Roles({"initial": first}, {"tensor": tensor}, notes=notes)

@@ -1,0 +1,75 @@
+"""A few coordinates for each sample's inputs, in which the distance between samples is measured."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from branchwork.model.scoring.metric import mean_known
+from branchwork.numerics.arrays import Array
+from branchwork.numerics.principal import principal_axes
+
+MOST_READINGS = 2**14  # of one input; of a longer one every k-th reading is used
+MOST_ROWS, MOST_VALUES = 400, 2**21  # from which the axes are found
+PARAMETERS = 8  # An input of at most this many numbers is taken for separate parameters.
+
+
+@dataclass(frozen=True, eq=False)
+class Embedding:
+    """The map x ↦ `axes` · (`scales` · (x − `mean`)) from the joined readings of all inputs.
+
+    `scales` gives every input a variance of 1 in all, so that units do not matter, and the (k, m)
+    `axes` are the leading principal axes. A missing reading counts as the mean.
+    """
+
+    mean: Array
+    scales: Array
+    axes: Array
+
+    def __post_init__(self) -> None:
+        if not self.mean.shape == self.scales.shape == self.axes.shape[1:]:
+            raise ValueError("an embedding's arrays do not fit together")
+
+    @classmethod
+    def of(cls, inputs: Sequence[Array], dimensions: int) -> Embedding:
+        """Find at most `dimensions` axes, from (n, ...) readings of each input."""
+        parts = _thinned(inputs)
+        most = int(np.clip(MOST_VALUES // sum(x.shape[1] for x in parts), 64, MOST_ROWS))
+        rows = np.random.default_rng(0).permutation(len(parts[0]))[:most]
+        means = [np.nan_to_num(mean_known(x, axis=0)) for x in parts]
+        scales = []
+        for x, mean in zip(parts, means, strict=True):
+            spreads = np.sqrt(np.nan_to_num(mean_known((x - mean) ** 2, axis=0)))
+            own = reading_scales(spreads[:, None], mean[:, None], len(mean) <= PARAMETERS)[:, 0]
+            scales.append(own / (np.linalg.norm(own * spreads) or 1.0))
+        mean, scale = np.hstack(means), np.hstack(scales)
+        scaled = np.nan_to_num((np.hstack([x[rows] for x in parts]) - mean) * scale)
+        return cls(mean, scale, principal_axes(scaled, dimensions, quick=True)[0])
+
+    def __call__(self, inputs: Sequence[Array]) -> Array:
+        """Return (n, k + 1): the coordinates, and last the length of what the axes leave out."""
+        scaled = np.nan_to_num((np.hstack(_thinned(inputs)) - self.mean) * self.scales, copy=False)
+        along = scaled @ self.axes.T
+        rest = np.einsum("nm,nm->n", scaled, scaled) - np.einsum("nk,nk->n", along, along)
+        return np.c_[along, np.sqrt(rest.clip(min=0))]
+
+
+def reading_scales(spreads: Array, mean: Array, separate: bool = False) -> Array:
+    """Return the (m, c) factors that free readings with these deviations and means of their units.
+
+    The sensors of one function share a factor for each component. Readings that are `separate`, or
+    few and orders of magnitude apart, are parameters and get one each. A constant one gets zero.
+    """
+    varies = spreads > 1e-13 * np.abs(mean)
+    common = np.sqrt(np.mean(spreads**2, axis=0))
+    steps = np.abs(np.diff(np.log10(spreads[varies])))
+    separate = separate or bool(len(spreads) <= 32 and steps.size and steps.max() > 1)
+    return varies / np.where(varies, spreads if separate else common, 1)
+
+
+def _thinned(inputs: Sequence[Array]) -> list[Array]:
+    flat = [np.reshape(x, (len(x), -1)) for x in inputs]
+    # An odd stride meets every column of a grid whose side is a power of two.
+    return [x[:, :: -(-x.shape[1] // MOST_READINGS) | 1] for x in flat]

@@ -1,0 +1,287 @@
+"""What a fitted model remembers of its training inputs: each one's spread, and all of them jointly.
+
+An input of a few numbers is a set of parameters. Each may be within its range while their
+combination is new, or lie between the only settings that were tried.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from branchwork.model.inputs.specs import InputSpec
+from branchwork.model.inputs.spread import MOST_PARAMETERS, InputStatistics
+from branchwork.numerics.arrays import Array
+from branchwork.numerics.completion import completed
+
+if TYPE_CHECKING:
+    from branchwork.data.dataset import Dataset
+    from branchwork.data.field import Field
+    from branchwork.model.deeponet import DeepONet
+
+FALSE_ALARMS = 0.015  # the share of ordinary samples that the spreads may call unfamiliar
+MOST_SAMPLES, MOST_VALUES = 2000, 2**23  # from which a covariance is estimated
+BATCH_VALUES = 2**21
+MOST_TRIED = 1000  # combinations that are kept
+DECADES = 1.5  # A positive parameter that spans more may be judged by its logarithm.
+THINNEST = 0.02  # standard deviations: rounding must not count as leaving a line of tried values
+NEAR = 0.3  # standard deviations from a tried combination, within which none is new
+FEW_SETTINGS, WIDE_GAP, AT_SETTING = 7, 0.15, 0.02  # a count, a share of the range, and of a gap
+LEADING, TIED = 3, 0.03  # scores of each field, and the variance left by a tie between inputs
+SAME_DIGITS, SAME_PLACE = 3e-6, 1e-4  # relative to a reading, and to an input's standard deviation
+
+
+@dataclass(frozen=True, eq=False)
+class Combinations:
+    """The tried values of k parameters, of which those marked in `logs` are taken as logarithms.
+
+    Attributes:
+        tried: (count, k) combinations, less `centre` and times `whitening`.
+        radius: The distance from all of those beyond which a combination is new.
+        gaps: Rows (parameter, low, high), for each wide interval in which no value was tried.
+    """
+
+    logs: Array
+    centre: Array
+    whitening: Array
+    tried: Array
+    radius: float
+    gaps: Array
+
+    def __post_init__(self) -> None:
+        (k,) = self.logs.shape
+        shapes = self.centre.shape, self.whitening.shape, self.tried.shape[1:], self.gaps.shape[1:]
+        if shapes != ((k,), (k, k), (k,), (3,)):
+            raise ValueError("the tried combinations do not fit together")
+
+    @classmethod
+    def of(cls, values: Array, groups: Array | None) -> Combinations:
+        """From (n, k) parameters. The radius follows from distances between unrelated samples."""
+        logs = np.array([_logarithmic(x) for x in values.T])
+        gaps = [(k, *gap) for k, x in enumerate(values.T) for gap in _gaps(x, logs[k])]
+        rows = np.unique(values, axis=0, return_index=True)[1]
+        rows = np.random.default_rng(0).permutation(rows)[:MOST_TRIED]
+        values, count = _logged(values[rows], logs), len(rows)
+        centre, whitening = values.mean(axis=0), _whitening(values)
+        tried = (values - centre) @ whitening
+        # Samples that share a rare value are frames of one run, or a sweep of the other parameters.
+        related = np.eye(count, dtype=bool)
+        for column in [*values.T, *([] if groups is None else [groups[rows]])]:
+            same = column[:, None] == column
+            related |= same & (same.sum(axis=1) <= count / 4)
+        nearest = np.sqrt(np.where(related, np.inf, _squared_distances(tried, tried)).min(axis=1))
+        # Few samples show less of the tail, and lie closer after their own whitening.
+        margin = (1.5 + 5 / count) * count / max(count - len(logs), 1)
+        radius = max(NEAR, margin * float(np.quantile(nearest, 0.98, method="higher")))
+        return cls(logs, centre, whitening, tried, radius, np.reshape(gaps, (-1, 3)))
+
+    def new(self, values: Array) -> Array:
+        """For (n, k) parameters, whether each row is far from every tried combination."""
+        places = (_logged(values, self.logs) - self.centre) @ self.whitening
+        parts = np.array_split(places, 1 + len(places) * len(self.tried) // BATCH_VALUES)
+        squares = np.hstack([_squared_distances(x, self.tried).min(axis=1) for x in parts])
+        return np.asarray(squares > self.radius**2)
+
+
+@dataclass(frozen=True, eq=False)
+class Experience:
+    """The training inputs, taken together.
+
+    Attributes:
+        fingerprints: A few numbers for each sample, by which it is known again.
+        combinations: Those of the parameters, if there are any.
+        ties: Columns t for which |(features, 1) · t| < 1 held with room to spare in training. The
+            features are the parameters and each field's leading scores.
+    """
+
+    fingerprints: Array
+    combinations: Combinations | None = None
+    ties: Array | None = None
+
+    @classmethod
+    def of(
+        cls,
+        ports: Mapping[str, InputSpec],
+        batches: Iterable[Mapping[str, Array]],
+        groups: Array | None,
+    ) -> Experience:
+        """From all the samples of a fit, for ports that have their spreads."""
+        prints, parts = [], []
+        for batch in batches:
+            prints.append(_fingerprints(ports, batch))
+            parts.append(_features(ports, batch))
+        blocks = [np.vstack(block) for block in zip(*parts, strict=True)]
+        combinations = Combinations.of(blocks[0], groups) if blocks[0].size else None
+        return cls(np.vstack(prints), combinations, _ties(blocks))
+
+    def recognises(self, ports: Mapping[str, InputSpec], batch: Mapping[str, Array]) -> Array:
+        """For each sample, whether its inputs are, but for rounding, those of a training sample."""
+        new = _fingerprints(ports, batch)
+        found = np.zeros(len(new), bool)
+        known = self.fingerprints[np.argsort(self.fingerprints.sum(axis=1))]
+        window = new.sum(axis=1) + np.array([[-1], [1]]) * new.shape[1]
+        starts, ends = np.searchsorted(known.sum(axis=1), window)
+        for k in np.flatnonzero(ends > starts):
+            found[k] = (np.abs(known[starts[k] : ends[k]] - new[k]) <= 1).all(axis=1).any()
+        return found
+
+    def signs(self, ports: Mapping[str, InputSpec], batch: Mapping[str, Array]) -> dict[str, Array]:
+        """Each joint sign of novelty, and the samples that show it."""
+        if self.combinations is None and self.ties is None:
+            return {}
+        blocks, signs = _features(ports, batch), dict[str, Array]()
+        if tried := self.combinations:
+            names = [k for k, x in ports.items() if _few(x) for _ in range(math.prod(x.shape))]
+            for k, low, high in tried.gaps:
+                values, sign = (
+                    blocks[0][:, int(k)],
+                    f"{names[int(k)]!r} lies between tried settings",
+                )
+                signs[sign] = signs.get(sign, False) | ((low < values) & (values < high))
+            if len(names) > 1:
+                listed = ", ".join(map(repr, dict.fromkeys(names)))
+                signs[f"no such combination of {listed} was tried"] = tried.new(blocks[0])
+        if self.ties is not None:
+            broken = np.abs(np.hstack(blocks) @ self.ties[:-1] + self.ties[-1]) > 1
+            signs["they always varied together, and here do not"] = broken.any(axis=1)
+        return signs
+
+
+def remembered(model: DeepONet, data: Dataset, groups: Array | None = None) -> DeepONet:
+    """The calibrated model, with its experience of `data`: all the samples that its fit was given.
+
+    `groups` labels the samples that belong together.
+    """
+    from branchwork.model import prediction
+    from branchwork.model.scoring import comparison
+
+    step = max(1, BATCH_VALUES // model.m)
+    parts = (data[start : start + step] for start in range(0, len(data), step))
+    batches = (prediction.gather(model, *comparison.inputs_of(model, x)).values for x in parts)
+    return replace(model, experience=Experience.of(model.inputs, batches, groups))
+
+
+def with_spreads(
+    ports: Mapping[str, InputSpec], fields: Mapping[str, Field]
+) -> dict[str, InputSpec]:
+    """The ports, each with the spread of its field's samples unless it has one."""
+    share = FALSE_ALARMS / max(sum(bool(port.shape) for port in ports.values()), 1)
+    return {
+        name: replace(port, spread=port.spread or _spread(fields[name], share))
+        for name, port in ports.items()
+    }
+
+
+def _spread(field: Field, false_alarms: float) -> InputStatistics:
+    count, size = len(field.values), field.count * field.components
+    stride = -(-count // max(min(MOST_SAMPLES, MOST_VALUES // size), 8))
+    step = stride * max(1, BATCH_VALUES // size // stride)
+    parts, extremes = [], []
+    for start in range(0, count, step):
+        part = field.take(slice(start, start + step)).flat.reshape(-1, size)
+        parts.append(part[::stride].copy())
+        extremes.append(np.c_[np.fmin.reduce(part, axis=1), np.fmax.reduce(part, axis=1)])
+    samples = np.vstack(parts)
+    if (gaps := np.isnan(samples)).any():
+        samples = np.where(gaps.all(axis=0), np.nanmean(samples), completed(samples))
+    return InputStatistics.of(samples, np.vstack(extremes), false_alarms)
+
+
+def _spread_of(port: InputSpec) -> InputStatistics:
+    assert port.spread is not None
+    return port.spread
+
+
+def _few(port: InputSpec) -> bool:
+    return math.prod(port.shape) <= MOST_PARAMETERS
+
+
+def _features(ports: Mapping[str, InputSpec], batch: Mapping[str, Array]) -> list[Array]:
+    """All the parameters as one (n, k) block, and then the leading scores of each field."""
+    flat = {k: batch[k].reshape(-1, math.prod(port.shape)) for k, port in ports.items()}
+    none = next(iter(flat.values()))[:, :0]
+    spreads = {name: _spread_of(port) for name, port in ports.items() if not _few(port)}
+    return [
+        np.hstack([none, *(x for name, x in flat.items() if name not in spreads)]),
+        *((flat[name] - x.mean) @ x.modes[:LEADING].T for name, x in spreads.items()),
+    ]
+
+
+def _fingerprints(ports: Mapping[str, InputSpec], batch: Mapping[str, Array]) -> Array:
+    """Two weighted sums of each input, scaled so that rounding moves them by less than 1.
+
+    The sum of the readings tells samples apart however large their common offset is. That of some
+    logarithms does so however small they are.
+    """
+    sums = []
+    for name, port in ports.items():
+        spread, values = _spread_of(port), batch[name].reshape(-1, math.prod(port.shape))
+        weights = np.cos(np.arange(values.shape[1]) ** 2.0)
+        plain = (values - spread.mean) @ weights / np.linalg.norm(weights)
+        some = np.abs(values[:, :: -(-len(weights) // 64)])
+        floor = 1e-300 + (0 if _few(port) else 1e-6 * some.max(axis=1, keepdims=True))
+        weights = weights[: some.shape[1]]
+        logs = np.log(some + floor) @ weights / np.linalg.norm(weights)
+        sums += [plain / (SAME_PLACE * spread.deviation or 1), logs / SAME_DIGITS]
+    return np.stack(sums, axis=1)
+
+
+def _logarithmic(values: Array) -> bool:
+    """Whether positive values span decades, and their logarithms are the more evenly spread."""
+    low, middle, high = np.quantile(np.unique(values), [0, 0.5, 1])
+    if low <= 0 or high <= 10**DECADES * low:
+        return False
+    plain, logged = (middle - low) / (high - low), np.log(middle / low) / np.log(high / low)
+    return bool(abs(logged - 0.5) < abs(plain - 0.5))
+
+
+def _gaps(values: Array, log: bool) -> list[tuple[float, float]]:
+    """The intervals between a few repeated settings, or wider than chance would leave empty."""
+    settings = np.unique(values)
+    places = np.log(settings) if log else settings
+    widths = np.diff(places)
+    few = len(settings) <= min(FEW_SETTINGS, len(values) / 2)
+    wide = few | (widths > np.ptp(places) * max(WIDE_GAP, 8 / len(settings)))
+    ends = np.c_[places[:-1] + AT_SETTING * widths, places[1:] - AT_SETTING * widths][wide]
+    return [(low, high) for low, high in (np.exp(ends) if log else ends)]
+
+
+def _ties(blocks: list[Array]) -> Array | None:
+    """The linear relations between blocks of features, by canonical correlation."""
+    features = np.hstack(blocks)
+    starts = np.cumsum([0, *(x.shape[1] for x in blocks)])
+    whitening, judged = np.zeros((features.shape[1],) * 2), 0
+    for start, end, block in zip(starts, starts[1:], blocks, strict=False):
+        # With few distinct values, a block would be tied to the others by chance.
+        if block.size and len(np.unique(block, axis=0)) >= 4 * features.shape[1]:
+            whitening[start:end, start:end], judged = _whitening(block), judged + 1
+    if judged < 2:
+        return None
+    centre = features.mean(axis=0)
+    places = (features - centre) @ whitening
+    variances, directions = np.linalg.eigh(places.T @ places / len(places))
+    tied = directions[:, variances < TIED]
+    ties = whitening @ tied / (2 * np.abs(places @ tied).max(axis=0) + NEAR)
+    return np.r_[ties, -centre[None] @ ties] if ties.any() else None
+
+
+def _whitening(values: Array) -> Array:
+    """The matrix that gives (n, k) centred values unit covariance. Constant columns are dropped."""
+    deviations = values.std(axis=0)
+    varies = deviations > 1e-12 * np.abs(values).max(axis=0)
+    units = varies / np.where(varies, deviations, 1)
+    scaled = (values - values.mean(axis=0)) * units
+    variances, directions = np.linalg.eigh(scaled.T @ scaled / len(values))
+    return np.asarray(units[:, None] * directions / np.sqrt(variances.clip(min=THINNEST**2)))
+
+
+def _logged(values: Array, logs: Array) -> Array:
+    return np.where(logs, np.log(values.clip(min=1e-300)), values)
+
+
+def _squared_distances(a: Array, b: Array) -> Array:
+    return np.asarray((a**2).sum(axis=1)[:, None] - 2 * a @ b.T + (b**2).sum(axis=1)).clip(min=0)

@@ -1,0 +1,1 @@
+"""Recovering an input from measured outputs."""

@@ -1,0 +1,1 @@
+"""What long work needs from its machine: files, cores, workers, checkpoints and progress."""

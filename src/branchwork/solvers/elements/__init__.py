@@ -1,0 +1,1 @@
+"""Spectral elements for advection, diffusion and reaction."""

@@ -1,0 +1,218 @@
+"""Inverses of a Jacobian plus multiples of the mass matrix, exact or good enough to iterate with.
+
+`shifted(shifts)` gives a function that solves (shift·mass + Jacobian) z = r for (n, *nodes, shifts)
+arrays, between the transforms `into` and `back`. Nodes that are not free come out as zero.
+"""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy.linalg import get_lapack_funcs
+from scipy.linalg.blas import ztbsv
+from scipy.sparse import csc_array, eye_array
+from scipy.sparse.linalg import splu
+
+from branchwork.numerics.arrays import Array
+from branchwork.numerics.elements import Mesh, apply
+from branchwork.problems.boundaries import SIDES
+from branchwork.solvers.elements.galerkin import Galerkin, Terms
+
+Solver = Callable[[Array], Array]
+
+
+def first_choice(space: Galerkin, terms: Terms) -> "Separable | Factored":
+    """The cheapest inverse that is likely to do. It leaves out any nonlinearity."""
+    if len(space.meshes) == 1:
+        ratios = terms.diffusion[0] / space.weights, terms.reaction / space.mass
+        level = all((np.ptp(r, axis=-1) <= 0.1 * np.abs(r).max(axis=-1)).all() for r in ratios)
+        suits = level and not terms.flow and space.mass.size <= 400
+        return Separable(space, terms) if suits else Factored(space, terms)
+    if "cut" in space.problem.sides:
+        return Factored(space, terms, over=(0, 1))
+    return Separable(space, terms)
+
+
+class Separable:
+    """Diffusion and reaction at each sample's mean, inverted in each axis's own eigenvectors."""
+
+    def __init__(self, space: Galerkin, terms: Terms) -> None:
+        def mean(values: Array) -> Array:
+            totals = values.reshape(len(values), -1).sum(axis=1) / values.shape[1]
+            return totals.reshape(-1, *[1] * len(space.axes)) / space.mass.sum()
+
+        ends: list[list[float | None]] = [[0.0, 0.0] for _ in space.axes]
+        for side in [*space.held, *space.open]:
+            ends[SIDES[side][0]][SIDES[side][1]] = space.open.get(side)
+        spectra, self.bases = zip(*map(_eigen, space.meshes, map(tuple, ends)), strict=True)
+        self.axes = space.axes
+        self.spectrum = mean(terms.diffusion[0]) * sum(np.ix_(*spectra)) + mean(terms.reaction)
+
+    def into(self, values: Array) -> Array:
+        for k in self.axes:
+            values = apply(self.bases[k].T, values, k)
+        return values
+
+    def back(self, values: Array) -> Array:
+        for k in self.axes:
+            values = apply(self.bases[k], values, k)
+        return values
+
+    def shifted(self, shifts: Array) -> Solver:
+        return functools.partial(np.multiply, 1 / (self.spectrum[..., None] + shifts))
+
+
+class Balanced(Separable):
+    """For a steady problem whose diffusion d varies widely but smoothly.
+
+    In terms of √d·u the diffusion is constant, but for a reaction that is left to the iteration.
+    """
+
+    def __init__(self, space: Galerkin, terms: Terms) -> None:
+        nodal = _nodal_diffusion(space, terms)
+        unit = space.mass[None, None]
+        super().__init__(space, terms._replace(diffusion=[unit], reaction=terms.reaction / nodal))
+        self.scale = nodal**-0.5
+
+    @staticmethod
+    def suits(space: Galerkin, terms: Terms) -> bool:
+        nodal = _nodal_diffusion(space, terms)
+        flat = nodal.reshape(len(nodal), -1)
+        if (flat.max(axis=1) < 2 * flat.min(axis=1)).all() or space.meshes[0].degree == 1:
+            return False
+        # A jump shows as a difference between the elements that share a node.
+        for k, mesh in zip(space.axes, space.meshes, strict=True):
+            own = terms.diffusion[k] / space.assemble(space.weights, but=k)
+            if (own < 0.8 * mesh.gather(nodal, k)).any():
+                return False
+        return True
+
+    def into(self, values: Array) -> Array:
+        return super().into(self.scale * values)
+
+    def back(self, values: Array) -> Array:
+        return self.scale * super().back(values)
+
+
+def _nodal_diffusion(space: Galerkin, terms: Terms) -> Array:
+    return space.meshes[0].assemble(terms.diffusion[0], space.axes[0]) / space.mass
+
+
+class Factored:
+    """LU factors of the samples' matrices, which are averaged `over` the times or the samples too.
+
+    The matrices lie along the diagonal of a single one: banded in 1D, and sparse in 2D.
+    """
+
+    def __init__(self, space: Galerkin, terms: Terms, over: tuple[int, ...] = (1,)) -> None:
+        self.free, self.mass = space.free, (space.mass * space.free).ravel()
+        rows, columns, entries = _entries(space, terms, over)
+        self.count, size = len(entries), len(self.mass)
+        # Going out from both ends in turn keeps a periodic matrix banded.
+        folded = np.argsort(np.minimum(np.arange(size), size - 0.5 - np.arange(size)))
+        self.banded = len(space.meshes) == 1
+        self.order = folded if self.banded and space.meshes[0].periodic else slice(None)
+        place = np.argsort(np.arange(size)[self.order])
+        rows, columns = place[rows], place[columns]
+        offsets = size * np.arange(self.count)[:, None]
+        if self.banded:
+            self.reach = int(np.abs(rows - columns).max())
+            height = 3 * self.reach + 1
+            spots = (columns + offsets) * height + 2 * self.reach + rows - columns
+            totals = np.bincount(spots.ravel(), entries.ravel(), self.count * size * height)
+            self.matrix: Any = totals.reshape(-1, height).T
+        else:
+            self.matrix = csc_array(
+                (entries.ravel(), ((rows + offsets).ravel(), (columns + offsets).ravel()))
+            )
+
+    def into(self, values: Array) -> Array:
+        return values * self.free
+
+    def back(self, values: Array) -> Array:
+        return values
+
+    def shifted(self, shifts: Array) -> Solver:
+        diagonal = np.tile(self.mass[self.order], self.count)
+        factor = self._banded if self.banded else self._sparse
+        solvers = [factor(shift * diagonal) for shift in shifts]
+
+        def solve(values: Array) -> Array:
+            flat = values.reshape(len(values), -1, len(shifts))
+            result = np.empty_like(flat)
+            for j, solver in enumerate(solvers):
+                right = np.ascontiguousarray(flat[:, self.order, j]).reshape(-1, len(diagonal))
+                result[:, self.order, j] = solver(right.T).T.reshape(len(values), -1)
+            return result.reshape(values.shape)
+
+        return solve
+
+    def _banded(self, diagonal: Array) -> Solver:
+        band, reach = self.matrix.astype(diagonal.dtype, order="F"), self.reach
+        band[2 * reach] += diagonal
+        factor, solve = get_lapack_funcs(("gbtrf", "gbtrs"), (band,))
+        if self.count > 1 and np.iscomplexobj(band):
+            # A time step needs no pivoting, and two triangular sweeps then take half as long. The
+            # similar matrix whose k-th subdiagonal is 256^k times smaller keeps LAPACK from it.
+            tilt = 256.0 ** np.arange(2 * reach, -reach - 1, -1).clip(max=reach)[:, None]
+            factors, pivots, _ = factor(band * tilt, reach, reach, overwrite_ab=True)
+            if (pivots == np.arange(len(pivots))).all():
+                parts = slice(reach, 2 * reach + 1), slice(2 * reach, None)
+                upper, lower = (np.multiply(factors[k], 1 / tilt[k], order="F") for k in parts)
+                sweep = functools.partial(ztbsv, reach)
+                return lambda right: sweep(upper, sweep(lower, right[:, 0], lower=1, diag=1))
+        factors, pivots, _ = factor(band, reach, reach, overwrite_ab=True)
+        return lambda right: solve(factors, reach, reach, right, pivots)[0]
+
+    def _sparse(self, diagonal: Array) -> Solver:
+        matrix = (self.matrix + eye_array(len(diagonal)) * diagonal).tocsc()
+        try:
+            return splu(matrix, "MMD_AT_PLUS_A", 0.001, options={"SymmetricMode": True}).solve
+        except RuntimeError:  # The matrix is singular, and NaN tells the iteration so.
+            return lambda right: right * np.nan
+
+
+@functools.lru_cache(maxsize=16)
+def _eigen(mesh: Mesh, ends: tuple[float | None, float | None]) -> tuple[Array, Array]:
+    """The modes of −d²/dx². Each end has its Robin coefficient, or None if it is Dirichlet."""
+    slope = mesh.slope @ np.eye(mesh.size)
+    stiffness = slope.T @ (mesh.weights[:, None] * slope)
+    stiffness[[0, -1], [0, -1]] += [beta or 0 for beta in ends]
+    free = slice(int(ends[0] is None), mesh.size - (ends[1] is None))
+    scale = mesh.mass[free] ** -0.5
+    spectrum, modes = np.linalg.eigh(scale[:, None] * stiffness[free, free] * scale)
+    basis = np.zeros((mesh.size, len(spectrum)))
+    basis[free] = scale[:, None] * modes
+    return spectrum, basis
+
+
+def _entries(space: Galerkin, terms: Terms, over: tuple[int, ...]) -> tuple[Array, Array, Array]:
+    """The Jacobian's rows, columns and (samples, entries), with the identity at held nodes."""
+
+    def mean(values: Array) -> Array:
+        return values.mean(axis=over, keepdims=True)[:, 0]
+
+    nodes, free = np.arange(math.prod(space.shape)).reshape(space.shape), space.free.ravel()
+    rows, columns, blocks = [nodes], [nodes], [mean(terms.reaction + terms.boundary)]
+    for k, mesh in zip(space.axes, space.meshes, strict=True):
+        index = np.moveaxis(nodes, k, -1)[..., mesh.index]
+        slope, widths = mesh.unit_slope, mesh.widths[:, None]
+        diffusion = np.moveaxis(mean(terms.diffusion[k]), k, -1).reshape(-1, *index.shape)
+        block = np.tensordot(diffusion / widths**2, slope[:, :, None] * slope[:, None], 1)
+        if terms.flow:
+            flow = np.moveaxis(mean(terms.flow[k]), k, -1).reshape(-1, *index.shape) / widths
+            carried = flow[..., None] * slope
+            block = block + (-carried.swapaxes(-1, -2) if space.conservative else carried)
+        rows.append(np.broadcast_to(index[..., None], block.shape[1:]))
+        columns.append(np.broadcast_to(index[..., None, :], block.shape[1:]))
+        blocks.append(block)
+    row, column = (np.concatenate([part.ravel() for part in parts]) for parts in (rows, columns))
+    count = max(map(len, blocks))
+    entries = np.hstack(
+        [np.broadcast_to(b.reshape(len(b), -1), (count, b[0].size)) for b in blocks]
+    )
+    entries *= free[row] & free[column]
+    entries[:, : len(free)] += ~free
+    return row, column, entries

@@ -1,0 +1,1 @@
+"""Solutions from formulas and integrals, with no grid for the equation itself."""

@@ -1,0 +1,1 @@
+"""Random inputs, and the data sets that `generate` makes of them."""

@@ -1,0 +1,1 @@
+"""Finite volumes, for masks, slanted jumps and shocks."""

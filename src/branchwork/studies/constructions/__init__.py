@@ -1,0 +1,1 @@
+"""The sweeps of built networks, and of the paper's theorems."""

@@ -1,0 +1,98 @@
+"""The task for one built network: its counts, its worst error and its bound."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from branchwork.circuits.relu.gadgets import MOST_LEVELS
+from branchwork.construct.choice import candidates
+from branchwork.construct.design import Design, Request
+from branchwork.construct.planning.estimation import remembered
+from branchwork.construct.planning.tolerance import require_evaluable
+from branchwork.errors import BranchworkError
+from branchwork.numerics.arrays import Array
+from branchwork.solvers.solve import single_threaded
+from branchwork.studies.constructions.trial import Trial
+from branchwork.studies.constructions.worst import hint_from, worst
+from branchwork.studies.subjects import Subject
+from branchwork.studies.sweeps import Point, counts
+
+MOST_WORK = 3e8  # of one evaluation of a network
+COSTLY = MOST_WORK / 8  # beyond which a sweep is not extended
+NEGLIGIBLE, MORE_LEVELS = 0.1, 6
+
+
+@dataclass(frozen=True)
+class Built:
+    """`part` is as in `Trial`, or "count" to measure nothing. `sizes` are arguments of `build`.
+
+    `pilot` gives those of a cheap network, on which the search for the worst input starts.
+    """
+
+    subject: Subject
+    method: str
+    part: str
+    sizes: tuple[tuple[str, Any], ...]
+    q: float
+    seed: int
+    pilot: tuple[tuple[str, Any], ...] = ()
+
+    @property
+    def options(self) -> Point:
+        return dict(self.sizes)
+
+    @property
+    def settings(self) -> Any:
+        key = self.subject.key
+        return key and [key, self.method, self.part, self.sizes, self.q, self.seed, self.pilot]
+
+    def measure(self) -> Point:
+        """In a sweep of the sensors, gadgets that prove not to be negligible get more levels."""
+        point = self._measured()
+        gadgets, levels = point.get("parts", {}).get("gadgets", 0), point["details"].get("levels")
+        if not (self.subject.free and levels and gadgets > NEGLIGIBLE * point.get("error", 0)):
+            return point
+        sizes = self.options | {"levels": min(levels + MORE_LEVELS, MOST_LEVELS)}
+        return sizes | replace(self, sizes=tuple(sizes.items()))._measured()
+
+    def _measured(self) -> Point:
+        with single_threaded():
+            design = self._design()
+            point = counts(design.branch, design.trunk) | {"details": design.details}
+            if self.part == "count":
+                return point
+            trial = self._trial(design)
+            point |= worst(trial, self.seed, self._hint())
+        costly = trial.part != "trunk" and design.graph.work > COSTLY
+        bound = {"bound": _bound(design, trial), "bound_kind": design.budget.kind}
+        return point | bound | {"tried": trial.part, "costly": costly}
+
+    def _design(self) -> Design:
+        counting = self.part in ("count", "trunk")
+        request = Request(self.subject.problem, counting=counting, **self.options)
+        return require_evaluable(request, candidates(request, self.method)[0].design(request))
+
+    def _trial(self, design: Design) -> Trial:
+        trial = Trial(self.subject.problem, design, self.part, self.q)
+        if trial.part != "trunk" and (work := design.graph.work) > MOST_WORK:
+            raise BranchworkError(f"it is too large to test, with {work:.1g} operations an input")
+        return trial
+
+    def _hint(self) -> Array | None:
+        pilot = replace(self, sizes=self.pilot)
+
+        def search() -> Array | None:
+            try:
+                return hint_from(pilot._trial(pilot._design()), self.seed)
+            except BranchworkError:
+                return None
+
+        return remembered(self.subject.problem, pilot, search) if self.pilot else None
+
+
+def _bound(design: Design, trial: Trial) -> float | None:
+    """What the budget allows in the trial's norm, if it says."""
+    budget = design.budget
+    if budget.norm == "l1":
+        return budget.total if trial.q == 1 else None
+    allowed = budget.parts["trunk"] if trial.part == "trunk" else budget.total
+    return allowed * trial.measure

@@ -1,0 +1,1 @@
+"""A study's results as data, tables, figures and a report."""

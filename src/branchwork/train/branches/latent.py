@@ -1,0 +1,248 @@
+"""The grid on which a structured branch works, and the inputs as fields on it.
+
+It is the coarsest that holds the samples well enough, since the cost of a step grows with it.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from branchwork.circuits import recording as rec
+from branchwork.circuits.graph import Wire
+from branchwork.numerics.arrays import Array
+from branchwork.numerics.interpolation import Line, along
+from branchwork.numerics.resampling import (
+    distinct,
+    radial_matrix,
+    refined,
+    resampling,
+    spline_matrix,
+)
+from branchwork.train.prepare import geometry
+from branchwork.train.prepare.task import MOST_CENTRES, Task, spread
+from branchwork.train.trunks import on_axes
+
+COUNTS = 12, 16, 20, 24, 32, 40, 48, 64, 80, 96, 128, 192, 256, 384, 512
+INPUT_SLACK = 20  # Operators smooth, so the inputs may be held this much less well.
+UNPLACED_SCORES = 8
+
+
+def obstacle(task: Task) -> str | None:
+    if not task.placed_axes:
+        return "no input lies along an axis of the outputs"
+    if min(task.layout.shape[axis] for axis in task.placed_axes) < 4:
+        return "the outputs have under four nodes on an axis"
+    return None
+
+
+@dataclass(frozen=True, eq=False)
+class LatentGrid:
+    """One line for each axis of the task's layout."""
+
+    task: Task
+    lines: tuple[Line, ...]
+
+    @classmethod
+    def of(
+        cls, task: Task, tolerance: float, limits: Sequence[tuple[Sequence[int], int]]
+    ) -> LatentGrid:
+        """The coarsest grid within a relative error. Each limit caps the nodes over some axes."""
+        counts = [_needed(task, axis, tolerance) for axis in range(len(task.layout.lines))]
+        for axes, most in limits:
+            while math.prod(counts[axis] for axis in axes) > most:
+                longest = max(axes, key=counts.__getitem__)
+                counts[longest] = max(k for k in (4, 6, 8, *COUNTS) if k < counts[longest])
+        return cls(task, tuple(map(refined, task.layout.lines, counts)))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(len(line.nodes) for line in self.lines)
+
+    def down(self, values: Wire) -> Wire:
+        """(batch, nodes, c) values on the task's grid to this one."""
+        return on_axes(self._down, values)
+
+    def up(self, values: Wire) -> Wire:
+        return on_axes(self._up, values)
+
+    @cached_property
+    def _down(self) -> list[Array]:
+        return list(map(resampling, self.task.layout.lines, self.lines))
+
+    @cached_property
+    def _up(self) -> list[Array]:
+        pairs = zip(self.lines, self.task.layout.lines, strict=True)
+        return [spline_matrix(own, line.nodes).round(13) for own, line in pairs]
+
+    @cached_property
+    def outputs(self) -> Array:
+        """Some training outputs on this grid, as (n, *shape, c)."""
+        values = self.task.grid_values(self.task.probe)
+        for axis, matrix in enumerate(self._down, 1):
+            values = along(matrix, values, axis)
+        return values
+
+    @cached_property
+    def known(self) -> Array:
+        """For `outputs`, the share of the nearby cells that are neither masked nor missing."""
+        task = self.task
+        if not (task.has_gaps and task.on_grid):
+            return np.broadcast_to(1.0, self.outputs.shape)
+        known = ~np.isnan(task.truth[task.probe]).reshape(-1, *task.layout.shape, task.channels)
+        for axis, (line, own) in enumerate(zip(task.layout.lines, self.lines, strict=True), 1):
+            known = along(line.matrix(own.nodes), known * 1.0, axis)
+        return known
+
+    def robin(self, axis: int) -> tuple[float, float]:
+        return geometry.robin(geometry.traces(self.outputs, axis))
+
+    def slopes(self, axis: int) -> Array:
+        """From values along one axis to their centred differences, one-sided at a boundary."""
+        eye = np.eye(self.shape[axis])
+        if self.lines[axis].periodic:
+            return (np.roll(eye, 1, axis=1) - np.roll(eye, -1, axis=1)) / 2
+        return np.asarray(np.gradient(eye, axis=0))
+
+    @cached_property
+    def mean(self) -> Array:
+        """The mean output, made level along each periodic axis where chance explains its shape."""
+        mean = self.outputs.mean(axis=0)
+        chance = self.outputs.var(axis=0).mean() / len(self.outputs)
+        for axis, line in enumerate(self.lines):
+            if line.periodic and mean.var(axis=axis).mean() < 8 * chance:
+                mean = np.broadcast_to(mean.mean(axis=axis, keepdims=True), mean.shape)
+        return mean
+
+    @cached_property
+    def spread(self) -> Array:
+        """The outputs' size about their mean, as (*shape, c): zero where they never vary."""
+        spreads = self.outputs.std(axis=0)
+        sizes = np.sqrt(np.mean(spreads**2, axis=tuple(range(len(self.lines)))))
+        return sizes * (spreads > 1e-7 * sizes)
+
+    def places(self, axes: Sequence[int]) -> Array:
+        """Fields that tell where a node lies, as (count, *lengths of some axes). The first is 1."""
+        shape = [self.shape[axis] for axis in axes]
+        others = tuple(k for k in range(len(self.lines) + 1) if k not in axes)
+        fields = [np.ones(shape)]
+        for j, axis in enumerate(axes):
+            along_axis = [-1 if k == j else 1 for k in range(len(axes))]
+            fields += [np.broadcast_to(x.reshape(along_axis), shape) for x in self._profiles(axis)]
+        for whole in self.mean, self.spread > 0, self.known.max(axis=0):
+            field = whole.mean(axis=others)
+            if field.std() > 1e-6:
+                fields.append((field - field.mean()) / np.ptp(field) * 2)
+        return np.stack(fields)
+
+    def _profiles(self, axis: int) -> list[Array]:
+        line = self.lines[axis]
+        x = (line.nodes - line.low) / line.length
+        if not line.periodic:
+            near = [np.exp(-np.arange(len(x)) / cells) for cells in (0.7, 3)]
+            return [2 * x - 1, *near, *(profile[::-1] for profile in near)]
+        level = np.ptp(self.mean, axis=axis).max() == 0
+        return [] if level else [np.cos(2 * np.pi * x), np.sin(2 * np.pi * x)]
+
+    def fields(self, *inputs: Wire) -> list[Wire]:
+        """Each input, standardised, as (batch, c, *shape), with length 1 on axes that it lacks."""
+        found = []
+        for k, (x, placement) in enumerate(zip(inputs, self.task.placements, strict=True)):
+            if placement is None:
+                components = self.task.components.leading(UNPLACED_SCORES, 1e-3)
+                x = components.each(*inputs)[k][:, None] * 2.0
+            else:
+                x = _standardised(x, self.task.inputs[k][self.task.probe])
+            found.append(self.placed(k, x))
+        return found
+
+    def placed(self, index: int, readings: Wire) -> Wire:
+        """One input's (batch, m, c) readings on this grid, in the form of `fields`."""
+        placement, (batch, _, channels) = self.task.placements[index], readings.shape
+        axes = placement.axes if placement else ()
+        values = on_axes(self._from_sensors[index], readings) if axes else readings
+        values = values.reshape(batch, *(self.shape[axis] for axis in axes), channels)
+        values = values.transpose(0, len(axes) + 1, *(1 + np.argsort(axes)).tolist())
+        lengths = (length if axis in axes else 1 for axis, length in enumerate(self.shape))
+        return values.reshape(batch, channels, *lengths)
+
+    @cached_property
+    def _from_sensors(self) -> list[list[Array]]:
+        matrices = []
+        for field, placement in zip(self.task.fields.values(), self.task.placements, strict=True):
+            if placement and placement.axes and not placement.lines and field.points is not None:
+                some = spread(field.count, MOST_CENTRES)
+                matrix = np.zeros((math.prod(self.shape), field.count))
+                matrix[:, some] = radial_matrix(
+                    field.points[some], self.task.layout.nodes(self.lines)
+                )
+                matrices.append([matrix])
+            else:
+                pairs = zip(placement.lines, placement.axes, strict=True) if placement else ()
+                matrices.append([resampling(line, self.lines[axis]) for line, axis in pairs])
+        return matrices
+
+    def evenly(self, axis: int) -> LatentGrid:
+        """The same grid with even nodes on one axis."""
+        line = self.lines[axis]
+        nodes = line.nodes
+        nodes = nodes if line.periodic else np.linspace(nodes[0], nodes[-1], len(nodes))
+        lines = (*self.lines[:axis], replace(line, nodes=nodes), *self.lines[axis + 1 :])
+        return replace(self, lines=lines)
+
+
+def _standardised(x: Wire, known: Array) -> Wire:
+    """Readings of unit size. Those that span orders of magnitude come with their logarithms."""
+    known = known[:, :: max(1, known.shape[1] // 1024)]
+    size = np.abs(known).max(axis=(0, 1)) + 1e-300
+    flat = known.reshape(-1, known.shape[-1]) / size
+    parts, samples = [x / size], [flat]
+    skewed = np.mean((flat - flat.mean(axis=0)) ** 3, axis=0) > 0.5 * flat.std(axis=0) ** 3
+    if (
+        flat.min() > 1e-5
+        and np.quantile(flat, 0.1) > 1e-3
+        and np.ptp(flat, axis=0).min() > 0.8
+        and skewed.all()
+    ):
+        parts.append(rec.log(rec.maximum(parts[0], flat.min() / 3)))
+        samples.append(np.log(flat))
+    flat = np.hstack(samples)
+    spreads = flat.std(axis=0)
+    return (rec.concatenate(parts, axis=2) - flat.mean(axis=0)) / np.where(
+        spreads > 1e-12, spreads, np.inf
+    )
+
+
+def nodes_for_outputs(task: Task, axes: Sequence[int], tolerance: float) -> int:
+    """The fewest nodes over some axes that hold the outputs, however rough the inputs are."""
+    return math.prod(_needed(task, axis, tolerance, math.inf) for axis in axes)
+
+
+def _needed(task: Task, axis: int, tolerance: float, slack: float = INPUT_SLACK) -> int:
+    """The fewest nodes on one axis that hold the outputs and the inputs along it."""
+    line, rows = task.layout.lines[axis], task.probe[:48]
+    outputs = np.moveaxis(task.grid_values(rows), axis + 1, 0)
+    demands = [(line, outputs, tolerance)]
+    for readings, placement in zip(task.inputs, task.placements, strict=True):
+        if placement and placement.lines and axis in placement.axes and slack < math.inf:
+            j, lengths = placement.axes.index(axis), (len(x.nodes) for x in placement.lines)
+            values = readings[rows].reshape(len(rows), *lengths, -1)
+            curves = geometry.traces(values, j)
+            demands.append((placement.lines[j], curves, slack * tolerance))
+    total = len(distinct(line))
+    for count in (k for k in COUNTS if k < 0.85 * total):
+        if all(_holds(refined(line, count), *demand) for demand in demands):
+            return count
+    return min(total, COUNTS[-1])
+
+
+def _holds(coarse: Line, line: Line, values: Array, tolerance: float) -> bool:
+    curves = values.reshape(len(values), -1)
+    rows = spread(len(curves), 1024)
+    curves = curves[rows][:, spread(curves.shape[1], 512)]
+    basis = np.linalg.qr(spline_matrix(coarse, line.nodes[rows]))[0]
+    return np.linalg.norm(curves - basis @ (basis.T @ curves)) <= tolerance * np.linalg.norm(curves)

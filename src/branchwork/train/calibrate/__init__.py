@@ -1,0 +1,1 @@
+"""Measuring a fitted branch on runs that it has not seen."""

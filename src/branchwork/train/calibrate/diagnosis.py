@@ -1,0 +1,189 @@
+"""Where a fitted model's error comes from, and what would lower it. Every part is an estimate.
+
+The sources are taken to add in squares. The sensors, the trunk and noise in the outputs set a
+floor. Training error above that floor is the branch's, and what held-out samples add is due to
+lack of data. The parts are the sources' shares of the held-out error.
+"""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from branchwork.model.budget import Budget
+from branchwork.numerics.arrays import Array
+from branchwork.numerics.interpolation import Line, along
+from branchwork.numerics.resampling import radial_matrix, spline_matrix
+from branchwork.train.calibrate.validation import Verdict, mean_error
+from branchwork.train.candidate import Surrogate
+from branchwork.train.prepare.geometry import is_even
+from branchwork.train.prepare.task import MOST_CENTRES, Task
+
+SAMPLES = 32  # of each kind, for the parts
+EXACT = 2e-5
+LEAST_ORDER = 0.2  # At a lower power of their number, halving the error takes 32 times the runs.
+SENSORS_SHARE = 0.1  # of the squared error: thinning shows less than the sensors really miss
+ADVICE = {
+    "sensors": "The inputs vary between their sensors: more sensors would help most.",
+    "trunk": "The trunk cannot hold the outputs more closely: more trunk functions (p), with the "
+    "trunk left at 'auto', would help most.",
+    "widest trunk": "The outputs have more detail than this branch's trunk holds at its largest, "
+    "so a larger p would not help.",
+    "optimisation": "Training has not finished: more time for the "
+    "optimisation (seconds), with the branch left at 'auto', would help most.",
+    "branch": "This branch misses its own training samples nearly as much as new ones. Leave the "
+    "branch at 'auto', to try the others.",
+    "data": "The model fits its training samples better than new ones, so more runs would help "
+    "most",
+    "noise": "The outputs look noisy: cleaner data would help most.",
+    "unknown": "The cause of the error is unknown: nothing that was measured points to more runs, "
+    "sensors or time.",
+    "nothing": "The fit is as good as exact, and nothing needs improving.",
+}
+
+
+@dataclass(frozen=True)
+class Circumstances:
+    """What a fit left untried.
+
+    Attributes:
+        unfinished: More time is likely to lower the error.
+        enough_data: More runs would help less than the gap to the training error suggests.
+        branch_chosen: The user named the branch.
+        trunk_chosen: The user named the trunk, or a `p` that limits it.
+    """
+
+    unfinished: bool = False
+    enough_data: bool = False
+    branch_chosen: bool = False
+    trunk_chosen: bool = False
+
+
+def diagnose(verdict: Verdict, circumstances: Circumstances) -> Budget:
+    """Return the budget of the folds' held-out errors, with one piece of advice as its note."""
+    task, model, total = verdict.task, verdict.model, mean_error(verdict.folds)
+    own, left = task.split.training[:SAMPLES], total**2
+    # Roughness far above the error was predicted, so it is not noise.
+    floor, noisy = {}, noise(task, own)
+    noisy *= noisy < 2 * total
+    for name, estimate in (
+        ("noise", noisy),
+        ("trunk", math.sqrt(max(_trunk(task, model, own) ** 2 - 1.2 * noisy**2, 0))),
+        ("sensors", _sensors(task, model, own)),
+    ):
+        floor[name] = min(estimate**2, left)
+        left -= floor[name]
+    unfitted = float(np.clip(model.error(task, own) ** 2 - sum(floor.values()), 0, left))
+    if circumstances.enough_data:
+        unfitted = max(unfitted, 0.75 * left)
+    untrained = circumstances.unfinished and unfitted > left / 2
+    order = None
+    if total >= EXACT and left > max(floor.values()) and not untrained:
+        order = (growth := verdict.halving()) and math.log2(growth)
+    if order is not None:  # The learning curve has the last word on whether runs are lacking.
+        unfitted = min(unfitted, left / 4) if order >= LEAST_ORDER else max(unfitted, 0.75 * left)
+    unread = not circumstances.unfinished and floor["sensors"] > SENSORS_SHARE * total**2
+    squares = {
+        "sensors": floor["sensors"] + unread * unfitted,
+        "trunk": floor["trunk"],
+        "optimisation": (not unread) * unfitted,
+        "data": left - unfitted + floor["noise"],
+    }
+    chief = max(squares, key=squares.__getitem__)
+    chief = "noise" if chief == "data" and floor["noise"] > left - unfitted else chief
+    runs = task.split.count()
+    note = _advice("nothing" if total < EXACT else chief, circumstances, order, runs)
+    parts = {name: square / (total or 1.0) for name, square in squares.items()}
+    errors = np.hstack([x.errors for x in verdict.folds])
+    return Budget(parts, "relative_l2", note=note).measured_on(errors, *verdict.evidence)
+
+
+def _advice(chief: str, circumstances: Circumstances, order: float | None, runs: int) -> str:
+    """Return what would help most, if the error falls as the power `order` of the `runs`."""
+    if chief == "trunk" and not circumstances.trunk_chosen:
+        return ADVICE["widest trunk"]
+    if chief == "optimisation" and not circumstances.unfinished:
+        return ADVICE["branch" if circumstances.branch_chosen else "unknown"]
+    if chief != "data":
+        return ADVICE[chief]
+    if order is None:
+        return f"{ADVICE[chief]}. A `study` of the data measures how many."
+    if order < LEAST_ORDER:
+        return ADVICE["unknown"]
+    more = int(float(f"{max(runs * (2 ** (1 / order) - 1), 1):.0e}"))
+    return f"{ADVICE[chief]}: about {more:,} more would halve the error."
+
+
+def noise(task: Task, rows: Array) -> float:
+    """White noise in the outputs, from the median of high differences along each even axis.
+
+    Noise gives one level at every order. A level that falls belongs to a barely resolved field.
+    """
+    if not task.on_grid:
+        return 0.0
+    values = task.grid_values(rows)
+    values = values - values.mean(axis=0)
+
+    def level(axis: int, order: int) -> float:
+        sizes = np.abs(np.diff(values, order, axis)).reshape(len(rows), -1)
+        gain = 0.6745 * math.sqrt(math.comb(2 * order, order))  # the median for unit noise
+        return float(np.mean(np.median(sizes, axis=1) / task.norms[rows]) / gain)
+
+    lines = enumerate(task.layout.lines, 1)
+    even = [axis for axis, line in lines if len(line.nodes) > 12 and is_even(line.nodes)]
+    levels = [(level(axis, 6), level(axis, 10)) for axis in even]
+    return min((sixth * (tenth > 0.75 * sixth) for sixth, tenth in levels), default=0.0)
+
+
+def _trunk(task: Task, model: Surrogate, rows: Array) -> float:
+    """The error that is left with the best coefficients."""
+    if model.trunk.gridded and not task.on_grid:
+        return 0.0
+    best = model.trunk.combine(task, model.trunk.coefficients(task, rows), rows)
+    return float(task.errors(best, rows).mean())
+
+
+def _sensors(task: Task, model: Surrogate, rows: Array) -> float:
+    """How far predictions move with every second and every fourth sensor, extrapolated to all."""
+    rough = [k for k in range(len(task.inputs)) if not _resolved(task, k)]
+    if not rough:
+        return 0.0
+    moves, predicted = [], model.predict(task, rows)
+    for stride in (2, 4):
+        inputs = [
+            _thinned(task, k, x[rows], stride) if k in rough else x[rows]
+            for k, x in enumerate(task.inputs)
+        ]
+        change = model.predict(task, rows, inputs) - predicted
+        moves.append(float(task.errors(task.values[rows] + change, rows).mean()))
+    half, quarter = moves
+    return half * min(half / quarter, 1.0) if 0 < quarter < math.inf else 0.0
+
+
+def _resolved(task: Task, index: int) -> bool:
+    """Whether an input is a scalar, or has clearly fewer degrees of freedom than sensors."""
+    readings, sizes = task.inputs[index][task.probe], task.components.sizes[index]
+    varying = int(np.count_nonzero(np.ptp(readings, axis=0)))
+    rank = np.sum(sizes > 1e-5 * sizes[0])
+    return readings.shape[1] < 3 or rank < min(varying, len(readings) - 1) - 1
+
+
+def _thinned(task: Task, index: int, readings: Array, stride: int) -> Array:
+    """The readings as interpolated from every `stride`-th sensor along each axis."""
+    field, placement = list(task.fields.values())[index], task.placements[index]
+    assert field.points is not None
+    if field.axes is None:
+        kept = np.arange(
+            0, field.count, max(stride ** field.points.shape[1], field.count // MOST_CENTRES)
+        )
+        return radial_matrix(field.points[kept], field.points) @ readings[:, kept]
+    lines = (
+        placement.lines if placement else [Line(x, x[0], x[-1]) for x in field.axes if len(x) > 1]
+    )
+    values = readings.reshape(len(readings), *(len(line.nodes) for line in lines), -1)
+    for axis, line in enumerate(lines, 1):
+        count = len(line.nodes)
+        kept = np.unique(np.r_[0:count:stride, [] if line.periodic else count - 1]).astype(int)
+        matrix = spline_matrix(replace(line, nodes=line.nodes[kept]), line.nodes)
+        values = along(matrix, values.take(kept, axis), axis)
+    return values.reshape(readings.shape)

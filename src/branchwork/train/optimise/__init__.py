@@ -1,0 +1,1 @@
+"""Gradient descent: the optimiser, its loop, its devices and its checkpoints."""
