@@ -1,0 +1,60 @@
+site_name: Branchwork
+site_description: DeepONets whose error is known
+theme:
+  name: readthedocs
+  highlightjs: false
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            show_root_heading: true
+            show_root_full_path: false
+            show_source: false
+            heading_level: 3
+            members_order: source
+            docstring_options: { warn_missing_types: false }
+markdown_extensions:
+  - tables
+  - pymdownx.superfences
+  - toc:
+      permalink: true
+      slugify: !!python/object/apply:pymdownx.slugs.slugify { kwds: { case: lower } }
+validation:
+  omitted_files: warn
+  anchors: warn
+nav:
+  - Home: index.md
+  - Guide:
+      - guide/fit.md
+      - guide/data.md
+      - guide/tables.md
+      - guide/using.md
+      - guide/river.md
+      - guide/problems.md
+      - guide/generate.md
+      - guide/build.md
+      - guide/physics.md
+      - guide/study.md
+      - guide/scale.md
+      - guide/deepxde.md
+  - Theory:
+      - theory/branches.md
+      - theory/constructions.md
+      - theory/gadgets.md
+      - theory/burgers.md
+      - theory/burgers-variants.md
+      - theory/steady.md
+      - theory/iterative.md
+      - theory/operators.md
+      - theory/solvers.md
+      - theory/rates.md
+      - theory/corrections.md
+  - Reference:
+      - reference/index.md
+      - reference/api.md
+      - reference/model-file.md
+      - reference/architecture.md
+  - Figures: figures.md
