@@ -22,7 +22,7 @@ from branchwork.train.assembly import assemble, with_trunk
 from branchwork.train.branches.kernel import MOST_CENTRES
 from branchwork.train.calibrate.diagnosis import Circumstances, diagnose, noise
 from branchwork.train.calibrate.validation import Fold, Verdict
-from branchwork.train.candidate import Effort, Surrogate
+from branchwork.train.candidate import Brief, Effort, Surrogate
 from branchwork.train.prepare.sources import prepare
 from branchwork.train.prepare.split import split
 from branchwork.train.prepare.task import Task, spread
@@ -126,7 +126,7 @@ class Fit:
         rows = split(whole.data, self.seed, whole.split.groups).with_share_trained_on(self.share)
         task = Task(data, rows, self.seed, capacity=self.capacity)
         with single_threaded():
-            linear = BRANCHES["linear"].enter(task, 1.0).advance(Effort(math.inf))
+            linear = BRANCHES["linear"].start(task, Brief()).advance(Effort(math.inf))
             model = linear if self.branch == "linear" else self._trained(task, linear)
             point = _point(task, model) | {"rung": f"{self.stride} {self.share} {self.capacity}"}
             if (self.stride, self.capacity) == (1, 1):
@@ -141,10 +141,10 @@ class Fit:
 
     def _trained(self, task: Task, linear: Surrogate) -> Surrogate:
         kind, baseline = BRANCHES[self.branch], linear.error(task, task.split.validation)
-        if reason := kind.obstacle(task):
+        if reason := kind.why_unsuitable(task):
             raise BranchworkError(f"the {self.branch} branch does not suit this data: {reason}")
         work = self.effort if self.branch in TRAINED else math.inf
-        return kind.enter(task, baseline).advance(Effort(work))
+        return kind.start(task, Brief(baseline, work)).advance(Effort(work))
 
 
 def _point(task: Task, model: Surrogate) -> Point:
@@ -160,9 +160,9 @@ def branches(samples: Samples, names: Sequence[str]) -> list[str]:
     for name in names:
         if name not in BRANCHES:
             raise unknown("branch", name, BRANCHES)
-        if reason := BRANCHES[name].obstacle(samples.task):
+        if reason := BRANCHES[name].why_unsuitable(samples.task):
             raise BranchworkError(f"The {name} branch does not suit this data: {reason}.")
-    suited = (name for name, kind in BRANCHES.items() if not kind.obstacle(samples.task))
+    suited = (name for name, kind in BRANCHES.items() if not kind.why_unsuitable(samples.task))
     return list(dict.fromkeys(names or suited))
 
 

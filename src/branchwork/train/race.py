@@ -13,20 +13,14 @@ from typing import Any
 
 from branchwork.errors import BranchworkError
 from branchwork.runtime import progress
-from branchwork.train.branches import kernel, linear, mlp, rational, recurrent, unrolled
+from branchwork.train.branches.catalogue import BRANCHES
 from branchwork.train.calibrate import validation
 from branchwork.train.calibrate.validation import LANES, MOST_MEASURED, Finalist, Fold, Verdict
-from branchwork.train.candidate import Candidate, Effort, Surrogate
+from branchwork.train.candidate import Brief, Candidate, Effort, Surrogate
 from branchwork.train.optimise import devices
 from branchwork.train.prepare.task import Task
 
-TRAINED: dict[str, Any] = {
-    "rational": rational,
-    "unrolled": unrolled,
-    "recurrent": recurrent,
-    "mlp": mlp,
-}
-BRANCHES: dict[str, Any] = {"linear": linear, "kernel": kernel, **TRAINED}
+TRAINED = {name: x for name, x in BRANCHES.items() if not x.direct}
 
 ROUNDS = 3.5, 7.0, 32.0  # nominal seconds of work for each candidate in a round
 GROWTH = 3.5  # from round to round, by the clock
@@ -167,7 +161,7 @@ class Race:
     @staticmethod
     def _refit(entry: Entry, task: Task, allowance: Effort) -> Surrogate:
         """Fit an entry's branch to another task, in as many rounds as it had in the race."""
-        candidate, start = BRANCHES[entry.name].enter(task, entry.baseline), devices.now()
+        candidate, start = BRANCHES[entry.name].start(task, Brief(entry.baseline)), devices.now()
         if entry.name not in TRAINED:
             return candidate.advance(allowance)
         lengths, end = ROUNDS[: len(entry.errors)], allowance.deadline
@@ -188,8 +182,8 @@ class Race:
 
     def _suited(self) -> list[str]:
         if self.branch == "auto":
-            return [name for name, kind in BRANCHES.items() if not kind.obstacle(self.task)]
-        if reason := BRANCHES[self.branch].obstacle(self.task):
+            return [name for name, kind in BRANCHES.items() if not kind.why_unsuitable(self.task)]
+        if reason := BRANCHES[self.branch].why_unsuitable(self.task):
             raise BranchworkError(
                 f"The {self.branch} branch does not suit this data: {reason}. "
                 "Leave the branch at 'auto'."
@@ -249,7 +243,9 @@ class Race:
             if stop.is_set() or (turn > 1 and self._left() < SHORTEST):
                 return None
             allowance = Effort(work, until, stop, partial(progress.report, stage))
-            entry.candidate = entry.candidate or BRANCHES[entry.name].enter(self.task, baseline)
+            entry.candidate = entry.candidate or BRANCHES[entry.name].start(
+                self.task, Brief(baseline)
+            )
             result = entry.candidate.advance(allowance)
             error = result.error(self.task, self.task.split.validation[:MOST_MEASURED])
             if place == 0 and error < TRAINED_FLOOR / 4:

@@ -18,7 +18,7 @@ from branchwork.numerics import grouping
 from branchwork.numerics.arrays import Array
 from branchwork.numerics.principal import principal_axes
 from branchwork.train import trunks
-from branchwork.train.candidate import Effort, Solved, Surrogate
+from branchwork.train.candidate import Branch, Brief, Effort, Solved, Surrogate
 from branchwork.train.prepare.task import Task
 
 MOST_SCORES, MOST_CENTRES, TUNED_ON, TUNING_STEPS = 160, 2500, 400, 24
@@ -27,15 +27,21 @@ ROUNDING = 3e-8  # of a kernel's value in single precision
 HARMLESS = 1e-4  # the relative error that such rounding may cause in any case
 
 
-def obstacle(task: Task) -> str | None:
-    return None
+class KernelBranch(Branch):
+    """The map x ↦ Σ_i w_i / (1 + |r·(x − x_i)|²) + A x + b from scores to POD coefficients."""
+
+    name, direct, most_samples = "kernel", True, MOST_CENTRES
+    floor = 1e-9  # The noise level is kept above rounding, which leaves this error.
+
+    def start(self, task: Task, brief: Brief) -> Solved:
+        return Solved(lambda effort: solve(task, effort))
 
 
-def enter(task: Task, baseline: float) -> Solved:
-    return Solved(lambda allowance: solve(task, allowance))
+BRANCH = KernelBranch()
 
 
-def solve(task: Task, allowance: Effort) -> Surrogate:
+def solve(task: Task, effort: Effort) -> Surrogate:
+    """Return the kernel branch's fit to the training rows."""
     rows, trunk = task.split.training[:MOST_CENTRES], trunks.pod(task)
     rows = rows[: max(task.sized(len(rows)), 3)]
     components = task.components.leading(MOST_SCORES, 1e-6)
@@ -46,9 +52,7 @@ def solve(task: Task, allowance: Effort) -> Surrogate:
     few = (flat - level) @ principal_axes(flat[:TUNED_ON] - level, 32)[0].T
     sizes = task.norms[rows] * np.sqrt(trunk.known(task)[0].size)
     groups = task.split.groups[rows]
-    noise, rates = _tuned(
-        *(x[:TUNED_ON] for x in (scores, few, sizes, groups)), allowance=allowance
-    )
+    noise, rates = _tuned(*(x[:TUNED_ON] for x in (scores, few, sizes, groups)), effort=effort)
     centres = scores * rates
     gram = _kernel(centres, centres)[0] + _trend(scores)
     trials = (_inverse(gram, noise * factor) for factor in (0.1, 1, 30))
@@ -114,12 +118,12 @@ def _left_out(
 
 
 def _tuned(
-    scores: Array, targets: Array, sizes: Array, groups: Array, allowance: Effort
+    scores: Array, targets: Array, sizes: Array, groups: Array, effort: Effort
 ) -> tuple[float, Array]:
     """The noise level and the inverse length scales. Few samples get one scale for all scores."""
     trend, count = _trend(scores), scores.shape[1]
     freedom = min(1.0, len(scores) / (2 * count + 200))
-    used, blocks = allowance.meter(), grouping.blocks(groups)
+    used, blocks = effort.meter(), grouping.blocks(groups)
 
     def rates(x: Array) -> Array:
         return np.exp(x[1] + freedom * x[2:])

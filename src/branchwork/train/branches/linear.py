@@ -7,22 +7,27 @@ from branchwork.circuits.graph import Wire
 from branchwork.numerics import grouping
 from branchwork.numerics.arrays import Array
 from branchwork.train import trunks
-from branchwork.train.candidate import Solved, Surrogate
+from branchwork.train.candidate import Branch, Brief, Solved, Surrogate
 from branchwork.train.prepare.task import Task
 
 CUT_OFFS = np.logspace(-11, 1, 37)  # relative to the largest singular value
 MOST_OF_A_GROUP, MOST_GROUPED = 24, 4096  # samples, on which the damping is chosen
 
 
-def obstacle(task: Task) -> str | None:
-    return None
+class LinearBranch(Branch):
+    """The affine map from the inputs' principal scores to the outputs' POD coefficients."""
+
+    name, direct, floor = "linear", True, 0.0
+
+    def start(self, task: Task, brief: Brief) -> Solved:
+        return Solved(lambda _: solve(task))
 
 
-def enter(task: Task, baseline: float) -> Solved:
-    return Solved(lambda _: solve(task))
+BRANCH = LinearBranch()
 
 
 def solve(task: Task) -> Surrogate:
+    """Return the linear branch's fit to the training rows."""
     rows, trunk = task.split.training, trunks.pod(task)
     components = task.components.leading(task.sized(max(map(len, task.components.sizes))), 0)
     (scores,) = eager.run(components.scores, [x[rows] for x in task.inputs])

@@ -1,0 +1,60 @@
+"""The built-in branches, and the choice among them that a caller's `branch` makes."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from branchwork.errors import BranchworkError, unknown
+from branchwork.train.branches import kernel, linear, mlp, rational, recurrent, unrolled
+from branchwork.train.candidate import Branch, Brief, Candidate
+from branchwork.train.prepare.task import Task
+
+
+class _Module(Branch):
+    def __init__(self, module: Any) -> None:
+        self.module, self.name = module, module.__name__.rpartition(".")[2]
+        self.scalable = module is not rational
+
+    def why_unsuitable(self, task: Task) -> str | None:
+        return self.module.obstacle(task)
+
+    def start(self, task: Task, brief: Brief) -> Candidate:
+        return self.module.enter(task, brief.baseline)
+
+
+_ALL = [
+    getattr(x, "BRANCH", None) or _Module(x)
+    for x in (linear, kernel, rational, unrolled, recurrent, mlp)
+]
+BRANCHES: dict[str, Branch] = {x.name: x for x in _ALL}
+"""In the order in which they start. An earlier one wins a tie."""
+
+BASELINE = linear.BRANCH
+"""The branch that always runs first, and with whose error the others are compared."""
+
+
+def resolved(branch: str | Branch) -> Branch:
+    """Return the built-in branch of this name, or a user's own after checking it."""
+    if isinstance(branch, str):
+        if branch not in BRANCHES:
+            raise unknown("branch", branch, ("auto", *BRANCHES))
+        return BRANCHES[branch]
+    if isinstance(branch, type) or not isinstance(branch, Branch):
+        raise BranchworkError(
+            f"Got branch={branch!r}. Give a name, or an instance of a subclass of Branch that has "
+            "a `name` and a `start`, as in branch=MyBranch()."
+        )
+    if BRANCHES.get(branch.name, branch) is not branch:
+        raise BranchworkError(f"A built-in branch is called {branch.name!r}. Rename yours.")
+    return branch
+
+
+def suited(task: Task, chosen: Iterable[Branch] = ()) -> list[Branch]:
+    """Return the chosen branches, which must all suit the task, or else all built-ins that do."""
+    chosen = list(dict.fromkeys(chosen))
+    for branch in chosen:
+        if reason := branch.why_unsuitable(task):
+            raise BranchworkError(
+                f"The {branch.name} branch does not suit this data: {reason}. "
+                "Leave the branch at 'auto'."
+            )
+    return chosen or [x for x in BRANCHES.values() if not x.why_unsuitable(task)]
