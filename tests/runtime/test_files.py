@@ -98,7 +98,7 @@ def test_a_containers_limits_count(tmp_path, monkeypatch):
 
 
 OVERLAPPING = """
-import threading, numpy
+import threading, scipy.linalg
 from threadpoolctl import threadpool_info
 from branchwork.runtime.resources import one_blas_thread
 

@@ -9,7 +9,7 @@ from branchwork.numerics.elements import Mesh
 from branchwork.solvers.elements.galerkin import Galerkin
 from branchwork.solvers.elements.steady import steady
 from branchwork.solvers.exact import characteristics, cole_hopf, cole_hopf_2d, green
-from branchwork.solvers.functions import Batch
+from branchwork.solvers.functions import ProblemBatch
 from branchwork.solvers.stepping import fourier
 from branchwork.solvers.stepping.exponential import Exponential
 from branchwork.solvers.stepping.radau import Radau
@@ -27,7 +27,7 @@ def assert_order(errors, order, ratio=2, within=0.15):
 
 
 def first_levels(method, problem, points, count):
-    levels = method(Batch.of(problem), Targets.of(problem, points), 1e-8)
+    levels = method(ProblemBatch.of(problem), Targets.of(problem, points), 1e-8)
     later = (levels.send(np.arange(1)) for _ in range(count - 1))
     return np.concatenate([level.values for level in (next(levels), *later)])
 
@@ -40,7 +40,7 @@ def test_elements_have_order_one_above_their_degree(degree):
     errors = []
     for count in (8, 16, 32):
         meshes = (Mesh.of(np.linspace(0, 1, count + 1), degree, False),)
-        u = steady(Galerkin(Batch.of(problem), meshes), None, 1e-14)
+        u = steady(Galerkin(ProblemBatch.of(problem), meshes), None, 1e-14)
         errors.append(np.abs(elements.at_points(meshes, u[:, 0], X[:, None]) - np.exp(X)).max())
     assert_order(errors, degree + 1)
 
@@ -51,7 +51,7 @@ def test_cut_cells_have_order_two_on_a_disc():
     errors = []
     for count in (16, 32, 64, 128):
         meshes = (Mesh.of(np.linspace(-1, 1, count + 1), 1, False),) * 2
-        u = steady(CutCells(Batch.of(problem), meshes), None, 1e-10)
+        u = steady(CutCells(ProblemBatch.of(problem), meshes), None, 1e-10)
         exact = 0.81 - (points**2).sum(axis=1)
         errors.append(np.abs(elements.at_points(meshes, u[:, 0], points) - exact).max())
     assert_order(errors, 2)
@@ -70,7 +70,7 @@ def test_time_steps_have_order_twice_the_stages_less_one(scheme, stages):
     problem = bw.AdvectionDiffusion(
         (0, 1), reaction=-1, nonlinearity="u^2", initial=0.1, time=2, boundary="neumann"
     )
-    space, errors = Galerkin(Batch.of(problem), (Mesh.of(X[::1000], 2, False),)), []
+    space, errors = Galerkin(ProblemBatch.of(problem), (Mesh.of(X[::1000], 2, False),)), []
     for count in (16, 32, 64):
         stepper = scheme(space, np.array([2.0]), stages, 1e-13, np.ones(1))
         stepper.inside, stepper.most = (0, 2), 40
@@ -105,7 +105,7 @@ def test_cole_hopf_in_the_plane_converges_faster_than_any_power():
 def test_fourier_steps_have_order_four():
     forcing = "3*cos(x + 3*t) + sin(2*x + 6*t)/2 + sin(x + 3*t)/2"
     problem = bw.Burgers(0.5, 1, "sin(x)", forcing)
-    batch, targets = Batch.of(problem), Targets.of(problem, CIRCLE)
+    batch, targets = ProblemBatch.of(problem), Targets.of(problem, CIRCLE)
     levels = (fourier._march(batch, targets, 32, np.array([steps])) for steps in (16, 32, 64))
     assert_order([np.abs(level.values - np.sin(CIRCLE + 3)).max() for level in levels], 4)
 

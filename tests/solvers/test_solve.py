@@ -9,7 +9,7 @@ from scipy.special import erf, erfc, i0, i1
 import branchwork as bw
 from branchwork.numerics.grids import as_points
 from branchwork.solvers.exact import green
-from branchwork.solvers.functions import Batch
+from branchwork.solvers.functions import ProblemBatch
 from branchwork.solvers.refinement import NotConverged
 
 Transport = bw.AdvectionDiffusion
@@ -59,7 +59,7 @@ def test_greens_function_agrees_with_elements_where_both_serve(conservative):
     flow = f"{(-1) ** conservative} * 70*(x - 0.55)*(1 + x)"
     keys = {"source": "cos(3*x)", "boundary": ends, "conservative": conservative}
     problem, matrix = (Transport((0, 1), "1/2 + x/2", flow, r, **keys) for r in (0, 1e-30))
-    assert green.suits(Batch.of(problem))
+    assert green.suits(ProblemBatch.of(problem))
     assert_solves(problem, X, lambda x: bw.solve(matrix, x, 1e-7), 1e-7)
 
 

@@ -100,6 +100,11 @@ class Problem:
         return {k: slot.value for k, slot in self.slots.items() if isinstance(slot.value, Input)}
 
     @property
+    def velocities(self) -> list[str]:
+        """The name of the velocity's slot for each axis of space, if the equation has one."""
+        return [name for name in self.slots if name.startswith("velocity")]
+
+    @property
     def features(self) -> tuple[Features, ...]:
         """The narrow features of all the data that are not inputs."""
         return tuple(found for slot in self.slots.values() for found in slot.features)

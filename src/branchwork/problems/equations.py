@@ -183,7 +183,7 @@ class AdvectionDiffusion(Problem):
 
     def _floats(self) -> bool:
         """Whether a constant can be added to any solution."""
-        flows = [slot for name, slot in self.slots.items() if name.startswith("velocity")]
+        flows = [self.slots[name] for name in self.velocities]
         return (
             not any(isinstance(side, Dirichlet) or side.beta for side in self.sides.values())
             and self.slots["reaction"].constant == 0

@@ -19,7 +19,7 @@ from branchwork.numerics.arrays import Array
 from branchwork.problems import intervals
 from branchwork.problems.formulas import Formula
 from branchwork.problems.inputs import Axis
-from branchwork.problems.peaks import CELLS, NARROW, Peaks, Search
+from branchwork.problems.peaks import CELLS, NARROW, Peaks, PeakSearch
 
 # Of an axis. In thinner cells, rounding of the coordinates spoils the solution.
 NARROWEST = 1e-9
@@ -53,7 +53,7 @@ class Features:
     ) -> Features:
         """Search between the nodes too, by interval arithmetic."""
 
-        def search(part: Formula) -> Search:
+        def search(part: Formula) -> PeakSearch:
             def enclose(low: Array, high: Array) -> intervals.Interval:
                 near, far = _named(axes, low), _named(axes, high)
                 return intervals.enclose(part, **{k: (near[k], far[k]) for k in near}, **fixed)
@@ -184,12 +184,12 @@ def missed(features: Iterable[Features], edges: Mapping[str, Array]) -> Features
 
 def _search(
     name: str, function: Callable[..., Array], axes: tuple[Axis, ...], **keys: Any
-) -> Search:
+) -> PeakSearch:
     def values(points: Array) -> Array:
         return np.broadcast_to(function(**_named(axes, points)), points.shape[1:])
 
     # A diffusion acts through its reciprocal too, so a dip matters however small the values.
-    return Search(values, len(axes), local=name == "diffusion", **keys)
+    return PeakSearch(values, len(axes), local=name == "diffusion", **keys)
 
 
 def _named(axes: tuple[Axis, ...], points: Array) -> dict[str, Array]:

@@ -9,7 +9,7 @@ from branchwork.problems.formulas import parse
 
 
 @dataclass(frozen=True, kw_only=True)
-class Field:
+class RandomField:
     """A draw z becomes u = mean + scale·z, and then `transform`, a formula in u, x, y and t."""
 
     mean: float = 0.0
@@ -26,12 +26,12 @@ class Field:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Bounded(Field):
+class Bounded(RandomField):
     """Draws inside the Input's own bounds."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class Rbf(Field):
+class Rbf(RandomField):
     """Gaussian with covariance exp(−r²/2ℓ²). `length` is ℓ, for all axes or for each."""
 
     length: Any = None
@@ -55,7 +55,7 @@ class Matern(Rbf):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Periodic(Field):
+class Periodic(RandomField):
     """Gaussian with covariance (−Δ + tau²)^−alpha on the domain scaled to unit size, periodic.
 
     The constant mode is left out, and so are those above `modes` along any axis.
@@ -79,7 +79,7 @@ class Cosine(Periodic):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Bumps(Field):
+class Bumps(RandomField):
     """A sum of `count` bumps height·exp(−r²/2·width²), with both uniform in their ranges."""
 
     count: int = 3
@@ -96,12 +96,12 @@ class Bumps(Field):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Uniform(Field):
+class Uniform(RandomField):
     """One number, uniform between the Input's `low` and `high`."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class LogUniform(Field):
+class LogUniform(RandomField):
     """One number whose logarithm is uniform between those of `low` and `high`."""
 
 
@@ -117,7 +117,7 @@ KINDS = {
 }
 
 
-def as_field(table: Mapping[str, Any] | None) -> Field:
+def as_field(table: Mapping[str, Any] | None) -> RandomField:
     """The description in an Input's `field`."""
     if table is not None and not isinstance(table, Mapping):
         raise checks.got("field", table, 'a table such as {"kind": "rbf", "length": 0.2}')

@@ -45,7 +45,7 @@ class Peaks(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Search:
+class PeakSearch:
     """`function` maps points to values, and `enclose` bounds it between two arrays of corners.
 
     Without `enclose`, the cells of the scan are sampled evenly, with at least `nodes` along an
@@ -60,7 +60,7 @@ class Search:
     local: bool = False
     effort: float = 1.0
 
-    def peaks(self, parts: Sequence["Search"] = ()) -> Peaks:
+    def peaks(self, parts: Sequence["PeakSearch"] = ()) -> Peaks:
         """The narrow peaks and troughs together.
 
         A peak can hide in a cell that also holds a jump of its own height. So the `parts` that the

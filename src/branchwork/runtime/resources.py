@@ -1,15 +1,17 @@
 """The cores and memory that this process may use, which a container or Slurm may limit."""
 
 import contextlib
+import functools
 import math
 import os
 import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
-from threadpoolctl import threadpool_limits
-
+BATCH_VALUES = 2**21  # 16 MB in float64: large enough to hide Python's overhead
+MOST_THREADS = 8  # Beyond this, array work waits for memory or for Python's lock.
 CONTROL_GROUPS, MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 
@@ -46,28 +48,48 @@ def _limits(controller: str, *names: str) -> list[tuple[int, ...]]:
     return [numbers for numbers in found if min(numbers) > 0]
 
 
+def threads() -> int:
+    """Return how many threads to share array work among."""
+    return min(cores(), MOST_THREADS)
+
+
+def batch_size(values_per_sample: int, values: int = BATCH_VALUES) -> int:
+    """Return how many samples, and at least one, make a batch of about so many `values`."""
+    return max(1, values // values_per_sample)
+
+
 _lock, _holders, _restore = threading.Lock(), 0, contextlib.ExitStack()
 
 
 @contextlib.contextmanager
 def one_blas_thread() -> Iterator[None]:
-    """Keep BLAS to one thread, as its spinning threads slow down work that runs beside it.
+    """Keep BLAS to one thread, which is quicker at our sizes and rounds alike on every machine.
 
-    The limit holds for the whole process. So blocks that overlap in several threads share it, and
-    the last one to end lifts it. A thread of its own sets and lifts it, as threadpoolctl lets only
-    the thread that set a limit lift it.
+    OpenBLAS has one limit for the whole process. So blocks that overlap in several threads share
+    it, and the last one to end lifts it. A thread of its own sets and lifts it, as threadpoolctl
+    lets only the thread that set a limit lift it.
     """
     global _holders
     with _lock:
         if not _holders:
             keeper, limit = _restore.enter_context(ThreadPoolExecutor(1)), contextlib.ExitStack()
-            keeper.submit(lambda: limit.enter_context(threadpool_limits(1, "blas"))).result()
+            keeper.submit(lambda: limit.enter_context(_blas().limit(limits=1))).result()
             _restore.callback(lambda: keeper.submit(limit.close).result())
         _holders += 1
     try:
-        yield
+        with _blas().limit(limits=1):  # for a BLAS that has a limit for each thread
+            yield
     finally:
         with _lock:
             _holders -= 1
             if not _holders:
                 _restore.close()
+
+
+@functools.cache
+def _blas() -> Any:
+    """Return the controller of NumPy's and SciPy's BLAS, which takes milliseconds to find."""
+    import scipy.linalg  # noqa: F401 (Only libraries that are loaded are found.)
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")

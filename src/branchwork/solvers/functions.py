@@ -25,7 +25,7 @@ SCANS = {0: (8192, 1), 1: (1024, 128), 2: (256, 32)}
 TYPICAL_DRAW = 0.618  # Stands for a field's value where only the coordinates' part matters.
 
 
-class Function:
+class SlotFunction:
     """Values have samples first, and length 1 along the samples or any axis that they ignore."""
 
     @property
@@ -45,7 +45,7 @@ class Function:
         """The values on a grid, whose axes come in the order given."""
         return self.at(**dict(zip(axes, np.ix_(*axes.values()), strict=True)))
 
-    def take(self, rows: Array) -> Function:
+    def take(self, rows: Array) -> SlotFunction:
         """The function for some of the samples."""
         return self
 
@@ -59,7 +59,7 @@ class Function:
 
 
 @dataclass(frozen=True, eq=False)
-class Known(Function):
+class KnownFunction(SlotFunction):
     """A slot that is the same for every sample."""
 
     slot: Slot
@@ -129,7 +129,7 @@ class Known(Function):
 
 
 @dataclass(frozen=True, eq=False)
-class Waves:
+class WaveBasis:
     """The functions cos(k·(x − origin) − phase), which vary over lengths of about `detail`."""
 
     wavenumbers: Array
@@ -142,13 +142,13 @@ class Waves:
 
 
 @dataclass(frozen=True, eq=False)
-class Series(Function):
+class Series(SlotFunction):
     """Weights (n, *counts) on a product of bases: readings on lines, or a field's modes.
 
     With no bases, each sample is one number.
     """
 
-    bases: Mapping[str, Line | Waves]
+    bases: Mapping[str, Line | WaveBasis]
     weights: Array
 
     @property
@@ -182,11 +182,13 @@ class Series(Function):
 
     def edges(self, axis: Axis, tol: float) -> Array:
         basis, ends = self.bases.get(axis.name), super().edges(axis, tol)
-        return polynomials.subdivide(ends, 12 * basis.detail) if isinstance(basis, Waves) else ends
+        return (
+            polynomials.subdivide(ends, 12 * basis.detail) if isinstance(basis, WaveBasis) else ends
+        )
 
 
 @dataclass(frozen=True, eq=False)
-class Bumps(Function):
+class BumpSum(SlotFunction):
     """Sums of Gaussian bumps. Heights, widths and each coordinate's centres are (n, bumps).
 
     Along an axis with a period, distance is that across the circle, so the sum is periodic.
@@ -215,9 +217,9 @@ class Bumps(Function):
             total = total + bump
         return total
 
-    def take(self, rows: Array) -> Bumps:
+    def take(self, rows: Array) -> BumpSum:
         centres = {name: values[rows] for name, values in self.centres.items()}
-        return Bumps(centres, self.widths[rows], self.heights[rows], self.periods)
+        return BumpSum(centres, self.widths[rows], self.heights[rows], self.periods)
 
     def edges(self, axis: Axis, tol: float) -> Array:
         longest = 12 * self.widths.min() if axis.name in self.centres else axis.length
@@ -225,10 +227,10 @@ class Bumps(Function):
 
 
 @dataclass(frozen=True, eq=False)
-class Transformed(Function):
+class Transformed(SlotFunction):
     """A formula in u, the value of another function, and in the coordinates of its `axes`."""
 
-    inner: Function
+    inner: SlotFunction
     formula: Formula
     axes: tuple[Axis, ...] = ()
 
@@ -279,40 +281,40 @@ class Transformed(Function):
 
 
 @dataclass(frozen=True, eq=False)
-class Batch:
+class ProblemBatch:
     """A problem with a function in every slot, for `count` samples."""
 
     problem: Problem
-    functions: Mapping[str, Function]
+    functions: Mapping[str, SlotFunction]
     count: int = 1
 
     @classmethod
-    def of(cls, problem: Problem) -> Batch:
+    def of(cls, problem: Problem) -> ProblemBatch:
         """The slots that are not inputs."""
-        functions: dict[str, Function] = {}
+        functions: dict[str, SlotFunction] = {}
         for name, slot in problem.slots.items():
             if isinstance(value := slot.value, Interpolant):
                 bases = dict(zip(value.names, value.lines, strict=True))
                 functions[name] = Series(bases, np.asarray(value.readings, float)[None])
             elif name not in problem.inputs:
-                functions[name] = Known(slot)
+                functions[name] = KnownFunction(slot)
         return cls(problem, functions)
 
-    def filled(self, inputs: Mapping[str, Function], count: int) -> Batch:
-        return Batch(self.problem, {**self.functions, **inputs}, count)
+    def filled(self, inputs: Mapping[str, SlotFunction], count: int) -> ProblemBatch:
+        return ProblemBatch(self.problem, {**self.functions, **inputs}, count)
 
-    def take(self, rows: Array) -> Batch:
+    def take(self, rows: Array) -> ProblemBatch:
         """The samples at some indices."""
         functions = {name: function.take(rows) for name, function in self.functions.items()}
-        return Batch(self.problem, functions, len(rows))
+        return ProblemBatch(self.problem, functions, len(rows))
 
     @property
     def features(self) -> tuple[Features, ...]:
         """The narrow features of the problem's own data, and of the inputs' transforms."""
-        drawn = (f for name, f in self.functions.items() if name in self.problem.inputs)
-        return (*self.problem.features, *(found for one in drawn for found in one.features))
+        inputs = (f for name, f in self.functions.items() if name in self.problem.inputs)
+        return (*self.problem.features, *(found for one in inputs for found in one.features))
 
-    def __getitem__(self, name: str) -> Function:
+    def __getitem__(self, name: str) -> SlotFunction:
         return self.functions[name]
 
     def is_zero(self, name: str) -> bool:

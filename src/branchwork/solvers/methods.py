@@ -15,7 +15,14 @@ from branchwork.problems.inputs import Axis
 from branchwork.problems.slots import Slot
 from branchwork.solvers.elements import open_line, transport
 from branchwork.solvers.exact import characteristics, cole_hopf, cole_hopf_2d, green, operators
-from branchwork.solvers.functions import Batch, Function, Known, Series, Transformed, midpoints
+from branchwork.solvers.functions import (
+    KnownFunction,
+    ProblemBatch,
+    Series,
+    SlotFunction,
+    Transformed,
+    midpoints,
+)
 from branchwork.solvers.refinement import Levels
 from branchwork.solvers.stepping import fourier
 from branchwork.solvers.targets import Targets
@@ -27,12 +34,12 @@ ROUGH_TOL = 1e-2
 class Method(NamedTuple):
     """A method's levels. If no tolerance is given, a slow one sets what it aims at and allows."""
 
-    levels: Callable[[Batch, Targets, float], Levels]
+    levels: Callable[[ProblemBatch, Targets, float], Levels]
     aim: float | None = None
     allowed: float | None = None
 
 
-def choose(batch: Batch, targets: Targets, five_point: bool = False) -> Method:
+def choose(batch: ProblemBatch, targets: Targets, five_point: bool = False) -> Method:
     problem = batch.problem
     if five_point:
         if not isinstance(problem, AdvectionDiffusion) or problem.time or "cut" in problem.sides:
@@ -59,7 +66,7 @@ def choose(batch: Batch, targets: Targets, five_point: bool = False) -> Method:
     return Method(green.levels if green.suits(batch) else transport.spectral)
 
 
-def _in_the_plane(batch: Batch) -> Method:
+def _in_the_plane(batch: ProblemBatch) -> Method:
     problem = batch.problem
     inside = [function for name, function in batch.functions.items() if name not in problem.sides]
     if problem.mask is not None or any(
@@ -76,7 +83,7 @@ def _in_the_plane(batch: Batch) -> Method:
     return Method(transport.spectral)
 
 
-def chunk_size(batch: Batch, targets: Targets) -> int:
+def chunk_size(batch: ProblemBatch, targets: Targets) -> int:
     """How many samples to solve together: enough to fill the arrays, and few enough for cache."""
     problem = batch.problem
     if problem.dimension == 2:
@@ -97,11 +104,11 @@ def _has_own_breaks(slot: Slot) -> bool:
     return any(parse(transform).switches())
 
 
-def _is_closed(batch: Batch) -> bool:
+def _is_closed(batch: ProblemBatch) -> bool:
     return batch.problem.space[0].periodic and batch.is_zero("forcing")
 
 
-def _has_narrow_jumps(function: Function, between_breaks: bool) -> bool:
+def _has_narrow_jumps(function: SlotFunction, between_breaks: bool) -> bool:
     """The test of `_jumps`, on a cut across the narrowest feature of each set."""
     for found in function.features:
         centre = found.centres[:, i := found.shares.min(axis=0).argmin()]
@@ -121,14 +128,14 @@ def _has_narrow_jumps(function: Function, between_breaks: bool) -> bool:
 
 
 @functools.lru_cache(maxsize=32)
-def _jumps(function: Function, axes: tuple[Axis, ...], between_breaks: bool = False) -> bool:
+def _jumps(function: SlotFunction, axes: tuple[Axis, ...], between_breaks: bool = False) -> bool:
     """Whether a function jumps in space or, with `between_breaks`, away from its known breaks."""
     if isinstance(function, Series):
         level = any(getattr(basis, "level", False) for basis in function.bases.values())
         return level and not between_breaks
     if isinstance(function, Transformed) and not any(function.formula.switches()):
         return False
-    if not isinstance(function, Known | Transformed) or not function.variables & {"x", "y"}:
+    if not isinstance(function, KnownFunction | Transformed) or not function.variables & {"x", "y"}:
         return False
     times = np.array([0.618 * axes[-1].high])
     return any(
@@ -140,7 +147,7 @@ def _jumps(function: Function, axes: tuple[Axis, ...], between_breaks: bool = Fa
 
 
 def _steps_last(
-    function: Function, along: Axis, others: dict[str, Array], between_breaks: bool
+    function: SlotFunction, along: Axis, others: dict[str, Array], between_breaks: bool
 ) -> bool:
     """Whether the largest step between neighbours fails to shrink on a much finer scan."""
     function, steps = function.take(np.arange(1)), []

@@ -40,11 +40,11 @@ class NotConverged(BranchworkError):
         self.accuracy = accuracy
 
 
-class Exhausted(Exception):
+class WorkLimit(Exception):
     """A level would take more work than the solver's limits allow."""
 
 
-class Crowded(Exception):
+class BatchTooLarge(Exception):
     """A level would take too much memory for all of a batch's samples at once."""
 
     @classmethod

@@ -1,8 +1,7 @@
 """Reference solutions, for one problem or for a batch of its inputs."""
 
 import contextlib
-import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -14,10 +13,10 @@ from branchwork.problems import checks
 from branchwork.problems.base import Problem
 from branchwork.problems.features import narrowest
 from branchwork.problems.loading import as_problem
-from branchwork.runtime import progress
+from branchwork.runtime import progress, resources
 from branchwork.solvers import methods
-from branchwork.solvers.functions import Batch, Series
-from branchwork.solvers.refinement import Crowded, refine, require
+from branchwork.solvers.functions import ProblemBatch, Series
+from branchwork.solvers.refinement import BatchTooLarge, refine, require
 from branchwork.solvers.targets import Targets
 
 DEFAULT_TOL = 1e-8
@@ -57,7 +56,7 @@ def solve_batch(
     counts = {len(series.weights) for series in inputs.values()} or {1}
     if len(counts) > 1 or 0 in counts:
         raise BranchworkError("Every input needs the same number of samples, and at least one.")
-    batch = Batch.of(problem).filled(inputs, counts.pop())
+    batch = ProblemBatch.of(problem).filled(inputs, counts.pop())
     targets = Targets.of(problem, points)
     size, parts, accuracy = methods.chunk_size(batch, targets), [], 0.0
     for first in range(0, batch.count, size):
@@ -73,7 +72,7 @@ def solve_batch(
 
 
 def solutions(
-    batch: Batch, targets: Targets, tol: float | None, default: float, sampled: bool = False
+    batch: ProblemBatch, targets: Targets, tol: float | None, default: float, sampled: bool = False
 ) -> tuple[Array, Array, float]:
     """A batch's values at the points wanted, each sample's error, and the error allowed.
 
@@ -85,7 +84,7 @@ def solutions(
     method = methods.choose(batch, targets, sampled and problem.sampling.nodes is not None)
     aim, allowed = tol or method.aim or default, tol or method.allowed or default
     if len(targets.later):
-        with single_threaded(), np.errstate(all="ignore"):
+        with resources.one_blas_thread(), np.errstate(all="ignore"):
             values, errors = _refined(method, batch, targets, aim)
     else:
         values, errors = np.zeros(shape + (2,) * (problem.components - 1)), np.zeros(batch.count)
@@ -97,10 +96,10 @@ def solutions(
 
 
 def _refined(
-    method: methods.Method, batch: Batch, targets: Targets, tol: float
+    method: methods.Method, batch: ProblemBatch, targets: Targets, tol: float
 ) -> tuple[Array, Array]:
     """Refine a batch, in parts if the whole proves too large."""
-    with contextlib.suppress(Crowded):
+    with contextlib.suppress(BatchTooLarge):
         return refine(method.levels(batch, targets, tol), tol, narrowest(batch.features))
     parts = np.array_split(np.arange(batch.count), min(batch.count, 5))
     results = (_refined(method, batch.take(rows), targets, tol) for rows in parts)
@@ -108,17 +107,7 @@ def _refined(
     return np.concatenate(values), np.concatenate(errors)
 
 
-def single_threaded() -> Any:
-    """A context with one BLAS thread: quicker at these sizes, and the same on every machine."""
-    return _blas()(limits=1, user_api="blas")
-
-
-@functools.cache
-def _blas() -> Callable[..., Any]:
-    import scipy.linalg  # noqa: F401  (the controller sees only libraries that are loaded)
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController().limit
+single_threaded = resources.one_blas_thread
 
 
 def _series(problem: Problem, name: str, readings: Mapping, lines: Mapping) -> Series:

@@ -17,7 +17,7 @@ from branchwork.problems import checks
 from branchwork.problems.base import Problem
 from branchwork.problems.inputs import Axis
 from branchwork.problems.sampling import MAX_POINTS, Sampling
-from branchwork.solvers.functions import Function
+from branchwork.solvers.functions import SlotFunction
 
 FEW = 32
 
@@ -82,7 +82,7 @@ class Targets:
         for time, columns in zip(self.later, np.split(order, starts)[1:], strict=True):
             yield float(time), columns, self.points[columns, : self.problem.dimension]
 
-    def sample(self, function: Function, columns: Any = slice(None)) -> Array:
+    def sample(self, function: SlotFunction, columns: Any = slice(None)) -> Array:
         """A function's values at some of the points, as (n or 1, count or 1)."""
         places = zip((axis.name for axis in self.problem.space), self.points.T, strict=False)
         return function.at(**{name: x[columns] for name, x in places}, t=self.times[columns])

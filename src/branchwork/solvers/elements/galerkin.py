@@ -18,7 +18,7 @@ from branchwork.numerics.elements import Mesh
 from branchwork.numerics.interpolation import Line
 from branchwork.problems.boundaries import SIDES, Dirichlet
 from branchwork.problems.equations import Burgers
-from branchwork.solvers.functions import Batch, Series, peak
+from branchwork.solvers.functions import ProblemBatch, Series, peak
 
 START = np.zeros(1)
 
@@ -39,13 +39,13 @@ class Terms(NamedTuple):
 class Galerkin:
     """A batch's equations on a tensor product of meshes: mass·u_t + residual(u) = 0."""
 
-    def __init__(self, batch: Batch, meshes: tuple[Mesh, ...]) -> None:
+    def __init__(self, batch: ProblemBatch, meshes: tuple[Mesh, ...]) -> None:
         self.batch, self.meshes, self.problem = batch, meshes, batch.problem
         self.shape = tuple(mesh.size for mesh in meshes)
         self.axes = range(-len(meshes), 0)
         self.burgers = isinstance(self.problem, Burgers)
         self.conservative = not self.burgers and self.problem.conservative
-        flows = [name for name in self.problem.slots if name.startswith("velocity")]
+        flows = self.problem.velocities
         self.flows = [] if all(map(batch.is_zero, flows)) else flows
         self.nonlinearity = self.problem.slots.get("nonlinearity")
         self.nonlinear = self.burgers or self.nonlinearity is not None

@@ -13,12 +13,13 @@ from branchwork.numerics.interpolation import Line
 from branchwork.problems.boundaries import SIDES, Dirichlet
 from branchwork.problems.equations import Burgers
 from branchwork.problems.inputs import Axis
-from branchwork.solvers.functions import Batch, Function, Series
+from branchwork.problems.scales import layer_width
+from branchwork.solvers.functions import ProblemBatch, Series, SlotFunction
 
 DEGREES = (1, 2, 3, 4, 6, 8, 11, 15, 20, 26)
 
 
-def first_meshes(batch: Batch, tol: float, first_output: float) -> tuple[Mesh, ...]:
+def first_meshes(batch: ProblemBatch, tol: float, first_output: float) -> tuple[Mesh, ...]:
     """Elements that end at the data's breaks, resolve its features and narrow in layers."""
     problem, meshes = batch.problem, []
     flat = problem.dimension == 1
@@ -39,7 +40,7 @@ def first_meshes(batch: Batch, tol: float, first_output: float) -> tuple[Mesh, .
     return tuple(meshes)
 
 
-def finer(batch: Batch, meshes: Sequence[Mesh], tails: Sequence[Array], tol: float) -> tuple:
+def finer(batch: ProblemBatch, meshes: Sequence[Mesh], tails: Sequence[Array], tol: float) -> tuple:
     """Raise every degree, and split the elements whose tails would still be above `tol`."""
     worst = max(tail.max() for tail in tails)
     result = []
@@ -57,7 +58,7 @@ def finer(batch: Batch, meshes: Sequence[Mesh], tails: Sequence[Array], tol: flo
     return tuple(result)
 
 
-def aligned(batch: Batch, axis: Axis, tol: float) -> Array:
+def aligned(batch: ProblemBatch, axis: Axis, tol: float) -> Array:
     """The ends of an axis, and the breaks that elements or time steps must end at.
 
     An input with many sensors need not be followed, since its exact moments stand in for it. That
@@ -68,7 +69,7 @@ def aligned(batch: Batch, axis: Axis, tol: float) -> Array:
     else:
         few, most = 256 if batch.problem.end is None else 48, math.inf
 
-    def matters(name: str, function: Function) -> bool:
+    def matters(name: str, function: SlotFunction) -> bool:
         count = len(function.breaks(axis.name))
         if axis.name == "t" or not isinstance(function, Series) or not count:
             return True
@@ -93,7 +94,7 @@ def merged(edges: Array, wishes: Sequence[Array]) -> Array:
     return edges
 
 
-def scan(batch: Batch, name: str) -> Array:
+def scan(batch: ProblemBatch, name: str) -> Array:
     """A slot's values on a coarse grid, as (samples, x[, y], t)."""
     count = 64 if batch.problem.dimension == 1 else 12
     inner = np.linspace(1e-6, 1 - 1e-6, count)
@@ -105,7 +106,7 @@ def _shapes_layers(name: str) -> bool:
     return name not in ("nonlinearity", "source", "top", "bottom", "cut")
 
 
-def _layers(batch: Batch, axis: Axis, scans: dict[str, Array], first_output: float) -> Array:
+def _layers(batch: ProblemBatch, axis: Axis, scans: dict[str, Array], first_output: float) -> Array:
     """Edges close enough for moving fronts, which narrow by threes towards boundary layers."""
     problem, k = batch.problem, "xy".index(axis.name)
     if isinstance(problem, Burgers):
@@ -115,7 +116,7 @@ def _layers(batch: Batch, axis: Axis, scans: dict[str, Array], first_output: flo
         front = 40 * diffusion / speed
     else:
         diffusion, rate = scans["diffusion"].min(), max(scans["reaction"].max(), 0)
-        flow = scans["velocity" if problem.dimension == 1 else f"velocity_{axis.name}"]
+        flow = scans[problem.velocities[k]]
         outward = [-flow.take(0, k + 1).min(), flow.take(-1, k + 1).max()]
         front = 3.5 * np.sqrt(diffusion * axis.length / np.abs(flow).max())
     longest = np.fmax(
@@ -125,10 +126,8 @@ def _layers(batch: Batch, axis: Axis, scans: dict[str, Array], first_output: flo
     for side, (along, end) in SIDES.items():
         if along != k or side not in problem.sides or diffusion <= 0:
             continue
-        steepness = np.sqrt((rate + 1 / first_output) / diffusion)
-        if isinstance(problem.sides[side], Dirichlet):
-            steepness = max(steepness, outward[end] / diffusion)
-        distance = max(12 / steepness, 1e-6 * axis.length)
+        outflow = outward[end] if isinstance(problem.sides[side], Dirichlet) else 0.0
+        distance = max(12 * layer_width(diffusion, outflow, rate, first_output), 1e-6 * axis.length)
         while distance < 0.3 * axis.length:
             wish = (axis.low, axis.high)[end] + (1 - 2 * end) * distance * np.arange(3)
             edges, distance = merged(edges, [np.sort(wish)]), 3 * distance

@@ -11,12 +11,12 @@ from branchwork.problems.equations import Burgers
 from branchwork.problems.features import Features
 from branchwork.problems.inputs import Axis, Input
 from branchwork.solvers.elements import meshing, transport
-from branchwork.solvers.functions import Batch, Function, Series
+from branchwork.solvers.functions import ProblemBatch, Series, SlotFunction
 from branchwork.solvers.refinement import Levels
 from branchwork.solvers.targets import Targets
 
 
-def levels(batch: Batch, targets: Targets, tol: float) -> Levels:
+def levels(batch: ProblemBatch, targets: Targets, tol: float) -> Levels:
     problem, (window,) = batch.problem, batch.problem.space
     initial, forcing = (np.abs(meshing.scan(batch, k)).max() for k in ("initial", "forcing"))
     spread = math.sqrt(4 * problem.viscosity * problem.end * math.log(100 / tol))
@@ -24,11 +24,11 @@ def levels(batch: Batch, targets: Targets, tol: float) -> Levels:
     low, high = window.low - room, window.high + room
     wide = Burgers(problem.viscosity, problem.time, Input(), Input(), (low, high), "neumann")
     functions = {k: _widened(batch[k], window, low, high) for k in wide.inputs}
-    batch = Batch.of(wide).filled(functions, batch.count)
+    batch = ProblemBatch.of(wide).filled(functions, batch.count)
     return transport.spectral(batch, replace(targets, problem=wide), tol)
 
 
-def _widened(function: Function, window: Axis, low: float, high: float) -> Function:
+def _widened(function: SlotFunction, window: Axis, low: float, high: float) -> SlotFunction:
     line = function.bases.get("x") if isinstance(function, Series) else None
     if isinstance(function, Series) and isinstance(line, Line) and line.kind != "fourier":
         return replace(function, bases={**function.bases, "x": replace(line, low=low, high=high)})
@@ -36,10 +36,10 @@ def _widened(function: Function, window: Axis, low: float, high: float) -> Funct
 
 
 @dataclass(frozen=True, eq=False)
-class _Level(Function):
+class _Level(SlotFunction):
     """A function that keeps its end values outside a window."""
 
-    inner: Function
+    inner: SlotFunction
     window: Axis
 
     @property
@@ -53,7 +53,7 @@ class _Level(Function):
     def on(self, **axes: Array) -> Array:
         return self.inner.on(**axes | {"x": axes["x"].clip(self.window.low, self.window.high)})
 
-    def take(self, rows: Array) -> Function:
+    def take(self, rows: Array) -> SlotFunction:
         return replace(self, inner=self.inner.take(rows))
 
     def breaks(self, name: str) -> Array:

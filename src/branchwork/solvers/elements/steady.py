@@ -9,7 +9,7 @@ from branchwork.numerics.iteration import converge
 from branchwork.solvers.elements.galerkin import START, Galerkin
 from branchwork.solvers.elements.inverses import Balanced, Factored, Separable, first_choice
 from branchwork.solvers.functions import peak
-from branchwork.solvers.refinement import Crowded, Exhausted, Stalled
+from branchwork.solvers.refinement import BatchTooLarge, Stalled, WorkLimit
 
 # The largest 2D system that is factored, as unknowns times degree.
 MAX_FACTORED = 1.2e6
@@ -53,8 +53,8 @@ def _newton(space: Galerkin, u: Array, tol: float) -> Array:
     """Each sample's step is halved until the correction that follows it is smaller."""
     if len(space.meshes) == 2:
         if (size := space.mass.size * space.meshes[0].degree) > MAX_FACTORED:
-            raise Exhausted
-        Crowded.check(len(u), 30 * size)
+            raise WorkLimit
+        BatchTooLarge.check(len(u), 30 * size)
     terms = space.terms(START)
     # A trace of reaction keeps the Jacobian regular where the nonlinearity is flat.
     longest = max(np.ptp(mesh.edges) for mesh in space.meshes)

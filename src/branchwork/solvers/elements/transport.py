@@ -17,8 +17,8 @@ from branchwork.problems.slots import FOLLOWED_BREAKS
 from branchwork.solvers.elements import meshing
 from branchwork.solvers.elements.galerkin import Galerkin
 from branchwork.solvers.elements.steady import steady
-from branchwork.solvers.functions import Batch, peak
-from branchwork.solvers.refinement import FADED, Crowded, Exhausted, Level, Levels, Stalled
+from branchwork.solvers.functions import ProblemBatch, peak
+from branchwork.solvers.refinement import FADED, BatchTooLarge, Level, Levels, Stalled, WorkLimit
 from branchwork.solvers.stepping import exponential
 from branchwork.solvers.stepping.adaptive import Stepper
 from branchwork.solvers.stepping.radau import Radau
@@ -43,13 +43,13 @@ class _Solution(NamedTuple):
     tails: list[Array]
 
 
-def spectral(batch: Batch, targets: Targets, tol: float) -> Levels:
+def spectral(batch: ProblemBatch, targets: Targets, tol: float) -> Levels:
     """Spectral elements, refined in degree and where their tails are large."""
     first_output = targets.later[0]
     return _levels(Galerkin, meshing.first_meshes(batch, tol, first_output), batch, targets, tol)
 
 
-def cut_cells(batch: Batch, targets: Targets, tol: float) -> Levels:
+def cut_cells(batch: ProblemBatch, targets: Targets, tol: float) -> Levels:
     """The five-point scheme on grids that halve, the first of which sees every narrow feature."""
     plain, corners = {}, mixed_corners(batch.problem)
     # Lines at all the breaks of a detailed image cost no more than grading towards its features.
@@ -105,11 +105,11 @@ def mixed_corners(problem: Problem) -> features.Features:
     return features.Features("mask", problem.space, centres, widths, 0 * widths)
 
 
-def _limit(batch: Batch) -> int:
+def _limit(batch: ProblemBatch) -> int:
     return (MAX_STEADY if batch.problem.end is None else MAX_EVOLVING)[batch.problem.dimension - 1]
 
 
-def five_point(batch: Batch, targets: Targets, tol: float) -> Levels:
+def five_point(batch: ProblemBatch, targets: Targets, tol: float) -> Levels:
     """The plain five-point solution on the problem's `nodes`. Only the iteration is refined."""
     count = batch.problem.sampling.nodes
     assert count is not None
@@ -124,7 +124,11 @@ def five_point(batch: Batch, targets: Targets, tol: float) -> Levels:
 
 
 def _levels(
-    scheme: type[Galerkin], meshes: tuple[Mesh, ...], batch: Batch, targets: Targets, tol: float
+    scheme: type[Galerkin],
+    meshes: tuple[Mesh, ...],
+    batch: ProblemBatch,
+    targets: Targets,
+    tol: float,
 ) -> Levels:
     is_steady = batch.problem.end is None
     last: _Solution | None = None
@@ -133,13 +137,13 @@ def _levels(
         if (nodes := math.prod(mesh.size for mesh in meshes)) > _limit(batch):
             break
         per_node = 10 * meshes[0].degree if len(meshes) == 1 else 30
-        Crowded.check(batch.count, nodes * per_node * (1 if is_steady else 8))
+        BatchTooLarge.check(batch.count, nodes * per_node * (1 if is_steady else 8))
         try:
             if is_steady:
                 last = _steady(scheme(batch, meshes), targets, max(tol / 30, 1e-15), last)
             else:
                 last = _evolving(scheme(batch, meshes), targets, tol, level, last)
-        except Exhausted:
+        except WorkLimit:
             break
         except Stalled as stall:
             # Too coarse a mesh can fail where the equation does not, so a finer one must agree.
@@ -197,7 +201,7 @@ def _evolving(
         return _Solution(space.meshes, stepper.u, values, scale, stepper.tails)
 
     if type(space) is Galerkin and exponential.suits(space, tol):
-        with contextlib.suppress(Exhausted, Stalled):
+        with contextlib.suppress(WorkLimit, Stalled):
             return march(exponential.Exponential)
     return march(Radau)
 

@@ -13,7 +13,7 @@ from branchwork.numerics import polynomials, roots
 from branchwork.numerics.arrays import Array
 from branchwork.problems.features import even_count
 from branchwork.problems.inputs import Axis
-from branchwork.solvers.functions import Batch, Function, Known, midpoints, peak
+from branchwork.solvers.functions import KnownFunction, ProblemBatch, SlotFunction, midpoints, peak
 from branchwork.solvers.refinement import Level, Levels
 from branchwork.solvers.targets import Targets
 
@@ -21,13 +21,13 @@ Speed = Callable[[Array], Array]
 MAX_CROSSINGS = 2**24  # Of characteristics with the targets, at one time.
 
 
-def suffice(batch: Batch, targets: Targets) -> bool:
+def suffice(batch: ProblemBatch, targets: Targets) -> bool:
     """Whether the characteristics give the entropy solution of every sample."""
     samples = (batch.take(np.array([i])) for i in range(batch.count))
     return all(_curvature(one) or not _cross(one, targets.times.max()) for one in samples)
 
 
-def levels(batch: Batch, targets: Targets, tol: float) -> Levels:
+def levels(batch: ProblemBatch, targets: Targets, tol: float) -> Levels:
     for level in range(7):
         values = np.zeros((batch.count, len(targets.points)))
         for i in range(batch.count):
@@ -45,16 +45,16 @@ def levels(batch: Batch, targets: Targets, tol: float) -> Levels:
         batch = batch.take((yield Level(values, peak(values))))
 
 
-def fluxes(batch: Batch) -> list[Function]:
+def fluxes(batch: ProblemBatch) -> list[SlotFunction]:
     return [batch[name] for name in batch.problem.slots if name.startswith("flux")]
 
 
-def speeds(one: Batch) -> list[Speed]:
+def speeds(one: ProblemBatch) -> list[Speed]:
     """The derivative of one sample's flux along each axis."""
 
-    def speed(flux: Function) -> Speed:
-        if isinstance(flux, Known):
-            slope = Known(flux.slot.derivative("u"))
+    def speed(flux: SlotFunction) -> Speed:
+        if isinstance(flux, KnownFunction):
+            slope = KnownFunction(flux.slot.derivative("u"))
             return lambda u: np.broadcast_to(slope.at(u=u)[0], u.shape)
         axis = next(s.axes[0] for name, s in one.problem.slots.items() if name.startswith("flux"))
         step = 1e-6 * axis.length
@@ -69,7 +69,7 @@ def speeds(one: Batch) -> list[Speed]:
     return [speed(flux) for flux in fluxes(one)]
 
 
-def _scan(one: Batch) -> Array:
+def _scan(one: ProblemBatch) -> Array:
     """One sample's initial values on a fine grid."""
     space = one.problem.space
     count = 2048 if len(space) == 1 else 192
@@ -77,7 +77,7 @@ def _scan(one: Batch) -> Array:
     return np.broadcast_to(values, (count,) * len(space))
 
 
-def _range(one: Batch) -> tuple[float, float]:
+def _range(one: ProblemBatch) -> tuple[float, float]:
     """One sample's least and greatest initial value, on the scan and at narrow features."""
     values = [_scan(one).ravel()]
     for found in one["initial"].features:
@@ -86,7 +86,7 @@ def _range(one: Batch) -> tuple[float, float]:
     return min(map(np.min, values)), max(map(np.max, values))
 
 
-def _curvature(one: Batch) -> int:
+def _curvature(one: ProblemBatch) -> int:
     """In 1D, 1 if the flux is convex over the initial values and −1 if concave. Otherwise 0."""
     if one.problem.dimension == 2:
         return 0
@@ -95,7 +95,7 @@ def _curvature(one: Batch) -> int:
     return 1 if rises.min() >= -noise else -1 if rises.max() <= noise else 0
 
 
-def _cross(one: Batch, time: float) -> bool:
+def _cross(one: ProblemBatch, time: float) -> bool:
     """Whether characteristics may meet by `time`. At a jump they are taken to, either way."""
     u, stretch = _scan(one), 1.0
     if not any(np.ptp(speed(np.linspace(*_range(one), 2048))) for speed in speeds(one)):
@@ -109,7 +109,7 @@ def _cross(one: Batch, time: float) -> bool:
     return np.min(stretch) < 0.05
 
 
-def _traced(one: Batch, targets: Targets, halvings: int) -> Array:
+def _traced(one: ProblemBatch, targets: Targets, halvings: int) -> Array:
     """The one root of u = u₀(x − t·f′(u)) at each target."""
     scan, velocity = np.array(_range(one)), speeds(one)
     room = 0.02 * np.ptp(scan) + 1e-9 * np.abs(scan).max()
@@ -127,7 +127,7 @@ def _traced(one: Batch, targets: Targets, halvings: int) -> Array:
     return roots.bisect(is_past, low, high, halvings)
 
 
-def _graph(initial: Function, axis: Axis, tol: float, count: int) -> tuple[Array, Array]:
+def _graph(initial: SlotFunction, axis: Axis, tol: float, count: int) -> tuple[Array, Array]:
     """A path along the graph of u₀ over one period, which climbs its jumps in small steps."""
     cuts = roots.distinct(np.r_[initial.edges(axis, tol), initial.breaks("x")], *axis[1:3])
     parts = np.maximum(np.diff(cuts) / axis.length * count, max(count // (4 * len(cuts)), 1))

@@ -15,8 +15,8 @@ from branchwork.numerics import grids, polynomials, roots
 from branchwork.numerics.arrays import Array
 from branchwork.numerics.interpolation import Line
 from branchwork.problems.inputs import Axis
-from branchwork.solvers.functions import Batch, Function, Series, Waves, peak
-from branchwork.solvers.refinement import FADED, Crowded, Level, Levels
+from branchwork.solvers.functions import ProblemBatch, Series, SlotFunction, WaveBasis, peak
+from branchwork.solvers.refinement import FADED, BatchTooLarge, Level, Levels
 from branchwork.solvers.targets import Targets
 
 MAX_NODES = 2**22
@@ -35,11 +35,11 @@ class _Start:
     exponent: Array
 
 
-def levels(batch: Batch, targets: Targets, tol: float) -> Levels:
+def levels(batch: ProblemBatch, targets: Targets, tol: float) -> Levels:
     (axis,), viscosity = batch.problem.space, batch.problem.viscosity
     spread = min(math.sqrt(2 * viscosity * targets.later[0]), axis.length / 8)
     for nodes, rule in _rules(batch["initial"], axis, spread, tol):
-        Crowded.check(batch.count, 6 * nodes)
+        BatchTooLarge.check(batch.count, 6 * nodes)
         start = rule(batch["initial"], -1 / (2 * viscosity))
         speed = np.abs(start.values).max()
         if len(targets.grid or ()) == 1:
@@ -54,11 +54,11 @@ def levels(batch: Batch, targets: Targets, tol: float) -> Levels:
 
 
 def _rules(
-    initial: Function, axis: Axis, spread: float, tol: float
+    initial: SlotFunction, axis: Axis, spread: float, tol: float
 ) -> Iterator[tuple[float, Callable]]:
     """Ever finer rules with their sizes: trapezoids for sums of waves, and else Gauss panels."""
     basis = initial.bases.get("x") if isinstance(initial, Series) else None
-    if isinstance(basis, Waves) or (isinstance(basis, Line) and basis.kind == "fourier"):
+    if isinstance(basis, WaveBasis) or (isinstance(basis, Line) and basis.kind == "fourier"):
         modes = basis.wavenumbers.max() * axis.length / (2 * np.pi)
         count = 8 * math.ceil(max(3.2 * modes, 1.5 * axis.length / spread) / 8 - 1e-9)
         while count * modes <= MAX_NODES:
@@ -76,7 +76,7 @@ def _rules(
 
 
 @functools.lru_cache(maxsize=4)
-def _integrated(basis: Line | Waves, axis: Axis, count: int) -> _Start:
+def _integrated(basis: Line | WaveBasis, axis: Axis, count: int) -> _Start:
     """The start for each of a basis's functions, with U itself as the exponent."""
     nodes = grids.axis(axis.low, axis.high, count, periodic=True)
     values = basis.matrix(nodes).T
@@ -93,7 +93,7 @@ def _trapezoids(basis: _Start, initial: Series, factor: float) -> _Start:
     return _Start(basis.nodes, basis.weights, *(initial.weights @ part for part in parts))
 
 
-def _panels(edges: Array, order: int, initial: Function, factor: float) -> _Start:
+def _panels(edges: Array, order: int, initial: SlotFunction, factor: float) -> _Start:
     nodes, weights = map(np.ravel, polynomials.panels(edges, order))
     values = initial.on(x=nodes)
     values = np.broadcast_to(values, (len(values), len(nodes)))

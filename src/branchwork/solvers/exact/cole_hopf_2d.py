@@ -9,14 +9,14 @@ from branchwork.numerics import grids
 from branchwork.numerics.arrays import Array
 from branchwork.problems.features import even_count
 from branchwork.problems.inputs import Axis
-from branchwork.solvers.functions import Batch, peak
+from branchwork.solvers.functions import ProblemBatch, peak
 from branchwork.solvers.refinement import FADED, Level, Levels
 from branchwork.solvers.targets import Targets
 
 MAX_NODES = 2100**2
 
 
-def levels(batch: Batch, targets: Targets, tol: float) -> Levels:
+def levels(batch: ProblemBatch, targets: Targets, tol: float) -> Levels:
     """The trapezoid rule on ever finer grids, which converges spectrally for smooth fields."""
     space, viscosity = batch.problem.space, batch.problem.viscosity
     spread = math.sqrt(2 * viscosity * targets.later[0])

@@ -10,8 +10,8 @@ import numpy as np
 from branchwork.numerics import polynomials
 from branchwork.numerics.arrays import Array
 from branchwork.problems.boundaries import Dirichlet
-from branchwork.solvers.functions import Batch, midpoints, peak
-from branchwork.solvers.refinement import Crowded, Level, Levels
+from branchwork.solvers.functions import ProblemBatch, midpoints, peak
+from branchwork.solvers.refinement import BatchTooLarge, Level, Levels
 from branchwork.solvers.targets import Targets
 
 ORDER = 8
@@ -20,7 +20,7 @@ DEEP = 8.0  # A well in Φ of this depth costs a matrix method three or four dig
 STEEPEST = 690.0  # The range of Φ that float64 can hold.
 
 
-def suits(batch: Batch) -> bool:
+def suits(batch: ProblemBatch) -> bool:
     """Whether the problem is of this form, and some sample's Φ has a deep well."""
     problem = batch.problem
     held = [isinstance(side, Dirichlet) for side in problem.sides.values()]
@@ -36,24 +36,24 @@ def suits(batch: Batch) -> bool:
     return (np.minimum(before, after) - phi).max() > DEEP and np.ptp(phi, 1).max() < STEEPEST
 
 
-def levels(batch: Batch, targets: Targets, tol: float) -> Levels:
+def levels(batch: ProblemBatch, targets: Targets, tol: float) -> Levels:
     """Gauss panels between the targets and the data's breaks, halved at each level."""
     (axis,), x = batch.problem.space, targets.points[:, 0]
     functions = batch.functions.values()
     cuts = np.concatenate([x, *(np.r_[f.edges(axis, tol), f.breaks("x")] for f in functions)])
     edges = polynomials.subdivide(np.unique(cuts), axis.length / 64)
     while len(edges) * ORDER <= MAX_NODES:
-        Crowded.check(batch.count, 12 * ORDER * len(edges))
+        BatchTooLarge.check(batch.count, 12 * ORDER * len(edges))
         u = _at_edges(batch, edges)
         batch = batch.take((yield Level(u[:, np.searchsorted(edges, x)], peak(u))))
         edges = np.union1d(edges, (edges[1:] + edges[:-1]) / 2)
 
 
-def _sign(batch: Batch) -> int:
+def _sign(batch: ProblemBatch) -> int:
     return -1 if batch.problem.conservative else 1
 
 
-def _at_edges(batch: Batch, edges: Array) -> Array:
+def _at_edges(batch: ProblemBatch, edges: Array) -> Array:
     nodes, weights = polynomials.panels(edges, ORDER)
     partial = polynomials.integration(polynomials.gauss(ORDER)[0]).T
 

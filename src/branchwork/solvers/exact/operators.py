@@ -14,12 +14,12 @@ from branchwork.problems.equations import AdvectionDiffusion
 from branchwork.problems.formulas import parse
 from branchwork.problems.inputs import Axis, Input
 from branchwork.solvers.elements import transport
-from branchwork.solvers.functions import Batch, Function, peak
+from branchwork.solvers.functions import ProblemBatch, SlotFunction, peak
 from branchwork.solvers.refinement import Level, Levels
 from branchwork.solvers.targets import Targets
 
 
-def levels(batch: Batch, targets: Targets, tol: float) -> Levels:
+def levels(batch: ProblemBatch, targets: Targets, tol: float) -> Levels:
     problem = batch.problem
     if problem.simulated:
         return _called(batch, targets)
@@ -31,11 +31,11 @@ def levels(batch: Batch, targets: Targets, tol: float) -> Levels:
         slot, keys = "initial", vars(operator) | {"boundary": "periodic"}
     keys[slot] = Input()
     equation = AdvectionDiffusion(problem.domain, **keys)
-    batch = Batch.of(equation).filled({slot: batch["input"]}, batch.count)
+    batch = ProblemBatch.of(equation).filled({slot: batch["input"]}, batch.count)
     return transport.spectral(batch, Targets(equation, targets.points, targets.wanted), tol)
 
 
-def _integrals(batch: Batch, targets: Targets, tol: float, transform: str | None) -> Levels:
+def _integrals(batch: ProblemBatch, targets: Targets, tol: float, transform: str | None) -> Levels:
     """Gauss panels between the targets and the input's breaks."""
     (axis,), x = batch.problem.space, targets.points[:, 0]
     cuts = np.unique(np.r_[x, batch["input"].edges(axis, tol), batch["input"].breaks("x")])
@@ -49,7 +49,7 @@ def _integrals(batch: Batch, targets: Targets, tol: float, transform: str | None
         batch = batch.take((yield Level(totals[:, np.searchsorted(edges, x)], peak(totals))))
 
 
-def _called(batch: Batch, targets: Targets) -> Levels:
+def _called(batch: ProblemBatch, targets: Targets) -> Levels:
     """The function defines the operator, so there is nothing to refine."""
     problem, points = batch.problem, targets.points[: targets.wanted]
     values = np.empty((batch.count, len(points)))
@@ -87,7 +87,7 @@ def _first_call(
     return points[:, 0], function(u, points[:, 0].copy())
 
 
-def _as_callable(function: Function, space: tuple[Axis, ...]) -> Callable[..., Any]:
+def _as_callable(function: SlotFunction, space: tuple[Axis, ...]) -> Callable[..., Any]:
     """u(x) or u(x, y) for arrays of any shape. In 2D one array of (…, 2) points serves too."""
 
     def u(*coordinates: Any) -> Any:

@@ -20,7 +20,7 @@ from branchwork.problems.equations import Burgers
 from branchwork.problems.formulas import Formula, parse
 from branchwork.problems.inputs import Axis, Input
 from branchwork.problems.slots import Slot
-from branchwork.solvers.functions import Bumps, Function, Series, Transformed, Waves, peak
+from branchwork.solvers.functions import BumpSum, Series, SlotFunction, Transformed, WaveBasis, peak
 from branchwork.solvers.sampling import spectra
 
 Lines = Mapping[str, tuple[Line, ...]]
@@ -41,14 +41,14 @@ def admissible(problem: Problem, lines: Lines, n: int, seed: int = 0) -> dict[st
 
 def draw(
     problem: Problem, lines: Lines, seed: int, rows: range, interpolate: bool = False
-) -> dict[str, Function]:
+) -> dict[str, SlotFunction]:
     """The samples `rows` of every input.
 
     One with sensors of its own, or any if `interpolate` is set, is the interpolant of its readings.
     """
     names = list(problem.inputs)
     paired = isinstance(problem, Burgers) and problem.dimension == 2
-    functions: dict[str, Function] = {}
+    functions: dict[str, SlotFunction] = {}
     for group in [names] if paired else [[name] for name in names]:
         slots = [problem.slots[name] for name in group]
         field = fields.as_field(slots[0].value.field)
@@ -66,7 +66,7 @@ def draw(
     return functions
 
 
-def read(function: Function, slot: Slot, lines: Lines) -> Array:
+def read(function: SlotFunction, slot: Slot, lines: Lines) -> Array:
     """A function's readings at an input's sensors."""
     names, own = [axis.name for axis in slot.input_axes], lines.get(slot.name, ())
     if isinstance(function, Series) and tuple(function.bases.values()) == tuple(own):
@@ -74,7 +74,7 @@ def read(function: Function, slot: Slot, lines: Lines) -> Array:
     return function.on(**{name: line.nodes for name, line in zip(names, own, strict=True)})
 
 
-def _held(function: Function, slot: Slot, lines: Lines) -> Series:
+def _held(function: SlotFunction, slot: Slot, lines: Lines) -> Series:
     names = [axis.name for axis in slot.input_axes]
     bases = dict(zip(names, lines.get(slot.name, ()), strict=True))
     return Series(bases, read(function, slot, lines))
@@ -85,7 +85,9 @@ def _uniforms(seed: int, name: str, rows: range, count: int) -> Array:
     return np.random.Generator(stream).random((len(rows), count)).clip(2**-54)
 
 
-def _raw(slot: Slot, field: fields.Field, lines: Sequence[Line], uniforms: Uniforms) -> Function:
+def _raw(
+    slot: Slot, field: fields.RandomField, lines: Sequence[Line], uniforms: Uniforms
+) -> SlotFunction:
     axes = slot.input_axes
     if not axes or isinstance(field, fields.Uniform | fields.LogUniform):
         if axes:
@@ -105,7 +107,7 @@ def _raw(slot: Slot, field: fields.Field, lines: Sequence[Line], uniforms: Unifo
     )
 
 
-def _scalars(slot: Slot, field: fields.Field, numbers: Array) -> Array:
+def _scalars(slot: Slot, field: fields.RandomField, numbers: Array) -> Array:
     low, high = _range(slot.value)
     if isinstance(field, fields.LogUniform):
         if slot.value.low is None or slot.value.high is None or low <= 0:
@@ -121,17 +123,19 @@ def _scalars(slot: Slot, field: fields.Field, numbers: Array) -> Array:
     return low + (high - low) * numbers
 
 
-def _bumps(axes: Sequence[Axis], field: fields.Bumps, uniforms: Uniforms) -> Bumps:
+def _bumps(axes: Sequence[Axis], field: fields.Bumps, uniforms: Uniforms) -> BumpSum:
     numbers = uniforms(field.count * (len(axes) + 2))
     width, height, *places = np.split(numbers, len(axes) + 2, axis=1)
     widths = field.width or (0.05 * axes[0].length, 0.15 * axes[0].length)
     centres = {a.name: a.low + a.length * place for a, place in zip(axes, places, strict=True)}
     heights = np.interp(height, [0, 1], field.height)
     periods = {axis.name: axis.length for axis in axes if axis.periodic}
-    return Bumps(centres, np.interp(width, [0, 1], widths), heights, periods)
+    return BumpSum(centres, np.interp(width, [0, 1], widths), heights, periods)
 
 
-def _gradient(potential: Function, slots: Sequence[Slot], field: fields.Field) -> list[Function]:
+def _gradient(
+    potential: SlotFunction, slots: Sequence[Slot], field: fields.RandomField
+) -> list[SlotFunction]:
     """2D Burgers is solved for gradients, so the first component's field is their potential."""
     if (
         len(slots) != 2
@@ -147,9 +151,9 @@ def _gradient(potential: Function, slots: Sequence[Slot], field: fields.Field) -
         pairs: Any = zip(potential.bases.values(), slots[0].lines(), strict=True)
         kept = (w.wavenumbers * line.length < np.pi * (len(line.nodes) - 0.5) for w, line in pairs)
         potential = replace(potential, weights=potential.weights * np.outer(*kept))
-    components: list[Function] = []
+    components: list[SlotFunction] = []
     for k, (name, waves) in enumerate(potential.bases.items()):
-        assert isinstance(waves, Waves)
+        assert isinstance(waves, WaveBasis)
         bases = {**potential.bases, name: replace(waves, phases=waves.phases - np.pi / 2)}
         components.append(
             Series(bases, potential.weights * np.expand_dims(waves.wavenumbers, 1 - k))
@@ -157,7 +161,7 @@ def _gradient(potential: Function, slots: Sequence[Slot], field: fields.Field) -
     return components
 
 
-def _finished(function: Function, field: fields.Field, slot: Slot) -> Function:
+def _finished(function: SlotFunction, field: fields.RandomField, slot: Slot) -> SlotFunction:
     """Apply the field's scale, mean and transform."""
     if isinstance(function, Series):
         if (field.scale, field.mean) != (1, 0):
@@ -175,7 +179,7 @@ def _affine(series: Series, scale: Any, shift: Any) -> Series:
     """scale·series + shift, for numbers or for one of each per sample."""
     per_sample = (-1, *[1] * len(series.bases))
     weights = series.weights * np.reshape(scale, per_sample)
-    if any(isinstance(basis, Waves) for basis in series.bases.values()):
+    if any(isinstance(basis, WaveBasis) for basis in series.bases.values()):
         weights = np.ascontiguousarray(weights)
         weights.reshape(len(weights), -1)[:, 0] += shift
     else:
@@ -196,7 +200,7 @@ def _range(spec: Input) -> tuple[float, float]:
     )
 
 
-def _within_bounds(draws: list[Any], slots: Sequence[Slot], numbers: Array) -> list[Function]:
+def _within_bounds(draws: list[Any], slots: Sequence[Slot], numbers: Array) -> list[SlotFunction]:
     """Scale draws by one factor, to 40–100 % of what their bounds allow, and shift them inside."""
     measured = [
         _measure(series, slot.input_axes) for series, slot in zip(draws, slots, strict=True)
@@ -211,7 +215,7 @@ def _within_bounds(draws: list[Any], slots: Sequence[Slot], numbers: Array) -> l
             limits += [(high - spec.mean, above), (spec.mean - low, below)]
         rooms += [limit / used for limit, used in limits if limit is not None]
     scale = np.min(rooms, axis=0) * (0.4 + 0.6 * numbers[:, 0])
-    placed: list[Function] = []
+    placed: list[SlotFunction] = []
     for series, slot, (mean, below, above, *_) in zip(draws, slots, measured, strict=True):
         low, high = _range(slot.value)
         free = low + scale * below + (high - low - scale * (above + below)) * numbers[:, 1]
@@ -224,7 +228,7 @@ def _measure(series: Series, axes: Sequence[Axis]) -> tuple[Array, ...]:
     """The mean; the reach below and above it; and the slope and curvature, summed over the axes."""
     lines, margin = [], 1.0
     for axis, basis in zip(axes, series.bases.values(), strict=True):
-        if isinstance(basis, Waves) or basis.kind == "fourier":
+        if isinstance(basis, WaveBasis) or basis.kind == "fourier":
             count = (256, 64, 32)[len(axes) - 1]
             basis, margin = Line.even(count, *axis[1:], "linear"), 1 + 300 / count**2 + 0.01
         lines.append(basis)

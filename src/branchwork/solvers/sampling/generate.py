@@ -21,15 +21,14 @@ from branchwork.problems.inputs import Axis
 from branchwork.problems.loading import as_problem, to_table
 from branchwork.runtime import progress, resources, workers
 from branchwork.solvers import methods
-from branchwork.solvers.functions import Batch
+from branchwork.solvers.functions import ProblemBatch
 from branchwork.solvers.refinement import MAX_HELD, require
 from branchwork.solvers.sampling import draws
-from branchwork.solvers.solve import single_threaded, solutions
+from branchwork.solvers.solve import solutions
 from branchwork.solvers.targets import Targets, default_grid
 
 DEFAULT_TOL = (1e-6, 1e-4)  # In one and in two dimensions.
 MAX_SAMPLES = 10**8
-MAX_THREADS = 8
 
 
 def generate(
@@ -82,7 +81,7 @@ class Chunk(NamedTuple):
 class Plan:
     """All that fixes a data set. `chunk` is a pure function of it, and pickles with it."""
 
-    batch: Batch
+    batch: ProblemBatch
     n: int
     seed: int
     tol: float | None
@@ -102,7 +101,10 @@ class Plan:
         n, seed = checks.whole("n", n, 1, MAX_SAMPLES), checks.whole("seed", seed, 0)
         if points is None or all(isinstance(one, int | np.integer) for one in _entries(points)):
             points = default_grid(problem, problem.sampling.points if points is None else points)
-        batch, each = Batch.of(problem), not isinstance(points, tuple) and np.ndim(points) == 3
+        batch, each = (
+            ProblemBatch.of(problem),
+            not isinstance(points, tuple) and np.ndim(points) == 3,
+        )
         if each and len(points) != n:
             raise BranchworkError(f"There are points for {len(points)} samples, and n is {n}.")
         targets = Targets.of(problem, points[0] if each else points)
@@ -139,7 +141,7 @@ class Plan:
         problem, kept = self.batch.problem, min(self.size, self.n - start)
         own = not isinstance(self.points, tuple) and np.ndim(self.points) == 3
         targets = Targets.of(problem, self.points[start]) if own else self.targets
-        with single_threaded():
+        with resources.one_blas_thread():
             inputs = draws.draw(problem, self.lines, self.seed, range(start, start + self.size))
             readings = {k: draws.read(f, problem.slots[k], self.lines) for k, f in inputs.items()}
             batch = self.batch.filled(inputs, self.size)
@@ -168,9 +170,9 @@ def run(plan: Plan, starts: Iterable[int], executor: Executor | None = None) -> 
     # Freeing one large block makes glibc keep smaller ones, rather than map and clear each anew.
     np.empty(31 * 2**17)
     # A thread's chunk may hold `MAX_HELD` numbers.
-    threads = max(min(resources.cores(), resources.memory() // (8 * MAX_HELD), MAX_THREADS), 1)
+    threads = max(min(resources.threads(), resources.memory() // (8 * MAX_HELD)), 1)
     ahead = 2 * threads if executor is None else workers.AHEAD
-    with single_threaded(), contextlib.ExitStack() as stack:
+    with resources.one_blas_thread(), contextlib.ExitStack() as stack:
         pool = stack.enter_context(ThreadPoolExecutor(threads)) if executor is None else executor
         chunks = workers.results(plan.chunk, starts, pool, ahead)
         for chunk in stack.enter_context(contextlib.closing(chunks)):

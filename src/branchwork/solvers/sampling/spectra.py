@@ -9,7 +9,7 @@ from branchwork.errors import BranchworkError
 from branchwork.numerics.arrays import Array
 from branchwork.problems import checks, fields
 from branchwork.problems.inputs import Axis
-from branchwork.solvers.functions import Waves
+from branchwork.solvers.functions import WaveBasis
 
 # The most wavenumbers along each axis of a field in one, two and three coordinates.
 MOST = (4096, 256, 48)
@@ -17,8 +17,8 @@ MOST = (4096, 256, 48)
 
 @functools.lru_cache(maxsize=16)
 def modes(
-    field: fields.Field, axes: tuple[Axis, ...], sensors: tuple[int, ...]
-) -> tuple[dict[str, Waves], Array]:
+    field: fields.RandomField, axes: tuple[Axis, ...], sensors: tuple[int, ...]
+) -> tuple[dict[str, WaveBasis], Array]:
     """The waves along each axis, the constant first, and the amplitude of each product of them.
 
     A rough field keeps the wavenumbers that its `sensors` can tell apart.
@@ -34,7 +34,7 @@ def modes(
     bases = {}
     for axis, (k, phases), along in zip(axes, waves, np.ix_(*(k for k, _ in waves)), strict=True):
         typical = math.sqrt(((amplitudes * along) ** 2).sum() / (amplitudes**2).sum())
-        bases[axis.name] = Waves(k, phases, axis.low, 1 / max(typical, 1 / axis.length))
+        bases[axis.name] = WaveBasis(k, phases, axis.low, 1 / max(typical, 1 / axis.length))
     return bases, amplitudes
 
 
@@ -84,13 +84,13 @@ def _stationary(
     if len(lengths) != len(axes):
         names = ", ".join(axis.name for axis in axes)
         raise checks.got("length", field.length, f"one number, or one for each of {names}")
-    waves, most, rough = [], MOST[len(axes) - 1], isinstance(field, fields.Matern)
+    waves, most, slow_decay = [], MOST[len(axes) - 1], isinstance(field, fields.Matern)
     for axis, length, count in zip(axes, lengths, sensors, strict=True):
         period = axis.length + (0 if axis.periodic else 6 * length)
         harmonics = math.ceil(7 / length * period / (2 * np.pi))
         if harmonics > most:
             raise checks.got("length", length, f"at least {1.2 * axis.length / most:.2g} here")
-        if rough:
+        if slow_decay:
             harmonics = max(harmonics, min(int((count - 1) / 2 * period / axis.length), most))
         waves.append(_waves(period, harmonics))
     scaled = [k * length for (k, _), length in zip(waves, lengths, strict=True)]

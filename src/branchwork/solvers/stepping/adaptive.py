@@ -13,7 +13,7 @@ from branchwork.numerics.elements import margin
 from branchwork.numerics.iteration import converge
 from branchwork.solvers.elements.galerkin import Galerkin
 from branchwork.solvers.functions import peak
-from branchwork.solvers.refinement import Exhausted, Stalled
+from branchwork.solvers.refinement import Stalled, WorkLimit
 
 # The most work for one sample at one level, in residuals at a node.
 MAX_WORK = 3e8
@@ -118,7 +118,7 @@ class Stepper:
         stages, iterations = converge(correction, guess, tol, self.floor, self.most)
         self.work += (iterations or self.most / 2) * (guess[0].size + 3000)
         if self.work > MAX_WORK:
-            raise Exhausted
+            raise WorkLimit
         return stages, iterations
 
     def _doublings(self, step: Step, size: float, output: float) -> int:

@@ -13,7 +13,7 @@ from branchwork.numerics import polynomials
 from branchwork.numerics.arrays import Array
 from branchwork.solvers.elements.galerkin import START, Galerkin
 from branchwork.solvers.elements.inverses import Separable
-from branchwork.solvers.refinement import Exhausted
+from branchwork.solvers.refinement import WorkLimit
 from branchwork.solvers.stepping.adaptive import Step, Stepper
 
 
@@ -66,7 +66,7 @@ class Exponential(Stepper):
         stages, iterations = self.iterate(correction, self.u.repeat(len(fractions), axis=1), size)
         if iterations is None:
             if size < self.outputs[-1] / (64 if len(self.u) == len(space.meshes) == 1 else 512):
-                raise Exhausted  # The nonlinearity is stiff, and calls for an implicit scheme.
+                raise WorkLimit  # The nonlinearity is stiff, and calls for an implicit scheme.
             return None
 
         def between(places: Array) -> Array:

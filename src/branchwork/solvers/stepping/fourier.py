@@ -13,8 +13,8 @@ from branchwork.numerics import grids
 from branchwork.numerics.arrays import Array
 from branchwork.numerics.interpolation import Line
 from branchwork.solvers.elements import meshing, transport
-from branchwork.solvers.functions import Batch, peak
-from branchwork.solvers.refinement import FADED, Crowded, Level, Levels
+from branchwork.solvers.functions import ProblemBatch, peak
+from branchwork.solvers.refinement import FADED, BatchTooLarge, Level, Levels
 from branchwork.solvers.stepping.exponential import phi_functions
 from branchwork.solvers.targets import Targets
 
@@ -24,7 +24,7 @@ SCAN = 512
 GROWTH = 1.35
 
 
-def levels(batch: Batch, targets: Targets, tol: float) -> Levels:
+def levels(batch: ProblemBatch, targets: Targets, tol: float) -> Levels:
     """Ever more nodes and steps, or else elements where those would be the quicker."""
     if tol < TIGHTEST or len(batch["forcing"].breaks("t")):
         return transport.spectral(batch, targets, tol)
@@ -40,9 +40,9 @@ def levels(batch: Batch, targets: Targets, tol: float) -> Levels:
     return _levels(batch, targets, count, steps)
 
 
-def _levels(batch: Batch, targets: Targets, count: float, steps: Array) -> Levels:
+def _levels(batch: ProblemBatch, targets: Targets, count: float, steps: Array) -> Levels:
     while _work(count, steps) <= MAX_WORK:
-        Crowded.check(batch.count, 20 * count)
+        BatchTooLarge.check(batch.count, 20 * count)
         level = _march(batch, targets, fft.next_fast_len(math.ceil(count), real=True), steps)
         batch = batch.take((yield level))
         count, steps = GROWTH * count, np.ceil(GROWTH * steps)
@@ -52,7 +52,7 @@ def _work(count: float, steps: Array) -> float:
     return (count + 3000) * steps.sum()
 
 
-def _modes(batch: Batch, tol: float) -> int:
+def _modes(batch: ProblemBatch, tol: float) -> int:
     """How many modes the data need."""
     space, time = batch.problem.axes
     x = grids.axis(space.low, space.high, SCAN, periodic=True)
@@ -67,7 +67,7 @@ def _modes(batch: Batch, tol: float) -> int:
     return needed
 
 
-def _march(batch: Batch, targets: Targets, count: int, steps: Array) -> Level:
+def _march(batch: ProblemBatch, targets: Targets, count: int, steps: Array) -> Level:
     """Take `steps` equal steps up to each output time, by Cox and Matthews's scheme."""
     (axis,), forcing = batch.problem.space, batch["forcing"]
     line = Line.even(count, *axis[1:], "fourier")

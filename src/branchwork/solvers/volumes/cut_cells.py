@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from branchwork.numerics import roots
 from branchwork.numerics.arrays import Array
 from branchwork.numerics.elements import Mesh
+from branchwork.problems import masks
 from branchwork.problems.boundaries import Dirichlet
 from branchwork.solvers.elements.galerkin import Galerkin, Terms
-from branchwork.solvers.functions import Batch, Series
+from branchwork.solvers.functions import ProblemBatch, Series
 
 # The weight of what lies outside a mask with a Neumann or Robin edge.
 VOID = 1e-7
@@ -40,7 +40,7 @@ class FivePoint(Galerkin):
 
 
 class CutCells(FivePoint):
-    def __init__(self, batch: Batch, meshes: tuple[Mesh, ...]) -> None:
+    def __init__(self, batch: ProblemBatch, meshes: tuple[Mesh, ...]) -> None:
         super().__init__(batch, meshes)
         cut = self.problem.sides.get("cut")
         self.pinned = isinstance(cut, Dirichlet)
@@ -51,8 +51,8 @@ class CutCells(FivePoint):
         weights = np.outer(*(mesh.weights for mesh in self.meshes))
         if self.beta is None:
             return weights
-        inside = self.problem.inside(*np.ix_(*(_spread(mesh, 4) for mesh in self.meshes)))
-        return weights * _pooled(_pooled(inside, 4, -1), 4, -2).clip(VOID)
+        x, y = (_half_cell_samples(mesh, 4) for mesh in self.meshes)
+        return weights * masks.open_fraction(self.problem, x, y).clip(VOID)
 
     @cached_property
     def free(self) -> Array:
@@ -134,7 +134,7 @@ class CutCells(FivePoint):
         return np.where(self._inside[~self.free], sides, np.stack(edge, axis=1))
 
     def _subsamples(self, name: str, times: Array) -> Array:
-        x, y = (_spread(mesh, 2) for mesh in self.meshes)
+        x, y = (_half_cell_samples(mesh, 2).ravel() for mesh in self.meshes)
         return self.batch[name].on(t=times, x=x, y=y)
 
     @cached_property
@@ -155,13 +155,9 @@ class CutCells(FivePoint):
         for k, mesh in enumerate(self.meshes):
             near, far = (self._inside.take(mesh.index[:, end], k) for end in (0, 1))
             link = np.nonzero(near != far)
-
-            def is_past(x: Array, k: int = k, link: Any = link, far: Array = far) -> Array:
-                across = self._nodes[1 - k][link[1 - k]]
-                return self.problem.inside(*((x, across), (across, x))[k]) == far[link]
-
-            left, right = mesh.edges[link[k]], mesh.edges[link[k] + 1]
-            part = (roots.bisect(is_past, left, right, 12) - left) / (right - left)
+            start = np.array([nodes[at] for nodes, at in zip(self._nodes, link, strict=True)])
+            stride = np.outer(np.eye(2)[k], mesh.widths[link[k]])
+            part = masks.crossing(self.problem, start, stride, 12)
             inner, outer = list(link), list(link)
             inner[k] = mesh.index[link[k], far[link].astype(int)]
             outer[k] = mesh.index[link[k], near[link].astype(int)]
@@ -188,12 +184,10 @@ class CutCells(FivePoint):
         """For each axis, the open length of the faces across it, at the nodes and halfway."""
         openings = []
         for k, (mesh, other) in enumerate((self.meshes, self.meshes[::-1])):
-            faces = np.interp(
-                np.arange(mesh.index.size + 1) / 2, range(len(mesh.edges)), mesh.edges
-            )
-            places = faces.clip(*mesh.local[[0, -1]])[:, None], _spread(other, 16)
-            inside = self.problem.inside(*places[:: 1 - 2 * k])
-            openings.append(_pooled(inside, 16, -1) * other.weights)
+            faces = _halved(mesh).clip(*mesh.local[[0, -1]])
+            places = faces[:, None], _half_cell_samples(other, 16)
+            shares = masks.open_fraction(self.problem, *places[:: 1 - 2 * k])
+            openings.append(np.moveaxis(shares, k, 0) * other.weights)
         return openings
 
 
@@ -202,10 +196,14 @@ def _part(axis: int, *bounds: int | None) -> Any:
     return ..., slice(*bounds), *[slice(None)] * (-1 - axis)
 
 
-def _spread(mesh: Mesh, count: int) -> Array:
-    """`count` evenly spread points in each half of each cell."""
-    places = (np.arange(2 * count) + 0.5) / (2 * count)
-    return (mesh.edges[:-1, None] + mesh.widths[:, None] * places).ravel()
+def _halved(mesh: Mesh) -> Array:
+    """Return the edges of the cells together with their midpoints."""
+    return np.interp(np.arange(mesh.index.size + 1) / 2, range(len(mesh.edges)), mesh.edges)
+
+
+def _half_cell_samples(mesh: Mesh, count: int) -> Array:
+    """Return `count` evenly spread points in each half of each cell, as (halves, count)."""
+    return masks.cell_samples(_halved(mesh), count)
 
 
 def _pooled(values: Array, count: int, axis: int) -> Array:

@@ -13,7 +13,7 @@ from branchwork.numerics.arrays import Array
 from branchwork.numerics.interpolation import Line
 from branchwork.problems.features import even_count
 from branchwork.solvers.exact.characteristics import fluxes
-from branchwork.solvers.functions import Batch, midpoints, peak
+from branchwork.solvers.functions import ProblemBatch, midpoints, peak
 from branchwork.solvers.refinement import Level, Levels
 from branchwork.solvers.targets import Targets
 
@@ -23,7 +23,7 @@ TABLE = 4096
 COURANT = 0.6
 
 
-def levels(batch: Batch, targets: Targets, tol: float) -> Levels:
+def levels(batch: ProblemBatch, targets: Targets, tol: float) -> Levels:
     count, before = 128 if batch.problem.dimension == 1 else 32, None
     # Each cell takes its mean from four samples along an axis, and one must meet every feature.
     count = max(count, *(even_count(batch.features, axis) // 4 + 1 for axis in batch.problem.space))
@@ -50,7 +50,7 @@ def _mean_size(values: Array) -> Array:
 class _Cells:
     """Cell averages, with each sample's Engquist–Osher fluxes tabulated over its values."""
 
-    def __init__(self, batch: Batch, count: int) -> None:
+    def __init__(self, batch: ProblemBatch, count: int) -> None:
         space, rank = batch.problem.space, batch.problem.dimension
         self.lines = tuple(Line(midpoints(a, count), a.low, a.high, True) for a in space)
         self.widths, self.time = [axis.length / count for axis in space], 0.0
