@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import toys
 
-from branchwork.data.io.model_inputs import Readings
+from branchwork.data.io.model_inputs import InputSamples
 from branchwork.model import streaming
 
 
@@ -49,7 +49,7 @@ def test_a_stream_gives_the_batches_in_order(monkeypatch):
     monkeypatch.setattr(streaming, "BATCH_VALUES", 500)
     u = toys.waves(20, 0)
     u[13] *= 4
-    stream = streaming.Stream(toys.fitted(), Readings({"u": u}, {}))
+    stream = streaming.Stream(toys.fitted(), InputSamples({"u": u}, {}))
     with pytest.warns(UserWarning, match="sample 13"):
         parts = [part["s"] for part in stream]
     assert (len(parts), stream.shapes, stream.unfamiliar) == (4, {"s": [20, 40]}, [13])

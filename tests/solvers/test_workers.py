@@ -13,7 +13,7 @@ from clusters import dask_cluster, free_port, running, wait_until
 import branchwork as bw
 from branchwork.runtime import checkpoints, files, workers
 from branchwork.solvers.sampling import saving
-from branchwork.solvers.sampling.generate import Plan
+from branchwork.solvers.sampling.generate import GenerationPlan
 
 PROBLEM, COUNT = "diffusion-reaction", 420
 # The command, keeping every chunk so that a test need not wait.
@@ -98,7 +98,7 @@ def test_a_killed_command_goes_on(tmp_path, local):
     with running("-c", EAGER, *ARGUMENTS, cwd=tmp_path) as command:
         wait_until(lambda: pieces(tmp_path), command)
     assert (tmp_path / "data.h5").read_text() == "an older file"
-    plan, executor = Plan.of(PROBLEM, COUNT, 0, (12, 6), 1e-3), Counting()
+    plan, executor = GenerationPlan.of(PROBLEM, COUNT, 0, (12, 6), 1e-3), Counting()
     with files.producing([tmp_path / "data.h5"]):
         saving.save(plan, tmp_path / "data.h5", executor)
     assert 0 not in executor.tasks
@@ -120,7 +120,7 @@ def test_a_full_disk_spares_the_older_file(tmp_path):
 
 def test_a_file_that_no_disk_holds_is_refused_at_once(tmp_path):
     with pytest.raises(bw.BranchworkError, match="free"):
-        saving.save(Plan.of(PROBLEM, 10**8, 0, (1000, 1000), None), tmp_path / "data.h5")
+        saving.save(GenerationPlan.of(PROBLEM, 10**8, 0, (1000, 1000), None), tmp_path / "data.h5")
 
 
 def test_pieces_of_other_settings_and_damaged_ones_are_not_taken(tmp_path):

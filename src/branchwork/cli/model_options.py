@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 if TYPE_CHECKING:
-    from branchwork.data.io.model_inputs import Readings
+    from branchwork.data.io.model_inputs import InputSamples
     from branchwork.model.deeponet import DeepONet
 
 Extrapolate = Annotated[
@@ -36,7 +36,7 @@ def read_readings(
     sensors: list[str] | None = None,
     split: str | None = None,
     without: str | None = None,
-) -> Readings:
+) -> InputSamples:
     """The readings of all the model's inputs, or of all but one, with their sensors."""
     from branchwork.data.io.model_inputs import read_inputs, read_points
     from branchwork.errors import unknown

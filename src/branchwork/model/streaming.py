@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from branchwork.data.io.model_inputs import Readings
+from branchwork.data.io.model_inputs import InputSamples
 from branchwork.data.legend import Legend
 from branchwork.model import prediction
 from branchwork.model.deeponet import DeepONet
@@ -28,7 +28,7 @@ class Stream:
     """
 
     model: DeepONet
-    readings: Readings
+    readings: InputSamples
     points: Array | None = None
     coverage: float | None = None
     simultaneous: bool = False

@@ -28,13 +28,13 @@ def run(
     from branchwork.data.io import storage
     from branchwork.problems.loading import as_problem
     from branchwork.runtime import workers
-    from branchwork.solvers.sampling.generate import Plan
+    from branchwork.solvers.sampling.generate import GenerationPlan
     from branchwork.solvers.sampling.saving import save
 
     started = time.perf_counter()
     storage.check_destination(output)
     stated = as_problem(problem, overrides)
-    plan = Plan.of(stated, n, seed, read_points(points, stated), tol)
+    plan = GenerationPlan.of(stated, n, seed, read_points(points, stated), tol)
     with display.working(), workers.cluster(cluster) as executor:
         accuracy = save(plan, output, executor)
     result = {

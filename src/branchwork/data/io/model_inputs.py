@@ -27,7 +27,7 @@ Shapes = Mapping[str, tuple[int, ...]]
 
 
 @dataclass(frozen=True)
-class Readings:
+class InputSamples:
     """A model's inputs as a file holds them, in the model's units.
 
     Attributes:
@@ -57,7 +57,7 @@ def read_inputs(
     inputs: str | None = None,
     split: str | None = None,
     legend: Legend | None = None,
-) -> Readings:
+) -> InputSamples:
     """The readings for inputs whose samples a model holds in these `shapes`; a scalar's is ().
 
     Arrays are matched by name, by a conventional layout, or by a shape that only one has. `inputs`
@@ -95,7 +95,7 @@ def read_inputs(
         k: v if len(v) == count else np.broadcast_to(v, (count, *v.shape[1:]))
         for k, v in values.items()
     }
-    return Readings(whole, sensors, next((x for x in labels if len(x) == count), ()), dimension)
+    return InputSamples(whole, sensors, next((x for x in labels if len(x) == count), ()), dimension)
 
 
 def unlabelled(inputs: Any, shapes: Shapes, legend: Legend) -> tuple[Any, dict[str, Array]]:

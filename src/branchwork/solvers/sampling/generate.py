@@ -51,7 +51,7 @@ def generate(
             file's `[sampling]`; otherwise `tol` is 1e-6 in 1D and 1e-4 in 2D.
         executor: Where the chunks are solved. By default, on threads.
     """
-    plan = Plan.of(problem, n, seed, points, tol)
+    plan = GenerationPlan.of(problem, n, seed, points, tol)
     if 8 * n * plan.values_per_sample > (free := resources.memory()):
         raise BranchworkError(
             f"{n:,} samples would take {n * plan.values_per_sample / 2**27:,.1f} GiB, and "
@@ -78,7 +78,7 @@ class Chunk(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Plan:
+class GenerationPlan:
     """All that fixes a data set. `chunk` is a pure function of it, and pickles with it."""
 
     batch: ProblemBatch
@@ -91,7 +91,7 @@ class Plan:
     size: int
 
     @classmethod
-    def of(cls, problem: Any, n: int, seed: int, points: Any, tol: float | None) -> Plan:
+    def of(cls, problem: Any, n: int, seed: int, points: Any, tol: float | None) -> GenerationPlan:
         problem = as_problem(problem)
         if not problem.inputs:
             raise BranchworkError(
@@ -165,7 +165,9 @@ class Plan:
         return Dataset(chunk.inputs, chunk.outputs, points, sensors, record).unwrapped()
 
 
-def run(plan: Plan, starts: Iterable[int], executor: Executor | None = None) -> Iterator[Chunk]:
+def run(
+    plan: GenerationPlan, starts: Iterable[int], executor: Executor | None = None
+) -> Iterator[Chunk]:
     """The chunks in order, with few enough in flight that memory does not grow with n."""
     # Freeing one large block makes glibc keep smaller ones, rather than map and clear each anew.
     np.empty(31 * 2**17)

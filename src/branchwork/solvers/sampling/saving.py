@@ -13,12 +13,12 @@ from branchwork.errors import BranchworkError
 from branchwork.problems.loading import to_table
 from branchwork.runtime import checkpoints, files, progress
 from branchwork.runtime.checkpoints import Checkpoint
-from branchwork.solvers.sampling.generate import Chunk, Plan, run
+from branchwork.solvers.sampling.generate import Chunk, GenerationPlan, run
 
 INTERVAL, PIECE_VALUES = 1.0, 2**23  # Chunks are kept after so many seconds, or so many values.
 
 
-def save(plan: Plan, path: files.PathLike, executor: Executor | None = None) -> float:
+def save(plan: GenerationPlan, path: files.PathLike, executor: Executor | None = None) -> float:
     """Write a plan's samples, and return their accuracy. Its problem may hold no Python function.
 
     Until the file is whole, finished chunks are kept beside it if the disk has room for both.
@@ -55,7 +55,9 @@ def save(plan: Plan, path: files.PathLike, executor: Executor | None = None) -> 
     return accuracy
 
 
-def _chunks(plan: Plan, executor: Executor | None, kept: Checkpoint, keep: bool) -> Iterator[Chunk]:
+def _chunks(
+    plan: GenerationPlan, executor: Executor | None, kept: Checkpoint, keep: bool
+) -> Iterator[Chunk]:
     """All chunks in order: those of earlier runs, and then new ones."""
     start = 0
     while piece := kept.load(start):

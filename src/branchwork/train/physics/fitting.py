@@ -27,7 +27,7 @@ from branchwork.problems.base import Problem
 from branchwork.problems.inputs import Axis
 from branchwork.problems.loading import as_problem, to_table
 from branchwork.runtime import progress, resources
-from branchwork.solvers.sampling.generate import Plan
+from branchwork.solvers.sampling.generate import GenerationPlan
 from branchwork.solvers.targets import default_grid
 from branchwork.train import trunks
 from branchwork.train.calibrate.support import support_of
@@ -101,7 +101,7 @@ def fit(
         options["positive"],
     )
     if data is None and labels:
-        plan = Plan.of(job.problem, GENERATED, job.seed, None, None)
+        plan = GenerationPlan.of(job.problem, GENERATED, job.seed, None, None)
         data = samples.generated(plan, job.at(1 / 3))
         return job.plain(data, job.until(1))
     check_supported(job.problem)
@@ -112,7 +112,7 @@ def fit(
 
 def _without_data(job: Job) -> DeepONet:
     """Reference solutions measure the error and calibrate the bars, and take no other part."""
-    plan = Plan.of(job.problem, REFERENCES, job.seed, None, None)
+    plan = GenerationPlan.of(job.problem, REFERENCES, job.seed, None, None)
     references = samples.generated(plan, job.at(0.1))
     setting = ProblemOnSensors(job.problem, samples.ports_of(references))
 

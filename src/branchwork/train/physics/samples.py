@@ -18,7 +18,7 @@ from branchwork.numerics.interpolation import Line
 from branchwork.problems.base import Problem
 from branchwork.problems.inputs import Axis
 from branchwork.solvers.sampling import draws
-from branchwork.solvers.sampling.generate import Plan, run
+from branchwork.solvers.sampling.generate import GenerationPlan, run
 from branchwork.train.optimise import devices
 from branchwork.train.physics.network import Labels
 
@@ -26,7 +26,7 @@ FEWEST = 30  # samples that are generated whatever the deadline
 LABELLED_SAMPLES, LABELLED_POINTS, OWN_POINTS = 1024, 256, 32
 
 
-def generated(plan: Plan, deadline: float | None) -> Dataset:
+def generated(plan: GenerationPlan, deadline: float | None) -> Dataset:
     """A plan's samples, or as many as are ready by the deadline."""
     chunks, count = [], 0
     for chunk in run(plan, plan.starts):
