@@ -119,7 +119,7 @@ def test_the_adversary_keeps_to_the_admissible_set(seed, periodic, bounds, mean)
     sets = {"input": replace(found, lines=lines, interpolant=True)}
     adversary = Adversary(sets, {"input": [16]}, np.random.default_rng(seed))
     starts = adversary.starts(12)
-    values = np.r_[starts["input"], adversary.variations(starts, 12)["input"]]
+    values = (starts + adversary.variations(starts, 12)).values["input"]
     found.check("input", probes.read(found, lines, values))
     slopes = abs(np.diff(values)).max() / lines[0].least_step
     assert min(found.slope / 2, 9) < slopes <= found.slope * (1 + 1e-9)

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from branchwork.construct.catalogue import CONSTRUCTIONS
 from branchwork.construct.design import Construction, Design, OutOfReach, Request, Unsuitable
-from branchwork.construct.planning.tolerance import require_evaluable
+from branchwork.construct.planning.planner import require_evaluable
 from branchwork.errors import BranchworkError, unknown
 from branchwork.runtime import progress
 
@@ -75,7 +75,7 @@ def _attempt(
     designs: dict[str, Design] = {}
     refusals, rank = {}, None
     for one in sorted(constructions, key=lambda one: (one.paper, one.fallback)):
-        if designs and (request.hasty or rank != (one.paper, one.fallback)):
+        if designs and (request.first_feasible or rank != (one.paper, one.fallback)):
             break
         rank = one.paper, one.fallback
         progress.report("Choosing sizes")
@@ -89,7 +89,7 @@ def _attempt(
 def _works(request: Request, constructions: list[Construction]) -> bool:
     """The paper's networks are the slowest to size, and reach no farther than the others."""
     others = [one for one in constructions if not one.paper]
-    return bool(_attempt(replace(request, hasty=True), others or constructions)[0])
+    return bool(_attempt(replace(request, first_feasible=True), others or constructions)[0])
 
 
 def _later_start(request: Request, constructions: list[Construction]) -> str:

@@ -5,7 +5,6 @@ truth is the reference solver's.
 """
 
 import math
-from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -16,6 +15,7 @@ from branchwork.construct.design import Design
 from branchwork.construct.operators.simulator import announced
 from branchwork.construct.planning import probes
 from branchwork.construct.planning.adversary import Adversary
+from branchwork.construct.planning.probes import ProbeSet
 from branchwork.model.deeponet import DeepONet
 from branchwork.model.inputs.admissible import Admissible
 from branchwork.numerics import grids
@@ -25,7 +25,6 @@ from branchwork.problems.base import Problem
 from branchwork.problems.inputs import Input
 from branchwork.runtime import progress
 from branchwork.solvers.refinement import NotConverged
-from branchwork.solvers.solve import solve_batch
 
 POINTS = 4096
 SOLVER_WORK = 2**22  # points times the nodes of an input
@@ -38,7 +37,7 @@ MOST_FEATURES = 8  # narrow places in the data that get points of their own, alo
 ROUGHEST = 0.05  # the solver's relative error, beyond which it is no truth
 
 
-class Effort(NamedTuple):
+class SearchSize(NamedTuple):
     """How many probes and starts are tried, and how many variations in each of the rounds."""
 
     probes: int
@@ -50,29 +49,29 @@ class Effort(NamedTuple):
     def total(self) -> int:
         return self.probes + self.starts + self.rounds * self.variations
 
-    def within(self, most: int) -> "Effort":
+    def within(self, most: int) -> "SearchSize":
         """With about `most` inputs in all, or else with the fewest that are of any use."""
         if most >= self.total:
             return self
         share = max(most // 3, 2)
-        return Effort(
+        return SearchSize(
             min(max(share, 3), self.probes), min(share, self.starts), int(most >= 9), share
         )
 
 
 # By the number of axes that the solver works on, time among them: a second or so of its work.
-EFFORTS = {1: Effort(26, 48, 4, 12), 2: Effort(14, 18, 2, 6), 3: Effort(4, 4, 1, 2)}
-PLANAR_EFFORT = Effort(6, 6, 1, 4)  # A steady problem in 2D costs more than one in 1D and time.
-SIMULATOR_EFFORT = Effort(12, 8, 1, 4)  # A user's own function may be dear.
+EFFORTS = {1: SearchSize(26, 48, 4, 12), 2: SearchSize(14, 18, 2, 6), 3: SearchSize(4, 4, 1, 2)}
+PLANAR_EFFORT = SearchSize(6, 6, 1, 4)  # A steady problem in 2D costs more than one in 1D and time.
+SIMULATOR_EFFORT = SearchSize(12, 8, 1, 4)  # A user's own function may be dear.
 SIMULATOR_CALLS = SIMULATOR_EFFORT.total
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """(n, q[, c]) values at (q, d) points, for n inputs by name."""
+    """The model's and the solver's (n, q[, c]) values at (q, d) points, for n probes."""
 
     points: Array
-    inputs: Mapping[str, Array]
+    inputs: ProbeSet
     predicted: Array
     truth: Array
     errors: Array  # of each sample, in the budget's norm
@@ -80,46 +79,41 @@ class Comparison:
 
     @property
     def certain(self) -> Array:
-        """What each error is at least."""
+        """The part of each error that cannot be the solver's own."""
         return self.errors - self.doubts
 
     def __add__(self, other: "Comparison") -> "Comparison":
-        inputs = {name: np.r_[x, other.inputs[name]] for name, x in self.inputs.items()}
         names = "predicted", "truth", "errors", "doubts"
         arrays = (np.r_[getattr(self, name), getattr(other, name)] for name in names)
-        return Comparison(self.points, inputs, *arrays)
+        return Comparison(self.points, self.inputs + other.inputs, *arrays)
 
 
 def search(problem: Problem, design: Design, model: DeepONet, seed: int = 0) -> Comparison:
-    """Every input that was tried. Raises `OutOfRange` if the model refuses one of them."""
+    """Compare the model with the solver on ever worse inputs, and return all that were tried.
+
+    Raises `OutOfRange` if the model refuses one of them.
+    """
     lines = design.probe_lines or {name: _lines(design, x) for name, x in design.inputs.items()}
     stated = {name: _as_stated(problem.inputs[name], x) for name, x in design.inputs.items()}
-    sets = {name: replace(x, lines=lines[name], interpolant=True) for name, x in stated.items()}
-    work, largest = max(design.graph.work, 1), max(math.prod(x.shape) for x in sets.values())
+    largest = max(math.prod(len(line.nodes) for line in x) for x in lines.values())
+    work = max(design.graph.work, 1)
     effort = _effort(problem).within(min(WORK // work, READINGS // max(largest, model.m)))
     points = _points(problem, design, max(16, int(POINTS * min(1, WORK / (effort.total * work)))))
-    adversary = Adversary(sets, _grids(problem, design), np.random.default_rng(seed))
     in_l1 = model.budget.norm == "l1"
     measure = float(np.prod(model.domain.high - model.domain.low)) if in_l1 else 1
 
-    def predict(inputs: Mapping[str, Array], points: Array) -> Array:
-        readings = {k: probes.read(design.inputs[k], lines[k], x) for k, x in inputs.items()}
-        return model.predict(readings, points)
-
-    def compare(inputs: Mapping[str, Array], predicted: Array) -> Comparison:
-        truth, accuracy = solve_batch(problem, inputs, lines, points, tol, at_worst=ROUGHEST)
+    def compare(inputs: ProbeSet, predicted: Array) -> Comparison:
+        truth, accuracy = inputs.solve(problem, points, tol, at_worst=ROUGHEST)
         distances, sizes = (abs(x).reshape(len(x), -1) for x in (predicted - truth, truth))
         errors = distances.mean(axis=1) * measure if in_l1 else distances.max(axis=1)
         doubts = accuracy * sizes.max(axis=1) * measure
         return Comparison(points, inputs, predicted, truth, errors, doubts)
 
     with announced(problem, effort.total, "for the final check"), progress.listening(None):
-        if design.probes:
-            inputs = design.probes(lines)
-        else:
-            inputs = probes.draw(problem, stated, lines, effort.probes, seed)
+        inputs = ProbeSet.draw(problem, stated, effort.probes, seed, lines)
+        adversary = Adversary(inputs.sets, _grids(problem, design), np.random.default_rng(seed))
         starts = adversary.starts(effort.starts)
-        predicted = predict({k: np.r_[x, starts[k]] for k, x in inputs.items()}, points)
+        predicted = model.predict((inputs + starts).readings(design.inputs), points)
         if points.shape[1] == 1 and not in_l1:
             kept = _telling(predicted, SOLVER_WORK // largest)
             points, predicted = points[kept], predicted[:, kept]
@@ -129,10 +123,9 @@ def search(problem: Problem, design: Design, model: DeepONet, seed: int = 0) -> 
         with suppress(NotConverged):  # The adversary can be too much for the solver too.
             found += compare(starts, predicted[-effort.starts :])
             for _ in range(effort.rounds):
-                worst = np.argsort(-found.certain)[:PARENTS]
-                parents = {name: x[worst] for name, x in found.inputs.items()}
+                parents = found.inputs[np.argsort(-found.certain)[:PARENTS]]
                 children = adversary.variations(parents, effort.variations)
-                found += compare(children, predict(children, points))
+                found += compare(children, model.predict(children.readings(design.inputs), points))
     return found
 
 
@@ -152,7 +145,7 @@ def _as_stated(spec: Input, found: Admissible) -> Admissible:
     return replace(found, curvature=spec.curvature) if found.radius and spec.curvature else found
 
 
-def _effort(problem: Problem) -> Effort:
+def _effort(problem: Problem) -> SearchSize:
     if problem.simulated:
         return SIMULATOR_EFFORT
     return (

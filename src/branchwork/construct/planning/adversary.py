@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.ndimage import uniform_filter1d
 
-from branchwork.construct.planning.probes import blurs, made_admissible
+from branchwork.construct.planning.probes import ProbeSet, blurs, made_admissible
 from branchwork.model.inputs.admissible import Admissible
 from branchwork.numerics.arrays import Array
 from branchwork.numerics.interpolation import Line
@@ -19,7 +19,7 @@ BEAT = 3  # periods more than a grid has cells
 
 @dataclass(frozen=True)
 class Adversary:
-    """Makes inputs as (n, *shape) values on the lines of `sets`, which define them.
+    """Makes probes on the lines of `sets`, which are those of a `ProbeSet`.
 
     `grids` counts, for each input, the cells of the grids that may misread it: its sensors', the
     network's inner one and the time steps. A wave with so many periods looks level on that grid.
@@ -29,8 +29,11 @@ class Adversary:
     grids: Mapping[str, Sequence[int]]
     rng: np.random.Generator
 
-    def starts(self, count: int) -> dict[str, Array]:
-        """Up to a third are waves. In each start one input is special, and the rest at a bound."""
+    def starts(self, count: int) -> ProbeSet:
+        """Return `count` probes, in each of which one input is special and the rest at a bound.
+
+        Up to a third are waves. The others are single cells, small constants, steps and corners.
+        """
         kinds = self._end_cell, self._small, self._step, self._corner, self._cell
         special = list(itertools.islice(self._waves(), max(count // 3, 1)))
         turns = itertools.cycle(itertools.product(kinds, self.sets))
@@ -43,11 +46,11 @@ class Adversary:
             ]
         )
 
-    def variations(self, parents: Mapping[str, Array], count: int) -> dict[str, Array]:
-        """`count` inputs, each of which is one of the parents with one of its inputs changed."""
+    def variations(self, parents: ProbeSet, count: int) -> ProbeSet:
+        """Return `count` probes, each of which is a parent with one of its inputs changed."""
         samples = []
         for k in range(count):
-            sample = {name: x[k % len(x)] for name, x in parents.items()}
+            sample = {name: x[k % len(x)] for name, x in parents.values.items()}
             chosen = list(sample)[self.rng.integers(len(sample))]
             samples.append(sample | {chosen: self._varied(chosen, sample[chosen])})
         return self._admitted(samples)
@@ -65,7 +68,7 @@ class Adversary:
             shift = self.rng.choice([-1, 1]) * math.ceil(size / 6 * self.rng.random() ** 2)
             return values.take(np.arange(size) + shift, axis, mode=mode)  # type: ignore[call-overload]
         box = [self._run(line, 0.3 * self.rng.random() ** 2) for line in found.lines]
-        return _pushed(found, values, box)
+        return pushed(found, values, box)
 
     def _level(self, found: Admissible) -> Array:
         return np.full(found.shape, self.rng.choice([found.low, found.high]))
@@ -101,17 +104,17 @@ class Adversary:
     def _end_cell(self, name: str) -> Array:
         found = self.sets[name]
         box = [(x, x) for x in (line.nodes[self.rng.choice([0, -1])] for line in found.lines)]
-        return _pushed(found, self._level(found), box)
+        return pushed(found, self._level(found), box)
 
     def _cell(self, name: str) -> Array:
         found = self.sets[name]
-        return _pushed(found, self._level(found), [self._run(line, 0) for line in found.lines])
+        return pushed(found, self._level(found), [self._run(line, 0) for line in found.lines])
 
     def _step(self, name: str) -> Array:
         found = self.sets[name]
         box, axis = [(x.low, x.high) for x in found.lines], self.rng.integers(len(found.lines))
         box[axis] = found.lines[axis].low, self.rng.choice(found.lines[axis].nodes)
-        return _pushed(found, self._level(found), box)
+        return pushed(found, self._level(found), box)
 
     def _corner(self, name: str) -> Array:
         """A corner of the box of readings, or as near to one as the slope allows."""
@@ -123,7 +126,7 @@ class Adversary:
             return self.rng.choice([found.low, found.high], found.shape)[blocks]
         values = self._level(found)
         for _ in range(4):
-            values = _pushed(found, values, [self._run(line, 0.1) for line in found.lines])
+            values = pushed(found, values, [self._run(line, 0.1) for line in found.lines])
         return values
 
     def _run(self, line: Line, share: float) -> tuple[float, float]:
@@ -131,7 +134,7 @@ class Adversary:
         centre = self.rng.choice(line.nodes)
         return centre - share * line.length, centre + share * line.length
 
-    def _admitted(self, samples: list[dict[str, Array]]) -> dict[str, Array]:
+    def _admitted(self, samples: list[dict[str, Array]]) -> ProbeSet:
         admitted = {}
         for name, found in self.sets.items():
             values = np.array([sample[name] for sample in samples]).clip(found.low, found.high)
@@ -142,11 +145,11 @@ class Adversary:
                 admitted[name] = np.broadcast_to(np.expand_dims(row, 2 - own), values.shape)
             else:
                 admitted[name] = made_admissible(found, values)
-        return admitted
+        return ProbeSet(self.sets, admitted)
 
 
-def _pushed(found: Admissible, values: Array, box: Sequence[tuple[float, float]]) -> Array:
-    """The values taken to the farther bound inside a box, with flanks as steep as allowed."""
+def pushed(found: Admissible, values: Array, box: Sequence[tuple[float, float]]) -> Array:
+    """Take one sample to the farther bound inside a box, with flanks as steep as allowed."""
     span = found.high - found.low or 1.0
     rise, turn = blurs(found, span) or (0.0, 0.0)
     distance = np.zeros(found.shape)

@@ -1,8 +1,13 @@
-"""Inputs to test a network with: random ones, and ones at the edge of what is admissible."""
+"""Inputs to test a network with: random ones, and ones at the edge of what is admissible.
+
+Estimates, the final check and `study` all start from `ProbeSet.draw`. The `Adversary` adds inputs
+that are aimed at one network's grids, and varies the worst.
+"""
 
 import math
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from scipy.ndimage import uniform_filter1d
@@ -11,15 +16,85 @@ from branchwork.model.inputs.admissible import Admissible
 from branchwork.numerics.arrays import Array
 from branchwork.numerics.interpolation import Line, along
 from branchwork.problems.base import Problem
+from branchwork.runtime import progress
 from branchwork.solvers.sampling import draws
+from branchwork.solvers.solve import solve_batch
 
-WAVES = (1, 2, 3, 5, 0.5, 16)  # periods along an axis
+SEED = 1  # of the estimates. The final check has others, and therefore meets other inputs
+WAVES = (1, 2, 3, 5, 0.5, 16)  # the periods along an axis of the extreme probes
+GRADIENT_NODES = 49  # along each axis of the trigonometric polynomials that probe a gradient
+
+Sets = Mapping[str, Admissible]
+Lines = Mapping[str, tuple[Line, ...]]
+
+
+@dataclass(frozen=True, eq=False)
+class ProbeSet:
+    """n samples of a problem's inputs. Sets can be joined by `+`, and indexed by sample.
+
+    Each input is the interpolant of its (n, *shape) `values` on the lines of its entry in `sets`.
+    """
+
+    sets: Sets
+    values: Mapping[str, Array]
+
+    @classmethod
+    def draw(
+        cls,
+        problem: Problem,
+        inputs: Sets,
+        count: int = 18,
+        seed: int = SEED,
+        lines: Lines | None = None,
+    ) -> "ProbeSet":
+        """Draw `count` admissible probes on `lines`, which are by default `finer` than the sensors.
+
+        Two thirds are extreme and come first, and the rest are random. Of a gradient there are
+        always the eleven of `gradients`.
+        """
+        lines = lines or {name: finer(found) for name, found in inputs.items()}
+        sets = {k: replace(found, lines=lines[k], interpolant=True) for k, found in inputs.items()}
+        if any(found.gradient for found in sets.values()):
+            return cls(sets, gradients(problem, sets, seed))
+        rng, values = np.random.default_rng(seed), {}
+        smooth = _random(problem, sets, count, seed)
+        for order, (name, found) in enumerate(sets.items()):
+            edge = _extremes(found, rng)
+            edge = rng.permutation(edge) if order else edge
+            samples = np.concatenate([edge[: count - count // 3], smooth[name]])
+            values[name] = made_admissible(found, samples[:count])
+        return cls(sets, values)
+
+    @property
+    def lines(self) -> dict[str, tuple[Line, ...]]:
+        """The lines on which each input is defined."""
+        return {name: found.lines for name, found in self.sets.items()}
+
+    def __len__(self) -> int:
+        return len(next(iter(self.values.values())))
+
+    def __getitem__(self, samples: Array | slice) -> "ProbeSet":
+        return ProbeSet(self.sets, {name: x[samples] for name, x in self.values.items()})
+
+    def __add__(self, other: "ProbeSet") -> "ProbeSet":
+        return ProbeSet(self.sets, {k: np.r_[x, other.values[k]] for k, x in self.values.items()})
+
+    def readings(self, inputs: Sets) -> dict[str, Array]:
+        """Return what the sensors of `inputs` read from the probes, as (n, *sensors) by name."""
+        return {k: read(found, self.sets[k].lines, self.values[k]) for k, found in inputs.items()}
+
+    def solve(self, problem: Problem, points: Any, tol: float, **more: Any) -> tuple[Array, Any]:
+        """Return the reference solver's solutions and their accuracy, as `solve_batch` does."""
+        with progress.listening(None):
+            return solve_batch(problem, self.values, self.lines, points, tol, **more)
 
 
 def finer(found: Admissible) -> tuple[Line, ...]:
-    """Lines on which a probe is defined: between the sensors too, unless they define the input."""
+    """Return lines for a probe that varies between the sensors, unless those define the input."""
     if found.interpolant:
         return found.lines
+    if found.gradient:
+        return tuple(Line.even(GRADIENT_NODES, x.low, x.high, True, "fourier") for x in found.lines)
     factor = 4 if len(found.lines) == 1 and found.shape[0] <= 2**10 else 2
     refined = []
     for line in found.lines:
@@ -31,7 +106,7 @@ def finer(found: Admissible) -> tuple[Line, ...]:
 
 
 def read(found: Admissible, lines: tuple[Line, ...], values: Array) -> Array:
-    """What the sensors of `found` read from functions given on `lines`."""
+    """Return what the sensors of `found` read from (n, *shape) values on `lines`."""
     if found.interpolant:
         return values
     for axis, (fine, line) in enumerate(zip(lines, found.lines, strict=True), 1):
@@ -59,32 +134,57 @@ def _ball_means(line: Line, centres: Array, radius: float, values: Array) -> Arr
     return (at_ends[..., 1, :] - at_ends[..., 0, :]) / (ends[1] - ends[0])
 
 
-def draw(
-    problem: Problem,
-    inputs: Mapping[str, Admissible],
-    lines: Mapping[str, tuple[Line, ...]],
-    count: int,
-    seed: int = 0,
-) -> dict[str, Array]:
-    """`count` admissible samples of each input on its `lines`: extreme ones first, then random."""
-    rng, probes = np.random.default_rng(seed), {}
-    plain = {
-        k: replace(spec, interpolation=lines[k][0].kind)
-        for k, spec in problem.inputs.items()
-        if lines[k]
+def _random(problem: Problem, sets: Sets, count: int, seed: int) -> dict[str, Array]:
+    """Draw smooth random fields on the lines of `sets`."""
+    lines = {name: found.lines for name, found in sets.items()}
+    specs = {
+        k: replace(x, interpolation=lines[k][0].kind) for k, x in problem.inputs.items() if lines[k]
     }
-    smooth = draws.admissible(problem.substitute(**plain), lines, count, seed)
-    for order, (name, found) in enumerate(inputs.items()):
-        exact = replace(found, lines=lines[name], interpolant=True)
-        edge = _extremes(exact, rng)
-        edge = rng.permutation(edge) if order else edge
-        values = np.concatenate([edge[: count - count // 3], smooth[name]])[:count]
-        probes[name] = made_admissible(exact, values)
-    return probes
+    with progress.listening(None):
+        return draws.admissible(problem.substitute(**specs), lines, count, seed)
+
+
+def draw(
+    problem: Problem, inputs: Sets, lines: Lines, count: int, seed: int = 0
+) -> dict[str, Array]:
+    """Return only the values of `ProbeSet.draw`."""
+    return dict(ProbeSet.draw(problem, inputs, count, seed, lines).values)
+
+
+def gradients(problem: Problem, sets: Sets, seed: int, strict: bool = True) -> dict[str, Array]:
+    """Return gradients on trigonometric lines: six straight waves, two oblique, and three random.
+
+    Unless they are `strict`, straight waves keep to the bounds at the nodes only, and reach them.
+    """
+    smooth, oblique, values = _random(problem, sets, 3, seed), _oblique(list(sets.values())), {}
+    for k, (name, found) in enumerate(sets.items()):
+        line = found.lines[k] if strict else replace(found.lines[k], kind="linear")
+        alone = replace(found, lines=(line,), interpolant=True)
+        waves = made_admissible(alone, _extremes(alone, np.random.default_rng(seed))[:6])
+        waves[abs(waves) < found.noise / 1e6] = 0  # rounding alone would be all curl
+        planar = np.broadcast_to(np.expand_dims(waves, 2 - k), (len(waves), *found.shape))
+        values[name] = np.r_[planar, oblique[k], smooth[name]]
+    return values
+
+
+def _oblique(sets: list[Admissible]) -> Array:
+    """Return the largest sines along the two diagonals, as (components, 2, *sensors)."""
+    lines = sets[0].lines
+    k = np.array([2 * np.pi / line.length for line in lines])
+    levels = [(x.low + x.high) / 2 if x.mean is None else x.mean for x in sets]
+    heights = [
+        min(x.high - level, level - x.low, x.slope / k.max(), x.curvature / k.max() ** 2)
+        for x, level in zip(sets, levels, strict=True)
+    ]
+    sizes = k * min(heights / k) * (min(sets[0].shape) > 2)
+    x, y = np.ix_(*(wave * line.nodes for wave, line in zip(k, lines, strict=True)))
+    rising, falling = np.sin(x + y), np.sin(x - y)
+    waves = np.array([[rising, falling], [rising, -falling]])
+    return np.reshape(levels, (2, 1, 1, 1)) + sizes.reshape(2, 1, 1, 1) * waves
 
 
 def made_admissible(found: Admissible, values: Array) -> Array:
-    """Samples bent towards any fixed end values, which keeps them in range, and then flattened."""
+    """Bend (n, *shape) samples towards any fixed end values, and flatten them into the set."""
     span = found.high - found.low or 1.0
     for end, value in found.pinned.items():
         (line,) = found.lines
@@ -114,7 +214,7 @@ def _extremes(found: Admissible, rng: np.random.Generator) -> Array:
 
 
 def blurs(found: Admissible, span: float) -> tuple[float, ...]:
-    """The widths of the running means that make a step of height `span` about admissible."""
+    """Return the widths of two running means that make a step of height `span` about admissible."""
     slope = min(found.slope, math.sqrt(span * found.curvature))
     return (span / slope, slope / found.curvature) if 0 < slope < math.inf else ()
 

@@ -130,7 +130,7 @@ def economical(
 
     error_of = cache(sensor_error)
     m, split = sensors_for(1 / 8), 0
-    if request.tol and not request.hasty and error_of(m) < request.tol:
+    if request.tol and not request.first_feasible and error_of(m) < request.tol:
         split = min(range(len(splits)), key=lambda k: size(m, k))
         m = min(map(sensors_for, SENSOR_SHARES), key=lambda n: size(n, split))
         if (limit := SENSOR_PREMIUM * size(m, split)) < math.inf:

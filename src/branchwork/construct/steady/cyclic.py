@@ -14,7 +14,7 @@ from scipy.special import expit, exprel
 from branchwork.circuits import recording as rec
 from branchwork.circuits.graph import Wire, wire
 from branchwork.circuits.relu.gadgets import MOST_LEVELS, UNIT, Product, Quotient, square_error
-from branchwork.construct import scans
+from branchwork.construct import scans, theorems
 from branchwork.construct.design import Construction, Design, Request
 from branchwork.construct.planning.tolerance import ToleranceSplit, fewest
 from branchwork.construct.steady.drift import Drift, is_drift, rod_of
@@ -211,4 +211,4 @@ def _halvings(cells: int) -> int:
     return max(cells - 1, 1).bit_length()
 
 
-CONSTRUCTION = Construction("cyclic-reduction", is_drift, design)
+CONSTRUCTION = Construction("cyclic-reduction", is_drift, design, theorem=theorems.advection)

@@ -13,6 +13,7 @@ import numpy as np
 from branchwork.circuits import recording as rec
 from branchwork.circuits.graph import Wire, node
 from branchwork.circuits.relu.gadgets import MOST_LEVELS, SLACK, UNIT
+from branchwork.construct import theorems
 from branchwork.construct.design import Construction, Design, Request
 from branchwork.construct.planning.tolerance import MOST, ToleranceSplit, fewest
 from branchwork.construct.steady.drift import Drift, is_drift, rod_of
@@ -112,4 +113,4 @@ def design(request: Request) -> Design:
     return plan(request, lambda m: Drift.on(rod, m).sensor_error(), attempt, SPLITS)
 
 
-CONSTRUCTION = Construction("integrating-factor", is_drift, design)
+CONSTRUCTION = Construction("integrating-factor", is_drift, design, theorem=theorems.advection)

@@ -9,6 +9,7 @@ from functools import cached_property
 
 from branchwork.circuits.graph import Wire
 from branchwork.circuits.relu.gadgets import MOST_LEVELS, SLACK, UNIT
+from branchwork.construct import theorems
 from branchwork.construct.design import Construction, Design, OutOfReach, Request
 from branchwork.construct.planning.tolerance import ToleranceSplit
 from branchwork.construct.scans import Scan
@@ -106,4 +107,4 @@ def design(request: Request) -> Design:
     return plan(request, error_of, attempt, SPLITS)
 
 
-CONSTRUCTION = Construction("rational", is_drift, design, paper=True)
+CONSTRUCTION = Construction("rational", is_drift, design, paper=True, theorem=theorems.advection)

@@ -17,7 +17,7 @@ from branchwork.construct.burgers.estimated.frame import Branch, Frame, Readings
 from branchwork.construct.burgers.estimated.schemes import Scheme
 from branchwork.construct.burgers.potentials import Grid, legs
 from branchwork.construct.burgers.proved.means import Shared, Softmax, mean_speed
-from branchwork.construct.design import Unsuitable
+from branchwork.construct.design import Sweeps, Unsuitable
 from branchwork.construct.planning.tolerance import fewest
 from branchwork.construct.scans import Scan, sampled
 from branchwork.numerics.arrays import Array
@@ -160,11 +160,13 @@ def _most(frame: Frame) -> int:
     return fewest(lambda cells: MOST_WORK / _work(frame, cells), 8, 2)
 
 
+# The heat solver is dense, so `study` stops at coarser grids than it usually does.
+SWEEPS = Sweeps("scheme", ((8, 12, 16, 24, 32), (48, 64)), ((8, 16, 32, 64, 128), (256,)))
 CONSTRUCTIONS = tuple(
     scheme.construction(applies)
     for scheme in (
-        Scheme("shared-exp", shared, 2, _least, _start, rungs=2, most=_most),
-        Scheme("windowed", windowed, 2, _least, _start, rungs=2, most=_most),
+        Scheme("shared-exp", shared, 2, _least, _start, rungs=2, sweeps=SWEEPS, most=_most),
+        Scheme("windowed", windowed, 2, _least, _start, rungs=2, sweeps=SWEEPS, most=_most),
         Scheme(
             "rational", partial(shared, paper=True), 1, _least, lambda x: 4 * _start(x), 2, True
         ),

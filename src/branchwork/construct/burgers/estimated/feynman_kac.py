@@ -11,13 +11,17 @@ from scipy.special import ndtri
 
 from branchwork.circuits.graph import Deferred, Wire, wire
 from branchwork.circuits.relu.gadgets import SLACK, Product
+from branchwork.construct import theorems
 from branchwork.construct.burgers.estimated import strang
 from branchwork.construct.burgers.estimated.frame import Branch, Frame, Readings
 from branchwork.construct.burgers.estimated.schemes import Scheme
 from branchwork.construct.burgers.potentials import Grid, folded, impulses, legs, tables
 from branchwork.construct.burgers.proved.means import Softmax
+from branchwork.construct.design import Sweeps
 from branchwork.numerics.arrays import Array
 
+# Those that `study` tries: many, as each is one draw. Sobol's points need the powers of 2.
+PATHS = tuple(round(2 ** (k / 4)) for k in range(16, 53))
 FARTHEST = 6  # standard deviations, at which a path is stopped
 
 
@@ -80,7 +84,15 @@ def branch(frame: Frame, paths: int, levels: int, quasi: bool) -> Branch:
 
 CONSTRUCTIONS = tuple(
     Scheme(
-        name, partial(branch, quasi=quasi), order, lambda _: 1, lambda _: 512, 3, True, True
+        name,
+        partial(branch, quasi=quasi),
+        order,
+        lambda _: 1,
+        lambda _: 512,
+        3,
+        True,
+        Sweeps(paths=PATHS[:: 4 if quasi else 1]),
+        partial(theorems.burgers, quasi=quasi),
     ).construction(strang.applies)
     for name, quasi, order in (("quasi-monte-carlo", True, 0.75), ("monte-carlo", False, 0.5))
 )

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
@@ -11,6 +11,7 @@ from branchwork.circuits import recording as rec
 from branchwork.circuits.backends import direct
 from branchwork.circuits.graph import Graph, Wire, wire
 from branchwork.circuits.relu.gadgets import MOST_LEVELS
+from branchwork.construct import theorems
 from branchwork.construct.burgers.estimated.frame import (
     Branch,
     Frame,
@@ -26,7 +27,14 @@ from branchwork.construct.burgers.estimated.survey import (
     with_gradient_probes,
 )
 from branchwork.construct.burgers.potentials import tables
-from branchwork.construct.design import Construction, Design, OutOfReach, Request, Unsuitable
+from branchwork.construct.design import (
+    Construction,
+    Design,
+    OutOfReach,
+    Request,
+    Sweeps,
+    Unsuitable,
+)
 from branchwork.construct.planning.estimation import estimate, remembered
 from branchwork.construct.planning.tolerance import MOST, ToleranceSplit, fewest
 from branchwork.construct.scans import sampled
@@ -57,7 +65,8 @@ class Scheme:
     start: Callable[[Frame], int]
     rungs: int = 4
     paper: bool = False
-    sampled: bool = False
+    sweeps: Sweeps = field(default_factory=Sweeps)
+    theorem: Callable[[Problem], theorems.Theorem] = theorems.burgers
     most: Callable[[Frame], int] = lambda _: MOST  # the n that is not passed unasked
     step: Callable[[Frame, int], float] = lambda x, n: max(a.length for a in x.space) / n  # in x
 
@@ -65,7 +74,13 @@ class Scheme:
         """It is tried only where no construction with a proved budget is valid."""
         plan = partial(design, self)
         return Construction(
-            self.name, applies, plan, self.paper, sampled=self.sampled, fallback=True
+            self.name,
+            applies,
+            plan,
+            self.paper,
+            fallback=True,
+            theorem=self.theorem,
+            sweeps=self.sweeps,
         )
 
 
@@ -90,7 +105,7 @@ def design(scheme: Scheme, request: Request) -> Design:
     frame = replace(frame, inputs=settle_sensors(frame, survey, purse, m))
 
     def error(n: int) -> float:
-        hidden = 0 if scheme.sampled else hidden_error(frame, scheme.step(frame, n))
+        hidden = 0 if scheme.sweeps.paths else hidden_error(frame, scheme.step(frame, n))
         return min(_discretisation_error(scheme, survey, frame, n) + hidden, span)
 
     n = _settle_resolution(scheme, request, frame, purse, error)
@@ -116,7 +131,7 @@ def _settle_resolution(
 ) -> int:
     """n is the paths, or follows m: in the paper, and where the sensors are the user's."""
     least, dimension = scheme.least(frame), frame.problem.dimension
-    if scheme.sampled:
+    if scheme.sweeps.paths:
         n = request.paths or (None if purse.tol else DEFAULT_PATHS)
         if n and purse.tol and error(n) >= purse.tol - sum(purse.spent.values()):
             enough = fewest(error, purse.allowance("discretisation"), n)
@@ -139,7 +154,7 @@ def _discretisation_error(scheme: Scheme, survey: Survey, frame: Frame, n: int) 
     start = scheme.start(frame)
     rung = start << int(np.clip(math.log2(n / start), 0, scheme.rungs - 1))
     counts = [
-        min(len(line.nodes), 31 if scheme.sampled or survey.lines[1:] else 255)
+        min(len(line.nodes), 31 if scheme.sweeps.paths or survey.lines[1:] else 255)
         for line in survey.lines
     ]
     places = output_lines(survey.problem, (*counts, 2))[: len(frame.places)]
@@ -151,7 +166,7 @@ def _discretisation_error(scheme: Scheme, survey: Survey, frame: Frame, n: int) 
         return remembered(frame.problem, key, lambda: _outputs(scheme, survey, pilot, count))
 
     change = estimate(outputs(rung), outputs(2 * rung))
-    if scheme.sampled:  # Errors add as squares, and Sobol's points are best in powers of 2.
+    if scheme.sweeps.paths:  # Errors add as squares, and Sobol's points are best in powers of 2.
         return math.sqrt(2) * change * (rung / 2 ** (n.bit_length() - 1)) ** scheme.order
     error = change / (1 - 2**-scheme.order) * (rung / n) ** scheme.order
     if n >= start or scheme.paper:

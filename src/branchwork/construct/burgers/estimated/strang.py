@@ -17,6 +17,7 @@ from branchwork.construct.burgers.estimated.frame import Branch, Frame, Readings
 from branchwork.construct.burgers.estimated.schemes import Scheme
 from branchwork.construct.burgers.potentials import Grid, folded, impulses, legs, tables
 from branchwork.construct.burgers.proved.means import Softmax, Windows, mean_speed
+from branchwork.construct.design import Sweeps
 from branchwork.construct.scans import sampled
 from branchwork.numerics.arrays import Array
 from branchwork.problems.base import Problem
@@ -101,5 +102,6 @@ def _least(frame: Frame) -> int:
     return cells_to_follow(frame.problem, "x") // 16
 
 
-SCHEME = Scheme("strang", branch, 2, _least, lambda x: max(4, _least(x)), step=_step)
+SWEEPS = Sweeps("scheme", ((8, 12, 16, 24, 32), (48, 64)), ((2, 4, 8, 16, 32), ()), (), 16)
+SCHEME = Scheme("strang", branch, 2, _least, lambda x: max(4, _least(x)), sweeps=SWEEPS, step=_step)
 CONSTRUCTION = SCHEME.construction(applies)

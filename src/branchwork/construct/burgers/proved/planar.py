@@ -13,6 +13,7 @@ import numpy as np
 from branchwork.circuits import recording as rec
 from branchwork.circuits.graph import Deferred, Wire, wire
 from branchwork.circuits.relu.gadgets import UNIT
+from branchwork.construct import theorems
 from branchwork.construct.burgers.estimated.frame import (
     Frame,
     admissible_sets,
@@ -169,4 +170,4 @@ def design(request: Request) -> Design:
     return with_gradient_probes(request.problem, made)
 
 
-CONSTRUCTION = Construction("shared-exp", applies, design, by_name=True)
+CONSTRUCTION = Construction("shared-exp", applies, design, by_name=True, theorem=theorems.burgers)

@@ -12,6 +12,7 @@ import numpy as np
 from branchwork.circuits import recording as rec
 from branchwork.circuits.graph import Deferred, Wire
 from branchwork.circuits.relu.gadgets import MOST_LEVELS, SLACK, UNIT, Quotient
+from branchwork.construct import theorems
 from branchwork.construct.burgers import kernel
 from branchwork.construct.burgers.proved.design import Made, is_periodic, plan
 from branchwork.construct.burgers.proved.flow import Flow
@@ -133,4 +134,4 @@ def design(request: Request) -> Design:
     return plan(request, branch, SPLITS, centred=True, tied=capped_error)
 
 
-CONSTRUCTION = Construction("rational", is_periodic, design, paper=True)
+CONSTRUCTION = Construction("rational", is_periodic, design, paper=True, theorem=theorems.burgers)

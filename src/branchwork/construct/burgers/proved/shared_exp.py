@@ -6,6 +6,7 @@ import numpy as np
 
 from branchwork.circuits.graph import Deferred, Wire
 from branchwork.circuits.relu.gadgets import UNIT, Exp, Quotient, exp_within, square_error
+from branchwork.construct import theorems
 from branchwork.construct.burgers.proved.design import Made, inner_cells, is_covered, plan
 from branchwork.construct.burgers.proved.flow import Flow
 from branchwork.construct.burgers.proved.quadrature import Window, fewest_cells
@@ -95,4 +96,4 @@ def design(request: Request) -> Design:
     return plan(request, branch, SPLITS, centred=True)
 
 
-CONSTRUCTION = Construction("shared-exp", is_covered, design)
+CONSTRUCTION = Construction("shared-exp", is_covered, design, theorem=theorems.burgers)

@@ -8,6 +8,7 @@ from branchwork.circuits import recording as rec
 from branchwork.circuits.graph import Deferred, Wire
 from branchwork.circuits.relu.gadgets import UNIT, exp_within, square_error
 from branchwork.circuits.storage import MOST_ENTRIES
+from branchwork.construct import theorems
 from branchwork.construct.burgers.proved.design import Made, inner_cells, is_covered, plan
 from branchwork.construct.burgers.proved.flow import Flow
 from branchwork.construct.burgers.proved.quadrature import Window, fewest_cells
@@ -79,4 +80,4 @@ def design(request: Request) -> Design:
     return plan(request, branch, SPLITS, centred=False)
 
 
-CONSTRUCTION = Construction("windowed", is_covered, design)
+CONSTRUCTION = Construction("windowed", is_covered, design, theorem=theorems.burgers)
