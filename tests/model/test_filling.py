@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import branchwork as bw
-from branchwork.model.trunks.stencils import transfer
 from branchwork.numerics import grids
+from branchwork.numerics.scattered import transfer
 
 pytestmark = pytest.mark.filterwarnings("ignore::branchwork.model.inputs.guards.UnfamiliarInput")
 

@@ -3,7 +3,7 @@ import pytest
 from plain import assert_is_relu_network
 
 from branchwork.model.trunks import nodal as trunks
-from branchwork.model.trunks.contraction import Basis
+from branchwork.model.trunks.trunk import Trunk
 from branchwork.numerics import grids
 from branchwork.numerics.interpolation import Line
 
@@ -19,8 +19,7 @@ LINES = {
 def functions(trunk, lines, points):
     """Every function of a nodal trunk at the points, as (q, p)."""
     count = int(np.prod([len(line.nodes) for line in lines]))
-    basis = Basis(trunk.run, points, count)
-    return basis.combine(np.eye(count)[:, basis.rows, None])[..., 0].T
+    return Trunk(trunk, count).combine(np.eye(count)[..., None], points)[..., 0].T
 
 
 def random_points(lines):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import branchwork as bw
-from branchwork.numerics import elements
+from branchwork.numerics import interpolation
 from branchwork.numerics.elements import Mesh
 from branchwork.solvers.elements.galerkin import Galerkin
 from branchwork.solvers.elements.steady import steady
@@ -41,7 +41,9 @@ def test_elements_have_order_one_above_their_degree(degree):
     for count in (8, 16, 32):
         meshes = (Mesh.of(np.linspace(0, 1, count + 1), degree, False),)
         u = steady(Galerkin(ProblemBatch.of(problem), meshes), None, 1e-14)
-        errors.append(np.abs(elements.at_points(meshes, u[:, 0], X[:, None]) - np.exp(X)).max())
+        errors.append(
+            np.abs(interpolation.at_points(meshes, u[:, 0], X[:, None]) - np.exp(X)).max()
+        )
     assert_order(errors, degree + 1)
 
 
@@ -53,7 +55,7 @@ def test_cut_cells_have_order_two_on_a_disc():
         meshes = (Mesh.of(np.linspace(-1, 1, count + 1), 1, False),) * 2
         u = steady(CutCells(ProblemBatch.of(problem), meshes), None, 1e-10)
         exact = 0.81 - (points**2).sum(axis=1)
-        errors.append(np.abs(elements.at_points(meshes, u[:, 0], points) - exact).max())
+        errors.append(np.abs(interpolation.at_points(meshes, u[:, 0], points) - exact).max())
     assert_order(errors, 2)
 
 

@@ -17,10 +17,10 @@ from branchwork.errors import BranchworkError
 from branchwork.model.inputs import filling, guards
 from branchwork.model.inputs.admissible import check_answered
 from branchwork.model.inputs.specs import by_name, common_count, sensors_by_name
-from branchwork.model.trunks.contraction import Basis, contract
+from branchwork.model.trunks.trunk import Trunk, TrunkValues, pieces
 from branchwork.numerics.arrays import Array, check_finite
 from branchwork.numerics.grids import as_points
-from branchwork.runtime import resources
+from branchwork.runtime import progress, resources
 
 if TYPE_CHECKING:
     from branchwork.model.deeponet import DeepONet
@@ -96,11 +96,12 @@ def predict(
         if not extrapolate:
             model.domain.check(points)
             model.support.check(points)
-    branch, trunk = _runners(model, len(batch), extrapolate)
+    branch = _runner(model, len(batch), extrapolate)
+    trunk = Trunk(model.trunk, model.p, exact=model.built and extrapolate)
     basis, count = _basis(model, trunk, points, len(batch))
 
     def run(inputs: Mapping[str, Array]) -> Array:
-        values = contract(branch, list(inputs.values()), basis, count)
+        values = _contract(branch, list(inputs.values()), basis, count)
         return values.clip(min=0, out=values) if model.positive else values
 
     values, doubt = run(batch.values), None
@@ -142,14 +143,14 @@ def _check_values(model: DeepONet, values: Array, first: int) -> None:
     check_finite(values, "the prediction", "The model overflows on this input.", first)
 
 
-def _runners(model: DeepONet, count: int, extrapolate: bool) -> tuple[Runner, Runner]:
+def _runner(model: DeepONet, count: int, extrapolate: bool) -> Runner:
     """How to run the branch and the trunk."""
-    branch, trunk = model.branch, model.trunk
+    branch = model.branch
     if model.built:
-        return (branch.run_exactly, trunk.run_exactly) if extrapolate else (branch.run, trunk.run)
+        return branch.run_exactly if extrapolate else branch.run
     heavy = count >= ROUGH_SAMPLES and branch.graph.work >= ROUGH_WORK
     rough = heavy and model.budget.total >= ROUGH_ERROR and not branch.run.interpreted
-    return branch.run_roughly if rough else branch.run, trunk.run
+    return branch.run_roughly if rough else branch.run
 
 
 def _at_own_sensors(
@@ -177,18 +178,18 @@ def _at_own_sensors(
     return filling.conditioned(name, port, readings, sensors, model.domain)
 
 
-def _basis(model: DeepONet, trunk: Runner, points: Array | None, samples: int) -> tuple[Any, int]:
+def _basis(model: DeepONet, trunk: Trunk, points: Array | None, samples: int) -> tuple[Any, int]:
     """The trunk at the points, or a function that gives it for each sample, and their count."""
 
-    def at(points: Array) -> Basis:
-        return Basis(trunk, model.domain.wrapped(points), model.p)
+    def at(points: Array) -> TrunkValues:
+        return trunk.at(model.domain.wrapped(points))
 
     if points is None or points.ndim == 2:
         points = model.points if points is None else points
-        known, basis = model.recent.get(trunk, (None, None))
+        known, basis = model.recent.get(("trunk", trunk.exact), (None, None))
         if known is None or not np.array_equal(known, points):
             basis = at(points := points.copy())
-            model.recent[trunk] = points, basis
+            model.recent["trunk", trunk.exact] = points, basis
         return basis, len(points)
     if len(points) != samples:
         raise BranchworkError(
@@ -226,3 +227,25 @@ def _check_gaps(model: DeepONet, batch: Batch, values: Array, squares: Array, wa
         )
     if warn and effect[k] > max(NOTABLE_DOUBT, own):
         warnings.warn(f"{finding} The error bars allow for it.", guards.UnfamiliarInput, 4)
+
+
+def _contract(branch: Runner, inputs: list[Array], basis: Any, count: int) -> Array:
+    """(n, count, c) values. `basis` is shared, or a function that gives each sample's own."""
+    (output,), samples = branch.graph.outputs, len(inputs[0])
+    functions = output.shape[0]
+    values = np.empty((samples, count, output.size // functions))
+    rows = basis.rows if isinstance(basis, TrunkValues) else np.arange(functions)
+    each = max(output.size, values[:1].size, branch.graph.work // 256) if count else 0
+    for piece in pieces(samples if count else 0, each):
+        if piece.start:
+            progress.report("Predicting", piece.start / samples)
+        found = branch.rows([x[piece] for x in inputs], rows).reshape(
+            -1, len(rows), values.shape[2]
+        )
+        if isinstance(basis, TrunkValues):
+            values[piece] = basis.combine(found)
+            continue
+        for sample, coefficients in enumerate(found, piece.start):
+            own = basis(sample)
+            values[sample] = own.combine(coefficients[None, own.rows])[0]
+    return values

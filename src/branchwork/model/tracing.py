@@ -17,6 +17,7 @@ from branchwork.circuits.graph import Graph
 from branchwork.errors import BranchworkError
 from branchwork.model.inputs.specs import by_name
 from branchwork.model.precision import split_after_scaling
+from branchwork.model.trunks.trunk import combine_at_point
 from branchwork.numerics.arrays import Array
 
 if TYPE_CHECKING:
@@ -103,14 +104,10 @@ def _product(model: DeepONet, branch: Graph, readings: list[jax.Array], points: 
     dtype = jnp.result_type(float, *readings)
     coefficients = evaluate(branch, readings)[0].reshape(model.p, -1)
 
-    def at(values: jax.Array, *indices: jax.Array) -> jax.Array:
-        near = coefficients[indices[0]] if indices else coefficients
-        return jnp.dot(values, near, precision="highest")
-
     if not isinstance(points, tuple):
         points = model.domain.wrapped(points.astype(dtype))
         points = jax.vmap(lambda x: evaluate(model.trunk.graph, [x]))(points)
-    return jax.vmap(at)(*points)
+    return jax.vmap(combine_at_point, (None, 0))(coefficients, points)
 
 
 def _points(model: DeepONet, points: Any) -> tuple[Any, tuple[int, ...]]:

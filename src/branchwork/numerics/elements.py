@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -15,12 +14,11 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
-from branchwork.numerics import interpolation, polynomials
+from branchwork.numerics import polynomials
 from branchwork.numerics.arrays import Array
-from branchwork.numerics.interpolation import Line
-
-# For each point, the nodes that it is interpolated from and their weights, both (points, width).
-Stencil = tuple[Array, Array]
+from branchwork.numerics.axes import Line
+from branchwork.numerics.interpolation import along
+from branchwork.numerics.stencils import quickest, stencil_matrix
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,26 +73,26 @@ class Mesh:
         """The matrix from global values to slopes at the local nodes."""
         weights = self.unit_slope / self.widths[:, None, None]
         index = self.index.repeat(self.degree + 1, axis=0)
-        return as_matrix((index, weights.reshape(index.shape)), self.size)
+        return quickest(stencil_matrix(index, weights, self.size))
 
     def slopes(self, values: Array, axis: int) -> Array:
         """The slopes of global values, at the local nodes."""
         if not self._by_element(axis):
-            return apply(self.slope, values, axis)
-        cells = apply(self.unit_slope, values.take(self.index, -1), -1)
+            return along(self.slope, values, axis)
+        cells = along(self.unit_slope, values.take(self.index, -1), -1)
         return cells.reshape(*values.shape[:-1], -1) * self._stretch
 
     def against_slopes(self, values: Array, axis: int) -> Array:
         """The transpose of `slopes`, from local values to global ones."""
         if not self._by_element(axis):
-            return apply(self._slope_transposed, values, axis)
+            return along(self._slope_transposed, values, axis)
         cells = (values * self._stretch).reshape(-1, self.degree + 1) @ self.unit_slope
         return self.assemble(cells.reshape(values.shape), -1)
 
     def weak_slopes(self, values: Array) -> Array:
         """The integrals of the slope along the last axis against each node's function."""
         if not self._by_element(-1):
-            return apply(self._weak_slope, values, -1)
+            return along(self._weak_slope, values, -1)
         return self.assemble(self.weights * self.slopes(values, -1), -1)
 
     def _by_element(self, axis: int) -> bool:
@@ -111,8 +109,8 @@ class Mesh:
 
     @cached_property
     def _weak_slope(self) -> Any:
-        spread = _sparse((self.index.reshape(-1, 1), self.weights[:, None]), self.size)
-        return spread.T @ self.slope
+        weighted = stencil_matrix(self.index.reshape(-1, 1), self.weights, self.size)
+        return weighted.T @ self.slope
 
     def gather(self, values: Array, axis: int) -> Array:
         """Global values at the local nodes."""
@@ -131,11 +129,17 @@ class Mesh:
             total[:, 0] += total[:, -1]
         return total[:, : self.size].reshape(*before, self.size, *after)
 
-    def stencil(self, x: Array) -> Stencil:
+    def matrix(self, x: Array) -> csr_array:
+        """Return the sparse (len(x), size) matrix from global values to values at `x`."""
+        owner, weights = self._shape_functions(x)
+        return stencil_matrix(self.index[owner], weights, self.size)
+
+    def _shape_functions(self, x: Array) -> tuple[Array, Array]:
+        """Return each point's element, and the (len(x), degree + 1) local functions there."""
         owner = np.searchsorted(self.edges, x, side="right").clip(1, len(self.widths)) - 1
         place = (x - self.edges[owner]) / self.widths[owner]
         nodes = polynomials.lobatto(self.degree)[0]
-        return self.index[owner], polynomials.interpolation(nodes, place)
+        return owner, polynomials.interpolation(nodes, place)
 
     def moments(self, line: Line) -> Any:
         """The matrix from readings to the local values that give their function's exact moments.
@@ -145,10 +149,10 @@ class Mesh:
         cuts = np.union1d(self.edges, line.breaks if line.kind != "fourier" else line.nodes)
         order = self.degree // 2 + (6 if line.kind == "fourier" else 2)
         x, weights = map(np.ravel, polynomials.panels(cuts.clip(*self.edges[[0, -1]]), order))
-        owner = np.searchsorted(self.edges, x, side="right").clip(1, len(self.widths)) - 1
+        owner, values = self._shape_functions(x)
         local = owner[:, None] * (self.degree + 1) + np.arange(self.degree + 1)
-        shares = self.stencil(x)[1] * weights[:, None] / self.weights[local]
-        return _sparse((local, shares), self.index.size).T @ line.matrix(x)
+        shares = values * weights[:, None] / self.weights[local]
+        return stencil_matrix(local, shares, self.index.size).T @ line.matrix(x)
 
     def tails(self, values: Array, axis: int) -> Array:
         """The size of the last two Legendre terms on each element, over all of `values`."""
@@ -160,50 +164,6 @@ class Mesh:
 def margin(low: float, high: float) -> float:
     """A distance just above the doubt about where a break in an interval lies."""
     return max(2e-11 * (high - low), 8 * math.ulp(max(abs(low), abs(high))))
-
-
-def as_matrix(stencil: Stencil, size: int) -> Any:
-    """A stencil as a matrix, dense where that is quicker to apply."""
-    matrix = _sparse(stencil, size)
-    return matrix.toarray() if size <= 24 * stencil[0].shape[1] else matrix
-
-
-def apply(matrix: Any, values: Array, axis: int) -> Array:
-    """Apply a matrix along an axis counted from the end, without copies where it is dense."""
-    if not isinstance(matrix, np.ndarray) or axis < -2:
-        return interpolation.along(matrix, values, axis)
-    if axis == -2:
-        return matrix @ values
-    return (values.reshape(-1, values.shape[-1]) @ matrix.T).reshape(*values.shape[:-1], -1)
-
-
-def on_grid(meshes: Sequence[Mesh], values: Array, axes: Sequence[Array]) -> Array:
-    """Interpolate (n, *nodes, k) values to a grid, as (n, *axis lengths, k)."""
-    single = values.shape[-1] == 1
-    values = values[..., 0] if single else values
-    for k in range(-1, -len(axes) - 1, -1):
-        matrix = as_matrix(meshes[k].stencil(axes[k]), meshes[k].size)
-        values = apply(matrix, values, k if single else k - 1)
-    return values[..., None] if single else values
-
-
-def at_points(meshes: Sequence[Mesh], values: Array, points: Array) -> Array:
-    """Interpolate (n, *nodes) values to scattered (count, d) points, as (n, count)."""
-    columns, parts = np.ascontiguousarray(values.reshape(len(values), -1).T), []
-    for block in np.split(points, range(4096, len(points), 4096)):
-        index, weights = np.zeros((len(block), 1, 1), int), np.ones((len(block), 1, 1))
-        for mesh, x in zip(meshes, block.T, strict=True):
-            own, shares = mesh.stencil(x)
-            index = (index * mesh.size + own[:, None]).reshape(len(block), -1, 1)
-            weights = (weights * shares[:, None]).reshape(index.shape)
-        parts.append(_sparse((index[..., 0], weights[..., 0]), len(columns)) @ columns)
-    return np.concatenate(parts).T
-
-
-def _sparse(stencil: Stencil, size: int) -> csr_array:
-    index, weights = stencil
-    starts = np.arange(0, index.size + 1, index.shape[1])
-    return csr_array((weights.ravel(), index.ravel(), starts), shape=(len(index), size))
 
 
 @functools.lru_cache(maxsize=32)

@@ -1,141 +1,116 @@
-"""Functions given by their readings on a grid of sensors."""
+"""Interpolation on lines and on their tensor grids, as matrices from nodal values to values."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from functools import cached_property
-from typing import TYPE_CHECKING
+import functools
+import math
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
-from branchwork.numerics import grids
 from branchwork.numerics.arrays import Array
+from branchwork.numerics.axes import Line
+from branchwork.numerics.stencils import SAME, quickest, rowwise_kron, snapped, stencil_matrix
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-KINDS = ("constant", "average", "linear", "fourier")
+BLOCK = 4096  # Points are interpolated so many at a time, which bounds the stencils' memory.
+LONG_ROWS = 8  # From this length of the last axis, a batched product beats moving the axis.
 
 
-@dataclass(frozen=True, eq=False)
-class Line:
-    """Increasing sensors on an interval, and how their readings make a function.
+class AxisBasis(Protocol):
+    """Functions along one axis, such as those of a `Line`, of elements or of spectral nodes."""
 
-    "linear" joins the readings, and beyond the outer sensors wraps round or stays level. "constant"
-    and "average" are level on each sensor's cell, and differ in what the sensor reads. "fourier" is
-    the trigonometric interpolant of evenly spaced sensors.
+    def matrix(self, x: Array) -> Any:
+        """Return the dense or sparse (len(x), functions) matrix of their values at `x`."""
+
+
+def along(matrix: Any, values: Any, axis: int) -> Any:
+    """Apply an (r, m) matrix along an axis of length m, which then has length r.
+
+    NumPy values take a dense or a sparse matrix. JAX values take a dense one, and keep their
+    precision. For wires, see `circuits.recording.along`.
     """
-
-    nodes: Array
-    low: float
-    high: float
-    periodic: bool = False
-    kind: str = "linear"
-
-    @classmethod
-    def even(cls, count: int, low: float, high: float, periodic: bool, kind: str) -> Line:
-        """Evenly spaced sensors: at cell centres for the level kinds, and otherwise at nodes."""
-        if kind in ("constant", "average"):
-            nodes = low + (np.arange(count) + 0.5) * (high - low) / count
-        else:
-            nodes = grids.axis(low, high, count, periodic or kind == "fourier")
-        return cls(nodes, low, high, periodic, kind)
-
-    @property
-    def length(self) -> float:
-        return self.high - self.low
-
-    @property
-    def level(self) -> bool:
-        """Whether the function is constant between its breaks."""
-        return self.kind in ("constant", "average")
-
-    @cached_property
-    def breaks(self) -> Array:
-        """The ends of the interval, and the jumps or kinks between them."""
-        knots = self.knots()[0]
-        inner = (knots[1:] + knots[:-1]) / 2 if self.level else knots
-        margin = 1e-12 * self.length
-        inner = inner[(inner > self.low + margin) & (inner < self.high - margin)]
-        return np.concatenate([[self.low], [] if self.kind == "fourier" else inner, [self.high]])
-
-    def matrix(self, x: Array) -> csr_array | Array:
-        """The linear map from readings to values at `x`: dense for "fourier", otherwise sparse."""
-        from scipy.sparse import csr_array
-
-        if self.kind == "fourier":
-            return self._from_modes(np.exp(1j * np.outer(x - self.nodes[0], self.wavenumbers)))
-        knots, sensor = self.knots()
-        x = self.low + (x - self.low) % self.length if self.periodic else x
-        cell = np.clip(np.searchsorted(knots, x, side="right") - 1, 0, len(knots) - 2)
-        part = np.clip((x - knots[cell]) / np.diff(knots)[cell], 0, 1)
-        if self.level:
-            part = (part >= 0.5).astype(float)
-        where = np.tile(np.arange(len(x)), 2), np.r_[sensor[cell], sensor[cell + 1]]
-        matrix = csr_array((np.r_[1 - part, part], where), shape=(len(x), len(self.nodes)))
-        matrix.eliminate_zeros()
-        return matrix
-
-    def integrals(self, edges: Array) -> csr_array | Array:
-        """The map from readings to exact integrals between increasing `edges`, within a period."""
-        from scipy.sparse import csr_array
-
-        if self.kind == "fourier":
-            width, middle = np.diff(edges)[:, None], (edges[1:] + edges[:-1])[:, None] / 2
-            waves = np.exp(1j * (middle - self.nodes[0]) * self.wavenumbers)
-            return self._from_modes(waves * width * np.sinc(width * self.wavenumbers / 2 / np.pi))
-        breaks = self.breaks
-        if self.periodic:
-            breaks = edges[0] + (breaks - edges[0]) % self.length
-        cuts = np.union1d(edges, np.clip(breaks, edges[0], edges[-1]))
-        owner = np.searchsorted(edges, cuts[:-1], side="right") - 1
-        pieces = np.diff(cuts), (owner, np.arange(len(owner)))
-        midpoint_rule = csr_array(pieces, shape=(len(edges) - 1, len(owner)))
-        return midpoint_rule @ self.matrix((cuts[1:] + cuts[:-1]) / 2)
-
-    @property
-    def wavenumbers(self) -> Array:
-        """Those of the trigonometric interpolant, from 0 upwards."""
-        return 2 * np.pi / self.length * np.arange(len(self.nodes) // 2 + 1)
-
-    def _from_modes(self, modes: Array) -> Array:
-        """Turn a map on the waves exp(ikx) into the same map on readings."""
-        return np.fft.irfft(modes.conj(), len(self.nodes), axis=1)
-
-    @cached_property
-    def least_step(self) -> float:
-        """The smallest distance between neighbouring sensors."""
-        return float(np.diff(self.knots()[0]).min())
-
-    def knots(self) -> tuple[Array, Array]:
-        """The sensors with one more beyond each end, and the sensor that each knot repeats."""
-        first, last, count = self.nodes[0], self.nodes[-1], len(self.nodes)
-        if self.periodic:
-            knots = np.r_[last - self.length, self.nodes, first + self.length]
-            return knots, np.arange(-1, count + 1) % count
-        knots = np.r_[first - 2 * self.length, self.nodes, last + 2 * self.length]
-        return knots, np.clip(np.arange(-1, count + 1), 0, count - 1)
+    if not isinstance(values, np.ndarray):
+        xp = values.__array_namespace__()
+        return xp.moveaxis(xp.tensordot(values, matrix.astype(values.dtype), (axis, 1)), -1, axis)
+    axis %= values.ndim
+    before, after = values.shape[:axis], values.shape[axis + 1 :]
+    if isinstance(matrix, np.ndarray) and math.prod(after) == 1:
+        product = values.reshape(math.prod(before), values.shape[axis]) @ matrix.T
+        return product.reshape(*before, len(matrix), *after)
+    if isinstance(matrix, np.ndarray) and len(after) == 1 and after[0] >= LONG_ROWS:
+        return matrix @ values
+    product = matrix @ np.moveaxis(values, axis, 0).reshape(values.shape[axis], -1)
+    return np.moveaxis(product.reshape(len(product), *before, *after), 0, axis)
 
 
-def along(matrix: csr_array | Array, values: Array, axis: int) -> Array:
-    """Apply a sparse or dense matrix along one axis."""
-    moved = np.moveaxis(values, axis, 0)
-    result = matrix @ moved.reshape(len(moved), -1)
-    return np.moveaxis(result.reshape(len(result), *moved.shape[1:]), 0, axis)
-
-
-def on_grid(lines: tuple[Line, ...], readings: Array, axes: tuple[Array, ...]) -> Array:
-    """Interpolate (n, *sensor counts) readings to a tensor grid, as (n, *axis lengths)."""
-    for k, (line, nodes) in enumerate(zip(lines, axes, strict=True)):
-        readings = along(line.matrix(nodes), readings, k + 1)
-    return readings
-
-
-def at_points(lines: tuple[Line, ...], readings: Array, points: Array) -> Array:
-    """Interpolate (n, *sensor counts) readings to (count, d) points, as (n, count)."""
-    values = along(lines[0].matrix(points[:, 0]), readings, 1)
-    for line, x in zip(lines[1:], points.T[1:], strict=True):
-        weights = line.matrix(x)
-        dense = weights if isinstance(weights, np.ndarray) else weights.toarray()
-        values = np.einsum("nqj...,qj->nq...", values, dense)
+def along_axes(matrices: Iterable[Any], values: Any, first: int = 1) -> Any:
+    """Apply each matrix along its own axis of the values, from the axis `first` on."""
+    for axis, matrix in enumerate(matrices, first):
+        values = along(matrix, values, axis)
     return values
+
+
+def on_grid(bases: Sequence[AxisBasis], values: Array, axes: Sequence[Array]) -> Array:
+    """Interpolate (n, *nodes, ...) values to a tensor grid, as (n, *axis lengths, ...)."""
+    for k in reversed(range(len(bases))):
+        values = along(quickest(bases[k].matrix(axes[k])), values, k + 1)
+    return values
+
+
+def at_points(bases: Sequence[AxisBasis], values: Array, points: Array) -> Array:
+    """Interpolate (n, *nodes) values to scattered (q, d) points, as (n, q)."""
+    columns, parts = np.ascontiguousarray(values.reshape(len(values), -1).T), []
+    for block in np.split(points, range(BLOCK, len(points), BLOCK)):
+        matrices = [basis.matrix(x) for basis, x in zip(bases, block.T, strict=True)]
+        if not any(isinstance(matrix, np.ndarray) for matrix in matrices):
+            parts.append((functools.reduce(rowwise_kron, matrices) @ columns).T)
+            continue
+        part = along(matrices[0], values, 1)
+        for matrix in matrices[1:]:
+            dense = matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
+            part = np.einsum("nqj...,qj->nq...", part, dense)
+        parts.append(part)
+    return np.concatenate(parts, axis=1)
+
+
+def lagrange_nodes(line: Line, degree: int) -> tuple[Array, Array]:
+    """Return the positions and the numbers of the degree + 1 nodes nearest to each cell.
+
+    The cells are those between the nodes of `line.extended(1)`, and both results have the shape
+    (cells, degree + 1). A line with ends and too few nodes gives all that it has.
+    """
+    knots, numbers = line.extended(degree + 1)
+    degree = min(degree, len(knots) - 1)
+    cells = np.arange(max(len(line.extended(1)[0]) - 1, 1)) + degree * line.periodic
+    first = np.clip(cells - (degree - 1) // 2, 0, len(knots) - degree - 1)
+    near = first[:, None] + np.arange(degree + 1)
+    return knots[near], numbers[near]
+
+
+def lagrange_matrix(line: Line, x: Array, degree: int) -> csr_array:
+    """Return the sparse (len(x), nodes) matrix of local Lagrange interpolation.
+
+    Each x takes the polynomial through its degree + 1 nearest nodes, with the weights
+    Πₖ (x − xₖ)/(xⱼ − xₖ). Beyond the outer nodes of a line with ends, a polynomial of degree 2 or
+    more is continued for one spacing, and the result is level from there on. A periodic line may
+    store both its ends.
+    """
+    nodes, size = line.nodes, len(line.nodes)
+    rounding = SAME * (line.length if line.periodic else np.ptp(nodes))
+    if line.periodic:
+        x = nodes[0] + (x - nodes[0]) % line.length
+        line = Line(nodes[nodes < nodes[0] + line.length - rounding], line.low, line.high, True)
+    else:
+        reach = np.diff(nodes)[[0, -1]] if min(degree, size - 1) > 1 else (0, 0)
+        x = x.clip(nodes[0] - reach[0], nodes[-1] + reach[1])
+    knots, near = lagrange_nodes(line, degree)
+    cell = (np.searchsorted(line.extended(1)[0], x) - 1).clip(0, len(knots) - 1)
+    knots, weights = knots[cell], np.ones((len(x), knots.shape[1]))
+    for k in range(knots.shape[1]):
+        others = np.arange(knots.shape[1]) != k
+        weights[:, others] *= (x[:, None] - knots[:, [k]]) / (knots[:, others] - knots[:, [k]])
+    return stencil_matrix(near[cell], snapped(weights, np.abs(x[:, None] - knots), rounding), size)

@@ -6,13 +6,14 @@ import numpy as np
 from scipy.linalg import eigh_tridiagonal
 
 from branchwork.numerics.arrays import Array
-from branchwork.numerics.interpolation import Line
+from branchwork.numerics.axes import Line
+from branchwork.numerics.bases import fourier_waves
 
 RIGID = 1e3  # a Robin coefficient, in units of one over the spacing, that pins the end to zero
 
 
 @dataclass(frozen=True, eq=False)
-class Modes:
+class LineModes:
     """`values @ analysis` are the amplitudes, and `amplitudes @ synthesis` the values again.
 
     `slopes` holds each mode's derivative over its wavenumber. Wavenumbers count half waves.
@@ -24,7 +25,7 @@ class Modes:
     slopes: Array
 
 
-def modes(line: Line, count: int, robin: tuple[float, float]) -> Modes:
+def modes(line: Line, count: int, robin: tuple[float, float]) -> LineModes:
     """The lowest modes: Fourier if the line is periodic, else with ∂u/∂n + βu = 0 at each end.
 
     `robin` gives each β times the spacing there, so 0 gives cosines and `RIGID` sines.
@@ -32,12 +33,10 @@ def modes(line: Line, count: int, robin: tuple[float, float]) -> Modes:
     x = (line.nodes - line.nodes[0]) / line.length
     count = min(count, len(x))
     if line.periodic:
-        order = np.arange(count + (count < len(x) and count % 2 == 0))
-        wavenumbers = 2.0 * ((order + 1) // 2)
-        sine = (order > 0) & (order % 2 == 0)
-        phases = np.pi * (np.outer(wavenumbers, x) - sine[:, None] / 2)
-        slopes = -np.sin(phases) * (order > 0)[:, None]
-        return Modes(wavenumbers, np.linalg.pinv(np.cos(phases)), np.cos(phases), slopes)
+        rates, phases = fourier_waves(count + (count < len(x) and count % 2 == 0), 1, True)
+        angles = np.outer(rates, x) - phases[:, None]
+        waves, slopes = np.cos(angles), -np.sin(angles) * (rates > 0)[:, None]
+        return LineModes((rates / np.pi).round(), np.linalg.pinv(waves), waves, slopes)
     gaps = np.diff(x)
     masses = (np.r_[0, gaps] + np.r_[gaps, 0]) / 2
     stiffness = np.r_[robin[0] / gaps[0], 1 / gaps] + np.r_[1 / gaps, robin[1] / gaps[-1]]
@@ -50,4 +49,4 @@ def modes(line: Line, count: int, robin: tuple[float, float]) -> Modes:
         if beta < 1:
             slopes[:, end] = -outward * beta / gaps[end] * synthesis[:, end]
             slopes[:, end] /= np.pi * np.maximum(wavenumbers, 1)
-    return Modes(np.minimum(wavenumbers, len(x)), (synthesis * masses).T, synthesis, slopes)
+    return LineModes(np.minimum(wavenumbers, len(x)), (synthesis * masses).T, synthesis, slopes)

@@ -16,7 +16,7 @@ from scipy.spatial import KDTree
 
 from branchwork.numerics.arrays import Array
 from branchwork.numerics.interpolation import along
-from branchwork.numerics.resampling import cubic_radial, radial_coefficients, radial_system
+from branchwork.numerics.scattered import cubic_radial, radial_coefficients, radial_system
 
 ONE_CELL = 256  # Up to this many points share one interpolant, which is smooth everywhere.
 CELL_POINTS, STENCIL_PER_AXIS = 14, 24

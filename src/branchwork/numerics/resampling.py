@@ -1,11 +1,12 @@
 """Matrices that carry smooth functions from one set of nodes to another."""
 
+from dataclasses import replace
+
 import numpy as np
 from scipy.interpolate import make_interp_spline
-from scipy.spatial.distance import cdist
 
 from branchwork.numerics.arrays import Array
-from branchwork.numerics.interpolation import Line
+from branchwork.numerics.axes import Line
 
 MOST_SPLINE_NODES = 1024  # denser nodes are joined by straight lines
 
@@ -29,9 +30,9 @@ def spline_matrix(line: Line, x: Array) -> Array:
     values = np.eye(count, len(line.nodes))
     if line.periodic:
         # Enough images of the nodes make the spline's ends, and so their conditions, immaterial.
-        picks = np.arange(-40, count + 41)
-        knots, values = nodes[picks % count] + picks // count * line.length, values[picks % count]
-        return make_interp_spline(knots, values, degree)(nodes[0] + (x - nodes[0]) % line.length)
+        knots, numbers = replace(line, nodes=nodes).extended(40, 41)
+        spline = make_interp_spline(knots, values[numbers], degree)
+        return spline(nodes[0] + (x - nodes[0]) % line.length)
     return make_interp_spline(nodes, values, degree)(x.clip(nodes[0], nodes[-1]))
 
 
@@ -57,29 +58,3 @@ def refined(line: Line, count: int) -> Line:
         return Line(nodes, line.low, line.high, True)
     places = np.linspace(0, len(line.nodes) - 1, count)
     return Line(np.interp(places, np.arange(len(line.nodes)), line.nodes), line.low, line.high)
-
-
-def cubic_radial(points: Array, centres: Array) -> Array:
-    """The functions |x − centre|³, 1 and x at the points."""
-    return np.c_[cdist(points, centres) ** 3, np.ones(len(points)), points]
-
-
-def radial_system(centres: Array) -> Array:
-    """The symmetric matrix of the conditions on the coefficients of `cubic_radial`."""
-    rows, free = cubic_radial(centres, centres), centres.shape[1] + 1
-    system = np.r_[rows, np.c_[rows[:, -free:].T, np.zeros((free, free))]]
-    # A trace of smoothing admits repeated centres, and too few of them to fix a plane.
-    return system + np.diag(np.r_[np.full(len(centres), 1e-10), -1e-12, np.full(free - 1, -1e-6)])
-
-
-def radial_coefficients(centres: Array, values: Array) -> Array:
-    """Those of `cubic_radial` for the smoothest function through (count, ...) values."""
-    zeros = np.zeros((centres.shape[1] + 1, *values.shape[1:]))
-    return np.linalg.solve(radial_system(centres), np.r_[values, zeros])
-
-
-def radial_matrix(centres: Array, points: Array) -> Array:
-    """From values at scattered centres to the interpolant's at the points."""
-    low, span = centres.min(axis=0), np.ptp(centres, axis=0)
-    centres, points = ((x - low) / np.where(span > 0, span, 1) for x in (centres, points))
-    return cubic_radial(points, centres) @ radial_coefficients(centres, np.eye(len(centres)))

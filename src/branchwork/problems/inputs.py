@@ -5,30 +5,17 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from branchwork.errors import BranchworkError
 from branchwork.numerics import grids
-from branchwork.numerics.interpolation import KINDS, Line
+from branchwork.numerics.axes import KINDS, Axis, Line
 from branchwork.problems import checks, fields
 
 OVER = ("space", "time", "space-time", "scalar")
 MAX_SENSORS = 2**24
-
-
-class Axis(NamedTuple):
-    """A coordinate ("x", "y", "t", or "u" for a flux) and its interval."""
-
-    name: str
-    low: float
-    high: float
-    periodic: bool = False
-
-    @property
-    def length(self) -> float:
-        return self.high - self.low
 
 
 @dataclass(frozen=True)

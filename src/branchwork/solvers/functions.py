@@ -12,7 +12,6 @@ import numpy as np
 from branchwork.errors import BranchworkError
 from branchwork.numerics import interpolation, polynomials, roots
 from branchwork.numerics.arrays import Array
-from branchwork.numerics.elements import apply
 from branchwork.numerics.interpolation import Line
 from branchwork.problems.base import Problem
 from branchwork.problems.features import Features, graded
@@ -159,7 +158,7 @@ class Series(SlotFunction):
         if not self.bases:
             return self.weights[:, None]
         points = np.stack([coordinates[name] for name in self.bases], axis=1)
-        return interpolation.at_points(tuple(self.bases.values()), self.weights, points)  # type: ignore[arg-type]
+        return interpolation.at_points(tuple(self.bases.values()), self.weights, points)
 
     def on(self, **axes: Array) -> Array:
         return self.mapped({k: basis.matrix(axes[k]) for k, basis in self.bases.items()}, *axes)
@@ -168,7 +167,7 @@ class Series(SlotFunction):
         """Apply a matrix to the weights along each basis, and arrange the axes in `order`."""
         values, names = self.weights, list(self.bases)
         for name in sorted(names, key=lambda k: np.divide(*matrices[k].shape)):
-            values = apply(matrices[name], values, names.index(name) - len(names))
+            values = interpolation.along(matrices[name], values, names.index(name) - len(names))
         names += [name for name in order if name not in names]
         values = values.reshape(values.shape + (1,) * (len(names) + 1 - values.ndim))
         return values.transpose(0, *(names.index(name) + 1 for name in order))

@@ -15,6 +15,7 @@ from branchwork.circuits.backends import eager
 from branchwork.circuits.graph import Wire
 from branchwork.circuits.network import Network
 from branchwork.model.trunks import nodal as trunks
+from branchwork.model.trunks import trunk as trunk_types
 from branchwork.numerics.arrays import Array
 from branchwork.numerics.interpolation import Line, along
 from branchwork.numerics.resampling import distinct, refined
@@ -48,7 +49,7 @@ class Trunk:
 
     def matrix(self, points: Array, functions: int) -> Any:
         """The functions at (count, d) points, as a dense or sparse (count, p) matrix."""
-        return trunks.matrix_of(self.network, points, functions)
+        return trunk_types.Trunk(self.network, functions).matrix(points)
 
     def combine(self, task: Task, coefficients: Array, rows: Array) -> Array:
         """From the (n, p, c) coefficients of some samples to their values at their points."""
@@ -88,7 +89,7 @@ def nodal(task: Task, name: str, most: int | None) -> Trunk:
     coarse = tuple(refined(line, max(count, 2)) for line, count in zip(lines, counts, strict=True))
     inverses = []
     for line, fine in zip(coarse, lines, strict=True):
-        matrix = trunks.matrix_of(make([line]), fine.nodes[:, None], len(line.nodes))
+        matrix = trunk_types.Trunk(make([line]), len(line.nodes)).matrix(fine.nodes[:, None])
         inverses.append(np.linalg.pinv(matrix.toarray()))
     return Trunk(name, _over(task, make, coarse), lambda values: on_axes(inverses, values))
 

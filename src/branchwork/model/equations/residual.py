@@ -9,9 +9,11 @@ from typing import Any
 import numpy as np
 
 from branchwork.errors import BranchworkError
-from branchwork.model.equations.nodes import Nodes, applied
 from branchwork.model.equations.setting import ProblemOnSensors, imposed
 from branchwork.numerics.arrays import Array
+from branchwork.numerics.bases import robin_modes
+from branchwork.numerics.interpolation import along, along_axes, on_grid
+from branchwork.numerics.spectral import SpectralNodes
 from branchwork.problems.boundaries import SIDES, Dirichlet
 from branchwork.problems.equations import Burgers
 
@@ -29,7 +31,7 @@ class Residual:
     """
 
     def __init__(
-        self, setting: ProblemOnSensors, nodes: list[Nodes], readings: Mapping[str, Array]
+        self, setting: ProblemOnSensors, nodes: list[SpectralNodes], readings: Mapping[str, Array]
     ) -> None:
         self.setting, self.problem, self.nodes = setting, setting.problem, nodes
         self.grid = {x.axis.name: x.x for x in nodes}
@@ -39,7 +41,9 @@ class Residual:
         self.weights = functools.reduce(
             np.multiply.outer, [x.weights / x.axis.length for x in nodes]
         )
-        self._bases, self._inverse = self._separated(self.terms(readings))
+        eigenvalues, self._modes = zip(*map(self._axis_modes, range(len(self.space))), strict=True)
+        self._analysis = [v.T * x.weights for v, x in zip(self._modes, self.space, strict=True)]
+        self._inverse = self._separable_inverse(eigenvalues, self.terms(readings))
 
     def terms(self, readings: Mapping[str, Array]) -> dict[str, Array]:
         """The equation's coefficients and data for some inputs, under one set of names."""
@@ -60,15 +64,11 @@ class Residual:
 
     def correction(self, xp: Any, values: Any, terms: Terms) -> Any:
         """What to take from values that meet their data, to bring them towards the solution."""
-        modes = self._misfit(xp, values, terms)
-        for k, (forth, _) in enumerate(self._bases, 1):
-            modes = applied(xp, forth, modes, k)
+        modes = along_axes(self._analysis, self._misfit(xp, values, terms))
         inverse = self._inverse.astype(values.dtype)
         steady = self.problem.end is None
         modes = modes * inverse if steady else xp.einsum("...st,n...t->n...s", inverse, modes)
-        for k, (_, back) in enumerate(self._bases, 1):
-            modes = applied(xp, back, modes, k)
-        return modes
+        return along_axes(self._modes, modes)
 
     def error(self, values: Array, readings: Mapping[str, Array]) -> Array:
         """An estimate of the error of any values: their miss of the data, and their correction."""
@@ -84,9 +84,7 @@ class Residual:
 
     def moved(self, values: Array, other: Residual) -> Array:
         """Values on this grid, interpolated to another's."""
-        for k, (source, target) in enumerate(zip(self.nodes, other.nodes, strict=True), 1):
-            values = applied(np, source.at(target.x), values, k)
-        return values
+        return on_grid(self.nodes, values, [target.x for target in other.nodes])
 
     def norms(self, values: Any) -> Any:
         """Each sample's root mean square over the domain."""
@@ -97,15 +95,15 @@ class Residual:
         problem, diffusion = self.problem, terms["diffusion"]
         total = self._reaction(xp, u, terms) - terms["source"]
         if problem.end is not None:
-            total = total + applied(xp, self.nodes[-1].slope, u, len(self.nodes))
+            total = total + along(self.nodes[-1].slope, u, len(self.nodes))
         for k, nodes in enumerate(self.space, 1):
-            slope, speed = applied(xp, nodes.slope, u, k), self._speed(terms, k - 1)
+            slope, speed = along(nodes.slope, u, k), self._speed(terms, k - 1)
             weak = nodes.slope.T * nodes.weights / nodes.weights[:, None]
-            total = total + applied(xp, weak, diffusion * slope, k)
+            total = total + along(weak, diffusion * slope, k)
             if isinstance(problem, Burgers):
-                total = total + (u * slope + applied(xp, nodes.slope, u * u, k)) / 3
+                total = total + (u * slope + along(nodes.slope, u * u, k)) / 3
             elif speed is not None and problem.conservative:
-                total = total + applied(xp, nodes.slope, speed * u, k)
+                total = total + along(nodes.slope, speed * u, k)
             elif speed is not None:
                 total = total + speed * slope
         for side, condition in problem.sides.items():
@@ -133,34 +131,24 @@ class Residual:
             )
         return total + slot.formula(xp, u=u)
 
-    def _separated(self, terms: Terms) -> tuple[list[tuple[Array, Array]], Array]:
-        """For each space axis the maps to its modes and back, and the inverse on those modes."""
+    def _separable_inverse(self, eigenvalues: tuple[Array, ...], terms: Terms) -> Array:
+        """Return the inverse of the separable part in the modes: a number, or a matrix in time."""
         diffusion = float(np.mean(terms["diffusion"]))
-        bases, squares = zip(*map(self._modes, range(len(self.space))), strict=True)
-        waves = functools.reduce(np.add.outer, squares).clip(min=0)
+        waves = functools.reduce(np.add.outer, eigenvalues).clip(min=0)
         rates = diffusion * waves + max(float(np.mean(terms.get("reaction", 0))), 0)
         if self.problem.end is None:
             speeds = (self._speed(terms, k) for k in range(len(self.space)))
             flow = np.mean([0 if x is None else np.mean(x**2) for x in speeds])
             slowest = diffusion / max(x.axis.length for x in self.space) ** 2
-            return list(bases), 1 / np.maximum(np.sqrt(rates**2 + flow * waves), slowest)
+            return 1 / np.maximum(np.sqrt(rates**2 + flow * waves), slowest)
         later = self.nodes[-1].slope[1:, 1:]
         inverse = np.linalg.inv(later + rates[..., None, None] * np.eye(len(later)))
-        return list(bases), np.pad(inverse, [(0, 0)] * rates.ndim + [(1, 0)] * 2)
+        return np.pad(inverse, [(0, 0)] * rates.ndim + [(1, 0)] * 2)
 
-    def _modes(self, k: int) -> tuple[tuple[Array, Array], Array]:
-        """The modes of −∂² along axis k under its boundary conditions, and their eigenvalues."""
-        nodes, free = self.nodes[k], np.ones(self.shape[k], bool)
-        stiffness = nodes.slope.T * nodes.weights @ nodes.slope
+    def _axis_modes(self, k: int) -> tuple[Array, Array]:
+        """Return the eigenvalues and modes of −∂² along axis k, under its boundary conditions."""
+        nodes, ends = self.nodes[k], list[float | None]([0, 0])
         for side, condition in self.problem.sides.items():
-            axis, end = SIDES[side]
-            if axis != k:
-                continue
-            if isinstance(condition, Dirichlet):
-                free[-end] = False
-            else:
-                stiffness[-end, -end] += condition.beta
-        root, picks = np.sqrt(nodes.weights), np.eye(len(free))[free]
-        squares, vectors = np.linalg.eigh(picks @ (stiffness / np.outer(root, root)) @ picks.T)
-        modes = vectors.T @ picks
-        return (modes * root, (modes / root).T), squares
+            if SIDES[side][0] == k:
+                ends[SIDES[side][1]] = None if isinstance(condition, Dirichlet) else condition.beta
+        return robin_modes(nodes.slope, nodes.weights, nodes.weights, ends)

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from branchwork.model.equations.nodes import Nodes
 from branchwork.model.equations.residual import Residual
 from branchwork.model.equations.setting import ProblemOnSensors
 from branchwork.numerics.arrays import Array
+from branchwork.numerics.spectral import SpectralNodes
 from branchwork.problems.equations import Burgers
 
 # By space dimensions and whether time passes: the most nodes along a space axis, and in time.
@@ -23,7 +23,7 @@ def resolved(
     """The residual on a grid that suits inputs like these, with `fineness` times the nodes."""
     problem, few = setting.problem, {name: x[:PROBED] for name, x in readings.items()}
     most = MOST[problem.dimension, problem.end is not None]
-    probe = Residual(setting, [Nodes.of(x, most[x.name == "t"]) for x in problem.axes], few)
+    probe = Residual(setting, [SpectralNodes.of(x, most[x.name == "t"]) for x in problem.axes], few)
     terms = probe.terms(few)
     waves = [_data_nodes(nodes, k, terms) for k, nodes in enumerate(probe.nodes, 1)]
     speed, rate, diffusion = _scales(probe, terms)
@@ -45,7 +45,9 @@ def resolved(
 
     def with_nodes(factor: float, readings: Mapping[str, Array]) -> Residual:
         pairs = zip(problem.axes, counts, strict=True)
-        return Residual(setting, [Nodes.of(x, round(factor * n)) for x, n in pairs], readings)
+        return Residual(
+            setting, [SpectralNodes.of(x, round(factor * n)) for x, n in pairs], readings
+        )
 
     factor = 1.0  # Data that disagree at a corner need more nodes than any scale shows.
     while factor < 2 and math.prod(1.5 * factor * n for n in counts) <= math.prod(probe.shape):
@@ -61,7 +63,7 @@ def _change(coarse: Residual, fine: Residual, readings: Mapping[str, Array]) -> 
     return float(fine.norms(coarse.moved(before, fine) - after).sum() / fine.norms(after).sum())
 
 
-def _data_nodes(nodes: Nodes, axis: int, terms: Mapping[str, Array]) -> int:
+def _data_nodes(nodes: SpectralNodes, axis: int, terms: Mapping[str, Array]) -> int:
     varying = (x for x in terms.values() if x.shape[axis] > 1)
     return max((int((nodes.tails(x, axis) > DATA_TAIL).sum()) for x in varying), default=0)
 

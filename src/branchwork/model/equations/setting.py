@@ -12,9 +12,9 @@ import numpy as np
 
 from branchwork.errors import BranchworkError
 from branchwork.model.inputs.specs import InputSpec
-from branchwork.model.trunks.stencils import transfer
 from branchwork.numerics import grids, interpolation
 from branchwork.numerics.arrays import Array
+from branchwork.numerics.scattered import transfer
 from branchwork.problems.base import Problem
 from branchwork.problems.boundaries import SIDES, Dirichlet
 from branchwork.problems.equations import AdvectionDiffusion, Burgers, ConservationLaw

@@ -167,11 +167,8 @@ def _spectral(line: Line, values: Array, order: int) -> Array:
 
 def _divided(line: Line, values: Array, order: int) -> Array:
     """order! times the divided differences, which the derivative takes somewhere."""
-    nodes = line.nodes
-    if line.periodic:
-        picks = np.arange(len(nodes) + order)
-        nodes = nodes[picks % len(nodes)] + picks // len(nodes) * line.length
-        values = values[..., picks % len(line.nodes)]
+    nodes, numbers = line.extended(0, order)
+    values = values[..., numbers] if line.periodic and order else values
     for k in range(1, order + 1):
         values = k * np.diff(values) / (nodes[k:] - nodes[:-k])
     return values

@@ -8,10 +8,10 @@ from branchwork.model.domain import Box
 from branchwork.model.inputs.admissible import Admissible
 from branchwork.model.inputs.specs import InputSpec
 from branchwork.model.inputs.spread import InputStatistics
-from branchwork.model.trunks.stencils import transfer
 from branchwork.numerics import grids
 from branchwork.numerics.arrays import Array, check_finite
 from branchwork.numerics.interpolation import Line, on_grid
+from branchwork.numerics.scattered import transfer
 
 DRAWS = 8  # of the error of a filling, from which its effect on the output is estimated
 OVERHANG = 0.1  # of the sensors' span: readings further outside it are taken for a mistake

@@ -11,7 +11,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from functools import reduce
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy import sparse
@@ -19,8 +19,10 @@ from scipy import sparse
 from branchwork.circuits import recording as rec
 from branchwork.circuits.graph import Wire, wire
 from branchwork.circuits.network import Network
+from branchwork.model.trunks.trunk import Trunk
 from branchwork.numerics.arrays import Array
-from branchwork.numerics.interpolation import Line, along
+from branchwork.numerics.axes import Line
+from branchwork.numerics.interpolation import along, lagrange_nodes
 
 if TYPE_CHECKING:
     from branchwork.numerics.patches import Patches
@@ -100,50 +102,24 @@ def combined(nodal: Network, modes: Array) -> Network:
     return Network(rec.trace(trunk, nodal.graph.inputs[0].shape))
 
 
-def matrix_of(trunk: Network, points: Array, functions: int) -> Any:
-    """A trunk's functions at (count, d) points, as a dense or sparse (count, p) matrix."""
-    values, *indices = trunk.run([points])
-    if not indices:
-        return values
-    starts = np.arange(len(points) + 1) * values.shape[1]
-    entries = values.ravel(), indices[0].ravel().astype(int), starts
-    return sparse.csr_array(entries, (len(points), functions))
-
-
 def interpolated(patches: Patches, values: Array, points: Array) -> Array:
     """(n, q, c) values at the points of `patches`, carried to (count, d) others."""
-    matrix = matrix_of(scattered(patches), points, len(patches.centres))
+    matrix = Trunk(scattered(patches), len(patches.centres)).matrix(points)
     return along(matrix, patches.merged(values, 1), 1)
-
-
-def _extended(line: Line, extra: int) -> tuple[Array, Array]:
-    """The nodes with `extra` more at each end of a periodic axis, and which node each one is."""
-    count = len(line.nodes)
-    picks = np.arange(-extra, count + extra) if line.periodic else np.arange(count)
-    return line.nodes[picks % count] + picks // count * line.length, picks % count
-
-
-def _stencils(line: Line, degree: int) -> tuple[Array, Array]:
-    """For each cell of `_extended(line, 1)`: the positions and numbers of its nearest nodes."""
-    knots, numbers = _extended(line, degree + 1)
-    cells = np.arange(len(_extended(line, 1)[0]) - 1) + degree * line.periodic
-    first = np.clip(cells - (degree - 1) // 2, 0, len(knots) - degree - 1)
-    near = first[:, None] + np.arange(degree + 1)
-    return knots[near], numbers[near]
 
 
 def _cell(line: Line, x: Wire, degree: int) -> tuple[tuple[Wire, Wire], Wire]:
     """How far x lies into its cell and which cell that is, and the numbers of the nearest nodes."""
-    knots = _extended(line, 1)[0]
+    knots = line.extended(1)[0]
     cell = rec.locate(x, knots)
     part = (x - wire(knots)[cell]) / wire(np.diff(knots))[cell]
-    return (part, cell), wire(_stencils(line, degree)[1])[cell]
+    return (part, cell), wire(lagrange_nodes(line, degree)[1])[cell]
 
 
 def _lagrange_table(line: Line, degree: int) -> Array:
     """(cell, falling power of the place within the cell, nearest node)."""
-    knots = _extended(line, 1)[0]
-    places = (_stencils(line, degree)[0] - knots[:-1, None]) / np.diff(knots)[:, None]
+    knots = line.extended(1)[0]
+    places = (lagrange_nodes(line, degree)[0] - knots[:-1, None]) / np.diff(knots)[:, None]
     return np.linalg.inv(places[..., None] ** np.arange(degree, -1, -1))
 
 
@@ -156,13 +132,13 @@ def _flat_indices(lines: Sequence[Line], nodes: Sequence[Wire]) -> Wire:
 
 def _folding(line: Line) -> sparse.csr_array:
     """Adds the hats of a periodic node's images."""
-    numbers = _extended(line, 1)[1]
+    numbers = line.extended(1)[1]
     return sparse.csr_array((np.ones(len(numbers)), (numbers, np.arange(len(numbers)))))
 
 
 def _hinged_hats(line: Line, point: Wire) -> Wire:
     """One layer: a hat is the second difference of the hinges ρ(y − knot) around it."""
-    knots = _extended(line, 1)[0]
+    knots = line.extended(1)[0]
     knots = np.r_[2 * knots[0] - knots[1], knots, 2 * knots[-1] - knots[-2]]
     slopes, count = 1 / np.diff(knots), len(knots) - 2
     bands = [slopes[:-1], -slopes[:-1] - slopes[1:], slopes[1:]]
@@ -174,7 +150,7 @@ def _simplex_hats(lines: Sequence[Line], point: Wire) -> Wire:
     """ρ(1 − max(0, z) + min(0, z)), with z the point's distance from the node in cells."""
     above, below = [], []
     for k, line in enumerate(lines):
-        knots = _extended(line, 1)[0]
+        knots = line.extended(1)[0]
         steps = np.arange(len(knots), dtype=float)
         z = (rec.polyline(point[k], knots, steps) - steps).reshape(-1, *[1] * (len(lines) - 1 - k))
         above.append(rec.relu(z))

@@ -145,7 +145,7 @@ def half_width(
 
 def at_points(model: DeepONet, field: Array, points: Array | None) -> Array:
     """A (q, c) field on the model's points, interpolated linearly to others."""
-    from branchwork.model.trunks.stencils import transfer
+    from branchwork.numerics.scattered import transfer
 
     if points is None or len(field) == 1:
         return field

@@ -81,7 +81,7 @@ class Interpolation:
         self, model: DeepONet, points: Array, coverage: float, simultaneous: bool
     ) -> Array:
         """The (..., q, c) half-width of bars for this error alone: 0 at the model's points."""
-        from branchwork.model.trunks.stencils import transfer
+        from branchwork.numerics.scattered import transfer
 
         domain, flat = model.domain, points.reshape(-1, points.shape[-1])
         periods = (domain.high - domain.low) * domain.periodic

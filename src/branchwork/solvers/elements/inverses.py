@@ -16,7 +16,9 @@ from scipy.sparse import csc_array, eye_array
 from scipy.sparse.linalg import splu
 
 from branchwork.numerics.arrays import Array
-from branchwork.numerics.elements import Mesh, apply
+from branchwork.numerics.bases import robin_modes
+from branchwork.numerics.elements import Mesh
+from branchwork.numerics.interpolation import along
 from branchwork.problems.boundaries import SIDES
 from branchwork.solvers.elements.galerkin import Galerkin, Terms
 
@@ -52,12 +54,12 @@ class Separable:
 
     def into(self, values: Array) -> Array:
         for k in self.axes:
-            values = apply(self.bases[k].T, values, k)
+            values = along(self.bases[k].T, values, k)
         return values
 
     def back(self, values: Array) -> Array:
         for k in self.axes:
-            values = apply(self.bases[k], values, k)
+            values = along(self.bases[k], values, k)
         return values
 
     def shifted(self, shifts: Array) -> Solver:
@@ -177,15 +179,7 @@ class Factored:
 @functools.lru_cache(maxsize=16)
 def _eigen(mesh: Mesh, ends: tuple[float | None, float | None]) -> tuple[Array, Array]:
     """The modes of −d²/dx². Each end has its Robin coefficient, or None if it is Dirichlet."""
-    slope = mesh.slope @ np.eye(mesh.size)
-    stiffness = slope.T @ (mesh.weights[:, None] * slope)
-    stiffness[[0, -1], [0, -1]] += [beta or 0 for beta in ends]
-    free = slice(int(ends[0] is None), mesh.size - (ends[1] is None))
-    scale = mesh.mass[free] ** -0.5
-    spectrum, modes = np.linalg.eigh(scale[:, None] * stiffness[free, free] * scale)
-    basis = np.zeros((mesh.size, len(spectrum)))
-    basis[free] = scale[:, None] * modes
-    return spectrum, basis
+    return robin_modes(mesh.slope @ np.eye(mesh.size), mesh.weights, mesh.mass, ends)
 
 
 def _entries(space: Galerkin, terms: Terms, over: tuple[int, ...]) -> tuple[Array, Array, Array]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from branchwork.numerics import elements, polynomials, roots
+from branchwork.numerics import interpolation, polynomials, roots
 from branchwork.numerics.arrays import Array
 from branchwork.numerics.elements import Mesh
 from branchwork.problems import features
@@ -171,7 +171,7 @@ def _steady(space: Galerkin, targets: Targets, tol: float, last: _Solution | Non
     guess = None
     if last is not None:
         nodes = [mesh.local[np.unique(mesh.index, return_index=True)[1]] for mesh in space.meshes]
-        guess = elements.on_grid(last.meshes, last.nodal[:, 0, ..., None], nodes)[:, None, ..., 0]
+        guess = interpolation.on_grid(last.meshes, last.nodal[:, 0], nodes)[:, None]
     u = steady(space, guess, tol)
     scale = space.largest(u)
     values = _at_targets(space, iter([u]), targets)
@@ -225,13 +225,15 @@ def _at_targets(space: Galerkin, blocks: Iterator[Array], targets: Targets) -> A
         nodal = np.concatenate(list(blocks), axis=1)
         if len(targets.grid) > dimension:
             nodal = nodal[:, np.searchsorted(targets.later, targets.grid[-1])]
-        values = elements.on_grid(space.meshes, np.moveaxis(nodal, 1, -1), targets.grid[:dimension])
+        values = interpolation.on_grid(
+            space.meshes, np.moveaxis(nodal, 1, -1), targets.grid[:dimension]
+        )
         values = values.reshape(len(values), -1)
     else:
         values = np.zeros((space.batch.count, len(targets.points)))
         frames = (block[:, j] for block in blocks for j in range(block.shape[1]))
         for frame, (_, columns, points) in zip(frames, targets.by_time(), strict=True):
-            values[:, columns] = elements.at_points(space.meshes, frame, points)
+            values[:, columns] = interpolation.at_points(space.meshes, frame, points)
     values[:, targets.start] = 0
     if cut := space.problem.sides.get("cut"):
         outside = np.flatnonzero(~space.problem.inside(*targets.points.T[:2]))

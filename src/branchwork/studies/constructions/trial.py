@@ -6,9 +6,8 @@ from functools import cached_property
 import numpy as np
 
 from branchwork.circuits.backends import direct
-from branchwork.circuits.backends.runner import Runner
 from branchwork.construct.design import Design
-from branchwork.model.trunks.contraction import Basis
+from branchwork.model.trunks.trunk import Trunk, TrunkValues
 from branchwork.numerics import grids
 from branchwork.numerics.arrays import Array
 from branchwork.problems.base import Problem
@@ -32,7 +31,8 @@ class Trial:
 
     def __init__(self, problem: Problem, design: Design, part: str, q: float) -> None:
         self.problem, self.design, self.q = problem, design, q
-        self.hats = len(design.trunk.graph.outputs) == 2
+        self._trunk = Trunk(design.trunk, design.graph.outputs[0].shape[0])
+        self.hats = self._trunk.local
         self.part = part if self.hats and design.budget.norm == "sup" else "whole"
         resolved = not self.hats and len(design.lines) > 1  # those lines resolve the shortest wave
         where = Places.at_nodes if self.part == "branch" or resolved else Places.throughout
@@ -143,12 +143,9 @@ class Trial:
         return basis.combine(found[:, basis.rows])
 
     @cached_property
-    def _basis(self) -> Basis:
-        return self._basis_by(self.design.trunk.run)
+    def _basis(self) -> TrunkValues:
+        return self._trunk.at(self.places.points)
 
     @cached_property
-    def _exact_basis(self) -> Basis:
-        return self._basis_by(self.design.trunk.run_exactly)
-
-    def _basis_by(self, runner: Runner) -> Basis:
-        return Basis(runner, self.places.points, self.design.graph.outputs[0].shape[0])
+    def _exact_basis(self) -> TrunkValues:
+        return Trunk(self.design.trunk, self._trunk.p, exact=True).at(self.places.points)

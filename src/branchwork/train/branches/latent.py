@@ -16,13 +16,8 @@ from branchwork.circuits import recording as rec
 from branchwork.circuits.graph import Wire
 from branchwork.numerics.arrays import Array
 from branchwork.numerics.interpolation import Line, along
-from branchwork.numerics.resampling import (
-    distinct,
-    radial_matrix,
-    refined,
-    resampling,
-    spline_matrix,
-)
+from branchwork.numerics.resampling import distinct, refined, resampling, spline_matrix
+from branchwork.numerics.scattered import radial_matrix
 from branchwork.train.prepare import geometry
 from branchwork.train.prepare.task import MOST_CENTRES, Task, spread
 from branchwork.train.trunks import on_axes

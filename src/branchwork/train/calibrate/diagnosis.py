@@ -13,7 +13,8 @@ import numpy as np
 from branchwork.model.budget import Budget
 from branchwork.numerics.arrays import Array
 from branchwork.numerics.interpolation import Line, along
-from branchwork.numerics.resampling import radial_matrix, spline_matrix
+from branchwork.numerics.resampling import spline_matrix
+from branchwork.numerics.scattered import radial_matrix
 from branchwork.train.calibrate.validation import Verdict, mean_error
 from branchwork.train.candidate import Surrogate
 from branchwork.train.prepare.geometry import is_even

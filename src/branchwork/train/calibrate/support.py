@@ -10,12 +10,12 @@ from scipy import sparse
 from scipy.spatial import KDTree
 
 from branchwork.model.trunks import nodal as trunks
-from branchwork.model.trunks.stencils import transfer
 from branchwork.model.trust.support import ORDER, Cloud, Interpolation, Support, remoteness
 from branchwork.numerics import grids
 from branchwork.numerics.arrays import Array
 from branchwork.numerics.interpolation import along
 from branchwork.numerics.patches import on_a_line
+from branchwork.numerics.scattered import transfer
 from branchwork.train.prepare.task import Task, order_of, spread
 from branchwork.train.trunks import Trunk
 

@@ -13,7 +13,7 @@ from branchwork.model.deeponet import DeepONet
 from branchwork.model.domain import Box
 from branchwork.model.equations.setting import ProblemOnSensors, imposed
 from branchwork.model.trunks import nodal as trunks
-from branchwork.model.trunks.contraction import Basis
+from branchwork.model.trunks.trunk import Trunk
 from branchwork.numerics import grids
 from branchwork.numerics.arrays import Array
 from branchwork.numerics.interpolation import Line
@@ -70,7 +70,7 @@ def constrained(
 def values_of(model: DeepONet, grid: Grid) -> Callable[[Mapping[str, Wire]], Wire]:
     """A model's values on a grid, for a batch of one."""
     points = grids.flatten(list(grid.values())[: model.domain.dimension])
-    basis = Basis(model.trunk.run, model.domain.wrapped(points), model.p)
+    basis = Trunk(model.trunk, model.p).at(model.domain.wrapped(points))
 
     def values(readings: Mapping[str, Wire]) -> Wire:
         (coefficients,) = rec.call(model.branch.graph, *(x[0] for x in readings.values()))

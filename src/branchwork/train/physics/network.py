@@ -117,7 +117,7 @@ class _Labelled:
         self.residual, self.size = residual, branch.size
         terms = residual.terms(labels.readings)
         matrices = [
-            nodes.at(x.ravel()).reshape(*x.shape, -1)
+            nodes.matrix(x.ravel()).reshape(*x.shape, -1)
             for nodes, x in zip(residual.nodes, np.moveaxis(points, -1, 0), strict=True)
         ]
         arrays = branch.scores(labels.readings), labels.values, matrices

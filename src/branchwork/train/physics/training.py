@@ -52,7 +52,7 @@ class Trained:
         def values(readings: Mapping[str, Wire]) -> Wire:
             found = self.branch(readings)
             for k, nodes in enumerate(self.branch.residual.nodes, 1):
-                found = rec.along(nodes.at(grid[nodes.axis.name]), found, k)
+                found = rec.along(nodes.matrix(grid[nodes.axis.name]), found, k)
             return found
 
         setting = self.branch.residual.setting

@@ -10,9 +10,9 @@ import numpy as np
 from branchwork.data.field import Field
 from branchwork.errors import BranchworkError
 from branchwork.model.scoring import metric
-from branchwork.model.trunks.stencils import transfer
 from branchwork.numerics.arrays import Array
 from branchwork.numerics.completion import completed
+from branchwork.numerics.scattered import transfer
 
 FEWEST_SENSORS = 9  # Fewer readings are taken for separate parameters, which no others replace.
 

@@ -16,7 +16,7 @@ from branchwork.numerics import grids
 from branchwork.numerics.arrays import Array
 from branchwork.numerics.patches import Patches
 from branchwork.numerics.principal import principal_axes
-from branchwork.numerics.resampling import cubic_radial, radial_coefficients
+from branchwork.numerics.scattered import cubic_radial, radial_coefficients
 from branchwork.train.prepare import geometry, masks
 from branchwork.train.prepare import layout as layouts
 from branchwork.train.prepare.components import Components

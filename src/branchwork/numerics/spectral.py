@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from branchwork.numerics import polynomials
 from branchwork.numerics.arrays import Array
-from branchwork.numerics.interpolation import Line
-from branchwork.problems.inputs import Axis
+from branchwork.numerics.axes import Axis, Line
 
 
 @dataclass(frozen=True, eq=False)
-class Nodes:
+class SpectralNodes:
     """Even nodes on a periodic axis, Radau nodes in time, and otherwise Lobatto nodes.
 
     `weights` integrate over the axis, and `slope` differentiates the interpolant.
@@ -26,7 +24,7 @@ class Nodes:
     slope: Array
 
     @classmethod
-    def of(cls, axis: Axis, count: int) -> Nodes:
+    def of(cls, axis: Axis, count: int) -> SpectralNodes:
         if axis.periodic:
             count |= 1  # An even count has a highest wave with no slope.
             unit, weights = np.arange(count) / count, np.full(count, 1 / count)
@@ -41,7 +39,7 @@ class Nodes:
             slope = polynomials.differentiation(unit)
         return cls(axis, axis.low + axis.length * unit, axis.length * weights, slope / axis.length)
 
-    def at(self, x: Array) -> Array:
+    def matrix(self, x: Array) -> Array:
         """The matrix from values at the nodes to their interpolant at `x`."""
         _, low, high, periodic = self.axis
         if periodic:
@@ -57,9 +55,3 @@ class Nodes:
             series = polynomials.to_legendre((self.x - self.axis.low) / self.axis.length) @ curves
             energies = (series**2).sum(axis=1) / (2 * np.arange(len(series)) + 1)
         return np.sqrt(energies[::-1].cumsum()[::-1] / (energies.sum() or 1))
-
-
-def applied(xp: Any, matrix: Array, values: Any, axis: int) -> Any:
-    """A matrix along one axis of NumPy or JAX values, in their precision."""
-    product = xp.tensordot(values, matrix.astype(values.dtype), (axis, 1))
-    return xp.moveaxis(product, -1, axis)
