@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from branchwork.circuits.network import Network
 from branchwork.data.legend import Legend
 from branchwork.errors import BranchworkError
 from branchwork.model import storage
@@ -17,6 +16,7 @@ from branchwork.model.budget import Budget
 from branchwork.model.domain import Box
 from branchwork.model.inputs.experience import Experience
 from branchwork.model.inputs.specs import InputSpec
+from branchwork.model.sizes import NetworkPair
 from branchwork.model.trust.bars import Calibration
 from branchwork.model.trust.support import Support
 from branchwork.numerics.arrays import Array
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class DeepONet:
+class DeepONet(NetworkPair):
     """A built or fitted DeepONet. Get one from `build`, `fit` or `load`.
 
     The branch takes one array for each of `inputs`, in order, and gives (p,) coefficients, or
@@ -39,8 +39,6 @@ class DeepONet:
     model's `support` says where it answers, and `experience` which inputs it has met.
     """
 
-    branch: Network
-    trunk: Network
     inputs: dict[str, InputSpec]
     domain: Box
     points: Array
@@ -88,31 +86,6 @@ class DeepONet:
     def units(self) -> dict[str, str]:
         """The unit of each input, output and coordinate that had one in the data."""
         return self.legend.units
-
-    @property
-    def m(self) -> int:
-        """The number of readings, over all inputs."""
-        return sum(x.size for x in self.branch.graph.inputs)
-
-    @property
-    def p(self) -> int:
-        """The number of trunk functions."""
-        return self.branch.graph.outputs[0].shape[0]
-
-    @property
-    def size(self) -> int:
-        """Non-zero weights and biases of the branch and the trunk together."""
-        return self.branch.size + self.trunk.size
-
-    @property
-    def width(self) -> int:
-        """Neurons in the largest hidden layer of the branch or the trunk."""
-        return max(self.branch.width, self.trunk.width)
-
-    @property
-    def depth(self) -> int:
-        """Hidden layers of the deeper of the branch and the trunk."""
-        return max(self.branch.depth, self.trunk.depth)
 
     def predict(
         self, inputs: Any, points: Any = None, sensors: Any = None, extrapolate: bool = False
