@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Callable, Collection, Iterator, Mapping
-from dataclasses import replace
+from dataclasses import astuple, replace
 from functools import partial
 from typing import Any
 
@@ -15,6 +15,7 @@ from branchwork.data import ragged
 from branchwork.data.field import Field, as_samples, locate, parameters
 from branchwork.data.lazy import BATCH_VALUES, LazyArray, Values, by_sample
 from branchwork.data.legend import Legend, categories_in, coordinate_key, joined, one_hot, parts
+from branchwork.data.structure import StatedAxes
 from branchwork.data.units import printable
 from branchwork.errors import BranchworkError, unknown
 from branchwork.numerics.arrays import Array
@@ -37,11 +38,25 @@ class Dataset:
             one run do, and `fit` keeps them on one side of its split.
         units: The unit of each input and output that has one, by name. Coordinate k of the outputs
             is called "points[k]", and that of an input's sensors "NAME[k]".
+        periodic: For each axis of the outputs, whether it wraps round.
+        time_axis: The axis along which the outputs evolve, or "none".
+        boundaries: For each axis, "dirichlet" or "neumann", or a pair of these for its low and its
+            high end. `fit` guesses whatever is None in these three arguments, and prints its guess.
 
     NaN and masked entries mark values that are missing. Values may be complex.
     `input_fields` and `output_fields` give the same data in one form, a real `Field` for each name,
     and `legend` relates that form to the user's.
-    `description` says what `read` took from a file.
+    `description` says what `read` took from a file, and `structure` holds what was stated about the
+    axes.
+
+    Example:
+        >>> import numpy as np
+        >>> import branchwork as bw
+        >>> x = np.arange(32) / 32
+        >>> waves = np.sin(2 * np.pi * (x - np.linspace(0, 1, 50)[:, None]))
+        >>> data = bw.Dataset({"u0": waves}, {"u": waves**2}, x, x, periodic=[True])
+        >>> data[:40]
+        <Dataset of 40 samples: u0 (32,) -> u (32,)>
     """
 
     def __init__(
@@ -54,6 +69,9 @@ class Dataset:
         *,
         groups: Any = None,
         units: Mapping[str, str] | None = None,
+        periodic: Any = None,
+        time_axis: int | str | None = None,
+        boundaries: Any = None,
     ) -> None:
         given, categories = _input_samples(inputs)
         wanted, points = _output_samples(outputs, points)
@@ -64,6 +82,7 @@ class Dataset:
         self.groups = None if groups is None else as_groups(groups, len(self))
         units = self._checked_units(units or {})
         self.legend = Legend(units, {}, categories, _complex(given), _complex(wanted))
+        self.structure = StatedAxes.of(self.points.shape[-1], periodic, time_axis, boundaries)
         self.description: dict[str, str] = {}
         self._by_name = isinstance(inputs, Mapping), isinstance(outputs, Mapping)
 
@@ -158,6 +177,16 @@ class Dataset:
         other = copy.copy(self)
         other.input_fields = {name: change(field) for name, field in self.input_fields.items()}
         other.output_fields = {name: change(field) for name, field in self.output_fields.items()}
+        return other
+
+    def stating(
+        self, periodic: Any = None, time_axis: int | str | None = None, boundaries: Any = None
+    ) -> Dataset:
+        """Return a copy with these statements about the axes. None keeps an earlier statement."""
+        other, new = copy.copy(self), (periodic, time_axis, boundaries)
+        pairs = zip(new, astuple(self.structure), strict=True)
+        merged = (old if x is None else x for x, old in pairs)
+        other.structure = StatedAxes.of(self.points.shape[-1], *merged)
         return other
 
     def unwrapped(self) -> Dataset:

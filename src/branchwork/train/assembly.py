@@ -22,7 +22,7 @@ from branchwork.numerics.arrays import Array
 from branchwork.train import neural_trunk, trunks
 from branchwork.train.calibrate.support import support_of
 from branchwork.train.candidate import Effort, Surrogate
-from branchwork.train.prepare.layout import Placement
+from branchwork.train.prepare.geometry import Placement
 from branchwork.train.prepare.task import Task, order_of
 
 TRUNKS = "auto", "pod", "spline", "hat", "fourier", "mlp"
@@ -48,7 +48,7 @@ def with_trunk(
         found = model.branch(*inputs)
         if old.nodal and new.gridded:
             return new.project(found)
-        points = task.layout.nodes() if new.gridded else task.points
+        points = task.domain.nodes if new.gridded else task.points
         return new.project(rec.along(old.matrix(points, found.shape[1]), found, 1))
 
     return replace(model, branch=branch, trunk=new)
@@ -81,12 +81,12 @@ def assemble(
     grid = _shapes(data.output)[0]
     points = task.points if task.on_grid and data.output.axes else data.points
     if data.output.scattered_by_sample:
-        grid, points = task.layout.shape, task.layout.nodes()
+        grid, points = task.domain.shape, task.domain.nodes
     return DeepONet(
         Network(graph.with_weights(model.weights)),
         model.trunk.network,
         ports,
-        task.layout.domain,
+        task.domain.box,
         points,
         grid,
         budget,

@@ -26,11 +26,11 @@ FUNCTIONS, DEPTH, WAVES, BATCH, STEPS = 48, 2, 4, 128, 3000
 
 def functions(task: Task, points: Wire) -> Wire:
     """(batch, FUNCTIONS) values at (batch, d) points. Along a periodic axis they are periodic."""
-    return _in_unit_box(task, task.layout.unit(points))
+    return _in_unit_box(task, task.domain.unit(points))
 
 
 def _in_unit_box(task: Task, unit: Wire) -> Wire:
-    periodic = task.layout.domain.periodic
+    periodic = task.domain.box.periodic
     order = np.arange(2 * WAVES)
     rates = np.pi * np.outer(1 + periodic, order // 2 + 1)
     waves = rec.cos(unit[:, :, None] * rates - order % 2 * np.pi / 2) / (order // 2 + 1)
@@ -41,14 +41,14 @@ def _in_unit_box(task: Task, unit: Wire) -> Wire:
 
 def untrained(task: Task) -> Trunk:
     """The trunk with random weights, to be trained along with a branch."""
-    graph = eager.for_one(lambda x: functions(task, x) / FUNCTIONS**0.5, [task.layout.corner.shape])
+    graph = eager.for_one(lambda x: functions(task, x) / FUNCTIONS**0.5, [task.domain.corner.shape])
     return Trunk("mlp", Network(graph), lambda values: values)
 
 
 def trained(task: Task, most: int | None, allowance: Effort) -> Trunk:
     """The trunk trained to span the outputs' POD. Its last layer is solved by least squares."""
     gridded = task.on_grid or task.output.scattered_by_sample
-    points = task.layout.nodes() if gridded else task.points
+    points = task.domain.nodes if gridded else task.points
     axes, sizes = task.pod
     count = min(enough(sizes, 1e-6), most or FUNCTIONS, FUNCTIONS)
     wanted = axes[:count].T * sizes[:count] / (sizes[0] or 1.0) * len(points) ** 0.5
@@ -65,7 +65,7 @@ def trained(task: Task, most: int | None, allowance: Effort) -> Trunk:
     def loss(weights: Mapping[str, Any], batch: Any, step: Any) -> Any:
         return jnp.sum((evaluate(graph, batch[:1], weights)[0] - batch[1]) ** 2)
 
-    data = [x.astype(np.float32) for x in (task.layout.unit(points), wanted)]
+    data = [x.astype(np.float32) for x in (task.domain.unit(points), wanted)]
     state = State.of(graph.weights)
     weights = Loop(loss, data, state, batch, 3e-3, step_cost(graph), STEPS, task.seed).run(
         allowance

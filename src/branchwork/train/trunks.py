@@ -76,16 +76,16 @@ def on_axes(matrices: list[Any], values: Wire) -> Wire:
 
 def splines(task: Task) -> Trunk:
     """Cubic pieces through the values on the grid."""
-    network = _over(task, trunks.piecewise, task.layout.lines)
+    network = _over(task, trunks.piecewise, task.domain.lines)
     return Trunk("spline", network, lambda values: values, nodal=True)
 
 
 def nodal(task: Task, name: str, most: int | None) -> Trunk:
     """ReLU hats or cubic pieces, on the grid or on a coarser one."""
-    make, lines = trunks.hats if name == "hat" else trunks.piecewise, task.layout.lines
-    if most is None or most >= math.prod(task.layout.shape):
+    make, lines = trunks.hats if name == "hat" else trunks.piecewise, task.domain.lines
+    if most is None or most >= math.prod(task.domain.shape):
         return replace(splines(task), name=name, network=_over(task, make, lines))
-    counts = _shared_out(most, task.layout.shape)
+    counts = _shared_out(most, task.domain.shape)
     coarse = tuple(refined(line, max(count, 2)) for line, count in zip(lines, counts, strict=True))
     inverses = []
     for line, fine in zip(coarse, lines, strict=True):
@@ -96,7 +96,7 @@ def nodal(task: Task, name: str, most: int | None) -> Trunk:
 
 def fourier(task: Task, most: int | None) -> Trunk:
     """Products of waves: whole ones along a periodic axis, and cosines along any other."""
-    lines = task.layout.lines
+    lines = task.domain.lines
     counts = _shared_out(most or MOST_WAVES, tuple(len(distinct(line)) for line in lines))
     waves = [_waves(line, count) for line, count in zip(lines, counts, strict=True)]
     inverses = [
@@ -105,17 +105,17 @@ def fourier(task: Task, most: int | None) -> Trunk:
     ]
 
     def trunk(point: Wire) -> Wire:
-        pairs = zip(task.layout.active, waves, strict=True)
+        pairs = zip(task.domain.active, waves, strict=True)
         factors = [rec.cos(point[k] * rate + phase) for k, (rate, phase) in pairs]
         return reduce(lambda a, b: (a[:, None] * b).reshape(-1), factors, point[:1] * 0 + 1)
 
-    network = Network(rec.trace(trunk, task.layout.corner.shape))
+    network = Network(rec.trace(trunk, task.domain.corner.shape))
     return Trunk("fourier", network, lambda values: on_axes(inverses, values))
 
 
-def pod(task: Task, count: int | None = None) -> Trunk:
-    """The outputs' leading principal axes, interpolated between the points."""
-    modes = np.ascontiguousarray(task.pod[0][:count].T)
+def pod(task: Task, count: int | None = None, axes: Array | None = None) -> Trunk:
+    """Return the trunk of the outputs' POD, or of other (p, q) `axes`, joined between points."""
+    modes = np.ascontiguousarray((task.pod[0] if axes is None else axes)[:count].T)
     analysis = modes.T if task.masked is None else modes.T * task.inside
     gridded = task.on_grid or task.points.ndim == 3
     if gridded:
@@ -149,9 +149,9 @@ def _over(task: Task, make: Callable[..., Network], lines: tuple[Line, ...]) -> 
     def trunk(point: Wire) -> Any:
         if not lines:
             return point[:1] * 0 + 1, np.zeros(1, np.int32)
-        return rec.call(make(lines).graph, point[np.array(task.layout.active)] - origin)
+        return rec.call(make(lines).graph, point[np.array(task.domain.active)] - origin)
 
-    return Network(rec.trace(trunk, task.layout.corner.shape))
+    return Network(rec.trace(trunk, task.domain.corner.shape))
 
 
 def _shared_out(total: int, shape: tuple[int, ...]) -> list[int]:

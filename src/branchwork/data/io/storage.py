@@ -69,6 +69,7 @@ def restore(entries: Entries, path: Path) -> Dataset:
             header["metadata"],
             groups=_labels(np.asarray(arrays["groups"])) if "groups" in arrays else None,
             units=legend.units,
+            **header.get("structure", {}),
         )
         found = data.legend.complex_inputs, data.legend.complex_outputs
         if found != (legend.complex_inputs, legend.complex_outputs):
@@ -135,6 +136,7 @@ def _shared(data: Dataset) -> dict[str, Array]:
         "outputs": listed(data.output_fields),
         "metadata": data.metadata,
         "legend": asdict(data.legend),
+        "structure": asdict(data.structure),
     }
     try:
         text = json.dumps(header, default=lambda value: value.tolist())

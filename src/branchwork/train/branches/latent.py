@@ -18,6 +18,7 @@ from branchwork.numerics.arrays import Array
 from branchwork.numerics.interpolation import Line, along
 from branchwork.numerics.resampling import distinct, refined, resampling, spline_matrix
 from branchwork.numerics.scattered import radial_matrix
+from branchwork.train.domain import GridDomain
 from branchwork.train.prepare import geometry
 from branchwork.train.prepare.task import MOST_CENTRES, Task, spread
 from branchwork.train.trunks import on_axes
@@ -27,12 +28,16 @@ INPUT_SLACK = 20  # Operators smooth, so the inputs may be held this much less w
 UNPLACED_SCORES = 8
 
 
-def obstacle(task: Task) -> str | None:
+def why_unsuitable(task: Task) -> str | None:
+    """Say why the inputs cannot be put on a grid with the outputs, or return None."""
     if not task.placed_axes:
         return "no input lies along an axis of the outputs"
-    if min(task.layout.shape[axis] for axis in task.placed_axes) < 4:
+    if min(task.domain.shape[axis] for axis in task.placed_axes) < 4:
         return "the outputs have under four nodes on an axis"
     return None
+
+
+obstacle = why_unsuitable
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,12 +52,12 @@ class LatentGrid:
         cls, task: Task, tolerance: float, limits: Sequence[tuple[Sequence[int], int]]
     ) -> LatentGrid:
         """The coarsest grid within a relative error. Each limit caps the nodes over some axes."""
-        counts = [_needed(task, axis, tolerance) for axis in range(len(task.layout.lines))]
+        counts = [_needed(task, axis, tolerance) for axis in range(task.domain.dimension)]
         for axes, most in limits:
             while math.prod(counts[axis] for axis in axes) > most:
                 longest = max(axes, key=counts.__getitem__)
                 counts[longest] = max(k for k in (4, 6, 8, *COUNTS) if k < counts[longest])
-        return cls(task, tuple(map(refined, task.layout.lines, counts)))
+        return cls(task, tuple(map(refined, task.domain.lines, counts)))
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -67,11 +72,11 @@ class LatentGrid:
 
     @cached_property
     def _down(self) -> list[Array]:
-        return list(map(resampling, self.task.layout.lines, self.lines))
+        return list(map(resampling, self.task.domain.lines, self.lines))
 
     @cached_property
     def _up(self) -> list[Array]:
-        pairs = zip(self.lines, self.task.layout.lines, strict=True)
+        pairs = zip(self.lines, self.task.domain.lines, strict=True)
         return [spline_matrix(own, line.nodes).round(13) for own, line in pairs]
 
     @cached_property
@@ -88,20 +93,22 @@ class LatentGrid:
         task = self.task
         if not (task.has_gaps and task.on_grid):
             return np.broadcast_to(1.0, self.outputs.shape)
-        known = ~np.isnan(task.truth[task.probe]).reshape(-1, *task.layout.shape, task.channels)
-        for axis, (line, own) in enumerate(zip(task.layout.lines, self.lines, strict=True), 1):
+        known = ~np.isnan(task.truth[task.probe]).reshape(-1, *task.domain.shape, task.channels)
+        for axis, (line, own) in enumerate(zip(task.domain.lines, self.lines, strict=True), 1):
             known = along(line.matrix(own.nodes), known * 1.0, axis)
         return known
 
+    @cached_property
+    def domain(self) -> GridDomain:
+        """This grid as a domain, with the boundary conditions that the outputs obey on it."""
+        grid = replace(self.task.domain, lines=self.lines)
+        return geometry.with_conditions(grid, self.outputs, self.task.data.structure)
+
     def robin(self, axis: int) -> tuple[float, float]:
-        return geometry.robin(geometry.traces(self.outputs, axis))
+        return self.domain.robin[axis]
 
     def slopes(self, axis: int) -> Array:
-        """From values along one axis to their centred differences, one-sided at a boundary."""
-        eye = np.eye(self.shape[axis])
-        if self.lines[axis].periodic:
-            return (np.roll(eye, 1, axis=1) - np.roll(eye, -1, axis=1)) / 2
-        return np.asarray(np.gradient(eye, axis=0))
+        return self.domain.differences(axis)
 
     @cached_property
     def mean(self) -> Array:
@@ -172,9 +179,7 @@ class LatentGrid:
             if placement and placement.axes and not placement.lines and field.points is not None:
                 some = spread(field.count, MOST_CENTRES)
                 matrix = np.zeros((math.prod(self.shape), field.count))
-                matrix[:, some] = radial_matrix(
-                    field.points[some], self.task.layout.nodes(self.lines)
-                )
+                matrix[:, some] = radial_matrix(field.points[some], self.domain.nodes)
                 matrices.append([matrix])
             else:
                 pairs = zip(placement.lines, placement.axes, strict=True) if placement else ()
@@ -219,7 +224,7 @@ def nodes_for_outputs(task: Task, axes: Sequence[int], tolerance: float) -> int:
 
 def _needed(task: Task, axis: int, tolerance: float, slack: float = INPUT_SLACK) -> int:
     """The fewest nodes on one axis that hold the outputs and the inputs along it."""
-    line, rows = task.layout.lines[axis], task.probe[:48]
+    line, rows = task.domain.lines[axis], task.probe[:48]
     outputs = np.moveaxis(task.grid_values(rows), axis + 1, 0)
     demands = [(line, outputs, tolerance)]
     for readings, placement in zip(task.inputs, task.placements, strict=True):

@@ -43,9 +43,9 @@ NEGLIGIBLE = 1e-10  # a weight in a mean
 
 
 def obstacle(task: Task) -> str | None:
-    if reason := inner.obstacle(task):
+    if reason := inner.why_unsuitable(task):
         return reason
-    space = tuple(k for k in range(len(task.layout.lines)) if k != task.time)
+    space = tuple(k for k in range(task.domain.dimension) if k != task.time)
     if len(space) > 1 or task.channels > 1 or any(x.shape[2] > 1 for x in task.inputs):
         return "it needs one scalar output over one space axis, with or without time"
     if not all(x and x.axes == space for x in task.placements):
@@ -227,7 +227,7 @@ class _Windows:
         self.task, self.axis = task, 1 if task.time == 0 else 0
         limits = [
             ([k], MOST_TIMES if k == task.time else MOST_NODES)
-            for k in range(len(task.layout.lines))
+            for k in range(task.domain.dimension)
         ]
         self.grid = LatentGrid.of(task, 1e-6, limits).evenly(self.axis)
         self.line = self.grid.lines[self.axis]

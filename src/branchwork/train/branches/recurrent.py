@@ -32,9 +32,9 @@ BOUND = 3.0  # times the largest output seen
 
 
 def obstacle(task: Task) -> str | None:
-    if reason := inner.obstacle(task):
+    if reason := inner.why_unsuitable(task):
         return reason
-    if task.time is None or len(task.layout.lines) > 3:
+    if task.time is None or task.domain.dimension > 3:
         return "it needs outputs over time and one or two space axes"
     return None
 
@@ -45,7 +45,7 @@ def enter(task: Task, baseline: float) -> Descent:
 
 def design(task: Task, baseline: float) -> Design:
     assert task.time is not None
-    space = [k for k in range(len(task.layout.lines)) if k != task.time]
+    space = [k for k in range(task.domain.dimension) if k != task.time]
     limits = [(space, MOST_NODES[len(space)]), ([task.time], MOST_STEPS)]
     grid = LatentGrid.of(task, float(np.clip(baseline / 200, 2e-5, 3e-3)), limits).evenly(task.time)
     stepper = _Stepper(grid, space, task.time)

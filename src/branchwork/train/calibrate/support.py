@@ -77,14 +77,14 @@ def _interpolation(task: Task, trunk: Trunk, given: Array | slice) -> Interpolat
     training = task.split.training
     count = int(np.clip(MOST_VALUES // task.values[0].size, *SAMPLES))
     rows = training[spread(len(training), count)]
-    if len(rows) < 2 or not task.layout.lines:
+    if len(rows) < 2 or not task.domain.lines:
         return None
     values = task.values[rows]
     terms = _on_grid(task, values) if task.on_grid else [_scattered(task, values)]
     if trunk.name not in ("pod", "spline"):
         terms = list(map(np.hypot, terms, _departures(task, trunk, rows)))
     inside = np.ones(values.shape[1:], bool) if task.masked is None else ~task.masked
-    near = None if task.on_grid else _neighbours(task.layout.unit(task.points))
+    near = None if task.on_grid else _neighbours(task.domain.unit(task.points))
     rates, scores = zip(*(_scored(x, inside, near) for x in terms), strict=True)
     pooled, levels = np.hstack(scores), np.linspace(0, 1, QUANTILES)
     if not pooled.size:
@@ -162,7 +162,7 @@ def _scattered(task: Task, values: Array) -> Array:
 
 def _departures(task: Task, trunk: Trunk, rows: Array) -> list[Array]:
     """How far another trunk lies from the usual interpolant, halfway to each point's neighbour."""
-    points, axes, domain = task.points, task.output.axes, task.layout.domain
+    points, axes, domain = task.points, task.output.axes, task.domain.box
     coefficients = trunk.coefficients(task, rows)
 
     def at(places: Array) -> Array:

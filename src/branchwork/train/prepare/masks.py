@@ -1,9 +1,12 @@
 """Complete arrays for the branches, from samples with masked or missing cells.
 
 A cell that is NaN in every sample is masked: it lies outside the domain. One that is NaN in some
-samples only is missing. Both get values here, so that layouts, grids and direct solves can work on
-whole arrays. Neither counts in the metric, or in the loss of a trained branch.
+samples only is missing. Both get values here, so that grids and direct solves can work on whole
+arrays. Neither counts in the metric, or in the loss of a trained branch.
 """
+
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -17,15 +20,32 @@ from branchwork.numerics.scattered import transfer
 FEWEST_SENSORS = 9  # Fewer readings are taken for separate parameters, which no others replace.
 
 
+def readings_of(field: Field) -> Array:
+    """Return a field's values as (n, m, c), with NaN in its gaps."""
+    return field.flat.reshape(len(field.values), field.count, -1)
+
+
+def without_leak(given: Array, whole: Array, rows: Array, fill: Callable[[Array], Array]) -> Array:
+    """Return `whole`, which is `fill(given)`, with the training `rows` filled by themselves alone.
+
+    An estimate draws on every row that `fill` sees, and held-out samples must not shape a model.
+    """
+    if len(rows) == len(given) or not np.isnan(given).any():
+        return whole
+    whole = whole.copy()
+    whole[rows] = fill(given[rows])
+    return whole
+
+
 def masked_cells(values: Array) -> Array | None:
-    """The (q, c) cells that are NaN in all of the (n, q, c) samples, or None if there are none."""
+    """Return the (q, c) cells that are NaN in all (n, q, c) samples, or None if there are none."""
     masked = np.isnan(values[0])
     masked[masked] = np.isnan(values[:, masked]).all(axis=0)
     return masked if masked.any() else None
 
 
-def whole_outputs(values: Array, points: Array) -> Array:
-    """(n, q, c) outputs with missing cells estimated, and continued into the masked ones.
+def whole_outputs(values: Array, points: Any) -> Array:
+    """Estimate the missing cells of (n, q, c) outputs, and continue them into the masked ones.
 
     Where each sample has its own (n, q, d) points, a cell is interpolated within its sample.
     """
@@ -38,7 +58,7 @@ def whole_outputs(values: Array, points: Array) -> Array:
 
 
 def continued(values: Array, masked: Array, points: Array) -> Array:
-    """(n, q, c) values, with the (q, c) masked cells interpolated from the nearest others."""
+    """Interpolate the (q, c) masked cells of (n, q, c) values from the nearest other cells."""
     values = np.where(masked, 0.0, values)
     for channel, gaps in enumerate(masked.T):
         if gaps.any() and not gaps.all():
@@ -47,19 +67,22 @@ def continued(values: Array, masked: Array, points: Array) -> Array:
     return values
 
 
-def whole_readings(name: str, field: Field) -> Array:
-    """An input as (n, m, c). Missing readings are estimated, and masked ones take its mean."""
-    readings = field.flat.reshape(len(field.values), field.count, -1)
-    gaps = np.isnan(readings)
-    if not gaps.any():
-        return readings
-    masked = gaps.all(axis=0)
-    lacking = (gaps & ~masked).any(axis=1) if field.count < FEWEST_SENSORS else False
+def checked_readings(name: str, field: Field) -> Array:
+    """Return an input as (n, m, c), and refuse a sample whose gaps nothing could fill."""
+    gaps = np.isnan(readings := readings_of(field))
+    lacking = (gaps & ~gaps.all(axis=0)).any(axis=1) if field.count < FEWEST_SENSORS else False
     _refuse_empty(np.asarray(gaps.all(axis=1) | lacking), f"the input {name!r}")
+    return readings
+
+
+def whole_readings(readings: Array) -> Array:
+    """Estimate the missing ones of (n, m, c) readings, and give masked ones the input's mean."""
+    if not (gaps := np.isnan(readings)).any():
+        return readings
     mean = metric.mean_known(readings, axis=(0, 1))
     sizes = metric.typical_sizes(metric.rms(readings - mean))
     filled = completed((readings / sizes).reshape(len(readings), -1)).reshape(readings.shape)
-    return np.where(masked, mean, np.where(gaps, filled * sizes, readings))
+    return np.where(gaps.all(axis=0), mean, np.where(gaps, filled * sizes, readings))
 
 
 def check_outputs(values: Array) -> None:
