@@ -15,7 +15,8 @@ import numpy as np
 from branchwork.circuits import recording as rec
 from branchwork.circuits.graph import Deferred, Wire
 from branchwork.circuits.relu.gadgets import MOST_LEVELS, SLACK, Product, Quotient
-from branchwork.construct.design import Construction, Design, Request, Unsuitable
+from branchwork.construct import theorems
+from branchwork.construct.design import Construction, Design, Request, Sweeps, Unsuitable
 from branchwork.construct.iterative import plan
 from branchwork.construct.iterative.discretisation import sweeps
 from branchwork.construct.iterative.discretisation.rows import Rows
@@ -29,6 +30,10 @@ from branchwork.numerics.arrays import Array
 from branchwork.problems.base import Problem
 from branchwork.problems.equations import AdvectionDiffusion
 
+STUDIED_CELLS = (
+    (4, 6, 8, 12, 16),
+    (),
+)  # along an axis, in a study: the size grows as their 6th power
 MOST_GROWTH = 100  # the error of its gadgets rises with the fourth power of this
 
 
@@ -204,4 +209,11 @@ def design(request: Request) -> Design:
     )
 
 
-CONSTRUCTION = Construction("sherman-morrison", applies, design, paper=True)
+CONSTRUCTION = Construction(
+    "sherman-morrison",
+    applies,
+    design,
+    paper=True,
+    theorem=theorems.planar,
+    sweeps=Sweeps("scheme", STUDIED_CELLS, STUDIED_CELLS),
+)

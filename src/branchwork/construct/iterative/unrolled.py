@@ -9,6 +9,7 @@ from functools import partial
 
 from branchwork.circuits.graph import Wire
 from branchwork.circuits.relu.gadgets import Product, levels_for, square_error
+from branchwork.construct import theorems
 from branchwork.construct.design import Construction, OutOfReach, Unsuitable
 from branchwork.construct.iterative import plan, ranges
 from branchwork.construct.iterative.discretisation import computing, sweeps
@@ -166,4 +167,5 @@ CONSTRUCTION = Construction(
     lambda problem: isinstance(problem, AdvectionDiffusion),
     partial(plan.design, branch=branch, vet=_quickest),
     fallback=True,
+    theorem=theorems.planar,
 )

@@ -11,7 +11,8 @@ import numpy as np
 
 from branchwork.circuits import recording as rec
 from branchwork.circuits.graph import Deferred, Wire
-from branchwork.construct.design import Construction, Design, OutOfReach, Request
+from branchwork.construct import theorems
+from branchwork.construct.design import Construction, Design, OutOfReach, Request, Sweeps
 from branchwork.construct.operators.continuity import MOST_PROBES, Contraction, Cube, Promise
 from branchwork.construct.operators.simulator import expected_calls
 from branchwork.construct.planning.tolerance import MOST, ToleranceSplit, fewest
@@ -149,8 +150,20 @@ def design(request: Request, interleaved: bool = False) -> Design:
 
 
 CONSTRUCTIONS = (
-    Construction("grid", is_continuous, design, paper=True),
     Construction(
-        "kolmogorov-arnold", is_continuous, partial(design, interleaved=True), True, by_name=True
+        "grid",
+        is_continuous,
+        design,
+        paper=True,
+        theorem=theorems.continuous,
+        sweeps=Sweeps("table"),
+    ),
+    Construction(
+        "kolmogorov-arnold",
+        is_continuous,
+        partial(design, interleaved=True),
+        True,
+        by_name=True,
+        theorem=theorems.continuous,
     ),
 )

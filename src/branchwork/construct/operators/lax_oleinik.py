@@ -14,8 +14,14 @@ import numpy as np
 from branchwork.circuits import recording as rec
 from branchwork.circuits.graph import Deferred, Wire
 from branchwork.circuits.relu.gadgets import UNIT
-from branchwork.construct import scans
-from branchwork.construct.design import Construction, Design, OutOfReach, Request, Unsuitable
+from branchwork.construct import scans, theorems
+from branchwork.construct.design import (
+    Construction,
+    Design,
+    OutOfReach,
+    Request,
+    Unsuitable,
+)
 from branchwork.construct.planning import sensing
 from branchwork.construct.planning.estimation import remembered
 from branchwork.construct.planning.tolerance import MOST, ToleranceSplit, economical, fewest
@@ -325,4 +331,4 @@ def _attempt(request: Request, m: int, purse: ToleranceSplit) -> Design:
     )
 
 
-CONSTRUCTION = Construction("lax-oleinik", has_fixed_flux, design)
+CONSTRUCTION = Construction("lax-oleinik", has_fixed_flux, design, theorem=theorems.continuous)

@@ -11,15 +11,15 @@ from branchwork.circuits import recording as rec
 from branchwork.circuits.graph import Deferred, Wire
 from branchwork.circuits.network import Network
 from branchwork.circuits.relu.gadgets import UNIT, Cos
-from branchwork.construct.design import Construction, Design, OutOfReach, Request
+from branchwork.construct import theorems
+from branchwork.construct.design import Construction, Design, OutOfReach, Request, Sweeps
 from branchwork.construct.operators.expansions import Hats
 from branchwork.construct.operators.responses import Responses, data_slots
 from branchwork.construct.operators.simulator import expected_calls
-from branchwork.construct.operators.sizing import LOOSE, Plan, Search, pilot
+from branchwork.construct.operators.sizing import LOOSE, Plan, Search, pilot, waves_are_slow
 from branchwork.construct.planning.estimation import MARGIN
 from branchwork.construct.planning.tolerance import UNASKED, ToleranceSplit
 from branchwork.problems.base import Problem
-from branchwork.problems.boundaries import Dirichlet
 
 FINEST = {1: 1e-11, 2: 1e-5}  # the best accuracy asked of the solver, by the dimension
 
@@ -71,11 +71,8 @@ def _search(request: Request) -> Search:
 
 def _smallest(search: Search) -> tuple[str, Plan]:
     """Hats, or tapered waves if the tolerance needs so few that they outweigh their gadgets."""
-    request, problem = search.request, search.request.problem
-    # Waves are of first order at a mask or at Dirichlet data, and in 2D it is dear to try them.
-    held = any(isinstance(problem.sides.get(name), Dirichlet) for name in problem.inputs)
-    hopeless = "cut" in problem.sides or (held and problem.dimension == 2)
-    if not request.tol or request.p or request.hasty or hopeless:
+    request = search.request
+    if not request.tol or request.p or request.hasty or waves_are_slow(request.problem):
         return "hat", search.piloted("hat")
     try:
         hats = search.piloted("hat")
@@ -120,12 +117,21 @@ def _trunk(request: Request, known: Responses, purse: ToleranceSplit) -> Network
 
 
 CONSTRUCTIONS = (
-    Construction("linear", is_linear, design, trunks=("hat", "fourier")),
+    Construction(
+        "linear",
+        is_linear,
+        design,
+        trunks=("hat", "fourier"),
+        theorem=theorems.linear,
+        sweeps=Sweeps("matrix"),
+    ),
     Construction(
         "bochner-riesz",
         is_linear,
         partial(design, trunk="bochner-riesz"),
         paper=True,
         trunks=("bochner-riesz",),
+        theorem=theorems.linear,
+        sweeps=Sweeps("matrix"),
     ),
 )

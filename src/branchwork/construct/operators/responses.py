@@ -190,15 +190,17 @@ class Responses:
         If the solver's own error is more than is `allowed`, no better responses can help.
         """
         lines = {name: found.lines for name, found in self.inputs.items()}
+        count = PROBES if any(lines.values()) or isinstance(self.problem, Operator) else 3
         with progress.listening(None):
-            readings = probes.draw(self.problem, self.inputs, lines, PROBES, SEED)
-        with announced(self.problem, PROBES, "to test its linearity"):
+            readings = probes.draw(self.problem, self.inputs, lines, count, SEED)
+        with announced(self.problem, count, "to test its linearity"):
             truth, accuracy = solved(self.problem, self.inputs, readings, self.expansion.grid, tol)
-        if accuracy > tol and accuracy * abs(truth).max() > allowed:
+        # A solver that has stalled leaves that error twice: in the responses, and in this truth.
+        if accuracy > tol and 2 * accuracy * abs(truth).max() > allowed:
             raise OutOfReach(
                 f"it takes its weights from the solver, which reaches only {accuracy:.1e} here"
             )
-        terms = (np.tensordot(x.reshape(PROBES, -1), self.units[k], 1) for k, x in readings.items())
+        terms = (np.tensordot(x.reshape(count, -1), self.units[k], 1) for k, x in readings.items())
         distance = abs(sum(terms, self.fixed) - truth)[:, self.inside]
         return float(distance.max(initial=0) + accuracy * abs(truth).max() + 1e-14 * self.size)
 

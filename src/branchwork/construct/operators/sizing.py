@@ -32,6 +32,10 @@ PILOT = {0: 1, 1: 48, 2: 7, 3: 4}  # sensors along each axis, by the number of a
 FIRST_HATS = {1: 12, 2: 6**2, 3: 4**3}
 LOOSE = 1e-2  # the least accuracy asked of the solver
 MOST_SENSORS = 2**13
+# In 2D the solver takes about a minute to resolve the narrow responses to more sensors than this
+# on a Dirichlet side, and then often falls short. With time it is a third of this.
+MOST_SIDE_SENSORS = 48
+MOST_SLOW_WAVES = 2**14  # where they converge at first order: about 2·10⁷ weights in their gadgets
 MOST_VALUES = 2**26  # of all the responses on the test grid
 MOST_WAVES = 2**10  # along an axis
 MOST_MISMATCH = 1e-3  # of the output: a linear function with an inexact quadrature stays within it
@@ -116,6 +120,7 @@ class Search:
         request = self.request
         while True:
             plan, expansion = self._sensed(known, piloting), known.expansion
+            self._require_affordable(plan)
             if request.tol and plan.error > self.allowed * (0.95 if piloting else 1):
                 ToleranceSplit(self.allowed, {}).spend("sensors", plan.sensor_error)
                 allowed = (self.allowed - plan.sensor_error) * (0.9 if piloting else 1)
@@ -132,6 +137,23 @@ class Search:
             if expansion is known.expansion and _shapes(inputs) == _shapes(known.inputs):
                 return plan
             known = self._solve(known, inputs, expansion, piloting)
+
+    def _require_affordable(self, plan: Plan) -> None:
+        """Refuse at once a 2D plan for a tolerance that would fail only after many dear solves."""
+        request, problem, expansion = self.request, self.request.problem, plan.known.expansion
+        if problem.dimension == 1 or not request.tol or request.counting:
+            return
+        for name in held_inputs(problem):
+            found, most = plan.inputs[name], MOST_SIDE_SENSORS // (3 if problem.end else 1)
+            if not (request.m or found.interpolant) and max(found.shape) > most:
+                raise OutOfReach(
+                    f"it needs {max(found.shape)} sensors on the {name} side, and the solver "
+                    f"resolves {most}. Lower that Input's `curvature` or `slope`"
+                )
+        if isinstance(expansion, Waves) and waves_are_slow(problem) and not request.p:
+            needed = expansion.p * (plan.known.trunk_error / request.tol) ** len(expansion.axes)
+            if needed > MOST_SLOW_WAVES:
+                raise OutOfReach(f"it needs about {needed:.1g} waves to follow the boundary data")
 
     def _solve(
         self, known: Responses, inputs: Inputs, expansion: Hats | Waves, piloting: bool
@@ -189,6 +211,18 @@ class Search:
 
         slot = self.request.problem.slots[name]
         return on(fewest(lambda m: gain.sensor_error(slot, on(m)), allowed, 2))
+
+
+def held_inputs(problem: Problem) -> list[str]:
+    """List the inputs that are the values on a Dirichlet side and vary along it or in time."""
+    sides = (name for name, side in problem.sides.items() if isinstance(side, Dirichlet))
+    return [name for name in sides if name in problem.inputs and problem.slots[name].input_axes]
+
+
+def waves_are_slow(problem: Problem) -> bool:
+    """Tell whether waves converge at first order, as at a mask or at Dirichlet data in 2D."""
+    held = any(isinstance(problem.sides.get(name), Dirichlet) for name in problem.inputs)
+    return "cut" in problem.sides or (held and problem.dimension > 1)
 
 
 def _admissible(problem: Problem, name: str, m: int) -> Admissible:

@@ -153,6 +153,11 @@ def _graded(problem: Problem, axis: Axis) -> Map:
             steepness = max(outflow / diffusion, math.sqrt(rate / diffusion)) * axis.length
             weight = np.clip(steepness / 40 - 0.25, 0, 0.5)
             shares = shares + weight * (2 * end - 1) * np.exp(-abs(x - end) * steepness / 2.5)
+        if side in problem.inputs and isinstance(problem.sides[side], Dirichlet):
+            # Data with a slope at a corner make u ~ r·log r there, which nodes at n⁻² resolve.
+            sloped = problem.slots[side].variables - {"t"} and not axis.periodic
+            for corner in ([end] if along == k else [0, 1]) if sloped else []:
+                shares = shares + (1 - 2 * corner) * np.sqrt(abs(x - corner)) / 2
     return (shares - shares[0]) / np.ptp(shares), np.interp(x, (0, 1), (axis.low, axis.high))
 
 
