@@ -1,4 +1,6 @@
+import jax
 import numpy as np
+import optax
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -22,21 +24,31 @@ def test_gauss_newton_descends_rosenbrocks_valley():
 def test_soap_whitens_gradients_along_any_axes():
     random = np.random.default_rng(0)
     stretch = np.linalg.qr(random.normal(size=(6, 6)))[0] * np.geomspace(1, 1e-2, 6)
-    moments, moves = soap.start((1, 6, 8)), []
-    for step in range(1, 1500):
-        gradient = (stretch @ random.normal(size=(1, 6, 8))).astype("f4")
-        move, moments = soap.update(gradient, moments, step)
-        moments = soap.refreshed(moments) if step % 20 == 0 else moments
-        moves.append(move[0])
+    gradients = (stretch @ random.normal(size=(1500, 6, 8))).astype("f4")
+    optimiser = soap.scale_by_soap()
+    _, moves = jax.lax.scan(
+        lambda state, x: optimiser.update(x, state)[::-1], optimiser.init(gradients[0]), gradients
+    )
     assert np.linalg.cond(np.hstack(moves[1000:])) < 2
 
 
+def test_soap_is_adam_where_a_side_is_too_long_to_rotate():
+    gradients = np.random.default_rng(0).normal(size=(50, soap.LONGEST + 1)).astype("f4")
+
+    def moves(optimiser):
+        start = optimiser.init(gradients[0])
+        return jax.lax.scan(lambda state, x: optimiser.update(x, state)[::-1], start, gradients)[1]
+
+    adam = optax.scale_by_adam(soap.MOMENTUM, soap.MEMORY)
+    np.testing.assert_allclose(moves(soap.scale_by_soap()), moves(adam), atol=1e-4)
+
+
 def test_joined_stacks_part_again():
-    shapes = {"a": (2, 3, 4), "b": (1, 5, 2), "c": (3, 90, 80)}
-    weights = {name: np.random.default_rng(0).random(x, "f4") for name, x in shapes.items()}
-    assert stacks.groups(weights) == [["c"], ["a", "b"]]
-    parts = stacks.parted(stacks.joined(weights, ["a", "b"]), weights, ["a", "b"])
-    assert all(np.array_equal(x, weights[name]) for name, x in parts.items())
+    shapes = (2, 1, 3, 4), (5,), (3, 90, 80), ()
+    arrays = [np.random.default_rng(0).random(x, "f4") for x in shapes]
+    assert stacks.groups(arrays) == [[2], [0, 1, 3]]
+    for part, x in zip(stacks.parted(stacks.joined(arrays), arrays), arrays, strict=True):
+        np.testing.assert_array_equal(part, x, strict=True)
 
 
 @given(st.sampled_from([9, 40, 300]), st.sampled_from([8, 280, 320]), st.integers(1, 6))

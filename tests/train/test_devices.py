@@ -66,6 +66,18 @@ def stopped_after(chunks, work, deadline=None):
     return Effort(work, deadline, cancelled, lambda _: next(calls) < chunks or cancelled.set())
 
 
+def test_the_loop_trains_any_tree_of_weights():
+    x = np.random.default_rng(0).normal(size=(64, 3)).astype(np.float32)
+
+    def loss(weights, x, step):
+        slopes, (offset,) = weights["slopes"], weights["others"]
+        return ((x @ slopes + offset - x[:, 0] - 2) ** 2).mean()
+
+    state = State.of({"slopes": np.zeros(3), "others": (0.0,)})
+    found = Loop(loss, x, state, 8, 0.1, 1.0, 10**6, 0).run(Effort(400))
+    np.testing.assert_allclose([*found["slopes"], *found["others"]], [1, 0, 0, 2], atol=0.02)
+
+
 def test_a_killed_fit_goes_on_to_the_same_model(tmp_path, options, data, alone):
     with running("-c", SHORT, *ARGUMENTS, **options) as command:
         wait_until(lambda: list(tmp_path.glob("*.checkpoint/*.piece")), command)

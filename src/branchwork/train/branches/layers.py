@@ -8,7 +8,7 @@ from branchwork.circuits import recording as rec
 from branchwork.circuits.graph import Wire
 
 
-def drawn(name: str, shape: tuple[int, int, int], size: float, seed: int) -> Wire:
+def drawn(name: str, shape: tuple[int, ...], size: float, seed: int) -> Wire:
     """A stack of random matrices to train. Its values depend on the name and the seed alone."""
     generator = np.random.default_rng([seed, zlib.crc32(name.encode())])
     return rec.weight(name, size * generator.standard_normal(shape))

@@ -1,44 +1,60 @@
-"""The one training loop: SOAP on mini-batches, in rounds that each end with a step size of zero."""
+"""The training loop: SOAP on mini-batches, in rounds whose step size falls linearly to zero.
+
+The weights, the optimiser's state and the data stay on the devices. The host queues each chunk of
+steps while the one before it runs, so the devices do not wait for it, and it is never more than
+two chunks late in answering a deadline or Ctrl-C.
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import repeat
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 
 from branchwork.circuits.backends.jax_graph import COMPILER_OPTIONS
 from branchwork.numerics.arrays import Array
 from branchwork.train.candidate import Effort
-from branchwork.train.optimise import devices, resuming, soap, stacks
+from branchwork.train.optimise import devices, resuming
+from branchwork.train.optimise.soap import scale_by_soap
 
-Loss = Callable[[Mapping[str, Any], Any, Any], Any]
-"""From the weights, one device's `share` of a batch and the number of the step, to one number."""
+Loss = Callable[[Any, Any, Any], Any]
+"""A function from the weights, one device's share of a batch and the step's number, to a number."""
 
-CHUNK = 20  # steps in one compiled call
-WARM_UP = 60  # steps
+CHUNK = 20  # steps in one compiled call: enough to hide the cost of the call
+WARM_UP = 60  # steps over which the step size rises, while the covariances are still unknown
+
+
+def _unit_length(gradients: Any, weights: Any) -> Any:
+    """Scale a gradient to length 1, so that no batch outweighs the rest. An overflow gives 0."""
+    length = optax.tree.norm(gradients) + 1e-30
+    return jax.tree.map(lambda x: jnp.where(jnp.isfinite(length), x / length, 0), gradients)
+
+
+OPTIMISER = optax.chain(optax.stateless(_unit_length), scale_by_soap())
 
 
 class State(NamedTuple):
-    """All that a loop needs to go on. The batches follow from the seed and `steps`."""
+    """All that a loop needs to go on. The batches follow from its seed and `steps`."""
 
-    weights: dict[str, Any]
-    moments: list[soap.Moments]
+    weights: Any
+    optimiser: optax.OptState
     steps: int
 
     @classmethod
-    def of(cls, weights: Mapping[str, Array]) -> State:
-        single = {name: np.asarray(x, np.float32) for name, x in weights.items()}
-        return cls(single, [soap.start(stacks.shape(single, x)) for x in stacks.groups(single)], 0)
+    def of(cls, weights: Any) -> State:
+        """Return the state before the first step, for any tree of arrays of any shapes."""
+        single = jax.tree.map(lambda x: np.asarray(x, np.float32), weights)
+        return cls(single, OPTIMISER.init(single), 0)
 
 
-class _Place(NamedTuple):
+class _Progress(NamedTuple):
     """How far a round has come."""
 
     steps: int
@@ -48,9 +64,10 @@ class _Place(NamedTuple):
 
 @dataclass(eq=False)
 class Loop:
-    """Minimises `loss` over `data`, a tree of arrays with samples first, in single precision.
+    """A minimisation of `loss` over `data`, a tree of arrays with samples first, in float32.
 
-    `cost` is the work of one step. Without a deadline, a round takes at most `most_steps`.
+    `rate` is the largest step size, and `cost` the nominal seconds of one step. A round without a
+    deadline takes at most `most_steps`.
     """
 
     loss: Loss
@@ -63,52 +80,53 @@ class Loop:
     seed: int
     _identity: str = field(default="", init=False)  # of the data and the very first gradient
 
-    def run(self, allowance: Effort) -> dict[str, Array]:
-        """Train for one round, and return the weights."""
-        lengths = self._advance(self.rate * CHUNK / WARM_UP / 2)  # The first call compiles.
-        self._identity = self._identity or resuming.signature([self.data, np.asarray(lengths)[:1]])
-        clocked = allowance.deadline is not None
-        settings = self.batch, self.rate, self.cost, self.most_steps, clocked or allowance.work
-        kept = resuming.Round[tuple[State, _Place]](
+    def run(self, effort: Effort) -> Any:
+        """Train for one round, and return the tree of weights as float64 NumPy arrays."""
+        lengths = np.asarray(self._queue(self.rate * CHUNK / WARM_UP / 2))  # This call compiles.
+        self._identity = self._identity or resuming.signature([self.data, lengths[:1]])
+        clocked = effort.deadline is not None
+        settings = self.batch, self.rate, self.cost, self.most_steps, clocked or effort.work
+        kept = resuming.Round[tuple[State, _Progress]](
             (*settings, self.seed), self._identity, self.state.steps
         )
-        self.state, start = kept.resumed((self.state, _Place(CHUNK, 0.0, math.inf)))
-        for place in self._rest(allowance, start):
-            kept.keep((self.state, place), last=place.fraction >= 1)
-        return {name: np.asarray(x, float) for name, x in self.state.weights.items()}
+        self.state, progress = kept.resumed((self.state, _Progress(CHUNK, 0.0, math.inf)))
+        for rate, after in self._schedule(effort, progress):
+            running = self.state
+            self._queue(rate)
+            kept.keep(jax.block_until_ready((running, progress)), last=False)
+            progress = after
+        if not effort.cancelled.is_set():
+            progress = _Progress(progress.steps, 1.0, 0.0)
+        kept.keep((self.state, progress), last=True)
+        return jax.tree.map(lambda x: np.asarray(x, float), self.state.weights)
 
-    def _rest(self, allowance: Effort, place: _Place) -> Iterator[_Place]:
-        """Train from `place` to the round's end, and yield each place on the way."""
-        steps, begun, end = place.steps, 0.0, allowance.deadline
+    def _schedule(self, effort: Effort, reached: _Progress) -> Iterator[tuple[float, _Progress]]:
+        """Yield each remaining chunk's step size, and the round's progress after that chunk."""
+        steps, begun, end = reached.steps, 0.0, effort.deadline
         if end is not None:
-            begun, end = place.fraction, min(end, devices.now() + place.seconds_left)
+            begun, end = reached.fraction, min(end, devices.now() + reached.seconds_left)
         start = devices.now()
-        used = replace(allowance, deadline=end).meter(self.most_steps * self.cost)
+        used = replace(effort, deadline=end).meter(self.most_steps * self.cost)
         while (share := used(steps * self.cost)) < 1:
             steps, fraction = steps + CHUNK, begun + (1 - begun) * share
-            self._advance(self.rate * min(1, steps / WARM_UP) * (1 - fraction))
-            yield _Place(steps, fraction, math.inf if end is None else (end - start) * (1 - share))
-        if not allowance.cancelled.is_set():
-            yield _Place(steps, 1.0, 0.0)
+            left = math.inf if end is None else (end - start) * (1 - share)
+            rate = self.rate * min(1, steps / WARM_UP) * (1 - fraction)
+            yield rate, _Progress(steps, fraction, left)
 
-    def _advance(self, rate: float) -> Any:
-        """Take one chunk of steps, and return the length of each step's gradient."""
-        steps = self.state.steps
+    def _queue(self, rate: float) -> Any:
+        """Queue one chunk of steps without waiting. Return the length of each step's gradient."""
         with jax.enable_x64(False):
-            arguments = self._arguments(rate)
-            (weights, moments), lengths = jax.block_until_ready(self._compiled(*arguments))
-        if steps < 10 * CHUNK or steps % (2 * CHUNK) == 0:
-            moments = [soap.refreshed(x) for x in moments]
-        self.state = State(weights, moments, steps + CHUNK)
+            (weights, optimiser), lengths = self._compiled(*self._arguments(rate))
+        self.state = State(weights, optimiser, self.state.steps + CHUNK)
         return lengths
 
     def _arguments(self, rate: float) -> tuple[Any, ...]:
-        weights, moments, steps = self.state
+        weights, optimiser, steps = self.state
         numbers = np.arange(steps + 1, steps + CHUNK + 1, dtype=np.int32)
-        return weights, moments, self._on_device, self._rows(steps), numbers, np.float32(rate)
+        return (weights, optimiser), self._on_device, self._rows(steps), numbers, np.float32(rate)
 
     def _rows(self, steps: int) -> Array:
-        """The next chunk's batches, from shuffled passes over the samples."""
+        """Return the next chunk's (CHUNK, batch) rows, from shuffled passes over the samples."""
         count = len(jax.tree.leaves(self.data)[0])
         epochs, places = np.divmod(steps * self.batch + np.arange(CHUNK * self.batch), count)
         passes = range(epochs[0], epochs[-1] + 1)
@@ -124,34 +142,23 @@ class Loop:
 
     @cached_property
     def _compiled(self) -> Callable[..., Any]:
-        groups, sharing = stacks.groups(self.state.weights), devices.Sharing(self.batch)
+        sharing = devices.Sharing(self.batch)
 
-        def gradients(picks: Any, common: Any) -> list[Any]:
+        @sharing.averaged
+        def gradient(picks: Any, common: Any) -> Any:
             weights, data, number = common
-            found = jax.grad(self.loss)(weights, jax.tree.map(lambda x: x[picks], data), number)
-            return [stacks.joined(found, names) for names in groups]
+            return jax.grad(self.loss)(weights, jax.tree.map(lambda x: x[picks], data), number)
 
-        def chunk(weights: Any, moments: Any, data: Any, rows: Any, numbers: Any, rate: Any) -> Any:
+        def chunk(start: Any, data: Any, rows: Any, numbers: Any, rate: Any) -> Any:
             def step(carried: Any, given: Any) -> tuple[Any, Any]:
-                (weights, moments), (picks, number) = carried, given
-                raw = sharing.averaged(gradients)(picks, (weights, data, number))
-                joined, length = _normalised(raw)
-                moves, moments = zip(
-                    *map(soap.update, joined, moments, repeat(number)), strict=True
-                )
-                for names, move in zip(groups, moves, strict=True):
-                    parts = stacks.parted(move, weights, names)
-                    weights = weights | {name: weights[name] - rate * parts[name] for name in names}
-                return (weights, list(moments)), length
+                (weights, optimiser), (picks, number) = carried, given
+                gradients = gradient(picks, (weights, data, number))
+                directions, optimiser = OPTIMISER.update(gradients, optimiser)
+                weights = optax.apply_updates(weights, optax.tree.scale(-rate, directions))
+                return (weights, optimiser), optax.tree.norm(gradients)
 
-            return jax.lax.scan(step, (weights, moments), (rows, numbers))
+            return jax.lax.scan(step, start, (rows, numbers))
 
         # Compiling ahead gives one program, whether an argument is on the host or on the devices.
         placed = jax.jit(chunk, in_shardings=sharing.whole, out_shardings=sharing.whole)
         return placed.lower(*self._arguments(0)).compile(COMPILER_OPTIONS)
-
-
-def _normalised(gradients: list[Any]) -> tuple[list[Any], Any]:
-    """Gradients of unit length, so that no batch outweighs the rest. One that overflows is zero."""
-    length = jnp.sqrt(sum(jnp.sum(x * x) for x in gradients)) + 1e-30
-    return [jnp.where(jnp.isfinite(length), x / length, 0) for x in gradients], length

@@ -1,9 +1,10 @@
-"""Stacks of matrices, padded with zeros and joined into a few larger stacks.
+"""Arrays of any shape, read as stacks of matrices and joined into a few larger stacks.
 
-Code that treats every stack alike then compiles once for each group, and not once for each stack.
+Code that treats every matrix alike then compiles once for each group, and not once for each array.
 """
 
-from collections.abc import Mapping
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import jax.numpy as jnp
@@ -12,40 +13,46 @@ import numpy as np
 SPARE = 150_000  # multiplications that padding may add to a product, to save one group
 
 
-def groups(stacks: Mapping[str, Any]) -> list[list[str]]:
-    """The names, gathered by the sizes of their (count, rows, columns) arrays."""
+def shape(arrays: Sequence[Any]) -> tuple[int, int, int]:
+    """Return the (count, rows, columns) of the least stack that holds all the arrays' matrices.
 
-    def cost(names: list[str]) -> int:
-        count, rows, columns = shape(stacks, names)
+    An array's last two axes are its matrices. A vector is one row, and a number is one entry.
+    """
+    shapes = [(1, 1, *x.shape) for x in arrays]
+    count = sum(math.prod(x[:-2]) for x in shapes)
+    return count, max(x[-2] for x in shapes), max(x[-1] for x in shapes)
+
+
+def groups(arrays: Sequence[Any]) -> list[list[int]]:
+    """Return the arrays' indices, gathered so that padding each group to one size costs little."""
+
+    def cost(indices: list[int]) -> int:
+        count, rows, columns = shape([arrays[k] for k in indices])
         return count * rows * columns * (rows + columns)
 
-    found: list[list[str]] = []
-    for name in sorted(stacks, key=lambda name: (-cost([name]), name)):
-        extra = [cost([*names, name]) - cost(names) - cost([name]) for names in found]
+    found: list[list[int]] = []
+    for k in sorted(range(len(arrays)), key=lambda k: -cost([k])):
+        extra = [cost([*group, k]) - cost(group) - cost([k]) for group in found]
         if extra and min(extra) < SPARE:
-            found[int(np.argmin(extra))].append(name)
+            found[int(np.argmin(extra))].append(k)
         else:
-            found.append([name])
+            found.append([k])
     return found
 
 
-def shape(stacks: Mapping[str, Any], names: list[str]) -> tuple[int, int, int]:
-    counts, rows, columns = zip(*(stacks[name].shape for name in names), strict=True)
-    return sum(counts), max(rows), max(columns)
-
-
-def joined(stacks: Mapping[str, Any], names: list[str]) -> Any:
-    _, rows, columns = shape(stacks, names)
-    arrays = (stacks[name] for name in names)
+def joined(arrays: Sequence[Any]) -> Any:
+    """Return all the arrays' matrices as one stack, padded with zeros."""
+    _, rows, columns = shape(arrays)
+    stacks = (x.reshape(shape([x])) for x in arrays)
     return jnp.concatenate(
-        [jnp.pad(x, [(0, 0), (0, rows - x.shape[1]), (0, columns - x.shape[2])]) for x in arrays]
+        [jnp.pad(x, [(0, 0), (0, rows - x.shape[1]), (0, columns - x.shape[2])]) for x in stacks]
     )
 
 
-def parted(whole: Any, like: Mapping[str, Any], names: list[str]) -> dict[str, Any]:
-    """Undo `joined`."""
-    parts, start = {}, 0
-    for name in names:
-        count, rows, columns = like[name].shape
-        parts[name] = whole[start : (start := start + count), :rows, :columns]
+def parted(stack: Any, like: Sequence[Any]) -> list[Any]:
+    """Cut a stack from `joined` back into arrays with the shapes of `like`."""
+    parts, start = [], 0
+    for x in like:
+        count, rows, columns = shape([x])
+        parts.append(stack[start : (start := start + count), :rows, :columns].reshape(x.shape))
     return parts
