@@ -101,4 +101,6 @@ def _rotated(x: Any, left: Any, right: Any) -> Any:
 def _eigenvectors(covariance: Any) -> Any:
     # The shift moves no eigenvector. It keeps rows of zeros from slowing or failing the solver.
     shift = 1e-12 * jnp.eye(covariance.shape[-1], dtype=covariance.dtype)
-    return jnp.linalg.eigh(covariance + shift, symmetrize_input=False)[1]
+    # One matrix at a time: on a CPU, JAX's batched solver waits for XLA's own pool of threads, and
+    # two loops that do so on two cores wait for ever.
+    return jax.lax.map(lambda x: jnp.linalg.eigh(x)[1], covariance + shift)
