@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import branchwork as bw
-from branchwork.data.io.model_inputs import read_array, read_inputs, read_points
+from branchwork.data.io.model_inputs import read_columns, read_inputs, read_points
 from branchwork.data.io.writing import write_results
 from branchwork.data.legend import Legend
 from branchwork.data.tables import columns as tables
@@ -268,7 +268,7 @@ def test_results_read_back(tmp_path, name):
     points = np.c_[np.repeat([0, 1e-6], 4), np.tile(np.arange(4), 2)]
     path = tmp_path / name.partition(":")[0]
     write_results(path, [{"u": VALUES[:5]}, {"u": VALUES[5:]}], 12, points)
-    assert_array_equal(read_array(tmp_path / name), VALUES)
+    assert_array_equal(read_columns(tmp_path / name)[0], VALUES)
     if name != "u.npy":
         assert_array_equal(bw.read(path, "u", "u").points, points)
 

@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 import branchwork as bw
 from branchwork.numerics import interpolation
+from branchwork.numerics.axes import KINDS
 from branchwork.solvers.sampling import draws
 
 
@@ -66,7 +67,7 @@ def test_transforms_bumps_and_scalars():
 
 
 @given(
-    st.sampled_from(interpolation.KINDS),
+    st.sampled_from(KINDS),
     st.sampled_from(["periodic", "dirichlet"]),
     st.integers(1, 40),
     st.sampled_from([None, 0.5, 3.0]),

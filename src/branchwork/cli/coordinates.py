@@ -1,5 +1,6 @@
 """The options that say where, and how accurately, to solve."""
 
+import re
 from typing import Annotated, Any
 
 import typer
@@ -17,9 +18,7 @@ Tolerance = Annotated[float | None, typer.Option(help="The error allowed, relati
 
 def read_points(text: str | None, problem: Any) -> Any:
     """The points that the option describes; without it, the problem's own grid."""
-    import re
-
-    from branchwork.data.io import model_inputs as readings
+    from branchwork.data.io import model_inputs
     from branchwork.errors import BranchworkError
     from branchwork.problems import checks
     from branchwork.solvers.targets import default_grid
@@ -30,7 +29,7 @@ def read_points(text: str | None, problem: Any) -> Any:
         return default_grid(problem, [int(count) for count in text.split("x")])
     dimension = len(problem.output_axes)
     if not re.fullmatch(r"[-+\d.,;\seE]+", text):
-        return readings.read_points(text, dimension)
+        return model_inputs.read_points(text, dimension)
     numbers = [checks.number("--points", one) for one in re.findall(r"[^,;\s]+", text)]
     if len(numbers) % dimension:
         raise BranchworkError(f"Each point has {dimension} coordinates, and --points gives {text}.")

@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
-
-from branchwork.errors import BranchworkError
 
 if TYPE_CHECKING:
     from branchwork.data.dataset import Dataset
@@ -56,7 +53,7 @@ def read_data(
 
     Where neither the options nor the file say which array is which, a `model`'s own names do.
     """
-    from branchwork.data.io.reading import names_in, read
+    from branchwork.data.io.reading import read, read_for_model
 
     try:
         steps = [int(step) for step in str(stride or 1).split(",")]
@@ -64,24 +61,13 @@ def read_data(
         raise typer.BadParameter(
             "give whole numbers, as in 4 or 2,8.", param_hint="--stride"
         ) from None
-    options: dict[str, Any] = {"sensors": sensors, "groups": groups, "stride": steps}
-    chosen = partial(read, path, split=split, default_split=default_split, **options)
-    unnamed = model is not None and not (inputs or outputs)
-    try:
-        data = chosen(inputs=inputs, outputs=outputs, points=points)
-        if model and unnamed and model.legend.categories.keys() - data.input_fields.keys():
-            raise BranchworkError(f"{path} lacks {', '.join(model.legend.categories)}. Add that.")
-    except BranchworkError:
-        if not (model and unnamed):
-            raise
-        names, axes = (
-            [*model.inputs, *model.outputs],
-            model.legend.axis_names(model.domain.dimension),
-        )
-        if not (held := names_in(path, names + axes)).issuperset(names):
-            raise
-        located = axes if held.issuperset(axes) else None
-        data = chosen(inputs=[*model.inputs], outputs=[*model.outputs], points=points or located)
+    options: dict[str, Any] = {"points": points, "sensors": sensors, "groups": groups}
+    options |= {"stride": steps, "split": split, "default_split": default_split}
+    if model is None or inputs or outputs:
+        data = read(path, inputs, outputs, **options)
+    else:
+        names = [*model.inputs], [*model.outputs]
+        data = read_for_model(path, *names, model.legend, model.domain.dimension, **options)
     if samples and samples < len(data):
         data = data[:samples]
         data.description = data.description | {"samples": f"the first {samples:,}"}

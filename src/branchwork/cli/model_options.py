@@ -39,6 +39,7 @@ def read_readings(
 ) -> InputSamples:
     """The readings of all the model's inputs, or of all but one, with their sensors."""
     from branchwork.data.io.model_inputs import read_inputs, read_points
+    from branchwork.data.layouts.roles import assignments
     from branchwork.errors import unknown
 
     shapes = {name: port.shape for name, port in model.inputs.items() if name != without}
@@ -47,8 +48,7 @@ def read_readings(
         k: x.sensors for k, x in model.inputs.items() if k in functions and x.sensors is not None
     }
     places = {}
-    for text in sensors or ():
-        name, _, file = text.rpartition("=")
+    for name, file in assignments(sensors or ()):
         if (name := name or ", ".join(own)) not in own:
             raise unknown("input with sensors (write INPUT=FILE)", name, own)
         places[name] = read_points(file, own[name].shape[1], model.legend, name)

@@ -66,8 +66,7 @@ class Field:
 
     def take(self, rows: slice | Array) -> Field:
         """Some of the samples."""
-        own = self.points is not None and self.scattered_by_sample
-        points = self.points[rows] if own else self.points  # type: ignore[index]
+        points = self.points[rows] if self.scattered_by_sample else self.points  # type: ignore[index]
         return replace(self, values=view(self.values, rows), points=points)
 
     def loaded(self) -> Field:
@@ -91,8 +90,7 @@ def as_samples(values: Any, what: str) -> Values:
         raise BranchworkError(
             f"Got shape {values.shape} for {what}. Give at least one sample, with samples first."
         )
-    limits.check(len(values), limits.SAMPLES, f"samples in {what}")
-    limits.check(values.size // len(values), limits.SAMPLE_VALUES, f"values in a sample of {what}")
+    limits.check_samples(values.shape, what)
     if not isinstance(values, LazyArray):
         _refuse_infinity(values, what, range(len(values)))
     return values
@@ -110,9 +108,8 @@ def locate(values: Values, coordinates: Any, what: str, keyword: str) -> Field:
     lengths = [length for length in shape if length > 1] or [1]
     if coordinates is None:
         coordinates = (None,) * len(lengths)
-    if isinstance(coordinates, list) and [np.shape(x) for x in coordinates] == [
-        (s,) for s in shape
-    ]:
+    vectors = [(length,) for length in shape]
+    if isinstance(coordinates, list) and list(map(np.shape, coordinates)) == vectors:
         coordinates = tuple(coordinates)
     defaulted: tuple[int, ...] = ()
     if isinstance(coordinates, tuple):
@@ -162,9 +159,7 @@ def _floating(values: Any, what: str) -> Array:
         array = np.asarray(values)
     except (TypeError, ValueError):
         return as_numbers(values, what)  # This says why it is no array.
-    return (
-        array if array.dtype == np.float32 or array.dtype.kind == "c" else as_numbers(array, what)
-    )
+    return array if array.dtype == np.float32 or np.iscomplexobj(array) else as_numbers(array, what)
 
 
 def _as_points(coordinates: Any, shape: tuple[int, ...], keyword: str) -> Array:

@@ -13,13 +13,14 @@ import numpy as np
 
 from branchwork.data import limits
 from branchwork.numerics.arrays import Array
+from branchwork.runtime import resources
 
 Selection = int | range | Array
 Keys = tuple[Any, ...]
 """An increasing slice for each axis. One axis may have an increasing index array instead."""
 
 IN_MEMORY_BYTES = 2**28  # More than this stays on disk, if its format allows.
-BATCH_VALUES = 2**23  # 64 MB in float64
+BATCH_VALUES = 2**23  # 64 MB in float64: more than in memory, as each read opens the file
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,6 +101,11 @@ class LazyArray:
 
 
 Values = Array | LazyArray
+
+
+def batch_size(values_per_sample: int) -> int:
+    """Return how many samples to read from disk at a time."""
+    return resources.batch_size(values_per_sample, BATCH_VALUES)
 
 
 def whole(shape: Sequence[int]) -> tuple[range, ...]:

@@ -41,6 +41,14 @@ class Legend:
         """As `axis_names`, for the units."""
         return [self.units.get(coordinate_key(k, of), "") for k in range(dimension)]
 
+    def axes(self, dimension: int, of: str = "points") -> tuple[list[str], list[str]]:
+        """Return both the names and the units of the coordinates."""
+        return self.axis_names(dimension, of), self.axis_units(dimension, of)
+
+    def named_axes(self, of: str) -> list[str]:
+        """Return the names of those coordinates of an input that have one."""
+        return [name for key, name in self.coordinates.items() if key.rpartition("[")[0] == of]
+
     def recodes(self, name: str) -> bool:
         """Whether the input `name` is held in another form than the user's."""
         return name in self.categories or name in (*self.complex_inputs, *self.blocks)
@@ -54,9 +62,8 @@ class Legend:
             return given
         if name in self.categories:
             return one_hot(given, self.categories[name], name)
-        if name in self.blocks and given.shape[-1:] == (
-            math.prod(sample := self.given_shape(name, shape)[-2:]),
-        ):
+        sample = self.given_shape(name, shape)[-2:]
+        if name in self.blocks and given.shape[-1:] == (math.prod(sample),):
             given = from_blocks(sample[-1], given)
         if name not in self.complex_inputs:
             return given
@@ -102,9 +109,7 @@ class Legend:
             axes = ((key.rpartition("["), text) for key, text in table.items())
             return {f"points[{axis}": text for (name, _, axis), text in axes if name == of}
 
-        units = {
-            name: self.units[source] for name, source in sources.items() if source in self.units
-        }
+        units = {k: self.units[source] for k, source in sources.items() if source in self.units}
         return Legend(units | moved(self.units), moved(self.coordinates))
 
     @classmethod
@@ -114,9 +119,7 @@ class Legend:
             {key: str(text) for key, text in plain["units"].items()},
             {key: str(text) for key, text in plain["coordinates"].items()},
             {key: tuple(map(str, labels)) for key, labels in plain["categories"].items()},
-            tuple(plain["complex_inputs"]),
-            tuple(plain["complex_outputs"]),
-            tuple(plain["blocks"]),
+            *(tuple(plain[key]) for key in ("complex_inputs", "complex_outputs", "blocks")),
         )
 
 
@@ -147,10 +150,8 @@ def joined(values: Any) -> Any:
 
 def categories_in(values: Any, what: str) -> tuple[str, ...]:
     """The distinct labels, if `values` are one text for each sample and not merely numerals."""
-    if (
-        not isinstance(values, list | tuple)
-        and getattr(values, "dtype", np.dtype(float)).kind in "biufc"
-    ):
+    kind = getattr(values, "dtype", np.dtype(float)).kind
+    if kind in "biufc" and not isinstance(values, list | tuple):
         return ()
     cells = np.asarray(values, dtype=object)
     if cells.shape[1:] not in ((), (1,)) or not any(isinstance(x, str | bytes) for x in cells.flat):

@@ -1,11 +1,16 @@
 """What a data file may hold, and the errors for files that are too large or damaged."""
 
 import contextlib
+import itertools
+import math
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TypeVar
 
 from branchwork.errors import BranchworkError
+
+T = TypeVar("T")
 
 MEMORY_BYTES = 16 * 2**30
 DISK_BYTES = 2**40
@@ -26,6 +31,19 @@ def check(amount: int, limit: int, what: str, remedy: str = "Split it, or thin i
     """Refuse an `amount` of `what` that passes its limit."""
     if amount > limit:
         raise BranchworkError(f"Found {amount:,} {what}, and the limit is {limit:,}. {remedy}")
+
+
+def check_samples(shape: tuple[int, ...], what: object) -> None:
+    """Refuse an array, with its samples first, that has too many samples or too large ones."""
+    check(shape[0], SAMPLES, f"samples in {what}")
+    check(math.prod(shape[1:]), SAMPLE_VALUES, f"values in a sample of {what}")
+
+
+def walked(nodes: Iterator[T], path: Path) -> list[T]:
+    """Return the nodes of a walk through a file, which is cut short and refused if too long."""
+    found = list(itertools.islice(nodes, ARRAYS + 1))
+    check(len(found), ARRAYS, f"or more entries in {path}", "Stack the samples.")
+    return found
 
 
 def check_memory(size: int, what: object) -> None:

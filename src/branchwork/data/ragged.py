@@ -23,16 +23,17 @@ def lengths(samples: Any) -> list[int]:
     return counts if len(set(counts)) > 1 else []
 
 
+def check_padding(size: int, given: int, what: str, remedy: str) -> None:
+    """Refuse to pad `given` points to a `size` that is out of all proportion."""
+    limits.check(size, MOST_GROWTH * given + FREE_POINTS, what, remedy)
+
+
 def slots(counts: Array) -> Array:
     """The (n, most) indices into the joined samples by which shorter ones repeat their points."""
     if not counts.all():
         raise BranchworkError(f"Sample {np.argmin(counts)} has no points. Leave it out.")
-    limits.check(
-        len(counts) * int(counts.max()),
-        MOST_GROWTH * int(counts.sum()) + FREE_POINTS,
-        "points after evening out the samples",
-        "Give each sample about as many points.",
-    )
+    what, remedy = "points after evening out the samples", "Give each sample about as many points."
+    check_padding(len(counts) * int(counts.max()), int(counts.sum()), what, remedy)
     return (np.cumsum(counts) - counts)[:, None] + np.arange(counts.max()) % counts[:, None]
 
 

@@ -17,7 +17,7 @@ from branchwork.errors import BranchworkError
 from branchwork.numerics.arrays import Array
 
 Axes = tuple[Sequence[str], Sequence[str]]
-"""The name and the unit of each coordinate, empty where unknown."""
+"""The name and the unit of each coordinate, empty where unknown. A list may be empty too."""
 
 LONGEST = 80  # Characters kept of a unit or an axis's name. "seconds since <date>" takes about 40.
 DIGITS = 13  # Kept of a converted coordinate, so that 1 h is exactly 60 min.
@@ -89,11 +89,12 @@ def convert_coordinates(coordinates: Any, source: str, target: str, name: str) -
 def convert_points(points: Array, source: Axes, target: Axes, name: str) -> Array:
     """(..., d) points on the `target`'s axes: in its units and, if the names agree, its order."""
     found, wanted = ([axis.lower() for axis in names] for names, _ in (source, target))
-    order: Sequence[int] = range(len(found))
+    order: Sequence[int] = range(points.shape[-1])
+    stated = source[1] or [""] * len(order)
     if len(set(found) - {""}) == len(found) and sorted(found) == sorted(wanted):
         order = [found.index(axis) for axis in wanted]
     columns = [
-        convert_coordinates(points[..., k], source[1][k], unit, f"coordinate {k} of {name}")
+        convert_coordinates(points[..., k], stated[k], unit, f"coordinate {k} of {name}")
         for k, unit in zip(order, target[1], strict=True)
     ]
     return np.stack(columns, axis=-1)

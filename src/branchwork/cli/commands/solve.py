@@ -23,6 +23,7 @@ def run(
     import numpy as np
 
     from branchwork.cli.coordinates import read_points
+    from branchwork.data.io import writing
     from branchwork.numerics import grids
     from branchwork.problems.loading import as_problem
     from branchwork.solvers.solve import solve_batch
@@ -35,16 +36,10 @@ def run(
         (values,), accuracy = solve_batch(stated, {}, {}, where, tol)
     where = grids.as_points(where, len(stated.output_axes))
     header = [*(axis.name for axis in stated.output_axes), *"uv"[: stated.components]]
-    rows = np.column_stack([where, values])
     if output is None:
+        rows = np.column_stack([where, values])
         text = display.table(header, ([f"{value:.10g}" for value in row] for row in rows))
         result = {"points": where, "values": values, "accuracy": accuracy}
         return display.show(result, as_json, f"{text}\naccuracy {accuracy:.1e} of max|u|")
-    with files.atomic(output) as draft:
-        if output.suffix == ".csv":
-            np.savetxt(draft, rows, "%.17g", ",", header=",".join(header), comments="")
-        elif output.suffix == ".npz":
-            np.savez(draft, points=where, values=values)
-        else:
-            np.save(draft, values)
+    writing.write_solution(output, header, where, values)
     return display.show({"file": str(output), "points": len(where), "accuracy": accuracy}, as_json)

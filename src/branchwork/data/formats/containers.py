@@ -5,7 +5,6 @@ import pickle
 import zipfile
 from collections.abc import Collection, Iterator, Mapping
 from functools import partial
-from itertools import islice
 from pathlib import Path
 from typing import IO, Any
 
@@ -23,16 +22,8 @@ from branchwork.runtime.files import PathLike
 
 HDF5_SUFFIXES = (".h5", ".hdf5", ".hdf", ".he5", ".nc", ".nc4", ".cdf")
 TORCH_SUFFIXES = (".pt", ".pth")
-SUFFIXES = (
-    ".npy",
-    ".npz",
-    ".mat",
-    *HDF5_SUFFIXES,
-    ".zarr",
-    *TORCH_SUFFIXES,
-    *TEXT_SUFFIXES,
-    *SHEET_SUFFIXES,
-)
+TABLE_SUFFIXES = TEXT_SUFFIXES + SHEET_SUFFIXES
+SUFFIXES = (".npy", ".npz", ".mat", *HDF5_SUFFIXES, ".zarr", *TORCH_SUFFIXES, *TABLE_SUFFIXES)
 HDF5_MARK = b"\x89HDF"
 DERIVED = frozenset({"a_smooth", "a_smooth_x", "a_x", "Kcoeff", "Kcoeff_x", "Kcoeff_y"})
 """Large arrays in the FNO paper's files that only restate the input."""
@@ -119,10 +110,9 @@ def _by_suffix(path: Path, named: Collection[str], skipped: Collection[str]) -> 
         raise BranchworkError(f"Cannot tell the format of {path}. Use one of {' '.join(SUFFIXES)}.")
     if suffix in (".npz", *TORCH_SUFFIXES, *SHEET_SUFFIXES):
         limits.check_archive(path)
-    if suffix in TEXT_SUFFIXES + SHEET_SUFFIXES:
+    if suffix in TABLE_SUFFIXES:
         return tables.read(path, named)
-    nodes = list(islice(_walk("", _load(path, suffix, skipped)), limits.ARRAYS + 1))
-    limits.check(len(nodes), limits.ARRAYS, f"or more entries in {path}", "Stack the samples.")
+    nodes = limits.walked(_walk("", _load(path, suffix, skipped)), path)
     entries = {name: entry for name, entry in nodes if entry}
     held = (entry.values for entry in entries.values() if isinstance(entry.values, np.ndarray))
     limits.check_memory(sum(values.nbytes for values in held), path)
@@ -135,11 +125,8 @@ def _load(path: Path, suffix: str, skipped: Collection[str]) -> Any:
             return _numpy(stream, path.stat().st_size, path, path.stem, 0)
     if suffix == ".npz":
         with zipfile.ZipFile(path) as archive:
-            return {
-                member.filename[:-4]: _member(archive, member, path)
-                for member in archive.infolist()
-                if member.filename.endswith(".npy")
-            }
+            members = (x for x in archive.infolist() if x.filename.endswith(".npy"))
+            return {x.filename[:-4]: _member(archive, x, path) for x in members}
     if suffix in TORCH_SUFFIXES:
         return _torch(path)
     return matlab.matrices(path, skipped) if suffix == ".mat" else {}
@@ -150,30 +137,22 @@ def _walk(name: str, item: Any) -> Iterator[tuple[str, Entry | None]]:
     item = pickles.opened(item)
     if hasattr(item, "detach"):
         limits.check_memory(item.numel() * item.element_size(), repr(name))
-        item = (
-            (item.float() if str(item.dtype) == "torch.bfloat16" else item)
-            .detach()
-            .resolve_conj()
-            .numpy()
-        )
+        item = (item.float() if str(item.dtype) == "torch.bfloat16" else item).numpy(force=True)
     elif isinstance(item, list) and item and all(isinstance(x, int | float) for x in item):
         item = np.array(item)
     elif isinstance(item, list) and item and all(isinstance(x, str) for x in item):
         item = np.array(item, dtype=object)
-    if isinstance(item, Mapping):
+    if isinstance(item, Mapping | list | tuple):
         yield name, None
-        for key, value in item.items():
-            yield from _walk(f"{name}/{key}" if name else str(key), value)
-    elif isinstance(item, list | tuple):
-        yield name, None
-        for index, value in enumerate(item):
-            yield from _walk(f"{name}{index}", value)
+        keyed = isinstance(item, Mapping)
+        for key, value in item.items() if isinstance(item, Mapping) else enumerate(item):
+            yield from _walk(f"{name}/{key}" if name and keyed else f"{name}{key}", value)
     elif isinstance(item, int | float | str):
         yield name, Entry(np.array(item, dtype=object if isinstance(item, str) else float))
     elif isinstance(item, np.ndarray | LazyArray) and item.dtype.kind in "biufcSUO":
         yield name, Entry(item)
     else:
-        yield name, item if isinstance(item, Entry) else unread("neither plain numbers nor labels")
+        yield name, item if isinstance(item, Entry) else unread()
 
 
 def _member(archive: zipfile.ZipFile, member: zipfile.ZipInfo, path: Path) -> Any:
@@ -214,12 +193,7 @@ def _read_mapped(place: tuple[Any, ...], keys: lazy.Keys) -> Any:
 
 
 def _torch(path: Path) -> Any:
-    try:
-        import torch
-    except ImportError:
-        raise BranchworkError(
-            f"Reading {path} needs PyTorch. Install it with: pip install 'branchwork[torch]'."
-        ) from None
+    torch = labelled.library("torch", f"Reading {path} needs PyTorch", "torch")
     try:
         return torch.load(path, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError:

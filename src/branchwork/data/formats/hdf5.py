@@ -20,29 +20,24 @@ from branchwork.errors import BranchworkError
 from branchwork.numerics.arrays import Array
 
 MOST_HOPS = 16  # Soft links in a row, as in HDF5 itself.
-MANY_ARRAYS = (
-    500  # Above this, small arrays are read at once, and not by opening the file for each.
-)
+MANY_ARRAYS = 500  # Above this, small arrays are read at once, not by opening the file for each.
 MATLAB_NUMBERS = b"double", b"single", b"int", b"uint", b"logical"
 
 
 def entries(path: Path, named: Collection[str]) -> Entries:
     """Each array by its path, and those attributes of groups that are `named`."""
     with _opened(path) as file:
-        items = dict(islice(_walk(file, "", ()), limits.ARRAYS + 1))
-        limits.check(len(items), limits.ARRAYS, f"or more entries in {path}", "Stack the samples.")
+        items = dict(limits.walked(_walk(file, "", ()), path))
         arrays = {key: item for key, item in items.items() if isinstance(item, h5py.Dataset)}
         for key, item in arrays.items():
             _check(item, f"{key!r} in {path}")
-        if _is_netcdf(file):
-            if None in items.values():
-                raise BranchworkError(f"{path} links to other files. Copy their values into it.")
-            found = None
-        else:
+        if not _is_netcdf(file):
             small = lazy.IN_MEMORY_BYTES // len(arrays) if len(arrays) > MANY_ARRAYS else 0
             found = {key: _entry(item, key, path, small) for key, item in arrays.items()}
-            found |= dict(_others(items, named))
-    return labelled.netcdf_entries(path, "netcdf4") if found is None else found
+            return found | dict(_others(items, named))
+        if None in items.values():
+            raise BranchworkError(f"{path} links to other files. Copy their values into it.")
+    return labelled.netcdf_entries(path, "netcdf4")
 
 
 @contextlib.contextmanager
@@ -91,10 +86,8 @@ def _check(item: h5py.Dataset, what: str) -> None:
             f"The array {what} points to other files, which are not followed. "
             "Copy its values into the file."
         )
-    width = item.dtype.itemsize
-    limits.check_stored(
-        math.prod(item.shape or ()) * width, math.prod(item.chunks or ()) * width, what
-    )
+    size, chunk = (math.prod(x or ()) * item.dtype.itemsize for x in (item.shape, item.chunks))
+    limits.check_stored(size, chunk, what)
 
 
 def _is_netcdf(file: h5py.File) -> bool:
@@ -125,24 +118,20 @@ def _entry(item: h5py.Dataset, key: str, path: Path, small: int) -> Entry:
     if h5py.check_string_dtype(item.dtype) and item.size <= limits.TEXTS:
         return Entry(np.asarray(item.asstr(errors="replace")[()], dtype=object))
     if item.dtype.kind not in "biufc" and item.dtype.names not in labelled.COMPLEX_PAIRS:
-        return unread("neither plain numbers nor labels")
+        return unread()
     if missing := _missing_filter(item):
-        reason = (
-            f"compressed by the HDF5 filter {missing}. Install the usual ones with: "
-            "pip install 'branchwork[hdf5]'"
-        )
+        remedy = "Install the usual ones with: pip install 'branchwork[hdf5]'"
+        reason = f"compressed by the HDF5 filter {missing}. {remedy}"
         return Entry(np.broadcast_to(0.0, item.shape), passed_over=reason)
-    read, chunks = partial(_read, path.resolve(), key), _packed_chunks(item)
+    read = partial(_read, path.resolve(), key)
+    chunks = item.chunks if item.id.get_create_plist().get_nfilters() else ()
     values: Values = LazyArray(path, key, item.dtype, lazy.whole(item.shape), read, chunks)
     if item.nbytes <= small or not item.shape:
         values = np.asarray(item[()])
-    values = labelled.decoded(values, {k: item.attrs[k] for k in names & labelled.PACKING})
+    values = labelled.decoded(values, item.attrs)
     step = -1 if kind or path.suffix.lower() == ".mat" else 1  # MATLAB stores the axes reversed.
-    return Entry(
-        lazy.transposed(values, range(item.ndim)[::step]),
-        unit=labelled.unit_in({k: item.attrs[k] for k in names & {*labelled.UNIT_NAMES}}),
-        written=_written(item)[::step],
-    )
+    values = lazy.transposed(values, range(item.ndim)[::step])
+    return Entry(values, labelled.unit_in(item.attrs), written=_written(item)[::step])
 
 
 def _missing_filter(item: h5py.Dataset) -> str:
@@ -179,7 +168,3 @@ def _written(item: h5py.Dataset) -> tuple[Array, ...]:
 def _read(path: Path, key: str, keys: lazy.Keys) -> Array:
     with _opened(path) as file:
         return file[key][keys]
-
-
-def _packed_chunks(item: h5py.Dataset) -> tuple[int, ...]:
-    return item.chunks if item.id.get_create_plist().get_nfilters() else ()

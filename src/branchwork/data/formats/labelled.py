@@ -31,15 +31,14 @@ _RAW = {"mask_and_scale": False, "decode_times": False, "decode_timedelta": Fals
 """Values are unpacked as they are read. Times stay numbers, in the unit that the file states."""
 
 
-def library(name: str) -> Any:
-    """One of the libraries in the extra, or an error that names that."""
+def library(name: str, need: str = "", extra: str = "netcdf") -> Any:
+    """Import an optional library, or say who has `need` of it and which extra installs it."""
     try:
         return importlib.import_module(name)
     except ImportError:
-        raise BranchworkError(
-            f"NetCDF, Zarr and packed arrays need {name}. "
-            "Install it with: pip install 'branchwork[netcdf]'"
-        ) from None
+        need = need or f"NetCDF, Zarr and packed arrays need {name}"
+        remedy = f"Install it with: pip install 'branchwork[{extra}]'"
+        raise BranchworkError(f"{need}. {remedy}") from None
 
 
 def is_xarray(source: Any, kind: str = "Dataset") -> bool:
@@ -48,6 +47,7 @@ def is_xarray(source: Any, kind: str = "Dataset") -> bool:
 
 
 def is_zarr(path: Path) -> bool:
+    """Return whether a folder is a Zarr store."""
     return any((path / mark).is_file() for mark in ZARR_MARKS)
 
 
@@ -58,14 +58,10 @@ def netcdf_entries(path: Path, engine: str) -> Entries:
     variables = [x for group in groups.values() for x in group.variables.values()]
     for variable in variables:
         # What was never written holds NetCDF's default, which xarray masks only if it is stated.
-        fill = defaults.get(variable.dtype.str[1:]) if variable.dtype.itemsize > 1 else None
-        unstated = not {"_FillValue", "missing_value", "_Unsigned"} & variable.attrs.keys()
-        if (
-            fill is not None
-            and unstated
-            and (variable.dtype.kind == "f" or variable.dtype.itemsize < 8)
-        ):
-            variable.attrs["_FillValue"] = variable.dtype.type(fill)
+        dtype = variable.dtype
+        has_default = dtype.str[1:] in defaults and (dtype.kind == "f" or 1 < dtype.itemsize < 8)
+        if has_default and not {"_FillValue", "missing_value", "_Unsigned"} & variable.attrs.keys():
+            variable.attrs["_FillValue"] = dtype.type(defaults[dtype.str[1:]])
     with path.open("rb") as stream:
         plain = stream.read(4) in NETCDF3_ENGINES
     if plain and sum(x.nbytes for x in variables) > path.stat().st_size:
@@ -87,30 +83,24 @@ def dataset_entries(dataset: Any, path: Path, prefix: str = "", ours: bool = Fal
     """
     entries, closing = {}, dataset if ours else nullcontext()
     for name, variable in dataset.variables.items():
-        key, kind = f"{prefix}{name}", variable.dtype.kind
         calendar = type(dataset.indexes.get(name)).__name__ == "CFTimeIndex"
-        if kind in "mM" or calendar:
+        if variable.dtype.kind in "mM" or calendar:
             variable = library("xarray").conventions.encode_cf_variable(variable)
-            kind = variable.dtype.kind
+        key, kind = f"{prefix}{name}", variable.dtype.kind
         chunks = variable.encoding.get("chunksizes") or variable.encoding.get("chunks") or ()
         chunks = tuple(chunks) if len(chunks) == variable.ndim else ()
         limits.check_stored(variable.nbytes, math.prod(chunks) * variable.dtype.itemsize, repr(key))
         if kind in "biufc" or variable.dtype.names in COMPLEX_PAIRS:
             read, selection = partial(_read, closing, variable), lazy.whole(variable.shape)
-            values = decoded(
-                LazyArray(path, key, variable.dtype, selection, read, chunks), variable.attrs
-            )
+            stored = LazyArray(path, key, variable.dtype, selection, read, chunks)
+            values = decoded(stored, variable.attrs)
         elif kind in "OSTU" and variable.size <= limits.TEXTS:
             values = np.asarray(variable.values, dtype=object)
         else:
-            entries[key] = unread("neither plain numbers nor labels")
+            entries[key] = unread()
             continue
-        entries[key] = Entry(
-            values,
-            unit=unit_in(variable.attrs),
-            dimensions=tuple(map(str, variable.dims)),
-            declared=name in dataset.coords,
-        )
+        dimensions = tuple(map(str, variable.dims))
+        entries[key] = Entry(values, unit_in(variable.attrs), dimensions, name in dataset.coords)
     return entries
 
 
@@ -118,7 +108,7 @@ def decoded(values: Values, attributes: Mapping[str, Any]) -> Values:
     """Packed values unpacked, and fill values made NaN, as the CF conventions define them."""
     if values.dtype.names:
         return lazy.by_sample(values, _complex)
-    packing = {name: attributes[name] for name in PACKING & attributes.keys()}
+    packing = {name: attributes[name] for name in PACKING.intersection(attributes)}
     if not packing:
         return values
     decode = partial(_decode, packing)
@@ -127,7 +117,8 @@ def decoded(values: Values, attributes: Mapping[str, Any]) -> Values:
 
 def unit_in(attributes: Mapping[str, Any]) -> str:
     """The unit among an array's attributes, or nothing."""
-    unit = np.ravel(next((attributes[name] for name in UNIT_NAMES if name in attributes), ""))
+    names = set(attributes)  # One listing of HDF5's attributes is quicker than several lookups.
+    unit = np.ravel(next((attributes[name] for name in UNIT_NAMES if name in names), ""))
     text = unit[0] if len(unit) == 1 else ""
     return printable(text.decode(errors="replace") if isinstance(text, bytes) else str(text))
 

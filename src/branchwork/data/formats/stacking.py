@@ -109,9 +109,7 @@ def _stack(members: Entries, name: str) -> Entry | None:
     else:
         values = np.stack(arrays)
     dimensions = ("sample", *first.dimensions) if first.dimensions else ()
-    return replace(
-        first, values=values, labels=tuple(members), dimensions=dimensions, counts=counts
-    )
+    return replace(first, values=values, labels=(*members,), dimensions=dimensions, counts=counts)
 
 
 def _read(arrays: list[Values], keys: lazy.Keys) -> Array:

@@ -67,6 +67,5 @@ def _block(values: LazyArray) -> list[int]:
     """As many whole chunks as make up a batch, added from the last axis backwards."""
     block = list(map(min, values.chunk_shape, values.shape))
     for axis in range(values.ndim - 1, 0, -1):
-        room = max(1, lazy.BATCH_VALUES // math.prod(block))
-        block[axis] = min(values.shape[axis], block[axis] * room)
+        block[axis] = min(values.shape[axis], block[axis] * lazy.batch_size(math.prod(block)))
     return block

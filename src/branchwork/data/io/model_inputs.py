@@ -15,15 +15,13 @@ from branchwork.data.formats.containers import Source
 from branchwork.data.formats.entry import Entries, Entry, listing
 from branchwork.data.io import storage
 from branchwork.data.layouts import matching, roles, rows, samples
-from branchwork.data.layouts.matching import Located
+from branchwork.data.layouts.roles import Roles, Shape, Shapes
 from branchwork.data.lazy import LazyArray, Values
 from branchwork.data.legend import Legend
-from branchwork.errors import BranchworkError, unknown
+from branchwork.errors import BranchworkError
 from branchwork.numerics import grids
 from branchwork.numerics.arrays import Array, as_numbers
 from branchwork.runtime.files import PathLike
-
-Shapes = Mapping[str, tuple[int, ...]]
 
 
 @dataclass(frozen=True)
@@ -66,20 +64,20 @@ def read_inputs(
     """
     path, legend = containers.path_of(source), legend or Legend()
     shapes = {name: legend.given_shape(name, shape) for name, shape in shapes.items()}
-    asked = [text.strip().rpartition("=")[2] for text in (inputs or "").split(",") if text]
-    entries = _entries(source, split, [*shapes, *asked])
-    chosen = _chosen(entries, shapes, inputs, path)
+    asked = roles.assignments((inputs or "").split(","))
+    entries = _entries(source, split, [*shapes, *(array for _, array in asked)])
+    chosen = roles.for_model(entries, shapes, asked, path)
     spare = {key: entry for key, entry in entries.items() if entry not in chosen.values()}
     chosen = _gathered(chosen, spare, shapes, legend)
-    keep, note = samples.whole(list(chosen.values()))
-    if note:
+    complete = samples.complete(Roles(chosen, {}))
+    if note := complete.notes.get("left out"):
         raise BranchworkError(f"{path} lacks {note}. Write them, or remove them from the file.")
     values, sensors, labels, dimension = {}, {}, [], "sample"
     for name, shape in shapes.items():
-        entry = _samples_first(keep(chosen[name]), shape, name, spare, legend)
-        located = _located(name, entry, shape, spare, legend)
+        entry = _samples_first(complete.inputs[name], shape, name, spare, legend)
+        located = _located(name, entry, shape, spare, legend) if shape else entry
         values[name] = _converted(located.values, entry.unit, legend.units.get(name, ""), name)
-        if (where := _sensors(name, located, legend)) is not None:
+        if shape and (where := _sensors(name, located, legend)) is not None:
             sensors[name] = where
         dimension = next(filter(None, entry.dimensions[:1]), dimension)
         labels.append(entry.labels)
@@ -91,11 +89,12 @@ def read_inputs(
         )
     if dimension in spare and spare[dimension].dimensions == (dimension,):
         labels.append(tuple(map(str, np.asarray(spare[dimension].values).tolist())))
-    whole = {
-        k: v if len(v) == count else np.broadcast_to(v, (count, *v.shape[1:]))
-        for k, v in values.items()
+    values |= {
+        k: np.broadcast_to(v, (count, *v.shape[1:])) for k, v in values.items() if len(v) < count
     }
-    return InputSamples(whole, sensors, next((x for x in labels if len(x) == count), ()), dimension)
+    return InputSamples(
+        values, sensors, next((x for x in labels if len(x) == count), ()), dimension
+    )
 
 
 def unlabelled(inputs: Any, shapes: Shapes, legend: Legend) -> tuple[Any, dict[str, Array]]:
@@ -117,13 +116,11 @@ def unlabelled(inputs: Any, shapes: Shapes, legend: Legend) -> tuple[Any, dict[s
     return plain, sensors
 
 
-def read_array(path: PathLike) -> Array:
-    """A file's only array, or all the columns of a table. `FILE:NAME` chooses among several."""
-    return read_columns(path)[0]
-
-
 def read_columns(path: PathLike) -> tuple[Array, units.Axes]:
-    """As `read_array`, with the name and the unit of each index of its last axis."""
+    """Read a file's only array, or all the columns of a table. `FILE:NAME` chooses among several.
+
+    The name and the unit of each index of its last axis are returned with it.
+    """
     entries = containers.open_named(path)
     table = all(entry.tabular for entry in entries.values())
     if len(entries) > 1 and not (table and len({len(e.values) for e in entries.values()}) == 1):
@@ -142,17 +139,15 @@ def read_points(
     """Coordinates as (q, d), on the axes and in the units that a model's `legend` has for `of`.
 
     They are a data set's or a result's `points`, the variables named as the model's coordinates,
-    or else what `read_array` finds.
+    or else what `read_columns` finds.
     """
     entries, legend = containers.open_named(path), legend or Legend()
-    wanted = legend.axis_names(dimension, of), legend.axis_units(dimension, of)
+    wanted = legend.axes(dimension, of)
     found: units.Axes
     if "points" in entries:
-        own = storage.HEADER in entries
-        saved = storage.restore(entries, Path(path)).legend if own else Legend()
-        points = np.asarray(entries["points"].values)
-        stated = saved.axis_units(dimension) if own else [entries["points"].unit] * dimension
-        found = saved.axis_names(dimension), stated
+        points, found = np.asarray(entries["points"].values), ((), [entries["points"].unit])
+        if storage.HEADER in entries:
+            found = storage.restore(entries, Path(path)).legend.axes(dimension)
     elif all(name in entries and len(entries[name].dimensions) == 1 for name in wanted[0]):
         along: dict[tuple[str, ...], list[Array]] = {}
         for name in wanted[0]:
@@ -176,95 +171,24 @@ def _entries(source: Source, split: str | None, named: list[str]) -> Entries:
         return roles.choose_split(entries, split, "test", path)[0]
     data, found = storage.restore(entries, path), {}
     for name, field in data.input_fields.items():
-        found[name] = Entry(values := data.given_input(name), unit=data.units.get(name, ""))
-        if field.points is not None and not field.defaulted and values.ndim > 1:
-            found[name] = replace(
-                found[name],
-                coordinates=field.points,
-                coordinate_names=tuple(data.legend.axis_names(field.points.shape[1], name)),
-                coordinate_units=tuple(data.legend.axis_units(field.points.shape[1], name)),
-            )
+        found[name] = entry = Entry(data.given_input(name), data.units.get(name, ""))
+        if field.points is not None and not field.defaulted and len(entry.shape) > 1:
+            axes = data.legend.axes(field.points.shape[1], name)
+            found[name] = replace(entry, coordinates=field.points, axes=axes)
     return found
-
-
-def _chosen(entries: Entries, shapes: Shapes, inputs: str | None, path: Path) -> Entries:
-    chosen = {}
-    for text in filter(None, (inputs or "").split(",")):
-        name, _, key = text.strip().rpartition("=")
-        if (name := name or ", ".join(shapes)) not in shapes:
-            raise unknown("input (write INPUT=ARRAY)", name, shapes)
-        if len(found := roles.under(entries, roles.plain(key))) != 1:
-            raise unknown(f"array in {path}:", key, entries)
-        (chosen[name],) = found.values()
-    for name in shapes.keys() - chosen.keys():
-        among = _without_coordinates(entries) if shapes[name] else entries
-        named = [entry for key, entry in among.items() if _same_name(key, name)]
-        named = [among[name]] if name in among else named
-        chosen |= {name: named[0]} if len(named) == 1 else {}
-    possible = _without_coordinates(_possible_inputs(entries, path))
-    left = {key: entry for key, entry in possible.items() if entry not in chosen.values()}
-    for name in [name for name in shapes if name not in chosen]:
-        fitting = [entry for entry in left.values() if shapes[name] and _fits(entry, shapes[name])]
-        rivals = [
-            other for other in shapes if other not in chosen and shapes[other] == shapes[name]
-        ]
-        if len(left) == len(shapes) == 1:
-            fitting = list(left.values())
-        if len(fitting) != 1 or len(rivals) != 1:
-            raise BranchworkError(
-                f"Cannot tell which array in {path} is the input {name!r}, which has "
-                f"{math.prod(shapes[name])} values a sample. The file holds {listing(entries)}. "
-                f"Give it that name, or choose with --inputs {name}=ARRAY."
-            )
-        chosen[name] = fitting[0]
-    return {name: chosen[name].usable(name) for name in shapes}
-
-
-def _without_coordinates(entries: Entries) -> Entries:
-    """A row of a table is never coordinates, and nor is a file's only array."""
-    return {
-        name: entry
-        for name, entry in entries.items()
-        if (entry.tabular and entry.shape[1] > 1) or not roles.is_coordinate(name, entry)
-    } or entries
-
-
-def _same_name(key: str, name: str) -> bool:
-    return name.lower() in (key.lower(), roles.short(key).lower())
-
-
-def _possible_inputs(entries: Entries, path: Path) -> Entries:
-    try:
-        return roles.recognise(entries, path).inputs
-    except BranchworkError:
-        return roles.candidates(entries)
-
-
-def _fits(entry: Entry, shape: tuple[int, ...]) -> bool:
-    return math.prod(shape) in (math.prod(entry.shape), math.prod(entry.shape[1:]))
 
 
 def _gathered(chosen: Entries, spare: Entries, shapes: Shapes, legend: Legend) -> Entries:
     """The inputs by sample, if they have a row for each point and the points beside them."""
     points = {k: spare[k] for k in legend.coordinates.values() if k in spare and spare[k].tabular}
-    axes = {
-        name: [x for key, x in legend.coordinates.items() if key.rpartition("[")[0] == name]
-        for name in shapes
-    }
-    located = all(
-        set(axes[name]) <= points.keys() and (axes[name] or not shapes[name]) for name in shapes
-    )
+    axes = {name: legend.named_axes(name) for name in shapes}
+    located = all(set(x) <= points.keys() and (x or not shapes[name]) for name, x in axes.items())
     columns = all(entry.tabular and entry.shape[1] == 1 for entry in chosen.values())
-    return (
-        rows.gather(chosen, {}, points, axes=axes).inputs
-        if points and located and columns
-        else chosen
-    )
+    long = points and located and columns
+    return rows.gather(Roles(chosen, {}, list(points.items())), axes).inputs if long else chosen
 
 
-def _samples_first(
-    entry: Entry, shape: tuple[int, ...], name: str, spare: Entries, legend: Legend
-) -> Entry:
+def _samples_first(entry: Entry, shape: Shape, name: str, spare: Entries, legend: Legend) -> Entry:
     """The samples are the axis that the model's `shape` leaves over. One sample needs none."""
     if not entry.values.size:
         raise BranchworkError(f"The file has no readings of the input {name!r}. Add a sample.")
@@ -276,70 +200,53 @@ def _samples_first(
         raise BranchworkError(
             f"The input {name!r} has shape {entry.shape}. Give a number a sample."
         )
-    axes, lengths = samples.long_axes(entry), tuple(length for length in shape if length > 1)
-    known = {x for key, x in legend.coordinates.items() if key.rpartition("[")[0] == name}
+    axes, lengths = entry.long_axes, tuple(length for length in shape if length > 1)
+    known = set(legend.named_axes(name))
+    alone = entry.lengths == lengths or len(axes) < 2
     if entry.dimensions and (known & set(entry.dimensions) or not shape):
         others = [x for x in entry.dimensions if x not in known]
-        vector = len(shape) > len(known) and len(entry.shape) == len(shape)
-        sample = (
-            None
-            if vector and not any(map(roles.SAMPLE.fullmatch, others))
-            else samples.sample_dimension(others)
-        )
+        if len(entry.shape) == len(shape) > len(known):  # The other dimension may be components.
+            others = others if any(map(roles.SAMPLE.fullmatch, others)) else []
+        sample = samples.sample_dimension(others)
         axis = None if sample is None else entry.dimensions.index(sample)
-    elif entry.coordinates is not None or (entry.labels and not entry.tabular):
+    elif entry.coordinates is not None or entry.stacked:
         axis = 0
-    elif shape and (
-        entry.lengths == lengths
-        or len(axes) < 2
-        or (entry.shape[0] == 1 and len(axes) == len(lengths))
-    ):
+    elif shape and (alone or (entry.shape[0] == 1 and len(axes) == len(lengths))):
         axis = None
     else:
         axis = next(iter(axes), None)
         columns = shape and entry.lengths[:-1] == lengths != entry.lengths[1:]
-        if columns and not matching.support([], spare, samples.with_first(entry, axes[0])):
+        if columns and not matching.support([], spare, entry.with_first(axes[0])):
             axis = axes[-1]
     if axis is not None:
-        return samples.with_first(entry, axis)
-    one = samples.with_axes(entry, axes)
+        return entry.with_first(axis)
+    one = entry.with_axes(axes)
     dimensions = ("", *one.dimensions) if one.dimensions else ()
     return replace(one, values=np.asarray(one.values)[None], dimensions=dimensions)
 
 
-def _located(
-    name: str, entry: Entry, shape: tuple[int, ...], spare: Entries, legend: Legend
-) -> Located:
-    """The readings with their coordinates, and in the model's shape if they are flat."""
-    if not shape:
-        return Located(entry.values)
+def _located(name: str, entry: Entry, shape: Shape, spare: Entries, legend: Legend) -> Entry:
+    """Return a function's readings with their coordinates, and in the model's shape if flat."""
     if entry.tabular:  # Positions in a column belong to one sample that runs down another.
         columns = {k: e for k, e in spare.items() if len(entry.values) == 1 < len(e.values)}
         spare = {key: replace(column, tabular=False) for key, column in columns.items()}
     names = list(filter(None, legend.axis_names(len(shape), name)))
     located = matching.of_input(name, matching.in_order(entry, names), [], spare)
     values, size = located.values, math.prod(shape)
-    if (
-        len(shape) == 2
-        and values.shape[1:] == shape[::-1] != shape
-        and located.coordinates is None
-        and shape[1] <= matching.FEW_COMPONENTS
-    ):
+    vector = len(shape) == 2 and shape[1] <= matching.FEW_COMPONENTS
+    if vector and values.shape[1:] == shape[::-1] != shape and located.coordinates is None:
         values = lazy.transposed(values, (0, 2, 1))  # The components came first.
     flat = values.shape[1:] == (size,) or (len(shape) == 1 and values.size == len(values) * size)
     fits = flat and not isinstance(values, LazyArray) and name not in legend.blocks
     return replace(located, values=lazy.reshaped(values, shape) if fits else values)
 
 
-def _sensors(name: str, located: Located, legend: Legend) -> Array | None:
+def _sensors(name: str, located: Entry, legend: Legend) -> Array | None:
     where = located.coordinates
     if where is None or (isinstance(where, tuple) and any(nodes is None for nodes in where)):
         return None
     where = grids.as_points(where, what=f"sensors of {name!r}")
-    blank = ("",) * (dimension := where.shape[-1])
-    found = located.names or blank, located.units or blank
-    wanted = legend.axis_names(dimension, name), legend.axis_units(dimension, name)
-    return units.convert_points(where, found, wanted, name)
+    return units.convert_points(where, located.axes, legend.axes(where.shape[-1], name), name)
 
 
 def _converted(values: Values, found: str, wanted: str, name: str) -> Values:

@@ -1,10 +1,11 @@
 """`read`: a data set from a file, with an account of what was taken."""
 
+import itertools
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,10 +17,9 @@ from branchwork.data.formats.entry import Entries, Entry, listing
 from branchwork.data.io import storage
 from branchwork.data.io.description import described
 from branchwork.data.layouts import matching, roles, rows, samples, triples
-from branchwork.data.layouts.matching import Located, Named
-from branchwork.data.layouts.roles import Roles
+from branchwork.data.layouts.roles import Named, Roles
 from branchwork.data.lazy import LazyArray
-from branchwork.data.legend import coordinate_key
+from branchwork.data.legend import Legend, coordinate_key
 from branchwork.data.thinning import Stride, thinned
 from branchwork.data.units import printable
 from branchwork.errors import BranchworkError, unknown
@@ -39,6 +39,9 @@ def read(
     groups: PathLike | None = None,
     stride: Stride = 1,
     default_split: str = "train",
+    periodic: Any = None,
+    time_axis: int | str | None = None,
+    boundaries: Any = None,
 ) -> Dataset:
     """Read a data set from NumPy, HDF5, NetCDF, Zarr, xarray, MATLAB, PyTorch, CSV or Excel.
 
@@ -57,32 +60,72 @@ def read(
         groups: The array or column whose labels say which samples belong together.
         stride: Keep every k-th node of the grids, or give one k for each axis of the outputs.
         default_split: The split to take if there are several and `split` names none.
+        periodic: For each axis of the outputs, whether it wraps round. See `Dataset`.
+        time_axis: The axis along which the outputs evolve, or "none".
+        boundaries: For each axis, "dirichlet" or "neumann", or a pair of these for its two ends.
+
+    Raises:
+        BranchworkError: With a list of the file's arrays, if their roles or layout are unclear.
+
+    Example:
+        >>> import branchwork as bw
+        >>> import numpy as np
+        >>> np.savez("beam.npz", load=np.ones((50, 30)), sag=np.ones((50, 21)), x=np.arange(21))
+        >>> data = bw.read("beam.npz", inputs="load", outputs="sag")
+        >>> data.description["points"]
+        '21 on [0, 20]'
     """
-    chosen = [_names(names) for names in (inputs, outputs, points, sensors, groups)]
-    mentioned = [name.rpartition("=")[2] for names in chosen for name in names]
+    asked = _Asked(*map(_names, (inputs, outputs, points, sensors, groups)))
+    mentioned = [name for _, name in roles.assignments(itertools.chain(*asked))]
     everything, path = containers.open_entries(path, mentioned), containers.path_of(path)
     if storage.HEADER in everything:
         if split or points or sensors:
             raise BranchworkError(f"{path} has its own coordinates and no splits. Name neither.")
-        data = _own(everything, path, chosen[0], chosen[1])
-        if labels := _File(path, everything).labels(chosen[4]):
-            data.groups = as_groups(np.asarray(labels.values), len(data))
+        data = _own(_File(path, everything), asked)
     else:
-        named = [name for name in chosen[0] + chosen[1] if name in everything]
+        named = [name for name in asked.inputs + asked.outputs if name in everything]
         implied = next((roles.split_of(name) for name in named if roles.plain(name)), None)
         entries, split = roles.choose_split(everything, split or implied, default_split, path)
-        data = _assemble(_File(path, entries), *chosen)
+        data = _assemble(_File(path, entries), asked)
         data.description |= {"split": split} if split else {}
-    data = _ready(thinned(data, stride))
+    data = _ready(thinned(data, stride)).stating(periodic, time_axis, boundaries)
     data.description = described(data) | data.description
     return data
 
 
-def names_in(path: PathLike, wanted: list[str]) -> set[str]:
-    """Those of the `wanted` names that `read` would find. Our own files need none."""
-    entries = containers.open_entries(path, list(filter(None, wanted)))
-    entries = {} if storage.HEADER in entries else {roles.plain(k): e for k, e in entries.items()}
-    return {name for name in wanted if name and len(roles.under(entries, name)) == 1}
+def read_for_model(
+    path: PathLike,
+    inputs: list[str],
+    outputs: list[str],
+    legend: Legend,
+    dimension: int,
+    **options: Any,
+) -> Dataset:
+    """Read test data. Where the file does not say which array is which, a model's own names do."""
+    try:
+        data = read(path, **options)
+        if legend.categories.keys() - data.input_fields.keys():
+            raise BranchworkError(f"{path} lacks {', '.join(legend.categories)}. Add that.")
+    except BranchworkError:
+        axes = legend.axis_names(dimension)
+        wanted = list(filter(None, inputs + outputs + axes))
+        entries = {roles.plain(k): e for k, e in containers.open_entries(path, wanted).items()}
+        held = {name for name in wanted if len(roles.under(entries, name)) == 1}
+        if storage.HEADER in entries or not held.issuperset(inputs + outputs):
+            raise
+        options["points"] = options.get("points") or (axes if held.issuperset(axes) else None)
+        return read(path, inputs, outputs, **options)
+    return data
+
+
+class _Asked(NamedTuple):
+    """The names that a user gave for each role."""
+
+    inputs: list[str]
+    outputs: list[str]
+    points: list[str]
+    sensors: list[str]
+    groups: list[str]
 
 
 @dataclass(frozen=True)
@@ -104,10 +147,8 @@ class _File:
 
     def coordinates(self, names: list[str], role: str) -> Named:
         """The coordinates that a user named, in order. A dash leaves an axis its default."""
-        found = ({"-": None} if name == "-" else self.select([name], role) for name in names)
-        return [
-            (k or name, x) for name, more in zip(names, found, strict=True) for k, x in more.items()
-        ]
+        found = {name: {"-": None} if name == "-" else self.select([name], role) for name in names}
+        return [(key or name, entry) for name in names for key, entry in found[name].items()]
 
     def labels(self, names: list[str]) -> Entry | None:
         """The array that was named for the groups, as a vector."""
@@ -135,87 +176,74 @@ def _names(names: Names) -> list[str]:
     return [os.fspath(name) for name in names or ()]
 
 
-def _own(entries: Entries, path: Path, inputs: list[str], outputs: list[str]) -> Dataset:
-    data = storage.restore(entries, path)
-    for fields, names in (data.input_fields, inputs), (data.output_fields, outputs):
+def _own(file: _File, asked: _Asked) -> Dataset:
+    """Restore one of our own files, with only the inputs and outputs that were named."""
+    data = storage.restore(file.entries, file.path)
+    for fields, names in (data.input_fields, asked.inputs), (data.output_fields, asked.outputs):
         for name in set(names) - set(fields):
-            raise unknown(f"array in {path}:", name, fields)
+            raise unknown(f"array in {file.path}:", name, fields)
         for name in set(fields) - set(names or fields):
             del fields[name]
     data.legend = data.legend.restricted(data.input_fields, data.output_fields)
+    if labels := file.labels(asked.groups):
+        data.groups = as_groups(np.asarray(labels.values), len(data))
     return data.unwrapped()
 
 
-def _assemble(
-    file: _File,
-    inputs: list[str],
-    outputs: list[str],
-    points: list[str],
-    sensors: list[str],
-    groups: list[str],
-) -> Dataset:
+def _assemble(file: _File, asked: _Asked) -> Dataset:
     """Choose the arrays by their names, and then line them up by their dimensions."""
-    labels, named = file.labels(groups), file.coordinates(points, "points")
-    places = {text.rpartition("=")[2] for text in sensors}
-    others = [labels, *(entry for _, entry in named)]
-    free = {k: e for k, e in file.entries.items() if k not in places and e not in others}
-    chosen = _roles(replace(file, entries=free), file, inputs, outputs)
-    named = named or list(chosen.points.items())
-    taken = [*chosen.inputs.values(), *chosen.outputs.values(), labels]
-    spare = {k: e for k, e in file.entries.items() if k not in chosen.outputs and e not in taken}
-    chosen = replace(chosen, points={name: entry for name, entry in named if entry})
-    chosen = samples.samples_first(chosen, partial(matching.support, named, spare), file.path)
-    chosen, spare, labels = _whole(chosen, spare, labels)
-    named = [(name, chosen.points.get(name)) for name, _ in named]
-    used = []
-    if long := triples.by_point(chosen, spare, inputs_named=bool(inputs)):
-        found = rows.gather(long.inputs, long.outputs, long.points, labels)
-        chosen = Roles(found.inputs, found.outputs, notes=long.notes | {"layout": found.note})
-        labels, named, used = found.groups, [], list(long.points)
+    chosen = samples.complete(samples.samples_first(_roles(file, asked), file.path))
+    if long := triples.by_point(chosen, inputs_named=bool(asked.inputs)):
+        chosen = rows.gather(long)
     _check_tables(chosen)
-    wanted = {name: matching.of_output(e, named, spare) for name, e in chosen.outputs.items()}
-    first = next(zip(chosen.outputs.values(), wanted.values(), strict=True))
-    for name in {text.rpartition("=")[0] for text in sensors} - {"", *chosen.inputs}:
+    located = _located(chosen, file, roles.assignments(asked.sensors))
+    used = [name for name, _ in long.points] if long else []
+    used = used or [
+        x for e in (*located.outputs.values(), *located.inputs.values()) for x in e.sources
+    ]
+    unused = listing({name: entry for name, entry in chosen.spare.items() if name not in used})
+    left_out = [unused, *(entry.note for _, entry in chosen.arrays), chosen.notes.get("left out")]
+    located = located.noting("coordinates from", ", ".join(dict.fromkeys(used)))
+    return _dataset(located.noting("left out", ", ".join(dict.fromkeys(filter(None, left_out)))))
+
+
+def _roles(file: _File, asked: _Asked) -> Roles:
+    """Return the arrays that were named for each role, and else those that convention gives it."""
+    groups, points = file.labels(asked.groups), file.coordinates(asked.points, "points")
+    sensors = {name for _, name in roles.assignments(asked.sensors)}
+    others = [groups, *(entry for _, entry in points)]
+    free = {k: e for k, e in file.entries.items() if k not in sensors and e not in others}
+    if asked.inputs or asked.outputs:
+        inputs, outputs = file.select(asked.inputs, "inputs"), file.select(asked.outputs, "outputs")
+        inputs = inputs or roles.remaining(free, outputs, "inputs", file.path)
+        outputs = outputs or roles.remaining(free, inputs, "outputs", file.path)
+        chosen = roles.named(free, inputs, outputs)
+    else:
+        chosen = roles.recognise(free, file.path)
+    taken = [groups, *(entry for _, entry in chosen.arrays)]
+    spare = {k: e for k, e in file.entries.items() if k not in chosen.outputs and e not in taken}
+    groups = groups and groups.with_axes(groups.long_axes or [0] * bool(groups.shape))
+    return replace(chosen, points=points or chosen.points, groups=groups, spare=spare)
+
+
+def _located(chosen: Roles, file: _File, sensors: list[tuple[str, str]]) -> Roles:
+    """Return the inputs and outputs with their coordinates."""
+    outputs = {
+        k: matching.of_output(e, chosen.points, chosen.spare) for k, e in chosen.outputs.items()
+    }
+    first = next(zip(chosen.outputs.values(), outputs.values(), strict=True))
+    for name in {name for name, _ in sensors} - {"", *chosen.inputs}:
         raise unknown("input", name, chosen.inputs)
-    given = {}
+    inputs = {}
     for name, entry in chosen.inputs.items():
-        own = [text.rpartition("=")[2] for text in sensors if text.rpartition("=")[0] in ("", name)]
-        sites = file.coordinates(own if len(entry.shape) > 1 else [], "sensors")
-        given[name] = matching.of_input(name, entry, sites, spare, first)
-    data = _dataset(chosen, given, wanted, labels)
-    used = used or [name for x in (*wanted.values(), *given.values()) for name in x.sources]
-    data.description = _account(chosen, {k: e for k, e in spare.items() if k not in used}, used)
-    return data
-
-
-def _roles(free: _File, file: _File, inputs: list[str], outputs: list[str]) -> Roles:
-    """The inputs and outputs that were named, or else those among the `free` arrays."""
-    if not inputs and not outputs:
-        return roles.recognise(free.entries, file.path)
-    given, wanted = file.select(inputs, "inputs"), file.select(outputs, "outputs")
-    given = given or roles.remaining(free.entries, wanted, "inputs", file.path)
-    wanted = wanted or roles.remaining(free.entries, given, "outputs", file.path)
-    return roles.named(free.entries, given, wanted)
-
-
-def _whole(
-    chosen: Roles, spare: Entries, labels: Entry | None
-) -> tuple[Roles, Entries, Entry | None]:
-    """Leave out the samples that some input or output lacks, from every array that has them."""
-    keep, note = samples.whole([*chosen.inputs.values(), *chosen.outputs.values()])
-    labels = labels and samples.with_axes(
-        labels, samples.long_axes(labels) or [0] * bool(labels.shape)
-    )
-    inputs, outputs, points, spare = (
-        {name: keep(entry) for name, entry in entries.items()}
-        for entries in (chosen.inputs, chosen.outputs, chosen.points, spare)
-    )
-    notes = chosen.notes | ({"left out": note} if note else {})
-    return Roles(inputs, outputs, points, notes), spare, labels and keep(labels)
+        own = [array for owner, array in sensors if owner in ("", name) and len(entry.shape) > 1]
+        named = file.coordinates(own, "sensors")
+        inputs[name] = matching.of_input(name, entry, named, chosen.spare, first)
+    return replace(chosen, inputs=inputs, outputs=outputs)
 
 
 def _check_tables(chosen: Roles) -> None:
-    for name, entry in (*chosen.inputs.items(), *chosen.outputs.items()):
+    for name, entry in chosen.arrays:
         if entry.gap:
             raise BranchworkError(
                 f"Found an empty cell, NaN or an infinite value in {entry.gap}. "
@@ -229,38 +257,32 @@ def _check_tables(chosen: Roles) -> None:
             )
 
 
-def _dataset(
-    chosen: Roles, given: dict[str, Located], wanted: dict[str, Located], labels: Entry | None
-) -> Dataset:
-    where, *others = wanted.values()
+def _dataset(chosen: Roles) -> Dataset:
+    """Make the data set from arrays that have their samples first, and their coordinates."""
+    where, *others = chosen.outputs.values()
     if any(not _same(where.coordinates, other.coordinates) for other in others):
         raise BranchworkError(
             f"The outputs {listing(chosen.outputs)} lie at different points. Choose one."
         )
-    for name, entry in (*chosen.inputs.items(), *chosen.outputs.items()):
-        if entry.counts is not None and (name in given or np.ndim(where.coordinates) != 3):
+    for name, entry in chosen.arrays:
+        if entry.counts is not None and (name in chosen.inputs or np.ndim(where.coordinates) != 3):
             raise BranchworkError(
                 f"The samples of {name!r} differ in length. Only outputs may, and they need each "
                 "sample's own coordinates: name those with --points (points= in Python)."
             )
-    short, short_outputs = _short_names(given, "input"), _short_names(wanted, "output")
-    units = {short[name]: entry.unit for name, entry in chosen.inputs.items()}
-    units |= {short_outputs[name]: entry.unit for name, entry in chosen.outputs.items()}
-    axes: dict[str, str] = {}
-    functions = {short[name]: x for name, x in given.items() if x.values.size > len(x.values)}
-    for of, site in [*functions.items(), ("points", where)]:
-        units |= {coordinate_key(k, of): unit for k, unit in enumerate(site.units) if unit}
-        axes |= {coordinate_key(k, of): printable(x) for k, x in enumerate(site.names) if x}
-    data = Dataset(
-        {short[name]: site.values for name, site in given.items()},
-        {short_outputs[name]: site.values for name, site in wanted.items()},
-        where.coordinates,
-        {short[name]: site.coordinates for name, site in given.items()},
-        groups=labels and np.asarray(labels.values),
-        units=units,
-    )
-    blocks = tuple(short[name] for name, site in given.items() if site.blocks)
+    inputs, outputs = _shortened(chosen.inputs, "input"), _shortened(chosen.outputs, "output")
+    units, axes = {name: entry.unit for name, entry in (inputs | outputs).items()}, dict[str, str]()
+    functions = [(name, x) for name, x in inputs.items() if x.values.size > len(x.values)]
+    for of, entry in [*functions, ("points", where)]:
+        axes |= {coordinate_key(k, of): printable(x) for k, x in enumerate(entry.axes[0]) if x}
+        units |= {coordinate_key(k, of): unit for k, unit in enumerate(entry.axes[1]) if unit}
+    given, wanted = ({name: x.values for name, x in role.items()} for role in (inputs, outputs))
+    sensors = {name: entry.coordinates for name, entry in inputs.items()}
+    groups = chosen.groups and np.asarray(chosen.groups.values)
+    data = Dataset(given, wanted, where.coordinates, sensors, groups=groups, units=units)
+    blocks = tuple(name for name, entry in inputs.items() if entry.blocks)
     data.legend = replace(data.legend, coordinates=axes, blocks=blocks)
+    data.description = chosen.notes
     return data.unwrapped()
 
 
@@ -270,30 +292,18 @@ def _same(first: object, second: object) -> bool:
     return isinstance(first, tuple) == isinstance(second, tuple) and np.array_equal(first, second)  # type: ignore[arg-type]
 
 
-def _short_names(arrays: dict[str, Located], role: str) -> dict[str, str]:
-    """Names without their group or sheet, where that keeps them apart."""
-    short = {name: roles.short(name) or role for name in arrays}
-    return short if len(set(short.values())) == len(short) else {name: name for name in arrays}
-
-
-def _account(chosen: Roles, unused: Entries, used: list[str]) -> dict[str, str]:
-    notes = [entry.note for entry in (*chosen.inputs.values(), *chosen.outputs.values())]
-    left_out = [listing(unused), *notes, chosen.notes.get("left out")]
-    found = chosen.notes | {
-        "coordinates from": ", ".join(dict.fromkeys(used)),
-        "left out": ", ".join(dict.fromkeys(filter(None, left_out))),
-    }
-    return {key: text for key, text in found.items() if text}
+def _shortened(arrays: Entries, role: str) -> Entries:
+    """Return the arrays named without their group or sheet, where that keeps them apart."""
+    short = {roles.short(name) or role: entry for name, entry in arrays.items()}
+    return short if len(short) == len(arrays) else arrays
 
 
 def _ready(data: Dataset) -> Dataset:
     """The data in memory if it is small, and without samples whose output is all missing."""
     fields = [*data.input_fields.values(), *data.output_fields.values()]
-    if (
-        sum(x.values.nbytes for x in fields if isinstance(x.values, LazyArray))
-        > lazy.IN_MEMORY_BYTES
-    ):
-        batch = max(1, lazy.BATCH_VALUES // data.values_per_sample)
+    on_disk = sum(x.values.nbytes for x in fields if isinstance(x.values, LazyArray))
+    if on_disk > lazy.IN_MEMORY_BYTES:
+        batch = lazy.batch_size(data.values_per_sample)
         return data.mapped(lambda x: replace(x, values=unpacking.unpacked_once(x.values, batch)))
     data = data.loaded()
     outputs = [np.reshape(x.values, (len(data), -1)) for x in data.output_fields.values()]

@@ -34,10 +34,8 @@ def check_destination(path: files.PathLike) -> Path:
 def write(path: files.PathLike, dataset: Any) -> None:
     """Write the whole of an `xarray.Dataset`, or nothing."""
     path = check_destination(path)
-    plain = {
-        name: name.replace("/", "_") for name in {*dataset.variables, *dataset.dims} if "/" in name
-    }
-    dataset = dataset.rename(plain)  # A slash would mean a group.
+    slashed = {name for name in {*dataset.variables, *dataset.dims} if "/" in name}
+    dataset = dataset.rename({x: x.replace("/", "_") for x in slashed})  # A slash means a group.
     if path.suffix.lower() == ".zarr":
         with tempfile.TemporaryDirectory(dir=path.parent, prefix=".branchwork-") as folder:
             dataset.to_zarr(Path(folder) / path.name, consolidated=False)
@@ -96,11 +94,8 @@ def predictions(
     given = given if isinstance(given, Mapping) else dict.fromkeys(outputs, given)
     arrays = {}
     for name, values in given.items():
-        size = (
-            points.shape[-2]
-            * math.prod(outputs.get(name, ()))
-            // (1 + (name in legend.complex_outputs))
-        )
+        parts = 2 if name in legend.complex_outputs else 1
+        size = points.shape[-2] * math.prod(outputs.get(name, ())) // parts
         if np.size(values) % size:
             raise BranchworkError(
                 f"Got shape {np.shape(values)} for {name!r} at {points.shape[-2]} points. "
@@ -118,11 +113,8 @@ def _factored(points: Array) -> tuple[tuple[Array, ...], Array]:
         return axes, np.empty((0, 0))
     run = int(np.argmax(points[:, 0] != points[0, 0]))
     first, rest = points[:: run or 1, 0], points[:run, 1:]
-    if (
-        run > 1
-        and len(first) * run == len(points)
-        and np.array_equal(grids.flatten([first, rest]), points)
-    ):
+    tiled = run > 1 and len(first) * run == len(points)
+    if tiled and np.array_equal(grids.flatten([first, rest]), points):
         axes, rest = _factored(rest)
         return (first, *axes), rest
     return (), points

@@ -73,6 +73,18 @@ def write_results(
                     fill(create, [{"points": points}], len(points))
 
 
+def write_solution(path: Path, titles: Sequence[str], points: Array, values: Array) -> None:
+    """Write one solution at (q, d) points. A CSV file has a row for each, under the `titles`."""
+    with files.atomic(path) as draft:
+        if path.suffix == ".csv":
+            columns = np.column_stack([points, values]).T
+            _write_csv(draft, [dict(zip(titles, columns, strict=True))], None, ())
+        elif path.suffix == ".npy":
+            np.save(draft, values)
+        else:
+            np.savez(draft, points=points, values=values)
+
+
 @contextlib.contextmanager
 def creating(path: Path) -> Iterator[Create]:
     """Make the arrays of an HDF5 file, or of an .npz file, which are in memory until the end."""
@@ -181,9 +193,8 @@ def _real(chunk: Mapping[str, Array]) -> dict[str, Array]:
     """A spreadsheet has no complex numbers, so each part gets columns of its own."""
     arrays: dict[str, Array] = {}
     for name, x in chunk.items():
-        arrays |= (
-            {f"{name}_real": x.real, f"{name}_imag": x.imag} if np.iscomplexobj(x) else {name: x}
-        )
+        parts = {"_real": x.real, "_imag": x.imag} if np.iscomplexobj(x) else {"": x}
+        arrays |= {name + suffix: part for suffix, part in parts.items()}
     return arrays
 
 

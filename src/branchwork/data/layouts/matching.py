@@ -18,7 +18,8 @@ import numpy as np
 from branchwork.data import lazy
 from branchwork.data.field import MOST_AXES, MOST_COMPONENTS
 from branchwork.data.formats.entry import Entries, Entry
-from branchwork.data.layouts import roles, samples
+from branchwork.data.layouts import roles
+from branchwork.data.layouts.roles import Named
 from branchwork.data.lazy import Values
 from branchwork.data.legend import from_blocks
 from branchwork.errors import BranchworkError
@@ -26,28 +27,8 @@ from branchwork.numerics import grids
 from branchwork.numerics.arrays import Array, as_numbers
 
 FEW_COMPONENTS = 3  # A longer axis beside those of a grid is taken for another of its axes.
-
-Named = Sequence[tuple[str, Entry | None]]
-"""Coordinates in the order in which a user named them. None leaves an axis its default."""
-
-
-@dataclass(frozen=True, eq=False)
-class Located:
-    """Samples with their coordinates, both in forms that `Dataset` takes.
-
-    Attributes:
-        sources: The arrays that the coordinates came from.
-        names: The name of each coordinate, or nothing.
-        units: The unit of each coordinate, or nothing.
-        blocks: Whether the file has the components side by side, one whole field after another.
-    """
-
-    values: Values
-    coordinates: Any = None
-    sources: tuple[str, ...] = ()
-    names: tuple[str, ...] = ()
-    units: tuple[str, ...] = ()
-    blocks: bool = False
+CLEARLY = 1.5  # The ratio of two roughnesses from which the values show their orientation.
+PROBED = 64  # Lines along each axis on which the roughness is measured.
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,12 +55,17 @@ class _Factor:
         return as_numbers(one, repr(self.name)).reshape(-1, self.dimension)
 
     @property
+    def auxiliary(self) -> bool:
+        """Whether the format marks it as a coordinate, but not as that of a dimension."""
+        return self.entry.declared and roles.short(self.name) not in self.entry.dimensions
+
+    @property
     def monotone(self) -> bool:
         steps = np.diff(self.points, axis=-2)
         return bool((steps > 0).all() or (steps < 0).all())
 
 
-def of_output(entry: Entry, named: Named, spare: Entries) -> Located:
+def of_output(entry: Entry, named: Named, spare: Entries) -> Entry:
     """An output at the coordinates that were `named`, or else at those among the `spare` arrays."""
     if named:
         return _at_named(entry, named)
@@ -93,13 +79,12 @@ def of_output(entry: Entry, named: Named, spare: Entries) -> Located:
 
 
 def of_input(
-    name: str,
-    entry: Entry,
-    named: Named,
-    spare: Entries,
-    output: tuple[Entry, Located] | None = None,
-) -> Located:
-    """An input at its sensors. By default, one of the output's shape lies as that does."""
+    name: str, entry: Entry, named: Named, spare: Entries, output: tuple[Entry, Entry] | None = None
+) -> Entry:
+    """Return an input with its sensors. By default, one of the output's shape lies as that does.
+
+    `output` is the first output, before and after `of_output`.
+    """
     if output and entry.dimensions:
         entry = in_order(entry, output[0].dimensions)
     if named:
@@ -114,52 +99,39 @@ def of_input(
     if output and not entry.dimensions:
         other, where = output
         usual = [k for k in where.sources if k in spare and (roles.letter(k) or roles.is_mesh(k))]
-        if entry.shape == other.shape and usual and len(usual) == len(where.names):
+        if entry.shape == other.shape and usual and len(usual) == len(where.axes[0]):
             return _at_named(entry, [(key, spare[key]) for key in usual])
         # A length that space has too is not taken for time.
         times = {spare[key].values.size for key in usual if roles.letter(key) == "t"}
-        doubtful = {
-            length
-            for length in other.shape[1:]
-            if other.shape[1:].count(length) > (length in times)
-        }
-        candidates = {
-            key: e
-            for key, e in candidates.items()
-            if roles.letter(key) != "t"
-            or entry.shape == other.shape
-            or not (key in set(usual) & {*roles.TIME_FIRST} or e.values.size in doubtful)
-        }
-    return _at_found(
-        entry, candidates, gridded=max(len(entry.shape), len(output[0].shape) if output else 0) > 2
-    )
+        doubtful = {s for s in other.shape[1:] if other.shape[1:].count(s) > (s in times)}
+        for key in [k for k in candidates if roles.letter(k) == "t" and entry.shape != other.shape]:
+            if (key in usual and key in roles.TIME_FIRST) or spare[key].values.size in doubtful:
+                del candidates[key]
+    rank = max(len(entry.shape), len(output[0].shape) if output else 0)
+    return _at_found(entry, candidates, gridded=rank > 2)
 
 
 def support(named: Named, spare: Entries, entry: Entry) -> int:
     """How many axes of an output its coordinates span. Those that were named count double."""
     given = [(name, x) for name, x in named if x] or _candidates(entry, spare).items()
     spans = (next(_factors(name, x, entry), None) for name, x in given)
-    return len({(factor.name, k) for factor in spans if factor for k in factor.span}) * (
-        2 if named else 1
-    )
+    spanned = {(factor.name, k) for factor in spans if factor for k in factor.span}
+    return len(spanned) * (2 if named else 1)
 
 
 def in_order(entry: Entry, dimensions: Sequence[str], first: int = 1) -> Entry:
     """The array with its axes from `first` on in the order of these names, and any others last."""
     ranks = [[*dimensions, name].index(name) for name in entry.dimensions]
     rest = sorted(range(first, len(ranks)), key=ranks.__getitem__)
-    return samples.with_axes(entry, [*range(first), *rest]) if ranks else entry
+    return entry.with_axes([*range(first), *rest]) if ranks else entry
 
 
-def _at_own(entry: Entry) -> Located:
-    entry = samples.with_first(entry, 0)
-    sources = ("the header",) if entry.tabular and entry.coordinates is not None else ()
-    return Located(
-        entry.values, entry.coordinates, sources, entry.coordinate_names, entry.coordinate_units
-    )
+def _at_own(entry: Entry) -> Entry:
+    header = entry.tabular and entry.coordinates is not None
+    return replace(entry.with_first(0), sources=("the header",) * header)
 
 
-def _at_named(entry: Entry, named: Named) -> Located:
+def _at_named(entry: Entry, named: Named) -> Entry:
     """Where nothing matches, the arrays go on as they are, and `Dataset` says what is wrong."""
     given = [(name, x.usable(name)) for name, x in named if x]
     for shaped in _unflattened(entry, [x for _, x in given]):
@@ -169,30 +141,27 @@ def _at_named(entry: Entry, named: Named) -> Located:
             taken = {*dashes, *(k for factor in factors for k in factor.span)}
             if coordinates is None:
                 dashes.append(min(set(range(len(taken) + 1)) - taken))
-            elif factor := _placed(_factors(name, coordinates, shaped), factors, taken):
+            elif factor := _placed(_factors(name, coordinates, shaped), factors, *dashes):
                 factors.append(factor)
         if len(factors) == len(given):
             return _located(shaped, factors, entry, named=not dashes)
     arrays = [as_numbers(np.asarray(x.values), repr(name)) for name, x in given]
     plain = arrays[0] if len(arrays) == 1 else tuple(map(np.ravel, arrays))
-    return Located(entry.values, plain, tuple(name for name, _ in given))
+    return replace(entry, coordinates=plain, axes=((), ()), sources=tuple(x for x, _ in given))
 
 
-def _at_found(entry: Entry, candidates: Entries, gridded: bool) -> Located:
+def _at_found(entry: Entry, candidates: Entries, gridded: bool) -> Entry:
     """Take each of the candidates that fits. On a grid, rising vectors are axes and no points."""
     lists = [e for name, e in candidates.items() if roles.is_mesh(name) and len(e.lengths) > 1]
     for shaped in _unflattened(entry, lists[:1]):
         factors: list[_Factor] = []
         for name, coordinates in candidates.items():
-            taken = {k for factor in factors for k in factor.span}
-            options = (
-                x for x in _factors(name, coordinates, shaped) if _joins(x, factors, gridded)
-            )
-            if factor := _placed(options, factors, taken):
+            options = _factors(name, coordinates, shaped)
+            if factor := _placed((x for x in options if _joins(x, factors, gridded)), factors):
                 factors.append(factor)
         if factors := [factor for factor in factors if _is_credible(factor, factors)]:
             return _located(shaped, factors, entry, named=False)
-    return Located(entry.values, names=entry.dimensions[1:])
+    return replace(entry, axes=(entry.dimensions[1:], ()))
 
 
 def _candidates(entry: Entry, spare: Entries) -> Entries:
@@ -220,7 +189,9 @@ def _candidates(entry: Entry, spare: Entries) -> Entries:
 
 def _factors(name: str, coordinates: Entry, entry: Entry) -> Iterator[_Factor]:
     """Each way in which an array can span axes of the samples in `entry`, the likeliest first."""
-    coordinates = samples.with_axes(coordinates, samples.long_axes(coordinates))
+    if not coordinates.values.size:
+        return
+    coordinates = coordinates.with_axes(coordinates.long_axes)
     if name == "t-coordinate" and [coordinates.shape] == [(s + 1,) for s in entry.shape[1:2]]:
         coordinates = replace(coordinates, values=np.asarray(coordinates.values)[:-1])  # PDEBench
     by_name = bool(coordinates.dimensions and entry.dimensions)
@@ -238,25 +209,19 @@ def _factors(name: str, coordinates: Entry, entry: Entry) -> Iterator[_Factor]:
         sample = [] if sample_end is None else [body.pop(sample_end)]
         d = [] if d_end is None else [body.pop(d_end)]
         dimension = math.prod(coordinates.shape[k] for k in d)
-        if (
-            not coordinates.values.size
-            or dimension > MOST_AXES
-            or any(theirs[k] != ours[0] for k in sample)
-        ):
+        if dimension > MOST_AXES or any(theirs[k] != ours[0] for k in sample):
             continue
         keys = [theirs[k] for k in body]
         for start, stop in itertools.combinations(range(1, len(ours) + 1), 2):
             flat = not by_name and keys == [(math.prod(entry.shape[start:stop]),) * 2]
             if flat or keys == ours[start:stop]:
-                order = (*sample, *body, *d)
-                yield _Factor(
-                    name, coordinates, range(start - 1, stop - 1), order, bool(sample), dimension
-                )
+                span, order = range(start - 1, stop - 1), (*sample, *body, *d)
+                yield _Factor(name, coordinates, span, order, bool(sample), dimension)
 
 
-def _placed(options: Iterator[_Factor], factors: list[_Factor], taken: set[int]) -> _Factor | None:
+def _placed(options: Iterator[_Factor], factors: list[_Factor], *skipped: int) -> _Factor | None:
     """The first option on free axes, or else one beside another factor, as y is beside x."""
-    listed = list(options)
+    listed, taken = list(options), {*skipped, *(k for factor in factors for k in factor.span)}
     free = [option for option in listed if taken.isdisjoint(option.span)]
     beside = [x for factor in factors[::-1] for x in listed if x.span == factor.span]
     return next(iter(free + beside), None)
@@ -265,21 +230,16 @@ def _placed(options: Iterator[_Factor], factors: list[_Factor], taken: set[int])
 def _joins(option: _Factor, factors: list[_Factor], gridded: bool) -> bool:
     """Whether a found array adds a coordinate, rather than restating one."""
     letter = roles.letter(option.name)
-    if letter and option.dimension > 1 and letter != "x":
-        return False
-    if letter and any(roles.letter(factor.name) == letter for factor in factors):
+    restated = any(roles.letter(factor.name) == letter for factor in factors)
+    if letter and (restated or (option.dimension > 1 and letter != "x")):
         return False
     for factor in (factor for factor in factors if factor.span == option.span):
         letters = letter, roles.letter(factor.name)
-        auxiliary = all(
-            x.entry.declared and roles.short(x.name) not in x.entry.dimensions
-            for x in (option, factor)
-        )
-        if factor.dimension > 1 or not (all(letters) or (auxiliary and not any(letters))):
+        auxiliary = option.auxiliary and factor.auxiliary and not any(letters)
+        if factor.dimension > 1 or not (all(letters) or auxiliary):
             return False
-        if len(option.span) == 1 and (
-            "t" in letters or (gridded and option.monotone and factor.monotone)
-        ):
+        vector = len(option.span) == 1
+        if vector and ("t" in letters or (gridded and option.monotone and factor.monotone)):
             return False
     return True
 
@@ -296,14 +256,10 @@ def _is_credible(factor: _Factor, factors: list[_Factor]) -> bool:
 def _check_time(entry: Entry, candidates: Entries) -> None:
     """Refuse a time that two axes could have, unless all vectors of that length are the same."""
     for name, time in candidates.items():
-        doubtful = (
-            roles.letter(name) == "t" and name not in roles.TIME_FIRST and not entry.dimensions
-        )
-        if doubtful and len(time.lengths) == 1 and entry.shape[1:].count(time.values.size) > 1:
-            first, *others = (
-                np.ravel(e.values) for e in candidates.values() if e.lengths == time.lengths
-            )
-            if not others or not all(np.array_equal(first, other) for other in others):
+        free = roles.letter(name) == "t" and name not in roles.TIME_FIRST and not entry.dimensions
+        if free and len(time.lengths) == 1 and entry.shape[1:].count(time.values.size) > 1:
+            alike = [np.ravel(e.values) for e in candidates.values() if e.lengths == time.lengths]
+            if len(alike) < 2 or not all(np.array_equal(alike[0], other) for other in alike):
                 raise BranchworkError(
                     f"Cannot tell which axis of the outputs, of shape {entry.shape}, belongs to "
                     f"{name!r}. Name the coordinates in the order of the axes, as in --points "
@@ -319,17 +275,14 @@ def _unflattened(entry: Entry, coordinates: list[Entry]) -> Iterator[Entry]:
     *others, size = entry.shape[1:]
     grid = [x.values.size for x in coordinates]
     splits = [grid] * (math.prod(grid) == size and len(grid) > 1)
-    splits += [
-        [size // c, c]
-        for c in range(2, MOST_COMPONENTS + 1)
-        if size % c == 0 and size > c * MOST_AXES
-    ]
+    components = (c for c in range(2, MOST_COMPONENTS + 1) if size % c == 0)
+    splits += [[size // c, c] for c in components if size > c * MOST_AXES]
     lengths = {length for x in coordinates for length in x.shape}
     for split in (split for split in splits if split[0] in lengths):
         yield replace(entry, values=lazy.reshaped(entry.values, (*others, *split)), written=())
 
 
-def _located(entry: Entry, factors: list[_Factor], original: Entry, named: bool) -> Located:
+def _located(entry: Entry, factors: list[_Factor], original: Entry, named: bool) -> Entry:
     """Put the axes in the order of the coordinates, with any components last."""
     shape, values = entry.shape[1:], entry.values
     spans = list(dict.fromkeys(factor.span for factor in factors))
@@ -360,8 +313,8 @@ def _located(entry: Entry, factors: list[_Factor], original: Entry, named: bool)
     counts = [math.prod(shape[k] for k in span) for span in spans]
     if len(spans) > 1:
         values = lazy.reshaped(values, (*counts, *(shape[k] for k in vector)))
-    sources = tuple(factor.name for factor in factors)
-    return Located(values, _product(parts, counts), sources, tuple(names), tuple(units), blocks)
+    located = replace(original, values=values, coordinates=_product(parts, counts), blocks=blocks)
+    return replace(located, axes=(names, units), sources=tuple(x.name for x in factors))
 
 
 def _side_by_side(columns: list[Array]) -> Array:
@@ -378,10 +331,9 @@ def _product(parts: list[Any], counts: list[int]) -> Any:
     if not own and any(x is None or x.shape[1] == 1 for x in parts):
         return tuple(x[:, 0] if x is not None and x.shape[1] == 1 else x for x in parts)
     indices = np.indices(counts).reshape(len(counts), -1)
-    parts = [
-        grids.axis(0, 1, k)[:, None] if x is None else x for x, k in zip(parts, counts, strict=True)
-    ]
-    return _side_by_side([x[..., k, :] for x, k in zip(parts, indices, strict=True)])
+    defaults = (grids.axis(0, 1, count)[:, None] for count in counts)
+    factors = zip(parts, defaults, indices, strict=True)
+    return _side_by_side([(default if x is None else x)[..., k, :] for x, default, k in factors])
 
 
 def _interleaved(values: Values, points: Array) -> bool:
@@ -389,15 +341,15 @@ def _interleaved(values: Values, points: Array) -> bool:
     from scipy.spatial import KDTree
 
     points = points.reshape(-1, *points.shape[-2:])[0]
-    some = np.arange(0, len(points), 1 + len(points) // samples.PROBED**2)
+    some = np.arange(0, len(points), 1 + len(points) // PROBED**2)
     nearest = KDTree(points).query(points[some], 2)[1][:, 1]
     first = np.nan_to_num(np.asarray(lazy.view(values, slice(8)))) * 1.0
     blocks = from_blocks(first.shape[-1], first.reshape(*first.shape[:-2], -1))
     mixed, apart = (np.abs(x[..., some, :] - x[..., nearest, :]).mean() for x in (first, blocks))
-    return bool(samples.CLEARLY * mixed < apart)
+    return bool(CLEARLY * mixed < apart)
 
 
 def _all_alike(values: Values) -> bool:
     """Whether all samples are the same. A mesh stored for each may be larger than memory."""
-    first, size = np.asarray(values[0]), max(1, lazy.BATCH_VALUES // values[0].size)
+    first, size = np.asarray(values[0]), lazy.batch_size(values[0].size)
     return all((values[k : k + size] == first).all() for k in range(0, len(values), size))

@@ -3,35 +3,20 @@
 Names only choose the arrays. How their axes line up is for `matching` to find.
 """
 
+import math
 import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from branchwork.data.formats.entry import Entries, Entry, listing
 from branchwork.data.lazy import view
-from branchwork.errors import BranchworkError
+from branchwork.errors import BranchworkError, unknown
 
-PAIRS = (
-    ("inputs", "outputs"),
-    ("input", "output"),
-    ("in", "out"),
-    ("a", "u"),
-    ("coeff", "sol"),
-    ("nu", "tensor"),
-    ("x", "y"),
-)
-MESHES = (
-    "grid",
-    "mesh",
-    "nodes",
-    "vertices",
-    "coords",
-    "coordinates",
-    "positions",
-    "pos",
-    "xy",
-    "xyz",
-)
+INPUTS = "inputs", "input", "in", "a", "coeff", "nu", "x"
+OUTPUTS = "outputs", "output", "out", "u", "sol", "tensor", "y"
+"""The conventional names, in pairs, in the order in which they are tried."""
+
 TIME_FIRST = "tspan", "t-coordinate"
 """The files that use these names put time before space."""
 
@@ -43,19 +28,60 @@ SAMPLE = re.compile(
 _AXIS = re.compile(
     r"(?:grid_?)?([xyzt])(?:s|span|ime|imes|[-_]?(?:coordinates?|coords?|grid))?", re.IGNORECASE
 )
+_MESH = re.compile("grid|mesh|nodes|vertices|coords|coordinates|positions|pos|xyz?", re.IGNORECASE)
 _SPLIT = re.compile(
     r"(?:^|[_/ -])(train|test|val)(?:ing|id|idation)?(?:$|(?=\d)|(?=[_/ -]))", re.IGNORECASE
 )
 
 
+Named = Sequence[tuple[str, Entry | None]]
+"""Coordinates in the order in which a user named them. None leaves an axis its default."""
+
+Shape = tuple[int, ...]
+Shapes = Mapping[str, Shape]
+"""The shape of one sample of each of a model's inputs. That of a scalar is ()."""
+
+
 @dataclass(frozen=True)
 class Roles:
-    """The arrays chosen for each role. `points` are there only if somebody named them."""
+    """A file's arrays, sorted by the part that they play in a data set.
+
+    Attributes:
+        points: The outputs' coordinates, if somebody named them.
+        groups: The labels of the samples that belong together.
+        spare: The arrays that are neither inputs, outputs nor groups. They may be coordinates.
+        notes: What to tell the user about the reading, by subject.
+    """
 
     inputs: Entries
     outputs: Entries
-    points: Entries = field(default_factory=dict)
+    points: Named = ()
+    groups: Entry | None = None
+    spare: Entries = field(default_factory=dict)
     notes: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def arrays(self) -> list[tuple[str, Entry]]:
+        """The inputs and then the outputs, with their names."""
+        return [*self.inputs.items(), *self.outputs.items()]
+
+    def mapped(self, change: Callable[[Entry], Entry]) -> "Roles":
+        """Return a copy with `change` applied to every array."""
+        tables = self.inputs, self.outputs, self.spare
+        inputs, outputs, spare = ({k: change(x) for k, x in table.items()} for table in tables)
+        points = [(name, entry and change(entry)) for name, entry in self.points]
+        return Roles(
+            inputs, outputs, points, self.groups and change(self.groups), spare, self.notes
+        )
+
+    def noting(self, subject: str, note: str) -> "Roles":
+        """Return a copy with one more note, unless that is empty."""
+        return replace(self, notes=self.notes | {subject: note}) if note else self
+
+
+def assignments(texts: Iterable[str]) -> list[tuple[str, str]]:
+    """Split each `INPUT=ARRAY` in two. The input is empty where only an array is given."""
+    return [text.strip().rpartition("=")[::2] for text in texts if text]
 
 
 def short(name: str) -> str:
@@ -71,13 +97,12 @@ def letter(name: str) -> str:
 
 def is_mesh(name: str) -> bool:
     """Whether the name is one for a list of points."""
-    return short(name).lower() in MESHES
+    return bool(_MESH.fullmatch(short(name)))
 
 
 def is_role(name: str) -> bool:
     """Whether a group's name is that of a split or of a role."""
-    roles = "inputs", "input", "in", "outputs", "output", "out", "sensors", "points"
-    return name.lower() in roles or not plain(name)
+    return name.lower() in (*INPUTS[:3], *OUTPUTS[:3], "sensors", "points") or not plain(name)
 
 
 def is_coordinate(name: str, entry: Entry) -> bool:
@@ -132,12 +157,8 @@ def candidates(entries: Entries) -> Entries:
     return {
         name: entry
         for name, entry in entries.items()
-        if entry.tabular
-        or (
-            entry.values.dtype.kind in "biufc"
-            and entry.values.size > 1
-            and not is_coordinate(name, entry)
-        )
+        for numbers in [entry.values.dtype.kind in "biufc" and entry.values.size > 1]
+        if entry.tabular or (numbers and not is_coordinate(name, entry))
     }
 
 
@@ -146,7 +167,7 @@ def recognise(entries: Entries, path: Path) -> Roles:
     if found := _deepxde(entries) or _pdebench(entries):
         return found
     possible = candidates(entries)
-    for first, second in PAIRS:
+    for first, second in zip(INPUTS, OUTPUTS, strict=True):
         inputs, outputs = under(possible, first), under(possible, second)
         if inputs and outputs:
             output = next(iter(outputs.values()))
@@ -175,6 +196,52 @@ def remaining(entries: Entries, taken: Entries, role: str, path: Path) -> Entrie
     raise ambiguous(entries, path, role)
 
 
+def for_model(
+    entries: Entries, shapes: Shapes, named: list[tuple[str, str]], path: Path
+) -> Entries:
+    """Return the array for each of a model's inputs.
+
+    It is the one that a user `named` (see `assignments`), or else the one with the input's name,
+    or else the only possible input that has the right number of values.
+    """
+    chosen = {}
+    for name, key in named:
+        if (name := name or ", ".join(shapes)) not in shapes:
+            raise unknown("input (write INPUT=ARRAY)", name, shapes)
+        if len(found := under(entries, plain(key))) != 1:
+            raise unknown(f"array in {path}:", key, entries)
+        (chosen[name],) = found.values()
+    for name in shapes.keys() - chosen.keys():
+        among = _without_coordinates(entries) if shapes[name] else entries
+        alike = [e for key, e in among.items() if name.lower() in (key.lower(), short(key).lower())]
+        if name in among or len(alike) == 1:
+            chosen[name] = among.get(name) or alike[0]
+    try:
+        possible = recognise(entries, path).inputs
+    except BranchworkError:
+        possible = candidates(entries)
+    left = [e for e in _without_coordinates(possible).values() if e not in chosen.values()]
+    for name in [name for name in shapes if name not in chosen]:
+        size, lone = math.prod(shapes[name]), len(left) == len(shapes) == 1
+        fitting = [e for e in left if size in (e.values.size, math.prod(e.shape[1:]))]
+        fitting = left if lone else fitting if shapes[name] else []
+        rivals = [k for k in shapes if k not in chosen and shapes[k] == shapes[name]]
+        if len(fitting) != 1 or len(rivals) != 1:
+            raise BranchworkError(
+                f"Cannot tell which array in {path} is the input {name!r}, which has {size} values "
+                f"a sample. The file holds {listing(entries)}. "
+                f"Give it that name, or choose with --inputs {name}=ARRAY."
+            )
+        chosen[name] = fitting[0]
+    return {name: chosen[name].usable(name) for name in shapes}
+
+
+def _without_coordinates(entries: Entries) -> Entries:
+    """A row of a table is never coordinates, and nor is a file's only array."""
+    rows = {name for name, entry in entries.items() if entry.tabular and entry.shape[1] > 1}
+    return {k: e for k, e in entries.items() if k in rows or not is_coordinate(k, e)} or entries
+
+
 def ambiguous(entries: Entries, path: Path, roles: str) -> BranchworkError:
     """The error that lists a file's arrays and the options that choose among them."""
     options = " and ".join(f"--{role}" for role in roles.split(" and "))
@@ -201,7 +268,7 @@ def _deepxde(entries: Entries) -> Roles | None:
     outputs = under(entries, "y")
     if len(names) < 2 or len(outputs) != 1 or entries[names[-1]].tabular:
         return None
-    return Roles({k: entries[k] for k in names[:-1]}, outputs, {names[-1]: entries[names[-1]]})
+    return Roles({k: entries[k] for k in names[:-1]}, outputs, [(names[-1], entries[names[-1]])])
 
 
 def _pdebench(entries: Entries) -> Roles | None:
@@ -212,8 +279,7 @@ def _pdebench(entries: Entries) -> Roles | None:
     if len(tensor.shape) < 3 or 0 in tensor.shape:
         return None
     written = tensor.written[:1] + tensor.written[2:]
-    first = replace(
-        tensor, values=view(tensor.values, slice(None), 0), written=written, dimensions=()
-    )
+    frame = view(tensor.values, slice(None), 0)
+    first = replace(tensor, values=frame, written=written, dimensions=())
     notes = {"layout": "the input is the first frame"}
     return Roles({"initial": first}, {"tensor": tensor}, notes=notes)

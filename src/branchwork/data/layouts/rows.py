@@ -9,8 +9,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from branchwork.data import limits, ragged
+from branchwork.data import ragged
 from branchwork.data.formats.entry import Entries, Entry, listing
+from branchwork.data.layouts.roles import Roles, short
 from branchwork.errors import BranchworkError
 from branchwork.numerics.arrays import Array, check_finite
 
@@ -19,23 +20,7 @@ SHARED = 1.5
 _COORDINATE = re.compile(r"[xyzXYZrt]|(?i:time|depth|distance|position)")
 
 
-@dataclass(frozen=True)
-class Gathered:
-    """Entries with one row for each sample, and a note on how the samples were found."""
-
-    inputs: Entries
-    outputs: Entries
-    groups: Entry | None
-    note: str
-
-
-def gather(
-    inputs: Entries,
-    outputs: Entries,
-    points: Entries,
-    groups: Entry | None = None,
-    axes: Mapping[str, Sequence[str]] | None = None,
-) -> Gathered:
+def gather(chosen: Roles, axes: Mapping[str, Sequence[str]] | None = None) -> Roles:
     """Gather rows, which may come in any order, into samples.
 
     An input that varies within a sample becomes a function of the coordinates that it varies with.
@@ -43,14 +28,17 @@ def gather(
     with fewer than q points repeat theirs, and `counts` has their numbers.
 
     Args:
+        chosen: The arrays, whose `points` have as many rows as the others.
         axes: If a model is at hand, the names of the `points` on which each input depends.
     """
+    inputs, outputs, groups = chosen.inputs, chosen.outputs, chosen.groups
+    points = {name: entry for name, entry in chosen.points if entry}
     table = _Table.of(inputs | outputs | ({"groups": groups} if groups else {}), points)
     sample = _samples(table, inputs, groups, axes)
     first = np.unique(sample, return_index=True)[1]
-    labels = table.labels
-    named = labels is not None and _is_constant(_codes(labels), sample)
-    names = tuple(labels[first].tolist()) if labels is not None and named else ()
+    names: tuple[str, ...] = ()
+    if table.labels is not None and _is_constant(_codes(table.labels), sample):
+        names = tuple(table.labels[first].tolist())
     if groups is not None:
         if not _is_constant(_codes(groups.values), sample):
             raise BranchworkError("The groups differ within a sample. Give each sample one group.")
@@ -67,7 +55,7 @@ def gather(
             note += f"; those with fewer than {entry.counts.max()} points repeat theirs"
         elif entry.coordinates is not None and entry.coordinates.ndim == 2:
             note += ", which share their points"
-    return Gathered(given, wanted, groups, note)
+    return Roles(given, wanted, (), groups, chosen.spare, chosen.notes | {"layout": note})
 
 
 def coordinate_columns(entries: Entries, inputs: Collection[str], outputs: Entries) -> list[str]:
@@ -84,7 +72,7 @@ def coordinate_columns(entries: Entries, inputs: Collection[str], outputs: Entri
         name: entry
         for name, entry in others.items()
         if entry.tabular and entry.shape[1] == 1 and name not in inputs and not entry.gap
-        if entry.numeric and _COORDINATE.fullmatch(name.rpartition("/")[2])
+        if entry.numeric and _COORDINATE.fullmatch(short(name))
     }
     if not points:
         return []
@@ -125,7 +113,7 @@ class _Table:
                 )
             blocks.append(block := np.asarray(entry.values, float).reshape(len(entry.values), -1))
             check_finite(block, f"the points {name!r}")
-            names += [name.rpartition("/")[2] if entry.tabular else ""] * block.shape[1]
+            names += [short(name) if entry.tabular else ""] * block.shape[1]
             units += [entry.unit] * block.shape[1]
         where = np.hstack(blocks)
         site = _joint(*map(_codes, where.T))
@@ -159,8 +147,8 @@ def _samples(
             return _in_order(run, table.labels)
     keys = [
         code
-        for name, code in codes.items()
-        if (not axes[name] if axes else _could_be_scalar(inputs[name], code, site))
+        for k, code in codes.items()
+        if (not axes[k] if axes else _could_be_scalar(inputs[k], code, site))
     ]
     sample = _joint(np.zeros_like(site), *keys)
     if not table.tabular and len(keys) == len(codes):
@@ -246,9 +234,10 @@ def _input(
     if not _is_constant(_codes(values[rows]), _joint(sample[rows], sensor)):
         raise BranchworkError(f"The input {name!r} has two values at one of its sensors. Give one.")
     shape = _number(sample), _number(sensor)
-    most = ragged.MOST_GROWTH * len(sample) + ragged.FREE_POINTS
     remedy = "Interpolate the readings to one set of sensors."
-    limits.check(shape[0] * shape[1], most, f"places for readings of {name!r}", remedy)
+    ragged.check_padding(
+        shape[0] * shape[1], len(sample), f"places for readings of {name!r}", remedy
+    )
     readings = np.full((*shape, *values.shape[1:]), np.nan, np.result_type(values, float))
     readings[sample[rows], sensor] = values[rows]
     sites = rows[np.unique(sensor, return_index=True)[1]]
@@ -311,12 +300,10 @@ def _located(table: _Table, entry: Entry, values: Array, sites: Array, axes: lis
         where = np.repeat(where, len(across), axis=-2)
         where = np.concatenate([where, np.resize(across, (*where.shape[:-1], across.shape[1]))], -1)
         values = values.reshape(len(values), -1)
-        names, units = names + entry.coordinate_names, units + entry.coordinate_units
+        names, units = (*names, *entry.axes[0]), (*units, *entry.axes[1])
         entry = replace(entry, counts=None if entry.counts is None else entry.counts * len(across))
     values = values[..., 0] if values.shape[2:] == (1,) else values
-    return replace(
-        entry, values=values, coordinates=where, coordinate_names=names, coordinate_units=units
-    )
+    return replace(entry, values=values, coordinates=where, axes=(names, units))
 
 
 def _known(entry: Entry) -> Array:

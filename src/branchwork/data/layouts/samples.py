@@ -1,7 +1,7 @@
 """The first step in matching a file's dimensions: which axis of each array counts the samples."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import reduce
 from pathlib import Path
@@ -13,33 +13,26 @@ from branchwork.data import lazy, limits
 from branchwork.data.field import MOST_AXES
 from branchwork.data.formats.entry import Entry, listing
 from branchwork.data.layouts import roles
+from branchwork.data.layouts.matching import CLEARLY, PROBED, support
 from branchwork.data.layouts.roles import Roles
 from branchwork.errors import BranchworkError
 from branchwork.numerics.arrays import Array
 
-CLEARLY = 1.5  # The ratio of two roughnesses from which the values show their orientation.
-PROBED = 64  # Lines along each axis on which the roughness is measured.
 
-Support = Callable[[Entry], int]
-"""How strongly the file's coordinates bear out an output that has its samples first."""
-
-
-def samples_first(chosen: Roles, support: Support, path: Path) -> Roles:
-    """The inputs and outputs with their samples first, and with no other axis of length 1.
+def samples_first(chosen: Roles, path: Path) -> Roles:
+    """Return the inputs and outputs with their samples first, and no other axis of length 1.
 
     The samples are the dimension that all of them share: by its name where the format has names,
     and else by its length, on the first axis or on the last.
     """
-    arrays = [*chosen.outputs.values(), *chosen.inputs.values()]
-    for name, entry in (*chosen.inputs.items(), *chosen.outputs.items()):
+    for name, entry in chosen.arrays:
         if not entry.usable(name).shape:
             raise BranchworkError(f"{name!r} is a single number. Name an array of samples.")
-    if all(entry.labels and not entry.tabular for entry in arrays):
-        axes: list[int] | None = [0] * len(arrays)  # They were stacked, and are paired by label.
-    elif all(entry.dimensions for entry in arrays):
-        axes = _by_name(arrays)
+    names, arrays = zip(*chosen.outputs.items(), *chosen.inputs.items(), strict=True)
+    if all(entry.stacked for entry in arrays):
+        axes: list[int] | None = [0] * len(arrays)  # They are paired by their labels.
     else:
-        axes = _by_length(arrays, support)
+        axes = _by_name(arrays) if all(e.dimensions for e in arrays) else _by_length(arrays, chosen)
     if axes is None:
         raise BranchworkError(
             f"Found no number of samples that the arrays of {path} clearly share: "
@@ -47,60 +40,22 @@ def samples_first(chosen: Roles, support: Support, path: Path) -> Roles:
             "samples come first. If the axes are swapped, transpose the arrays, or name the "
             "coordinates with --points (points= in Python)."
         )
-    turned = [with_first(entry, axis) for entry, axis in zip(arrays, axes, strict=True)]
-    for entry in turned:
-        limits.check(len(entry.values), limits.SAMPLES, f"samples in {path}")
-        limits.check(
-            math.prod(entry.shape[1:]), limits.SAMPLE_VALUES, f"values in a sample of {path}"
-        )
-    names = [*chosen.outputs, *chosen.inputs]
-    last = [
-        k for k, e, axis in zip(names, arrays, axes, strict=True) if math.prod(e.shape[:axis]) > 1
-    ]
-    notes = (
-        {"transposed": f"{', '.join(x or 'an array' for x in last)}, to put the samples first"}
-        if last
-        else {}
-    )
-    outputs = dict(zip(chosen.outputs, turned, strict=False))
-    inputs = dict(zip(chosen.inputs, turned[len(outputs) :], strict=True))
-    return Roles(inputs, outputs, chosen.points, chosen.notes | notes)
-
-
-def with_first(entry: Entry, axis: int) -> Entry:
-    """The array with this axis first, and without its other axes of length 1."""
-    return with_axes(entry, [axis, *(k for k in long_axes(entry) if k != axis)])
-
-
-def long_axes(entry: Entry) -> list[int]:
-    return [k for k, length in enumerate(entry.shape) if length != 1]
-
-
-def with_axes(entry: Entry, axes: Iterable[int]) -> Entry:
-    """The array with these axes in this order. The others must have length 1."""
-    axes = list(axes)
-    keys = (slice(None) if k in axes else 0 for k in range(len(entry.shape)))
-    kept = lazy.view(entry.values, *keys) if axes else np.asarray(entry.values).reshape(())
-    return replace(
-        entry,
-        values=lazy.transposed(kept, np.argsort(np.argsort(axes)).tolist()),
-        dimensions=tuple(entry.dimensions[k] for k in axes if entry.dimensions),
-        written=tuple(entry.written[k] for k in axes if entry.written),
-        coordinates=entry.coordinates if axes[:1] == [0] else None,
-        labels=entry.labels if axes[:1] == [0] else (),
-    )
+    turned, moved, count = [], [], len(chosen.outputs)
+    for name, entry, axis in zip(names, arrays, axes, strict=True):
+        turned.append((name, entry.with_first(axis)))
+        limits.check_samples(turned[-1][1].shape, path)
+        moved += [name or "an array"] * (math.prod(entry.shape[:axis]) > 1)
+    chosen = replace(chosen, outputs=dict(turned[:count]), inputs=dict(turned[count:]))
+    return chosen.noting("transposed", f"{', '.join(moved)}, to put the samples first" * any(moved))
 
 
 def sample_dimension(shared: Iterable[str]) -> str | None:
     """Of these names, the likeliest for the samples: "run" before "time", and that before "x"."""
-    ranks = {
-        name: (not roles.SAMPLE.fullmatch(name), roles.letter(name) in list("xyz"))
-        for name in shared
-    }
+    ranks = {x: (not roles.SAMPLE.fullmatch(x), roles.letter(x) in list("xyz")) for x in shared}
     return min(ranks, key=ranks.__getitem__, default=None)
 
 
-def _by_name(arrays: list[Entry]) -> list[int] | None:
+def _by_name(arrays: Sequence[Entry]) -> list[int] | None:
     shared = [x for x in arrays[0].dimensions if all(x in entry.dimensions for entry in arrays)]
     name = sample_dimension(shared)
     if name is None:  # Files that were written apart may not agree on a name.
@@ -113,12 +68,12 @@ def _by_name(arrays: list[Entry]) -> list[int] | None:
     return [entry.dimensions.index(name) for entry in arrays]
 
 
-def _by_length(arrays: list[Entry], support: Support) -> list[int] | None:
+def _by_length(arrays: Sequence[Entry], chosen: Roles) -> list[int] | None:
     output = arrays[0]
     first, last = _sharing(arrays, 0), _sharing(arrays, -1)
 
     def borne_out(axes: list[int] | None) -> int:
-        return support(with_first(output, axes[0])) if axes else 0
+        return support(chosen.points, chosen.spare, output.with_first(axes[0])) if axes else 0
 
     if all(entry.shape[0] == 1 for entry in arrays):
         single = [0] * len(arrays)
@@ -126,9 +81,7 @@ def _by_length(arrays: list[Entry], support: Support) -> list[int] | None:
             return single
     if last is None or last == first:
         return first
-    if not first and any(
-        len(e.lengths) < 2 or k == long_axes(e)[0] for e, k in zip(arrays, last, strict=True)
-    ):
+    if not first and any(k == e.long_axes[0] for e, k in zip(arrays, last, strict=True)):
         return last
     # Every array would be turned. The same shapes come of arrays with unequal numbers of samples.
     coordinates = borne_out(last) if not borne_out(first) else 0
@@ -139,16 +92,16 @@ def _by_length(arrays: list[Entry], support: Support) -> list[int] | None:
     return last if coordinates + far_apart + _smoother_down(output) > 0 else first
 
 
-def _sharing(arrays: list[Entry], end: int) -> list[int] | None:
+def _sharing(arrays: Sequence[Entry], end: int) -> list[int] | None:
     """Each array's first or last axis that is as long as the output's at this `end`.
 
     An array may do with either. That counts as its first, unless the output has its samples last.
     """
     if not all(entry.lengths for entry in arrays):
         return None
-    count, axes = arrays[0].lengths[end], [long_axes(arrays[0])[end]]
+    count, axes = arrays[0].lengths[end], [arrays[0].long_axes[end]]
     for entry in arrays[1:]:
-        ends = dict.fromkeys(long_axes(entry)[k] for k in (0, -1))
+        ends = dict.fromkeys(entry.long_axes[k] for k in (0, -1))
         fitting = [k for k in ends if entry.shape[k] == count]
         if not fitting or (len(fitting) > 1 and end):
             return None
@@ -168,12 +121,13 @@ def _smoother_down(entry: Entry) -> int:
     return int(across > CLEARLY * down) - int(down > CLEARLY * across)
 
 
-def whole(arrays: list[Entry]) -> tuple[Callable[[Entry], Entry], str]:
-    """What keeps an array's samples that all these arrays have in full, and a note on the others.
+def complete(chosen: Roles) -> Roles:
+    """Leave out the samples that some input or output lacks, and list them under "left out".
 
     Arrays that were stacked from one for each sample are paired by their labels.
     """
-    names = [set(entry.labels) for entry in arrays if entry.labels and not entry.tabular]
+    arrays = [entry for _, entry in chosen.arrays]
+    names = [set(entry.labels) for entry in arrays if entry.stacked]
     common = set.intersection(*names) if names else set()
     lost = sorted(set.union(*names) - common) if common else []
     count = max((len(entry.values) for entry in arrays if entry.written), default=0)
@@ -187,32 +141,21 @@ def whole(arrays: list[Entry]) -> tuple[Callable[[Entry], Entry], str]:
 
     def keep(entry: Entry) -> Entry:
         if common and common < set(entry.labels):
-            return taken(entry, np.flatnonzero([label in common for label in entry.labels]))
+            return entry.take(np.flatnonzero([label in common for label in entry.labels]))
         if rows is None or entry.shape[:1] != (count,):
             return entry
         # Coordinates that all samples share may be as many as the samples.
         shared = entry not in arrays and any(count in x.shape[1:] for x in arrays)
-        return entry if shared and entry.values.size <= count * MOST_AXES else taken(entry, rows)
+        return entry if shared and entry.values.size <= count * MOST_AXES else entry.take(rows)
 
     lost += [] if rows is None else np.setdiff1d(np.arange(count), rows).tolist()
-    return keep, left_out(lost, "never written in full")
+    return chosen.mapped(keep).noting("left out", left_out(lost, "never written in full"))
 
 
 def left_out(samples: list[Any], reason: str) -> str:
     """The note that lists samples which are not used."""
     shown = ", ".join(map(str, samples[:5])) + ", ..." * (len(samples) > 5)
     return f"{len(samples):,} of the samples, {reason} ({shown})" if samples else ""
-
-
-def taken(entry: Entry, rows: Array) -> Entry:
-    """Some of an array's samples."""
-    return replace(
-        entry,
-        values=lazy.view(entry.values, rows),
-        labels=tuple(entry.labels[k] for k in rows) if entry.labels else (),
-        counts=None if entry.counts is None else entry.counts[rows],
-        written=(),
-    )
 
 
 def _before_the_crash(entry: Entry) -> Array:

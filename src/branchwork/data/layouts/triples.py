@@ -6,57 +6,50 @@ import numpy as np
 
 from branchwork.data.field import MOST_AXES, MOST_COMPONENTS
 from branchwork.data.formats.entry import Entries, Entry
-from branchwork.data.layouts import matching, roles, rows, samples
+from branchwork.data.layouts import matching, roles, rows
 from branchwork.data.layouts.roles import Roles
 
 
-def by_point(chosen: Roles, spare: Entries, inputs_named: bool) -> Roles | None:
-    """The roles with `points` that have a row for each row of the outputs, if that is the layout.
+def by_point(chosen: Roles, inputs_named: bool) -> Roles | None:
+    """Return the roles with `points` that have a row for each row of the outputs, if there are any.
 
     Unless the points were named, it takes inputs that repeat, and coordinates that can be told: by
     names such as x and t, or as the only array left that has a point for each row.
     """
-    output = next(iter(chosen.outputs.values()))
-    count, scalar = len(output.values), len(output.shape) == 1
-    if output.tabular and not chosen.points:
+    output, named = next(iter(chosen.outputs.values())), {k: e for k, e in chosen.points if e}
+    count, inputs = len(output.values), chosen.inputs
+    if output.tabular and not named:
         columns = {
-            k: replace(e, values=e.values[:, None]) if e.values.ndim == 1 else e
-            for k, e in chosen.inputs.items()
+            k: replace(e, values=e.values[:, None]) for k, e in inputs.items() if not e.shape[1:]
         }
-        columns |= {name: entry for name, entry in spare.items() if entry.tabular}
-        names = rows.coordinate_columns(
-            columns, chosen.inputs if inputs_named else (), chosen.outputs
-        )
-        inputs = {name: entry for name, entry in chosen.inputs.items() if name not in names}
-        points = {name: columns[name] for name in names}
-        return replace(chosen, inputs=inputs, points=points) if points and inputs else None
-    if output.shape[1:2] == (count,) or not (
-        output.tabular or output.values.size <= count * MOST_COMPONENTS
-    ):
+        columns = inputs | columns | {k: e for k, e in chosen.spare.items() if e.tabular}
+        names = rows.coordinate_columns(columns, inputs if inputs_named else (), chosen.outputs)
+        inputs = {name: entry for name, entry in inputs.items() if name not in names}
+        found = [(name, columns[name]) for name in names]
+        return replace(chosen, inputs=inputs, points=found) if names and inputs else None
+    narrow = output.tabular or output.values.size <= count * MOST_COMPONENTS
+    if output.shape[1:2] == (count,) or not narrow:
         return None
-    fitting = {k: x for k, e in (chosen.points or spare).items() if (x := _by_row(e, count))}
-    if chosen.points:
-        explained = matching.support(list(chosen.points.items()), {}, output)
-        long = len(fitting) == len(chosen.points) and (
-            not explained or (not output.tabular and _repeat(chosen.inputs))
+    points = {k: x for k, e in (named or chosen.spare).items() if (x := _by_row(e, count))}
+    if named:
+        explained = matching.support(list(named.items()), {}, output)
+        long = len(points) == len(named) and (
+            not explained or (not output.tabular and _repeat(inputs))
         )
-        return replace(chosen, points=fitting) if long else None
-    points = {k: e for k, e in fitting.items() if roles.letter(k) or roles.is_coordinate(k, e)}
-    floats = {k: e for k, e in fitting.items() if e.values.dtype.kind == "f"}
-    functions = any(len(entry.shape) > 1 for entry in chosen.inputs.values())
-    points = points or (floats if len(floats) == 1 and functions else {})
-    return replace(chosen, points=points) if scalar and points and _repeat(chosen.inputs) else None
+    else:
+        marked = {k: e for k, e in points.items() if roles.letter(k) or roles.is_coordinate(k, e)}
+        floats = {k: e for k, e in points.items() if e.values.dtype.kind == "f"}
+        functions = any(len(entry.shape) > 1 for entry in inputs.values())
+        points = marked or (floats if len(floats) == 1 and functions else {})
+        long = len(output.shape) == 1 and bool(points) and _repeat(inputs)
+    return replace(chosen, points=list(points.items())) if long else None
 
 
 def _by_row(entry: Entry, count: int) -> Entry | None:
-    """The array with its rows first, if it could be the coordinates of so many."""
-    axes = [k for k in samples.long_axes(entry) if entry.shape[k] == count]
+    """Return the array with its rows first, if it could be the coordinates of so many."""
     small = len(entry.lengths) < 3 and entry.values.size <= count * MOST_AXES
-    return (
-        samples.with_first(entry, axes[0])
-        if axes and small and (entry.numeric or entry.tabular)
-        else None
-    )
+    fits = small and count in entry.lengths and (entry.numeric or entry.tabular)
+    return entry.with_first(entry.shape.index(count)) if fits else None
 
 
 def _repeat(inputs: Entries) -> bool:

@@ -44,6 +44,7 @@ class Row:
 
     @cached_property
     def count(self) -> int:
+        """The number of cells that hold a number."""
         return int(np.count_nonzero(~np.isnan(self.numbers)))
 
 
@@ -58,6 +59,10 @@ class Sheet:
     rows: list[Row]
     decimal: str
     uncalculated: Collection[formulas.Cell] = ()
+
+    def cell(self, line: int, column: int) -> str:
+        """Return a cell's place in words, for a message."""
+        return f"row {line}, column {column + 1} of {self.place}"
 
 
 def sheets(path: Path) -> dict[str, Sheet]:
@@ -136,10 +141,8 @@ def _joined_titles(line: re.Match[str]) -> str:
 def _sheet(place: str, lines: Iterable[tuple[int, Sequence[Any]]], usual: str) -> Sheet:
     lines = iter(lines)
     opening = list(islice(lines, 100))
-    decimal = (
-        _decimal_mark(cell for _, cells in opening for cell in cells[:: 1 + len(cells) // 100])
-        or usual
-    )
+    some = (cell for _, cells in opening for cell in cells[:: 1 + len(cells) // 100])
+    decimal = _decimal_mark(some) or usual
     rows: list[Row] = []
     width = 0
     for line, cells in chain(opening, lines):
@@ -207,9 +210,7 @@ def _check_extent(path: Path) -> None:
             content = archive.read(member)
             columns = set(re.findall(rb"""\sr=["']([A-Za-z]+)\d""", content))
             rows = set(re.findall(rb"""\sr=["'][A-Za-z]*(\d+)""", content))
-            width = max(
-                (formulas.column_number(letters.decode()) for letters in columns), default=1
-            )
+            width = max((formulas.column_number(x.decode()) for x in columns), default=1)
             cells = width * max(map(int, rows), default=0)
             remedy = "Delete the cells that lie far from the table."
             limits.check(cells, limits.TABLE_CELLS, f"cells in a sheet of {path}", remedy)

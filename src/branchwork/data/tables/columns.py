@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
@@ -18,13 +18,7 @@ from branchwork.errors import BranchworkError
 from branchwork.numerics.arrays import Array
 
 _TOTAL = re.compile(r"(grand |sub)?(totals?|sum|summe)\W*", re.IGNORECASE)
-_STATISTICS: dict[str, Callable[..., Array]] = {
-    "mean": np.mean,
-    "average": np.mean,
-    "min": np.min,
-    "max": np.max,
-    "std": np.std,
-}
+_STATISTICS = "mean", "average", "min", "max", "std"  # NumPy has a function of each name.
 _RUN = "sample|case|run|scenario|sim(?:ulation)?|experiment|reali[sz]ation"
 _IDENTIFIER = re.compile(
     rf"({_RUN}|row)?[ _]?(id|no\.?|nr\.?|number|index|name|#)?|unnamed: 0", re.IGNORECASE
@@ -45,10 +39,8 @@ def read(path: Path, named: Collection[str] = ()) -> Entries:
         raise BranchworkError(f"{path} holds no rows of numbers. Put one sample in each row.")
     most = max(sum(row.count > 0 for row in sheet.rows) for sheet in sheets.values())
     sheets = {name: sheet for name, sheet in sheets.items() if not _is_prose(sheet, most)}
-    if len(sheets) == 1:
-        return _entries(next(iter(sheets.values())), named)
     return {
-        f"{title}/{name}".rstrip("/"): entry
+        f"{title}/{name}".rstrip("/") if len(sheets) > 1 else name: entry
         for title, sheet in sheets.items()
         for name, entry in _entries(sheet, named).items()
     }
@@ -111,26 +103,22 @@ def _function(table: Entry, name: str, columns: list[int], headings: list[Headin
     for k, column in enumerate(headings):
         values[:, k] = units.convert(values[:, k], column.unit, "".join(stated[:1]), name)
     unknown = ("",) * coordinates.shape[1]
-    return replace(
-        entry,
-        unit="".join(stated[:1]),
-        coordinates=coordinates,
-        coordinate_units=headings[0].axis_units or unknown,
-        coordinate_names=headings[0].axes or unknown,
-    )
+    axes = headings[0].axes or unknown, headings[0].axis_units or unknown
+    return replace(entry, unit="".join(stated[:1]), coordinates=coordinates, axes=axes)
 
 
 def _uncalculated(sheet: Sheet, body: list[Row]) -> dict[int, str]:
     """For each column that has a formula with no value among the samples, the message."""
     lines = {row.line for row in body}
     cells = sorted((cell for cell in sheet.uncalculated if cell[0] in lines), reverse=True)
-    return {k: _no_value(sheet, line, k) for k, line in {k: line for line, k in cells}.items()}
+    first_lines = {column: line for line, column in cells}
+    return {column: _no_value(sheet, line, column) for column, line in first_lines.items()}
 
 
 def _no_value(sheet: Sheet, line: int, column: int) -> str:
     return (
-        f"The formula in row {line}, column {column + 1} of {sheet.place} has no value. Open the "
-        "workbook in a spreadsheet program, recalculate all its formulas, and save it."
+        f"The formula in {sheet.cell(line, column)} has no value. Open the workbook in a "
+        "spreadsheet program, recalculate all its formulas, and save it."
     )
 
 
@@ -157,14 +145,12 @@ def _split(sheet: Sheet) -> tuple[list[Row], list[Row], list[str]]:
 
 def _summarises(label: str, row: Row, body: list[Row]) -> bool:
     """A row labelled "mean" or "max" may be a sample, so it counts only if it has that value."""
-    statistic = _STATISTICS.get(label.lower())
-    if statistic is None or len(body) < 4 or not row.count:
+    if label.lower() not in _STATISTICS or len(body) < 4 or not row.count:
         return False
     known = np.flatnonzero(~np.isnan(row.numbers))
     values = _stacked(body, len(row.numbers))[:, known]
-    return bool(
-        (abs(statistic(values, axis=0) - row.numbers[known]) <= 0.05 * np.ptp(values, axis=0)).all()
-    )
+    misfit = abs(getattr(np, label.lower())(values, axis=0) - row.numbers[known])
+    return bool((misfit <= 0.05 * np.ptp(values, axis=0)).all())
 
 
 def _stacked(rows: list[Row], least: int = 0) -> Array:
@@ -276,10 +262,8 @@ def _check_cells(sheet: Sheet, body: list[Row], textual: set[int], wanted: set[i
                     remedy += " If the column holds categories, start each with a letter."
                 if cells.number(text, ".") is not None:
                     remedy = "Its comma could mark decimals or thousands: use a decimal point."
-                raise BranchworkError(
-                    f"Cannot read {text[:60]!r} in row {row.line}, column {column + 1} of "
-                    f"{sheet.place} as a number. {remedy}"
-                )
+                where = sheet.cell(row.line, column)
+                raise BranchworkError(f"Cannot read {text[:60]!r} in {where} as a number. {remedy}")
 
 
 def _is_numeral(text: str) -> bool:
@@ -330,20 +314,14 @@ def _groups(headings: list[Heading], columns: list[int]) -> dict[str, list[int]]
         seen[headings[k]] += bool(headings[k].position)
         repeat = seen[headings[k]]  # A position that comes again starts another function.
         members[f"{name or 'block'}{repeat}" if repeat > 1 else name].append(k)
-    return {
-        name if len(group) > 1 else headings[group[0]].title or name: sorted(
-            group, key=lambda k: headings[k].position
-        )
-        for name, group in members.items()
-    }
+    ordered = {name: sorted(ks, key=lambda k: headings[k].position) for name, ks in members.items()}
+    return {k if len(ks) > 1 else headings[ks[0]].title or k: ks for k, ks in ordered.items()}
 
 
 def _as_text(body: list[Row], values: Array, column: int) -> tuple[str, ...]:
     numbers = ("" if x != x else f"{x:.15g}" for x in values[:, column].tolist())
-    return tuple(
-        row.text.get(column) or row.nones.get(column, x)
-        for row, x in zip(body, numbers, strict=True)
-    )
+    rows = zip(body, numbers, strict=True)
+    return tuple(row.text.get(column) or row.nones.get(column, x) for row, x in rows)
 
 
 def _categories(texts: tuple[str, ...]) -> Array:
@@ -365,13 +343,10 @@ def _left_out(title: str | int, texts: tuple[str, ...]) -> str:
     """The note on a column of labels. One whose text repeats may be meant as an input."""
     named = isinstance(title, str) and not _IDENTIFIER.fullmatch(title)
     repeats = named and 1 < len(set(texts) - {""}) <= len(texts) / 2
-    return (
-        f"column {title!r} ({'text: as a category, name it in --inputs' if repeats else 'labels'})"
-    )
+    kind = "text: as a category, name it in --inputs" if repeats else "labels"
+    return f"column {title!r} ({kind})"
 
 
 def _gap(sheet: Sheet, body: list[Row], missing: Array, columns: list[int]) -> str:
     rows, where = np.nonzero(missing)
-    if not len(rows):
-        return ""
-    return f"row {body[rows[0]].line}, column {columns[where[0]] + 1} of {sheet.place}"
+    return sheet.cell(body[rows[0]].line, columns[where[0]]) if len(rows) else ""

@@ -78,9 +78,7 @@ def heading(cell: str, decimal: str) -> Heading:
         if found := re.fullmatch(rf"(?P<name>{name})(?:{joint})(?P<at>{position})", title):
             at = found["at"]
             axes, numerals, axis_units = zip(*re.findall(one, at), strict=True)
-            values = tuple(
-                x for text in numerals if (x := number(text, decimal or ".")) is not None
-            )
+            values = tuple(x for n in numerals if (x := number(n, decimal or ".")) is not None)
             counted = bool(re.fullmatch(r"[xyzt]?[-_ ,\d]+", at)) and "(" + at not in cell
             shown, function = title.replace("@", " "), _name(found["name"], at)
             return Heading(shown, function, values, counted, at, unit, axes, axis_units)

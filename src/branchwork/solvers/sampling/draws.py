@@ -236,9 +236,8 @@ def _measure(series: Series, axes: Sequence[Axis]) -> tuple[Array, ...]:
     mean, slopes, curvatures = values, [], []
     for k, line in enumerate(lines, start=1):
         mean = interpolation.along(line.integrals(np.array([line.low, line.high])), mean, k)
-        index = np.arange(len(line.nodes) + 2 * line.periodic)
-        x = line.nodes[index % len(line.nodes)] + index // len(line.nodes) * line.length
-        slope = np.diff(np.moveaxis(values, k, -1).take(index, -1, mode="wrap")) / np.diff(x)
+        x, index = line.extended(0, 2)
+        slope = np.diff(np.moveaxis(values, k, -1)[..., index]) / np.diff(x)
         slopes.append(peak(slope))
         curvatures.append(peak(2 * np.diff(slope) / (x[2:] - x[:-2])))
     mean = mean.ravel() / math.prod(line.length for line in lines)

@@ -7,6 +7,7 @@ import numpy as np
 
 from branchwork.errors import BranchworkError
 from branchwork.numerics.arrays import Array
+from branchwork.numerics.bases import fourier_waves
 from branchwork.problems import checks, fields
 from branchwork.problems.inputs import Axis
 from branchwork.solvers.functions import WaveBasis
@@ -40,10 +41,7 @@ def modes(
 
 def _waves(period: float, count: int, sines: bool = True) -> tuple[Array, Array]:
     """The wavenumbers and phases of the constant and of `count` harmonics."""
-    index = np.arange((1 + sines) * count + 1)
-    if not sines:
-        return 2 * np.pi / period * index, np.zeros(len(index))
-    return 2 * np.pi / period * ((index + 1) // 2), np.pi / 2 * ((index % 2 == 0) & (index > 0))
+    return fourier_waves((1 + sines) * count + 1, period if sines else period / 2, sines)
 
 
 def _doubling(waves: list[tuple[Array, Array]]) -> Array:
