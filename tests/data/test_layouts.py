@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.io import savemat
 
 import branchwork as bw
-from branchwork.cli.data_options import read_data
+from branchwork.cli.data_options import DataOptions
 from branchwork.data.io.model_inputs import read_inputs
 
 random = np.random.default_rng(0).random
@@ -168,7 +168,7 @@ def test_unclear_roles_are_listed_not_guessed(arrays):
 
 def test_own_names_and_the_account_of_them(capsys):
     path = npz(load=A, sag=U, gauges=np.arange(8), x=np.arange(5) * 10, spare=np.arange(3))
-    check(read_data(path, "load", "sag", sensors="load=gauges", samples=4), A[:4], U[:4])
+    check(DataOptions("load", "sag", sensors="load=gauges", samples=4).read(path), A[:4], U[:4])
     told = capsys.readouterr().err
     for part in "load, 8 on [0, 7]", "sag (5,)", "5 on [0, 40]", "spare (3,)", "first 4":
         assert part in told

@@ -1,7 +1,8 @@
 """The `branchwork` command: arguments, tables, progress and exit codes, with no numerics."""
 
-import functools
+import dataclasses
 import importlib
+import inspect
 import io
 import os
 import pkgutil
@@ -41,21 +42,34 @@ def _options(
 ) -> None: ...
 
 
-def _guarded(run: Callable[..., None]) -> Callable[..., None]:
-    """Make a subcommand the only writer of its outputs, and keep it from writing over a source."""
+def _command(run: Callable[..., None]) -> Callable[..., None]:
+    """Make a subcommand the only writer of its outputs, and keep it from writing over a source.
 
-    @functools.wraps(run)
-    def guarded(**given: Any) -> None:
+    A parameter whose type is a dataclass is a group of options, with one for each of its fields.
+    """
+    groups, parameters = {}, []
+    for name, parameter in inspect.signature(run).parameters.items():
+        if dataclasses.is_dataclass(parameter.annotation):
+            groups[name] = parameter.annotation, inspect.signature(parameter.annotation).parameters
+        parameters += groups[name][1].values() if name in groups else [parameter]
+
+    def command(**given: Any) -> None:
+        for name, (group, fields) in groups.items():
+            given[name] = group(**{field: given.pop(field) for field in fields})
         outputs = [given[name] for name in ("output", "plot") if given.get(name)]
         with files.producing(outputs if cluster.leads(given.get("process")) else []):
             run(**given)
 
-    return guarded
+    parameters = [one.replace(kind=one.KEYWORD_ONLY) for one in parameters]
+    command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    command.__annotations__ = {one.name: one.annotation for one in parameters}
+    command.__doc__ = run.__doc__
+    return command
 
 
 for _module in pkgutil.iter_modules(commands.__path__):
     _run = importlib.import_module(f"{commands.__name__}.{_module.name}").run
-    app.command(_module.name)(_guarded(_run))
+    app.command(_module.name)(_command(_run))
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:

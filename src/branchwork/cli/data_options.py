@@ -1,7 +1,7 @@
 """The options that choose a data set from a file, shared by the commands that read one."""
 
-from __future__ import annotations
-
+import dataclasses
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -11,66 +11,109 @@ if TYPE_CHECKING:
     from branchwork.data.dataset import Dataset
     from branchwork.model.deeponet import DeepONet
 
+ANSWERS = {"yes": True, "true": True, "1": True, "no": False, "false": False, "0": False, "?": None}
+
 
 def _text(metavar: str, description: str) -> typer.models.OptionInfo:
     return typer.Option(metavar=metavar, help=description)
 
 
-Inputs = Annotated[str | None, _text("NAMES", "The input arrays or columns, with commas between.")]
-Outputs = Annotated[str | None, _text("NAMES|FILE", "The output arrays or columns, or their file.")]
-Points = Annotated[
-    str | None, _text("NAMES|FILE", "The outputs' coordinates: one array, or one for each axis.")
-]
-Sensors = Annotated[
-    str | None, _text("NAMES|FILE", "The inputs' coordinates; INPUT=NAME for one input.")
-]
-Groups = Annotated[
-    str | None, _text("NAME|FILE", "The array or column that labels samples which belong together.")
-]
 Split = Annotated[str | None, _text("NAME", "train, test or val, in a file that holds several.")]
-Stride = Annotated[
-    str | None, _text("K[,K]", "Keep every K-th node of the grids, or one K for each axis.")
-]
-Samples = Annotated[
-    int | None, typer.Option(min=1, metavar="N", help="Use only the first N samples.")
-]
 
 
-def read_data(
-    path: Path | str,
-    inputs: str | None = None,
-    outputs: str | None = None,
-    points: str | None = None,
-    sensors: str | None = None,
-    split: str | None = None,
-    stride: str | None = None,
-    samples: int | None = None,
-    default_split: str = "train",
-    groups: str | None = None,
-    model: DeepONet | None = None,
-) -> Dataset:
-    """Read a data set as the options say, and tell on standard error what was taken.
+@dataclass(frozen=True)
+class DataOptions:
+    """The options that choose arrays and samples. A command's parameter of this type gets them."""
 
-    Where neither the options nor the file say which array is which, a `model`'s own names do.
-    """
-    from branchwork.data.io.reading import read, read_for_model
+    inputs: Annotated[
+        str | None, _text("NAMES", "The input arrays or columns, with commas between.")
+    ] = None
+    outputs: Annotated[
+        str | None, _text("NAMES|FILE", "The output arrays or columns, or their file.")
+    ] = None
+    points: Annotated[
+        str | None,
+        _text("NAMES|FILE", "The outputs' coordinates: one array, or one for each axis."),
+    ] = None
+    sensors: Annotated[
+        str | None, _text("NAMES|FILE", "The inputs' coordinates; INPUT=NAME for one input.")
+    ] = None
+    groups: Annotated[
+        str | None, _text("NAME|FILE", "The array or column that labels samples of the same run.")
+    ] = None
+    split: Split = None
+    stride: Annotated[
+        str | None, _text("K[,K]", "Keep every K-th node of the grids, or one K for each axis.")
+    ] = None
+    samples: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Use only the first N samples.")
+    ] = None
 
-    try:
-        steps = [int(step) for step in str(stride or 1).split(",")]
-    except ValueError:
-        raise typer.BadParameter(
-            "give whole numbers, as in 4 or 2,8.", param_hint="--stride"
-        ) from None
-    options: dict[str, Any] = {"points": points, "sensors": sensors, "groups": groups}
-    options |= {"stride": steps, "split": split, "default_split": default_split}
-    if model is None or inputs or outputs:
-        data = read(path, inputs, outputs, **options)
-    else:
-        names = [*model.inputs], [*model.outputs]
-        data = read_for_model(path, *names, model.legend, model.domain.dimension, **options)
-    if samples and samples < len(data):
-        data = data[:samples]
-        data.description = data.description | {"samples": f"the first {samples:,}"}
-    lines = [f"  {name:<16}  {text}" for name, text in data.description.items()]
-    typer.echo("\n".join([f"Read {path}", *lines]), err=True)
-    return data
+    @property
+    def given(self) -> set[str]:
+        """The names of the options that the user gave."""
+        return {name for name, value in dataclasses.asdict(self).items() if value}
+
+    def read(self, path: Path | str, model: "DeepONet | None" = None) -> "Dataset":
+        """Read training data, or test data for a `model`, and print what was taken."""
+        from branchwork.data.io.reading import read, read_for_model
+
+        options = self._keywords() | {"default_split": "train" if model is None else "test"}
+        if model is None or self.inputs or self.outputs:
+            data = read(path, self.inputs, self.outputs, **options)
+        else:
+            names = [*model.inputs], [*model.outputs]
+            data = read_for_model(path, *names, model.legend, model.domain.dimension, **options)
+        if self.samples and self.samples < len(data):
+            data = data[: self.samples]
+            data.description = data.description | {"samples": f"the first {self.samples:,}"}
+        lines = [f"  {name:<16}  {text}" for name, text in data.description.items()]
+        typer.echo("\n".join([f"Read {path}", *lines]), err=True)
+        return data
+
+    def _keywords(self) -> dict[str, Any]:
+        try:
+            stride = [int(step) for step in (self.stride or "1").split(",")]
+        except ValueError:
+            remedy = "give whole numbers, as in 4 or 2,8."
+            raise typer.BadParameter(remedy, param_hint="--stride") from None
+        names = "points", "sensors", "groups", "split"
+        return {name: getattr(self, name) for name in names} | {"stride": stride}
+
+
+@dataclass(frozen=True)
+class TrainingDataOptions(DataOptions):
+    """Those options, and the statements about the outputs' axes that replace the fit's guesses."""
+
+    periodic: Annotated[
+        str | None,
+        _text("yes|no|?[,..]", "Whether each axis of the outputs wraps round, as in yes,no."),
+    ] = None
+    time_axis: Annotated[
+        str | None, _text("K|none", "The axis along which the outputs evolve, counted from 0.")
+    ] = None
+    boundaries: Annotated[
+        str | None,
+        _text("KIND[,..]", "The condition on each axis: dirichlet, neumann, LOW/HIGH or ?."),
+    ] = None
+
+    def _keywords(self) -> dict[str, Any]:
+        periodic = [ANSWERS.get(word, word) for word in _words(self.periodic)]
+        if any(isinstance(answer, str) for answer in periodic):
+            raise typer.BadParameter("give yes, no or ? for each axis.", param_hint="--periodic")
+        ends = ([None if x == "?" else x for x in _words(w, "/")] for w in _words(self.boundaries))
+        boundaries = [pair[0] if len(pair) == 1 else pair for pair in ends]
+        time = (self.time_axis or "").lower()
+        keywords = super()._keywords()
+        keywords["time_axis"] = int(time) if time.removeprefix("-").isdecimal() else time or None
+        for name, axes in ("periodic", periodic), ("boundaries", boundaries):
+            for_all = len(axes) == 1 and not isinstance(axes[0], list)
+            keywords[name] = axes[0] if for_all else axes or None
+        return keywords
+
+
+NO_OPTIONS = TrainingDataOptions()
+
+
+def _words(text: str | None, separator: str = ",") -> list[str]:
+    return [word.strip().lower() for word in text.split(separator)] if text else []

@@ -3,8 +3,8 @@ from typing import Annotated
 
 import typer
 
-from branchwork.cli import data_options as choose
 from branchwork.cli import display
+from branchwork.cli.data_options import NO_OPTIONS, DataOptions
 from branchwork.cli.model_options import Extrapolate
 from branchwork.cli.options import Json, ModelFile
 from branchwork.runtime import files
@@ -13,13 +13,7 @@ from branchwork.runtime import files
 def run(
     model: ModelFile,
     data: Annotated[Path, typer.Argument(help="A data set that the model was not fitted to.")],
-    inputs: choose.Inputs = None,
-    outputs: choose.Outputs = None,
-    points: choose.Points = None,
-    sensors: choose.Sensors = None,
-    split: choose.Split = None,
-    stride: choose.Stride = None,
-    samples: choose.Samples = None,
+    choice: DataOptions = NO_OPTIONS,
     coverage: Annotated[
         float | None, typer.Option(help="Test the error bars at this coverage, not at 0.95.")
     ] = None,
@@ -41,8 +35,7 @@ def run(
         from branchwork.model.scoring import plots
 
         plots.check_format(files.check_writable(plot))
-    options = inputs, outputs, points, sensors, split, stride, samples
-    found = choose.read_data(data, *options, default_split="test", model=network)
+    found = choice.read(data, network)
     network.branch.run.expect(len(found))
     with display.working():
         result = evaluate(network, found, coverage, extrapolate, include_training)

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from branchwork.cli import cluster, display, options
-from branchwork.cli import data_options as read
+from branchwork.cli.data_options import NO_OPTIONS, TrainingDataOptions
 from branchwork.errors import BranchworkError
 from branchwork.runtime import files
 
@@ -31,14 +31,7 @@ def run(
     ] = None,
     labels: Annotated[bool, typer.Option(help="--no-labels trains on the residual alone.")] = True,
     overrides: options.Overrides = None,
-    inputs: read.Inputs = None,
-    outputs: read.Outputs = None,
-    points: read.Points = None,
-    sensors: read.Sensors = None,
-    groups: read.Groups = None,
-    split: read.Split = None,
-    stride: read.Stride = None,
-    samples: read.Samples = None,
+    choice: TrainingDataOptions = NO_OPTIONS,
     memory: Annotated[float, typer.Option(help="Gigabytes for a fit to a large file.")] = 2.0,
     coordinator: cluster.Coordinator = None,
     process: cluster.Process = None,
@@ -52,15 +45,13 @@ def run(
 
     files.check_writable(output)
     if is_problem(data):
-        if inputs or outputs or points or sensors or groups or split or stride or samples:
+        if choice.given:
             raise BranchworkError(f"{data} is a problem. Leave out the options that choose data.")
         training: Any = as_problem(str(data), overrides)
     elif overrides and not problem:
         raise BranchworkError("--set changes a problem. Name one with --problem.")
     else:
-        training = read.read_data(
-            data, inputs, outputs, points, sensors, split, stride, samples, groups=groups
-        )
+        training = choice.read(data)
     equation = as_problem(problem, overrides) if problem else None
     leading, kept = cluster.join(coordinator, process), checkpoints.beside(output)
     chosen = seconds, seed, branch, trunk, equation, labels, positive

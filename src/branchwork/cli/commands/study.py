@@ -3,9 +3,9 @@ from typing import Annotated, Any
 
 import typer
 
-from branchwork.cli import data_options as read
 from branchwork.cli import display, options
 from branchwork.cli.cluster import Cluster
+from branchwork.cli.data_options import NO_OPTIONS, TrainingDataOptions
 from branchwork.errors import BranchworkError
 
 
@@ -47,13 +47,7 @@ def run(
     seeds: Annotated[int, typer.Option(help="How often each fit is repeated.")] = 3,
     effort: Annotated[float, typer.Option(help="Nominal seconds of work for each fit.")] = 1.5,
     overrides: options.Overrides = None,
-    inputs: read.Inputs = None,
-    outputs: read.Outputs = None,
-    points: read.Points = None,
-    sensors: read.Sensors = None,
-    split: read.Split = None,
-    stride: read.Stride = None,
-    samples: read.Samples = None,
+    choice: TrainingDataOptions = NO_OPTIONS,
     cluster: Cluster = None,
     as_json: options.Json = False,
 ) -> None:
@@ -63,12 +57,12 @@ def run(
     from branchwork.studies.study import study
 
     given: Any = None
+    samples = choice.samples
     if source is not None and not is_problem(source):
         if overrides:
             raise BranchworkError(f"--set changes a problem, and {source} is data. Leave it out.")
-        given = read.read_data(source, inputs, outputs, points, sensors, split, stride, samples)
-        samples = None
-    elif inputs or outputs or points or sensors or split or stride:
+        given, samples = choice.read(source), None
+    elif choice.given - {"samples"}:
         raise BranchworkError("There is no data here. Leave out the options that choose data.")
     elif source is not None:
         given = as_problem(source, overrides)
