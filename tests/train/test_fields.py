@@ -221,7 +221,7 @@ def test_the_loss_of_each_trained_branch_is_the_error_of_the_known_cells(branch)
 def test_the_rational_branch_learns_from_known_cells_only():
     a, u = pairs(20, 0)
     task = task_of(a, with_gaps(u), X, X)
-    values = rational.Rational(task, 0.1)._examples[2]
+    values = rational.RationalFit(task, 0.1)._examples[2]
     assert abs(values[:, None] - task.truth[~np.isnan(task.truth)]).min(axis=1).max() < 1e-9
 
 

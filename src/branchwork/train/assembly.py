@@ -29,16 +29,16 @@ TRUNKS = "auto", "pod", "spline", "hat", "fourier", "mlp"
 
 
 def with_trunk(
-    task: Task, model: Surrogate, name: str, most: int | None, allowance: Effort
+    task: Task, model: Surrogate, name: str, most: int | None, effort: Effort
 ) -> Surrogate:
-    """The model with another trunk, of at most `most` functions, onto which its branch projects."""
+    """Return the model with the named trunk of at most `most` functions, projected onto that."""
     if most is None and name in ("auto", model.trunk.name):
         return model
     old = model.trunk
     if name in ("auto", "pod"):
         new = trunks.pod(task, most)
     elif name == "mlp":
-        new = neural_trunk.trained(task, most, allowance)
+        new = neural_trunk.trained(task, most, effort)
     elif name == "fourier":
         new = trunks.fourier(task, most)
     else:
@@ -62,22 +62,25 @@ def assemble(
     positive: bool,
     support: Support | None = None,
 ) -> DeepONet:
-    """The DeepONet of a surrogate. Giving its `support` saves the time of estimating one."""
+    """Return the DeepONet of a surrogate, which takes and gives samples in the user's own form.
+
+    Giving its `support` saves the time of estimating one.
+    """
     data = task.data
-    ports, readers = {}, []
+    specs, readers = {}, []
     for k, (name, field) in enumerate(data.input_fields.items()):
         shape, masked = () if field.scalar else field.values.shape[1:], task.masked_readings[k]
         if masked is not None and (order := order_of(field)) is not None:
             masked = masked[np.argsort(order)]
         masked = None if masked is None else masked.reshape(shape)
-        ports[name] = InputSpec(shape, _sensors(field, task.placements[k]), masked=masked)
+        specs[name] = InputSpec(shape, _sensors(field, task.placements[k]), masked=masked)
         readers.append(partial(_as_in_task, field, task.masked_readings[k], task.inputs[k][0]))
 
     def branch(*inputs: Wire) -> Wire:
         found = model.branch(*map(operator.call, readers, inputs)) * task.scales
         return found[..., 0] if task.channels == 1 else found
 
-    graph = eager.for_one(branch, [port.shape for port in ports.values()])
+    graph = eager.for_one(branch, [spec.shape for spec in specs.values()])
     grid = _shapes(data.output)[0]
     points = task.points if task.on_grid and data.output.axes else data.points
     if data.output.scattered_by_sample:
@@ -85,7 +88,7 @@ def assemble(
     return DeepONet(
         Network(graph.with_weights(model.weights)),
         model.trunk.network,
-        ports,
+        specs,
         task.domain.box,
         points,
         grid,

@@ -23,7 +23,7 @@ from branchwork.model.domain import Box
 from branchwork.numerics import grids
 from branchwork.numerics import modes as bases
 from branchwork.numerics.arrays import Array
-from branchwork.numerics.interpolation import Line
+from branchwork.numerics.axes import Line
 
 SIDES = "low", "high"
 
@@ -109,7 +109,7 @@ class GridDomain:
 
     Example:
         >>> import numpy as np
-        >>> from branchwork.numerics.interpolation import Line
+        >>> from branchwork.numerics.axes import Line
         >>> rod = GridDomain((Line(np.linspace(0, 2, 5), 0, 2),), (0,), np.zeros(1))
         >>> rod.weights.tolist(), list(rod.boundaries)
         ([0.25, 0.5, 0.5, 0.5, 0.25], ['axis 0 low', 'axis 0 high'])
@@ -201,7 +201,7 @@ class GridDomain:
 class _SeparableModes:
     """Products of one mode for each axis. A transform is one matrix product per axis."""
 
-    factors: list[Any]
+    factors: list[bases.LineModes]
     lengths: Array
 
     @property

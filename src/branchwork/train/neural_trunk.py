@@ -19,13 +19,15 @@ from branchwork.train.optimise import devices
 from branchwork.train.optimise.descent import step_cost
 from branchwork.train.optimise.loop import Loop, State
 from branchwork.train.prepare.task import Task
-from branchwork.train.trunks import Trunk
+from branchwork.train.trunks import TrunkBasis
 
-FUNCTIONS, DEPTH, WAVES, BATCH, STEPS = 48, 2, 4, 128, 3000
+FUNCTIONS, DEPTH = 48, 2  # the width and the layers, which are paid for at every point
+WAVES = 4  # for each axis, as the first features; from raw coordinates detail is learned slowly
+BATCH, STEPS, RATE = 128, 3000, 3e-3  # of the training to a POD, in points, which takes seconds
 
 
 def functions(task: Task, points: Wire) -> Wire:
-    """(batch, FUNCTIONS) values at (batch, d) points. Along a periodic axis they are periodic."""
+    """Return (batch, FUNCTIONS) values at (batch, d) points, periodic along a periodic axis."""
     return _in_unit_box(task, task.domain.unit(points))
 
 
@@ -39,14 +41,14 @@ def _in_unit_box(task: Task, unit: Wire) -> Wire:
     return perceptron("trunk", features @ lift, DEPTH, task.seed)
 
 
-def untrained(task: Task) -> Trunk:
-    """The trunk with random weights, to be trained along with a branch."""
+def untrained(task: Task) -> TrunkBasis:
+    """Return the trunk with random weights, to be trained along with a branch."""
     graph = eager.for_one(lambda x: functions(task, x) / FUNCTIONS**0.5, [task.domain.corner.shape])
-    return Trunk("mlp", Network(graph), lambda values: values)
+    return TrunkBasis("mlp", Network(graph), lambda values: values)
 
 
-def trained(task: Task, most: int | None, allowance: Effort) -> Trunk:
-    """The trunk trained to span the outputs' POD. Its last layer is solved by least squares."""
+def trained(task: Task, most: int | None, effort: Effort) -> TrunkBasis:
+    """Return the trunk trained to span the outputs' POD, with a last layer by least squares."""
     gridded = task.on_grid or task.output.scattered_by_sample
     points = task.domain.nodes if gridded else task.points
     axes, sizes = task.pod
@@ -54,10 +56,8 @@ def trained(task: Task, most: int | None, allowance: Effort) -> Trunk:
     wanted = axes[:count].T * sizes[:count] / (sizes[0] or 1.0) * len(points) ** 0.5
 
     def network(batch: Wire) -> Wire:
-        return (
-            _in_unit_box(task, batch)
-            @ drawn("trunk readout", (1, FUNCTIONS, count), 0.01, task.seed)[0]
-        )
+        readout = drawn("trunk readout", (1, FUNCTIONS, count), 0.01, task.seed)[0]
+        return _in_unit_box(task, batch) @ readout
 
     batch = min(BATCH, len(points))
     graph = rec.trace(network, (devices.share(batch), points.shape[1]))
@@ -67,15 +67,13 @@ def trained(task: Task, most: int | None, allowance: Effort) -> Trunk:
 
     data = [x.astype(np.float32) for x in (task.domain.unit(points), wanted)]
     state = State.of(graph.weights)
-    weights = Loop(loss, data, state, batch, 3e-3, step_cost(graph), STEPS, task.seed).run(
-        allowance
-    )
+    weights = Loop(loss, data, state, batch, RATE, step_cost(graph), STEPS, task.seed).run(effort)
     (features,) = eager.run(lambda x: functions(task, x), [points], weights)
     readout = np.linalg.lstsq(features, axes[:count].T, rcond=1e-5)[0]
     modes = features @ readout
     inverse = np.linalg.pinv(modes, 1e-4)
     graph = eager.for_one(lambda x: functions(task, x) @ readout, [points.shape[1:]])
-    trunk = Trunk(
+    trunk = TrunkBasis(
         "mlp", Network(graph.with_weights(weights)), lambda x: rec.along(inverse, x, 1), gridded
     )
     return trunk if task.output.scattered_by_sample else replace(trunk, modes=modes)

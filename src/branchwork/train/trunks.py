@@ -15,22 +15,28 @@ from branchwork.circuits.backends import eager
 from branchwork.circuits.graph import Wire
 from branchwork.circuits.network import Network
 from branchwork.model.trunks import nodal as trunks
-from branchwork.model.trunks import trunk as trunk_types
+from branchwork.model.trunks.trunk import Trunk as TrunkFunctions
 from branchwork.numerics.arrays import Array
-from branchwork.numerics.interpolation import Line, along
+from branchwork.numerics.axes import Line
+from branchwork.numerics.bases import fourier_waves
+from branchwork.numerics.interpolation import along
 from branchwork.numerics.resampling import distinct, refined
 from branchwork.train.prepare.task import Task
 
-MOST_WAVES = 4096
+MOST_WAVES = 4096  # of a Fourier trunk, which is dense, so that each costs time at every point
 
 
 @dataclass(frozen=True, eq=False)
-class Trunk:
-    """A trunk's network, and how to find the coefficients of a known function.
+class TrunkBasis:
+    """A trunk of p functions of position, with the projection of a known function onto them.
 
-    `project` takes values (batch, count, c) at the grid's nodes if `gridded`, and otherwise at the
-    task's points, and gives (batch, p, c). `modes` are the functions at the task's points, as
-    (q, p), where that matrix is at hand. A `nodal` trunk's coefficients are the values on the grid.
+    Attributes:
+        name: What results and model files call it.
+        network: Maps a point (d,) to the functions there.
+        project: Maps (batch, count, c) values, given where `known` has them, to (batch, p, c).
+        gridded: Whether `project` reads values at the domain's nodes, or at the task's points.
+        modes: The functions at the task's points, as (q, p), where that matrix is at hand.
+        nodal: Whether the coefficients are the values at the domain's nodes.
     """
 
     name: str
@@ -41,18 +47,19 @@ class Trunk:
     nodal: bool = False
 
     def known(self, task: Task) -> Array:
-        """The outputs where `project` reads them."""
+        """Return all the outputs where `project` reads them, as (n, count, c)."""
         return task.gridded if self.gridded else task.values
 
     def coefficients(self, task: Task, rows: Array) -> Array:
+        """Return the (n, p, c) coefficients of some samples' true outputs."""
         return eager.run(self.project, [self.known(task)[rows]])[0]
 
     def matrix(self, points: Array, functions: int) -> Any:
-        """The functions at (count, d) points, as a dense or sparse (count, p) matrix."""
-        return trunk_types.Trunk(self.network, functions).matrix(points)
+        """Return the functions at (count, d) points, as a dense or sparse (count, p) matrix."""
+        return TrunkFunctions(self.network, functions).matrix(points)
 
     def combine(self, task: Task, coefficients: Array, rows: Array) -> Array:
-        """From the (n, p, c) coefficients of some samples to their values at their points."""
+        """Return Σ_k coefficient_k · trunk_k at some samples' points: (n, p, c) to (n, q, c)."""
         count, functions, _ = coefficients.shape
         if self.nodal and task.on_grid:
             return coefficients
@@ -62,6 +69,9 @@ class Trunk:
         each = task.points.shape[1]
         matrix = self.matrix(task.points[rows].reshape(count * each, -1), functions)
         return np.stack([matrix[k * each : (k + 1) * each] @ x for k, x in enumerate(coefficients)])
+
+
+Trunk = TrunkBasis
 
 
 def on_axes(matrices: list[Any], values: Wire) -> Wire:
@@ -74,14 +84,14 @@ def on_axes(matrices: list[Any], values: Wire) -> Wire:
     return values.reshape(batch, -1, channels)
 
 
-def splines(task: Task) -> Trunk:
-    """Cubic pieces through the values on the grid."""
+def splines(task: Task) -> TrunkBasis:
+    """Return the trunk of cubic pieces through the values on the grid."""
     network = _over(task, trunks.piecewise, task.domain.lines)
-    return Trunk("spline", network, lambda values: values, nodal=True)
+    return TrunkBasis("spline", network, lambda values: values, nodal=True)
 
 
-def nodal(task: Task, name: str, most: int | None) -> Trunk:
-    """ReLU hats or cubic pieces, on the grid or on a coarser one."""
+def nodal(task: Task, name: str, most: int | None) -> TrunkBasis:
+    """Return ReLU hats or cubic pieces, on the grid or on one of at most `most` nodes."""
     make, lines = trunks.hats if name == "hat" else trunks.piecewise, task.domain.lines
     if most is None or most >= math.prod(task.domain.shape):
         return replace(splines(task), name=name, network=_over(task, make, lines))
@@ -89,16 +99,19 @@ def nodal(task: Task, name: str, most: int | None) -> Trunk:
     coarse = tuple(refined(line, max(count, 2)) for line, count in zip(lines, counts, strict=True))
     inverses = []
     for line, fine in zip(coarse, lines, strict=True):
-        matrix = trunk_types.Trunk(make([line]), len(line.nodes)).matrix(fine.nodes[:, None])
+        matrix = TrunkFunctions(make([line]), len(line.nodes)).matrix(fine.nodes[:, None])
         inverses.append(np.linalg.pinv(matrix.toarray()))
-    return Trunk(name, _over(task, make, coarse), lambda values: on_axes(inverses, values))
+    return TrunkBasis(name, _over(task, make, coarse), lambda values: on_axes(inverses, values))
 
 
-def fourier(task: Task, most: int | None) -> Trunk:
-    """Products of waves: whole ones along a periodic axis, and cosines along any other."""
+def fourier(task: Task, most: int | None) -> TrunkBasis:
+    """Return products of waves: whole ones along a periodic axis, and cosines along any other."""
     lines = task.domain.lines
     counts = _shared_out(most or MOST_WAVES, tuple(len(distinct(line)) for line in lines))
-    waves = [_waves(line, count) for line, count in zip(lines, counts, strict=True)]
+    waves = []
+    for line, count in zip(lines, counts, strict=True):
+        rates, phases = fourier_waves(count, line.length, line.periodic)
+        waves.append((rates, -rates * (line.nodes[0] if line.periodic else line.low) - phases))
     inverses = [
         np.linalg.pinv(np.cos(np.outer(line.nodes, rate) + phase), 1e-8)
         for line, (rate, phase) in zip(lines, waves, strict=True)
@@ -110,10 +123,10 @@ def fourier(task: Task, most: int | None) -> Trunk:
         return reduce(lambda a, b: (a[:, None] * b).reshape(-1), factors, point[:1] * 0 + 1)
 
     network = Network(rec.trace(trunk, task.domain.corner.shape))
-    return Trunk("fourier", network, lambda values: on_axes(inverses, values))
+    return TrunkBasis("fourier", network, lambda values: on_axes(inverses, values))
 
 
-def pod(task: Task, count: int | None = None, axes: Array | None = None) -> Trunk:
+def pod(task: Task, count: int | None = None, axes: Array | None = None) -> TrunkBasis:
     """Return the trunk of the outputs' POD, or of other (p, q) `axes`, joined between points."""
     modes = np.ascontiguousarray((task.pod[0] if axes is None else axes)[:count].T)
     analysis = modes.T if task.masked is None else modes.T * task.inside
@@ -124,26 +137,19 @@ def pod(task: Task, count: int | None = None, axes: Array | None = None) -> Trun
         merged = task.patches.merged(modes)
         network = trunks.combined(trunks.scattered(task.patches), merged)
         modes = merged[task.patches.numbers]
-    return Trunk(
-        "pod",
-        network,
-        lambda values: rec.along(analysis, values, 1),
-        gridded,
-        modes if task.points.ndim == 2 else None,
-    )
+    at_points = modes if task.points.ndim == 2 else None
+    return TrunkBasis("pod", network, lambda x: rec.along(analysis, x, 1), gridded, at_points)
 
 
 def _over(task: Task, make: Callable[..., Network], lines: tuple[Line, ...]) -> Network:
     """A nodal trunk on lines, as a function of all the coordinates."""
-    # A periodic axis that stores both its ends needs no wrapping.
-    lines = tuple(
-        replace(x, periodic=len(distinct(x)) == len(x.nodes) and x.periodic) for x in lines
-    )
     # Measured from the first nodes, coordinates keep their digits in single precision.
     origin = np.array([x.nodes[0] for x in lines])
+    # A periodic axis that stores both its ends needs no wrapping.
+    wraps = [x.periodic and len(distinct(x)) == len(x.nodes) for x in lines]
     lines = tuple(
-        replace(x, nodes=x.nodes - start, low=x.low - start, high=x.high - start)
-        for x, start in zip(lines, origin, strict=True)
+        Line(x.nodes - start, x.low - start, x.high - start, periodic)
+        for x, start, periodic in zip(lines, origin, wraps, strict=True)
     )
 
     def trunk(point: Wire) -> Any:
@@ -160,11 +166,3 @@ def _shared_out(total: int, shape: tuple[int, ...]) -> list[int]:
     while math.prod(counts) > total:
         counts[int(np.argmax(counts))] -= 1
     return counts
-
-
-def _waves(line: Line, count: int) -> tuple[Array, Array]:
-    """The rates and phases of the lowest cos(rate·x + phase)."""
-    order = np.arange(count)
-    rates = np.pi / line.length * (2 * ((order + 1) // 2) if line.periodic else order)
-    sine = line.periodic & (order > 0) & (order % 2 == 0)
-    return rates, -rates * (line.nodes[0] if line.periodic else line.low) - sine * np.pi / 2

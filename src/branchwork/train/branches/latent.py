@@ -1,4 +1,4 @@
-"""The grid on which a structured branch works, and the inputs as fields on it.
+"""The latent grid, on which a structured branch works, and the inputs as fields on it.
 
 It is the coarsest that holds the samples well enough, since the cost of a step grows with it.
 """
@@ -13,9 +13,11 @@ from functools import cached_property
 import numpy as np
 
 from branchwork.circuits import recording as rec
+from branchwork.circuits.backends import eager
 from branchwork.circuits.graph import Wire
 from branchwork.numerics.arrays import Array
-from branchwork.numerics.interpolation import Line, along
+from branchwork.numerics.axes import Line
+from branchwork.numerics.interpolation import along_axes, on_grid
 from branchwork.numerics.resampling import distinct, refined, resampling, spline_matrix
 from branchwork.numerics.scattered import radial_matrix
 from branchwork.train.domain import GridDomain
@@ -23,9 +25,17 @@ from branchwork.train.prepare import geometry
 from branchwork.train.prepare.task import MOST_CENTRES, Task, spread
 from branchwork.train.trunks import on_axes
 
+# The nodes that an axis may have. Steps of about a quarter keep the search short.
 COUNTS = 12, 16, 20, 24, 32, 40, 48, 64, 80, 96, 128, 192, 256, 384, 512
 INPUT_SLACK = 20  # Operators smooth, so the inputs may be held this much less well.
-UNPLACED_SCORES = 8
+UNPLACED_SCORES = 8  # principal components of an input that lies along no axis, as constant fields
+WALL_LAYERS = 0.7, 3  # in cells: the widths of the position fields that mark a boundary
+CHANCE = 8  # A mean's shape is real if its variance is this many times that of sampling error.
+FALSE_ALARM = 1e-4  # the probability with which a level mean is taken to hold a faint wave
+FAINTEST = 1e-3  # of the outputs' spread; a solver's own grid leaves traces below this
+# A positive input comes with its logarithm if, over its largest reading, it is skewed, spans most
+# of (0, 1] and yet stays clear of 0, as a log-normal coefficient does.
+LOG_SKEWNESS, LOG_SPAN, LOG_LEAST, LOG_TENTH = 0.5, 0.8, 1e-5, 1e-3
 
 
 def why_unsuitable(task: Task) -> str | None:
@@ -42,7 +52,7 @@ obstacle = why_unsuitable
 
 @dataclass(frozen=True, eq=False)
 class LatentGrid:
-    """One line for each axis of the task's layout."""
+    """A grid with one line for each axis of the task's domain, and the maps to and from it."""
 
     task: Task
     lines: tuple[Line, ...]
@@ -51,7 +61,7 @@ class LatentGrid:
     def of(
         cls, task: Task, tolerance: float, limits: Sequence[tuple[Sequence[int], int]]
     ) -> LatentGrid:
-        """The coarsest grid within a relative error. Each limit caps the nodes over some axes."""
+        """Return the coarsest grid within a relative error. A limit caps the nodes of some axes."""
         counts = [_needed(task, axis, tolerance) for axis in range(task.domain.dimension)]
         for axes, most in limits:
             while math.prod(counts[axis] for axis in axes) > most:
@@ -61,31 +71,26 @@ class LatentGrid:
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The number of nodes along each axis."""
         return tuple(len(line.nodes) for line in self.lines)
 
     def down(self, values: Wire) -> Wire:
-        """(batch, nodes, c) values on the task's grid to this one."""
+        """Carry (batch, nodes, c) values from the task's grid to this one, by least squares."""
         return on_axes(self._down, values)
 
     def up(self, values: Wire) -> Wire:
-        return on_axes(self._up, values)
+        """Carry (batch, nodes, c) values from this grid to the task's, by splines."""
+        pairs = zip(self.lines, self.task.domain.lines, strict=True)
+        return on_axes([spline_matrix(own, line.nodes).round(13) for own, line in pairs], values)
 
     @cached_property
     def _down(self) -> list[Array]:
         return list(map(resampling, self.task.domain.lines, self.lines))
 
     @cached_property
-    def _up(self) -> list[Array]:
-        pairs = zip(self.lines, self.task.domain.lines, strict=True)
-        return [spline_matrix(own, line.nodes).round(13) for own, line in pairs]
-
-    @cached_property
     def outputs(self) -> Array:
         """Some training outputs on this grid, as (n, *shape, c)."""
-        values = self.task.grid_values(self.task.probe)
-        for axis, matrix in enumerate(self._down, 1):
-            values = along(matrix, values, axis)
-        return values
+        return np.asarray(along_axes(self._down, self.task.grid_values(self.task.probe)))
 
     @cached_property
     def known(self) -> Array:
@@ -94,9 +99,7 @@ class LatentGrid:
         if not (task.has_gaps and task.on_grid):
             return np.broadcast_to(1.0, self.outputs.shape)
         known = ~np.isnan(task.truth[task.probe]).reshape(-1, *task.domain.shape, task.channels)
-        for axis, (line, own) in enumerate(zip(task.domain.lines, self.lines, strict=True), 1):
-            known = along(line.matrix(own.nodes), known * 1.0, axis)
-        return known
+        return on_grid(task.domain.lines, known * 1.0, [line.nodes for line in self.lines])
 
     @cached_property
     def domain(self) -> GridDomain:
@@ -112,13 +115,39 @@ class LatentGrid:
 
     @cached_property
     def mean(self) -> Array:
-        """The mean output, made level along each periodic axis where chance explains its shape."""
+        """The mean output, made level along each periodic axis where chance explains its shape.
+
+        A branch is then told nothing of position there, and so commutes with shifts.
+        """
         mean = self.outputs.mean(axis=0)
         chance = self.outputs.var(axis=0).mean() / len(self.outputs)
         for axis, line in enumerate(self.lines):
-            if line.periodic and mean.var(axis=axis).mean() < 8 * chance:
+            small = line.periodic and mean.var(axis=axis).mean() < CHANCE * chance
+            if small and not self._has_fixed_wave(axis):
                 mean = np.broadcast_to(mean.mean(axis=axis, keepdims=True), mean.shape)
         return mean
+
+    def _has_fixed_wave(self, axis: int) -> bool:
+        """Whether the outputs share a wave along a periodic axis that the inputs do not explain.
+
+        Each Fourier amplitude of the outputs is regressed on the inputs' amplitudes of the same
+        wavenumber, and its intercept gets an F-test. This finds a fixed source or coefficient that
+        is far too faint to show in the plain mean.
+        """
+
+        def waves(values: Array, axis: int) -> Array:
+            spectrum = np.moveaxis(np.fft.rfft(values, axis=axis), axis, 0)[1:]
+            return spectrum.reshape(len(spectrum), len(values), -1)
+
+        fields = eager.run(self.fields, [x[self.task.probe] for x in self.task.inputs])
+        y, count = waves(self.outputs, axis + 1), len(self.outputs)
+        x = np.dstack([y[..., :0], *(waves(f, axis + 2) for f in fields if f.shape[axis + 2] > 1)])
+        x = np.dstack([x[..., spread(x.shape[2], min(count // 4, 32))], np.ones((len(y), count))])
+        q, freedom = np.linalg.qr(x)[0], count - x.shape[2]
+        parts = q.conj().mT @ (y := y[..., spread(y.shape[2], 256)])
+        fixed, left = (np.sum(np.abs(z) ** 2, axis=(1, 2)) for z in (parts[:, -1:], y - q @ parts))
+        significant = fixed > left * ((len(y) / FALSE_ALARM) ** (1 / max(freedom, 1)) - 1)
+        return bool(np.any(significant & (fixed > FAINTEST**2 * np.sum(np.abs(y) ** 2))))
 
     @cached_property
     def spread(self) -> Array:
@@ -128,13 +157,12 @@ class LatentGrid:
         return sizes * (spreads > 1e-7 * sizes)
 
     def places(self, axes: Sequence[int]) -> Array:
-        """Fields that tell where a node lies, as (count, *lengths of some axes). The first is 1."""
+        """Return fields of position over some axes, as (count, *their lengths). The first is 1."""
         shape = [self.shape[axis] for axis in axes]
         others = tuple(k for k in range(len(self.lines) + 1) if k not in axes)
         fields = [np.ones(shape)]
-        for j, axis in enumerate(axes):
-            along_axis = [-1 if k == j else 1 for k in range(len(axes))]
-            fields += [np.broadcast_to(x.reshape(along_axis), shape) for x in self._profiles(axis)]
+        for axis, index in zip(axes, np.indices(shape), strict=True):
+            fields += [profile[index] for profile in self._profiles(axis)]
         for whole in self.mean, self.spread > 0, self.known.max(axis=0):
             field = whole.mean(axis=others)
             if field.std() > 1e-6:
@@ -145,13 +173,13 @@ class LatentGrid:
         line = self.lines[axis]
         x = (line.nodes - line.low) / line.length
         if not line.periodic:
-            near = [np.exp(-np.arange(len(x)) / cells) for cells in (0.7, 3)]
+            near = [np.exp(-np.arange(len(x)) / cells) for cells in WALL_LAYERS]
             return [2 * x - 1, *near, *(profile[::-1] for profile in near)]
         level = np.ptp(self.mean, axis=axis).max() == 0
         return [] if level else [np.cos(2 * np.pi * x), np.sin(2 * np.pi * x)]
 
-    def fields(self, *inputs: Wire) -> list[Wire]:
-        """Each input, standardised, as (batch, c, *shape), with length 1 on axes that it lacks."""
+    def fields(self, *inputs: Wire) -> tuple[Wire, ...]:
+        """Return each input at unit size, as (batch, c, *shape), with 1 for axes it lacks."""
         found = []
         for k, (x, placement) in enumerate(zip(inputs, self.task.placements, strict=True)):
             if placement is None:
@@ -160,10 +188,10 @@ class LatentGrid:
             else:
                 x = _standardised(x, self.task.inputs[k][self.task.probe])
             found.append(self.placed(k, x))
-        return found
+        return tuple(found)
 
     def placed(self, index: int, readings: Wire) -> Wire:
-        """One input's (batch, m, c) readings on this grid, in the form of `fields`."""
+        """Put one input's (batch, m, c) readings on this grid, in the form of `fields`."""
         placement, (batch, _, channels) = self.task.placements[index], readings.shape
         axes = placement.axes if placement else ()
         values = on_axes(self._from_sensors[index], readings) if axes else readings
@@ -187,7 +215,7 @@ class LatentGrid:
         return matrices
 
     def evenly(self, axis: int) -> LatentGrid:
-        """The same grid with even nodes on one axis."""
+        """Return the same grid with even nodes on one axis."""
         line = self.lines[axis]
         nodes = line.nodes
         nodes = nodes if line.periodic else np.linspace(nodes[0], nodes[-1], len(nodes))
@@ -201,24 +229,18 @@ def _standardised(x: Wire, known: Array) -> Wire:
     size = np.abs(known).max(axis=(0, 1)) + 1e-300
     flat = known.reshape(-1, known.shape[-1]) / size
     parts, samples = [x / size], [flat]
-    skewed = np.mean((flat - flat.mean(axis=0)) ** 3, axis=0) > 0.5 * flat.std(axis=0) ** 3
-    if (
-        flat.min() > 1e-5
-        and np.quantile(flat, 0.1) > 1e-3
-        and np.ptp(flat, axis=0).min() > 0.8
-        and skewed.all()
-    ):
+    skewed = np.mean((flat - flat.mean(axis=0)) ** 3, axis=0) > LOG_SKEWNESS * flat.std(axis=0) ** 3
+    wide = skewed.all() and np.ptp(flat, axis=0).min() > LOG_SPAN
+    if wide and flat.min() > LOG_LEAST and np.quantile(flat, 0.1) > LOG_TENTH:
         parts.append(rec.log(rec.maximum(parts[0], flat.min() / 3)))
         samples.append(np.log(flat))
     flat = np.hstack(samples)
-    spreads = flat.std(axis=0)
-    return (rec.concatenate(parts, axis=2) - flat.mean(axis=0)) / np.where(
-        spreads > 1e-12, spreads, np.inf
-    )
+    spreads = np.where(flat.std(axis=0) > 1e-12, flat.std(axis=0), np.inf)
+    return (rec.concatenate(parts, axis=2) - flat.mean(axis=0)) / spreads
 
 
 def nodes_for_outputs(task: Task, axes: Sequence[int], tolerance: float) -> int:
-    """The fewest nodes over some axes that hold the outputs, however rough the inputs are."""
+    """Return the fewest nodes over some axes that hold the outputs, whatever the inputs need."""
     return math.prod(_needed(task, axis, tolerance, math.inf) for axis in axes)
 
 

@@ -15,6 +15,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.flatten_util import ravel_pytree
 
 from branchwork.circuits import recording as rec
 from branchwork.circuits.backends import direct, eager
@@ -23,51 +24,66 @@ from branchwork.circuits.graph import Wire
 from branchwork.numerics import gauss_newton
 from branchwork.numerics.arrays import Array
 from branchwork.train import trunks
-from branchwork.train.branches import latent as inner
-from branchwork.train.branches.latent import LatentGrid
-from branchwork.train.candidate import Effort, Surrogate
+from branchwork.train.branches.latent import LatentGrid, why_unsuitable
+from branchwork.train.candidate import Branch, Brief, Effort, Surrogate
 from branchwork.train.optimise.loop import COMPILER_OPTIONS
 from branchwork.train.prepare.task import Task
 
-MOST_NODES, FEWEST_SOURCES, MOST_TIMES, EXAMPLES, MOST_HEADS = 512, 64, 128, 1536, 2
+MOST_NODES, MOST_TIMES = 512, 128  # of the latent grid; a prediction costs times · nodes²
+TOLERANCE = 1e-6  # of the latent grid, which is tight since the branch may be exact
+FEWEST_SOURCES = 64  # A coarser grid is refined to this many, so that the sums are integrals.
+EXAMPLES = 1536  # output values that are fitted: some tens for each weight
+MOST_HEADS = 2  # weighted means; Cole–Hopf needs one, and a second takes up part of what it misses
 PER_ENTRY = 4e-8  # nominal seconds to linearise one node of one example's window for one head
-PATIENCE = 8  # steps without a real gain
+PATIENCE, GAIN = 8, 0.8  # The fit has settled if that many steps leave this share of the cost.
 EXACT = 1e-4  # an error that needs no second head
+# The gains at wavenumber k, for a domain of length 1. The first two make Cole–Hopf exact. The
+# others are a blur and a slope, damped on short waves to a size of about 1.
 FILTERS: tuple[Callable[[Array], Array], ...] = (
     lambda k: -1j * k / np.maximum(k, 1) ** 2,  # the antiderivative, less the mean's share
     lambda k: 1 + 0 * k,
     lambda k: 1 / (1 + (k / 12) ** 2),
     lambda k: 1j * k / 30 / (1 + (k / 60) ** 2),
 )
-NEGLIGIBLE = 1e-10  # a weight in a mean
+NEGLIGIBLE = 1e-10  # Sources whose share of a mean stays below this are cut from its window.
 
 
-def obstacle(task: Task) -> str | None:
-    if reason := inner.why_unsuitable(task):
-        return reason
-    space = tuple(k for k in range(task.domain.dimension) if k != task.time)
-    if len(space) > 1 or task.channels > 1 or any(x.shape[2] > 1 for x in task.inputs):
-        return "it needs one scalar output over one space axis, with or without time"
-    if not all(x and x.axes == space for x in task.placements):
-        return "every input must lie along the outputs' space axis"
-    return None
+class RationalBranch(Branch):
+    """The rational branch, for one scalar output and inputs along one space axis."""
+
+    name, scalable = "rational", False
+
+    def why_unsuitable(self, task: Task) -> str | None:
+        """Return why the data does not have the form of a scalar flow in 1D, or else None."""
+        if reason := why_unsuitable(task):
+            return reason
+        space = tuple(k for k in range(task.domain.dimension) if k != task.time)
+        if len(space) > 1 or task.channels > 1 or any(x.shape[2] > 1 for x in task.inputs):
+            return "it needs one scalar output over one space axis, with or without time"
+        if not all(x and x.axes == space for x in task.placements):
+            return "every input must lie along the outputs' space axis"
+        return None
+
+    def start(self, task: Task, brief: Brief) -> "RationalFit":
+        """Return the candidate, with one head that blurs the inputs."""
+        return RationalFit(task, brief.baseline)
 
 
-def enter(task: Task, baseline: float) -> "Rational":
-    return Rational(task, baseline)
+BRANCH = RationalBranch()
 
 
-class Rational:
-    """Starts with one head. A second is added if the first beats the baseline and is not exact."""
+class RationalFit:
+    """The branch's Gauss–Newton fit. A head is added if one beats the baseline but is not exact."""
 
     def __init__(self, task: Task, baseline: float) -> None:
         self.task, self.baseline, self.finished = task, baseline, False
         self.windows = _Windows(task)
         self.weights = _first_weights(len(task.inputs), self.windows.times.shape[1], 1.0)
 
-    def advance(self, allowance: Effort) -> Surrogate:
+    def advance(self, effort: Effort) -> Surrogate:
+        """Iterate until the error settles or the effort is spent, and return the result."""
         with jax.enable_x64(True):
-            error, settled = self._improve(allowance)
+            error, settled = self._improve(effort)
         surrogate = self._surrogate()
         heads = len(self.weights["exponent"])
         self.finished = settled and (heads == MOST_HEADS or not EXACT < error < self.baseline)
@@ -76,20 +92,21 @@ class Rational:
             self.weights |= {k: np.r_[x, more[k]] for k, x in self.weights.items() if k != "skip"}
         return surrogate
 
-    def _improve(self, allowance: Effort) -> tuple[float, bool]:
+    def _improve(self, effort: Effort) -> tuple[float, bool]:
         """Iterate. Returns the error on the examples, and whether it has stopped falling."""
-        steps = gauss_newton.iterates(self._linearisation(), _packed(self.weights))
+        start, unpacked = ravel_pytree(self.weights)
+        steps = gauss_newton.iterates(self._linearisation(unpacked), np.asarray(start))
         x, cost = next(steps)
-        costs, used, settled = [cost], allowance.meter(), True
+        costs, used, settled = [cost], effort.meter(), True
         each = PER_ENTRY * self._examples[0][:, 0].size * len(self.weights["exponent"])
         for x, cost in steps:  # noqa: B007
             costs.append(cost)
-            if len(costs) > PATIENCE and cost > 0.8 * costs[-PATIENCE]:
+            if len(costs) > PATIENCE and cost > GAIN * costs[-PATIENCE]:
                 break
             if used(len(costs) * each) >= 1:
                 settled = False
                 break
-        self.weights = _unpacked(x, self.weights)
+        self.weights = jax.tree.map(np.asarray, unpacked(x))
         return float(np.sqrt(cost / EXAMPLES)), settled
 
     @cached_property
@@ -99,42 +116,34 @@ class Rational:
         (features,) = eager.run(windows.features, [x[task.probe] for x in task.inputs])
         outputs = np.moveaxis(windows.grid.outputs, windows.axis + 1, -1)
         outputs = outputs.reshape(len(outputs), len(windows.times), -1)
-        sample, time, node = (
-            np.random.default_rng(task.seed).integers(outputs.shape, size=(EXAMPLES, 3)).T
-        )
+        random = np.random.default_rng(task.seed)
+        sample, time, node = random.integers(outputs.shape, size=(EXAMPLES, 3)).T
         if task.has_gaps:
             known = np.moveaxis(windows.grid.known, windows.axis + 1, -1).reshape(outputs.shape)
             cells = np.argwhere(known >= 0.99 * known.max())
-            sample, time, node = np.random.default_rng(task.seed).choice(cells, EXAMPLES).T
+            sample, time, node = random.choice(cells, EXAMPLES).T
         near = features[sample[:, None], :, windows.indices(windows.reach)[node]].transpose(0, 2, 1)
-        return (
-            near,
-            windows.times[time],
-            outputs[sample, time, node],
-            task.norms[task.probe][sample],
-        )
+        norms = task.norms[task.probe]
+        return near, windows.times[time], outputs[sample, time, node], norms[sample]
 
     def _example(self, near: Wire, times: Wire) -> tuple[Wire, Wire]:
         offsets = self.windows.offsets(self.windows.reach)
         return _means(self.weights, near[None], lambda x: x[:, :, None], times[None], offsets)
 
-    def _linearisation(self) -> gauss_newton.Linearisation:
+    def _linearisation(self, unpacked: Callable[[Any], Any]) -> gauss_newton.Linearisation:
         graph = rec.trace(self._example, *(x.shape[1:] for x in self._examples[:2]))
 
         def residual(x: Any, example: Any) -> Any:
             near, times, value, norm = example
-            found = evaluate(graph, [near, times], _unpacked(x, self.weights))[0]
+            found = evaluate(graph, [near, times], unpacked(x))[0]
             return (found.reshape(()) - value) / norm
 
         def linearise(x: Any, examples: Any) -> Any:
             each = partial(jax.value_and_grad(residual), x)
             return jax.lax.map(each, examples, batch_size=64)
 
-        compiled, examples = (
-            jax.jit(linearise, compiler_options=COMPILER_OPTIONS),
-            jax.device_put(self._examples),
-        )
-        return lambda x: compiled(x, examples)
+        compiled = jax.jit(linearise, compiler_options=COMPILER_OPTIONS)
+        return partial(compiled, examples=jax.device_put(self._examples))
 
     def _surrogate(self) -> Surrogate:
         """The branch, with its window cut to the nodes that count."""
@@ -205,18 +214,6 @@ def _first_weights(inputs: int, terms: int, value: float) -> dict[str, Array]:
     }
 
 
-def _packed(weights: dict[str, Array]) -> Array:
-    return np.concatenate([x.ravel() for x in weights.values()])
-
-
-def _unpacked(x: Any, like: dict[str, Array]) -> dict[str, Any]:
-    ends = np.cumsum([w.size for w in like.values()])
-    return {
-        k: x[end - w.size : end].reshape(w.shape)
-        for (k, w), end in zip(like.items(), ends, strict=True)
-    }
-
-
 class _Windows:
     """Source nodes that reach one length of the domain beyond each end, and the inputs on them.
 
@@ -225,11 +222,9 @@ class _Windows:
 
     def __init__(self, task: Task) -> None:
         self.task, self.axis = task, 1 if task.time == 0 else 0
-        limits = [
-            ([k], MOST_TIMES if k == task.time else MOST_NODES)
-            for k in range(task.domain.dimension)
-        ]
-        self.grid = LatentGrid.of(task, 1e-6, limits).evenly(self.axis)
+        axes = range(task.domain.dimension)
+        limits = [([k], MOST_TIMES if k == task.time else MOST_NODES) for k in axes]
+        self.grid = LatentGrid.of(task, TOLERANCE, limits).evenly(self.axis)
         self.line = self.grid.lines[self.axis]
         cells = len(self.line.nodes) - (not self.line.periodic)
         self.refinement = -(-FEWEST_SOURCES // cells)
@@ -259,16 +254,13 @@ class _Windows:
         """From values at the nodes to each filter of their trigonometric interpolant."""
         period = np.eye(len(self.line.nodes))
         if not self.line.periodic:
-            period = np.r_[
-                period, (-1 if min(self.grid.robin(self.axis)) > 1 else 1) * period[-2:0:-1]
-            ]
+            sign = -1 if min(self.grid.domain.robin[self.axis]) > 1 else 1
+            period = np.r_[period, sign * period[-2:0:-1]]
         spectrum, count = np.fft.rfft(period, axis=0), len(period) * self.refinement
         spectrum[-1] /= 2 if len(period) % 2 == 0 and self.refinement > 1 else 1
         k = 2 * np.pi * self.reach / count * np.arange(len(spectrum))[:, None]
         sources = np.arange(-self.reach, 2 * self.reach + 1)
-        filters = [
-            np.fft.irfft(spectrum * gain(k), count, axis=0)[sources % count] for gain in FILTERS
-        ]
-        stacked = np.stack(filters) * self.refinement
+        filters = np.stack([np.fft.irfft(spectrum * gain(k), count, axis=0) for gain in FILTERS])
+        stacked = filters[:, sources % count] * self.refinement
         stacked[0] += np.outer(sources / self.reach - 0.5, period.mean(axis=0))
         return stacked

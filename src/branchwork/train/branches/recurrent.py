@@ -7,7 +7,6 @@ gated product of further stencils. Training runs through all the steps.
 Fields are kept as (channels, *space, batch), so that a stencil's shifts move whole blocks.
 """
 
-import itertools
 import math
 
 import numpy as np
@@ -16,38 +15,52 @@ from branchwork.circuits import recording as rec
 from branchwork.circuits.graph import Wire
 from branchwork.numerics.arrays import Array
 from branchwork.train import trunks
-from branchwork.train.branches import latent as inner
-from branchwork.train.branches.latent import LatentGrid
+from branchwork.train.branches.latent import LatentGrid, why_unsuitable
 from branchwork.train.branches.layers import drawn, gated
+from branchwork.train.candidate import Branch, Brief
 from branchwork.train.optimise.descent import Descent, Design
 from branchwork.train.prepare.task import Task
 
-MOST_NODES, MOST_STEPS, REACH = {1: 128, 2: 1024}, 64, {1: 6, 2: 2}
-WIDTH, DEPTH, HIDDEN = 24, 2, 6
-RATE, BATCH = 5e-3, 8
+# Limits on the latent grid, by the number of space axes: training runs through every node and step.
+MOST_NODES, MOST_STEPS = {1: 128, 2: 1024}, 64
+REACH = {1: 6, 2: 2}  # the cells that a step can carry a front, which gives 13 or 25 taps
+GRID_SHARE, GRID_ERRORS = 1 / 200, (2e-5, 3e-3)  # The grid's error stays far below the baseline's.
+WIDTH, DEPTH, HIDDEN = 24, 2, 6  # of the reading network, and the products in a step
+RATE, EPOCHS, BATCH = 5e-3, 400, {1: 8, 2: 2}  # One sample already holds thousands of targets.
+# Differences of smooth fields are small. These bring orders 1, 2, ... back to a size near 1.
+SPACE_GAINS, TIME_GAINS = (3, 5), (3, 8, 15)
 SMALL = 2.0  # over the number of steps: the scale of sources, growth and products
 DRIVE, FREE = 0.2, 0.05  # the scales of the gains, and of a stencil's free correction
 SHARP = 0.5  # the first blur's decay with the squared offset
-BOUND = 3.0  # times the largest output seen
+BOUND = 3.0  # The state is clipped at this times the largest output seen, so it cannot blow up.
 
 
-def obstacle(task: Task) -> str | None:
-    if reason := inner.why_unsuitable(task):
-        return reason
-    if task.time is None or task.domain.dimension > 3:
-        return "it needs outputs over time and one or two space axes"
-    return None
+class RecurrentBranch(Branch):
+    """The recurrent branch, for outputs over time and one or two space axes."""
+
+    name = "recurrent"
+
+    def why_unsuitable(self, task: Task) -> str | None:
+        """Return why the outputs cannot be stepped through time, or else None."""
+        steps = task.time is not None and task.domain.dimension - 1 in MOST_NODES
+        reason = None if steps else "it needs outputs over time and one or two space axes"
+        return why_unsuitable(task) or reason
+
+    def start(self, task: Task, brief: Brief) -> Descent:
+        """Return the candidate, whose first steps blur the state."""
+        return Descent(design(task, brief.baseline), task)
 
 
-def enter(task: Task, baseline: float) -> Descent:
-    return Descent(design(task, baseline), task)
+BRANCH = RecurrentBranch()
 
 
 def design(task: Task, baseline: float) -> Design:
+    """Return the stepper on a grid that suits the error of the best branch so far."""
     assert task.time is not None
     space = [k for k in range(task.domain.dimension) if k != task.time]
     limits = [(space, MOST_NODES[len(space)]), ([task.time], MOST_STEPS)]
-    grid = LatentGrid.of(task, float(np.clip(baseline / 200, 2e-5, 3e-3)), limits).evenly(task.time)
+    tolerance = float(np.clip(GRID_SHARE * baseline, *GRID_ERRORS))
+    grid = LatentGrid.of(task, tolerance, limits).evenly(task.time)
     stepper = _Stepper(grid, space, task.time)
     return Design(
         "recurrent",
@@ -56,9 +69,9 @@ def design(task: Task, baseline: float) -> Design:
         stepper.decode,
         stepper.target,
         trunks.splines(task),
-        batch=BATCH if len(space) == 1 else 2,
+        batch=BATCH[len(space)],
         rate=RATE,
-        epochs=400,
+        epochs=EPOCHS,
     )
 
 
@@ -68,11 +81,9 @@ class _Stepper:
         self.shape, self.steps = tuple(grid.shape[k] for k in space), grid.shape[time]
         self.nodes, self.channels = math.prod(self.shape), grid.task.channels
         self.reach = min(REACH[len(space)], min(self.shape) - 1)
-        self.offsets = np.array(
-            list(itertools.product(range(-self.reach, self.reach + 1), repeat=len(space)))
-        )
-        self.places = grid.places(space).reshape(-1, self.nodes, 1)
-        self.signs = [[-1.0 if beta > 1 else 1.0 for beta in grid.robin(k)] for k in space]
+        self.offsets = np.array(list(np.ndindex(*[2 * self.reach + 1] * len(space)))) - self.reach
+        self.places = grid.places(space).reshape(-1, 1, self.nodes)
+        self.signs = [[-1.0 if beta > 1 else 1.0 for beta in grid.domain.robin[k]] for k in space]
         self.order = [time, len(grid.shape), *space]
         known = grid.outputs.reshape(-1, self.channels)
         mean, pinned = known.mean(axis=0), np.min(self.signs) < 0
@@ -133,39 +144,28 @@ class _Stepper:
     def _read(self, steady: Wire) -> Wire:
         """Features of the inputs around each node, as (count, nodes · batch)."""
         batch = steady.shape[0]
-        fields = steady.transpose(1, 2, 0)
-        spans = [fields.reshape(fields.shape[0], -1), *self._changes(fields)]
-        places = rec.broadcast_to(self.places, (*self.places.shape[:2], batch)).reshape(
-            len(self.places), -1
-        )
-        given = rec.concatenate([*spans, places])
+        fields, space = steady.transpose(1, 0, 2), self.grid.domain.over(self.space)
+        spans = [fields]
+        for axis, slope in enumerate(space.slopes(fields, per_cell=True)):
+            spans += [SPACE_GAINS[0] * slope, SPACE_GAINS[1] * space.slopes(slope, True)[axis]]
+        places = rec.broadcast_to(self.places, (len(self.places), batch, self.nodes))
+        given = rec.concatenate([*spans, places]).transpose(0, 2, 1).reshape(-1, self.nodes * batch)
         count, width = given.shape[0], self.grid.task.sized(WIDTH)
         state = drawn("lift", (1, width, count), count**-0.5, self.seed)[0] @ given
         inward = drawn("inward", (2 * DEPTH, width, width), width**-0.5, self.seed)
         outward = drawn("outward", (DEPTH, width, width), 0.3 * width**-0.5, self.seed)
         for k in range(DEPTH):
-            state = state + outward[k] @ gated(
-                inward[2 * k] @ state, 0.5 * inward[2 * k + 1] @ state
-            )
+            value, gate = inward[2 * k] @ state, 0.5 * inward[2 * k + 1] @ state
+            state = state + outward[k] @ gated(value, gate)
         return rec.concatenate([state, given])
-
-    def _changes(self, fields: Wire) -> list[Wire]:
-        """First and second differences along each space axis."""
-        fields, found = fields.reshape(fields.shape[0], *self.shape, -1), []
-        for j, axis in enumerate(self.space):
-            first = self.grid.slopes(axis)
-            found += [
-                rec.along(x, fields, j + 1).reshape(fields.shape[0], -1)
-                for x in (3 * first, 5 * first @ first)
-            ]
-        return found
 
     def _drives(self, changing: Wire) -> Wire:
         """The changing inputs before and after each step, as (steps − 1, k, nodes · batch)."""
         eye = np.eye(self.steps)
         change = np.diff(eye, axis=0)
         bend = np.gradient(change, axis=0)
-        weights = np.stack([eye[1:], 3 * change, 8 * bend, 15 * np.gradient(bend, axis=0)], axis=1)
+        orders = np.stack([change, bend, np.gradient(bend, axis=0)], axis=1)
+        weights = np.hstack([eye[1:, None], orders * np.array(TIME_GAINS)[:, None]])
         x = rec.einsum("tjs,bksn->tjknb", weights, changing)
         return x.reshape(self.steps - 1, 4 * changing.shape[1], -1)
 
@@ -185,16 +185,14 @@ class _Stepper:
 
     def decode(self, states: Wire) -> Wire:
         values = states.reshape(-1, self.steps, self.channels, *self.shape)
-        values = (
-            values.transpose(0, *(1 + np.argsort(self.order)).tolist()) * self.size + self._base
-        )
+        values = values.transpose(0, *(1 + np.argsort(self.order)).tolist())
+        values = values * self.size + self._base
         return self.grid.up(values.reshape(states.shape[0], -1, self.channels))
 
     def target(self, values: Wire) -> Wire:
-        values = (
-            self.grid.down(values).reshape(-1, *self.grid.mean.shape) - self._base
-        ) / self.size
-        return values.transpose(0, *(1 + k for k in self.order)).reshape(-1, *self.varies.shape)
+        values = self.grid.down(values).reshape(-1, *self.grid.mean.shape) - self._base
+        states = (values / self.size).transpose(0, *(1 + k for k in self.order))
+        return states.reshape(-1, *self.varies.shape)
 
     @property
     def _base(self) -> Array:

@@ -17,10 +17,10 @@ from branchwork.numerics.interpolation import along
 from branchwork.numerics.patches import on_a_line
 from branchwork.numerics.scattered import transfer
 from branchwork.train.prepare.task import Task, order_of, spread
-from branchwork.train.trunks import Trunk
+from branchwork.train.trunks import TrunkBasis
 
 SAMPLES, MOST_VALUES = (12, 128), 2**19  # from which the errors are estimated
-QUANTILES, POOLED_SCORES = 401, 2**15
+QUANTILES, POOLED_SCORES = 401, 2**15  # kept in the model file, and the errors they are read from
 # The error formula holds for smooth functions. The ratio of the errors left out by quintics and by
 # cubics is below 0.6 for those, 0.9 for kinks and 1.07 for jumps, whose errors are larger by these
 # factors. They follow from the stencils' gains for the spectra k⁻⁴ and k⁻².
@@ -32,8 +32,8 @@ MOST_POOLED = 20_000  # of the points of samples that each have their own
 REACH, POOLED_REACH = 1.1, 2.0  # with which a hole is seldom found among random points
 
 
-def support_of(task: Task, trunk: Trunk) -> Support:
-    """The masked cells, the holes, and the error of `trunk` between the points."""
+def support_of(task: Task, trunk: TrunkBasis) -> Support:
+    """Return the masked cells, the holes, and the error of `trunk` between the points."""
     if task.output.scattered_by_sample:  # The held-out errors are already those at new points.
         pooled = task.points.reshape(-1, task.points.shape[-1])
         some = np.random.default_rng(0).permutation(len(pooled))[:MOST_POOLED]
@@ -73,7 +73,7 @@ def _cloud(points: Array, factor: float) -> Cloud | None:
     return Cloud(centres, stretch, factor * reach)
 
 
-def _interpolation(task: Task, trunk: Trunk, given: Array | slice) -> Interpolation | None:
+def _interpolation(task: Task, trunk: TrunkBasis, given: Array | slice) -> Interpolation | None:
     training = task.split.training
     count = int(np.clip(MOST_VALUES // task.values[0].size, *SAMPLES))
     rows = training[spread(len(training), count)]
@@ -160,7 +160,7 @@ def _scattered(task: Task, values: Array) -> Array:
     return errors[:, patches.numbers]
 
 
-def _departures(task: Task, trunk: Trunk, rows: Array) -> list[Array]:
+def _departures(task: Task, trunk: TrunkBasis, rows: Array) -> list[Array]:
     """How far another trunk lies from the usual interpolant, halfway to each point's neighbour."""
     points, axes, domain = task.points, task.output.axes, task.domain.box
     coefficients = trunk.coefficients(task, rows)

@@ -14,7 +14,8 @@ import numpy as np
 from branchwork.data.field import Field
 from branchwork.data.structure import StatedAxes
 from branchwork.numerics.arrays import Array
-from branchwork.numerics.interpolation import Line, along
+from branchwork.numerics.axes import Line
+from branchwork.numerics.interpolation import along
 from branchwork.numerics.modes import RIGID
 from branchwork.train.domain import GridDomain
 
