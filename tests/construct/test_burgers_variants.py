@@ -12,8 +12,8 @@ from reference import CASES, problem_of
 
 import branchwork as bw
 from branchwork.circuits.backends import direct
-from branchwork.construct.burgers import kernel
-from branchwork.construct.burgers.estimated import data, feynman_kac
+from branchwork.construct.burgers import data, kernel
+from branchwork.construct.burgers.estimated import feynman_kac
 from branchwork.construct.burgers.proved.upsampling import lebesgue
 from branchwork.construct.planning import sensing
 from branchwork.numerics.interpolation import Line

@@ -7,8 +7,8 @@ from scipy.linalg import solve_banded
 
 import branchwork as bw
 from branchwork.circuits.backends import direct
-from branchwork.construct.steady.coefficients import Table
-from branchwork.construct.steady.green import FIELDS, Green
+from branchwork.construct.steady.coefficients import PanelTable
+from branchwork.construct.steady.green import FIELDS, GreenBounds
 
 CELLS = 12_000
 X = np.linspace(0, 1, CELLS + 1)
@@ -98,7 +98,7 @@ def check_random_case(seed, samples=3):
     problem = problem_of(sides, **fields)
     sizes = {"m": int(rng.choice([8, 60, 300])), "p": int(rng.choice([5, 41, 201]))}
     counted, ratio = bw.count(problem, method="elimination", **sizes), 0
-    green = Green.on(problem, 4)
+    green = GreenBounds.on(problem, 4)
     assert counted.budget.kind == "proved"
     for _ in range(samples):
         readings = {name: rng.choice(limits[name], 4).astype(float) for name in problem.inputs}
@@ -128,7 +128,7 @@ def test_every_bound_holds_at_corners_of_the_input_box(seed):
 @pytest.mark.parametrize("sides", [(bw.Dirichlet(), bw.Neumann()), (bw.Robin(2), bw.Dirichlet())])
 def test_the_bound_on_the_greens_function_is_attained(sides):
     fields = {"velocity": bw.Input(-3, 2, slope=1), "reaction": bw.Input(0, 1, slope=1)}
-    green, peaks = Green.on(problem_of(sides, **fields), 2), []
+    green, peaks = GreenBounds.on(problem_of(sides, **fields), 2), []
     for place in range(50, CELLS, 700):
         spreading, point = np.where(np.arange(CELLS) < place, -3, 2), np.arange(CELLS) == place
         peaks.append(exact(sides, velocity=spreading, source=CELLS * point).max())
@@ -164,7 +164,7 @@ def test_it_is_a_relu_network_of_the_counted_size():
     ],
 )
 def test_a_table_finds_what_lies_between_its_first_points(source, integral):
-    table = Table.of(bw.AdvectionDiffusion((0, 1), source=source), "source")
+    table = PanelTable.of(bw.AdvectionDiffusion((0, 1), source=source), "source")
     assert table.proved
     assert abs(table.cell_means(np.array([0.0, 1]))[0] - integral) <= table.misfit + 1e-9 < 1e-3
 

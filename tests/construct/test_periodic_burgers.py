@@ -6,7 +6,7 @@ from plain import assert_is_relu_network
 
 import branchwork as bw
 from branchwork.circuits.backends import direct
-from branchwork.construct.burgers.proved.flow import Flow
+from branchwork.construct.burgers.proved.flow import PeriodicFlow
 from branchwork.construct.choice import choose
 from branchwork.construct.design import Request
 from branchwork.construct.planning import sensing
@@ -229,7 +229,9 @@ def test_a_mean_at_the_edge_of_what_the_guard_admits_is_charged():
 @pytest.mark.parametrize(("viscosity", "time"), [(0.5, 0.2), (0.05, 1.0), (0.1, 2.0)])
 def test_second_derivatives_keep_their_bounds_after_a_jump(viscosity, time):
     steps = bw.Input(-1, 1, sensors=2, interpolation="constant")
-    flow = Flow(viscosity, time, sensing.admissible(bw.Burgers(1, 1, steps).slots["initial"], 2))
+    flow = PeriodicFlow(
+        viscosity, time, sensing.admissible(bw.Burgers(1, 1, steps).slots["initial"], 2)
+    )
     (x, h), tau = np.linspace(-np.pi, np.pi, 200, retstep=True), time / 20
     for initial in (lambda x: -np.sign(x), lambda x: np.where(abs(x) < 0.4, 1.0, -1)):
         u = np.array([exact(initial, viscosity, time + k * tau, x) for k in range(3)])

@@ -4,10 +4,12 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from branchwork.circuits.network import Network
-from branchwork.construct.choice import candidates, choose, refined
+from branchwork.construct.choice import candidates, choose
 from branchwork.construct.design import Design, Request
 from branchwork.construct.operators.simulator import announced
-from branchwork.construct.planning import probes, sensing
+from branchwork.construct.planning import sensing
+from branchwork.construct.planning.estimation import Margin
+from branchwork.construct.planning.probes import ProbeSet
 from branchwork.construct.verification import Comparison, search
 from branchwork.errors import BranchworkError
 from branchwork.model.budget import Budget
@@ -22,14 +24,12 @@ from branchwork.problems.base import Problem
 from branchwork.problems.loading import as_problem, to_table
 from branchwork.runtime import progress
 from branchwork.solvers.refinement import NotConverged
-from branchwork.solvers.solve import solve_batch
 
 DEFAULT_TOL = 1e-2  # of the solution's size
-PILOT_SAMPLES = 6  # the solutions from which that size is taken
+SIZING_PROBES = 6  # the solutions from which that size is taken
 MOST_COUNT = 2**24
 SEEDS = 0, 2, 3, 4  # of the final check in each attempt; 1 is that of the estimates
 NEAR = 0.85  # The search can miss the worst input, so an error this near an estimate raises it.
-RAISED = 1.5  # a raised budget, over the worst error that was found
 WIDENING = 4  # of the gadgets' estimated ranges, each time that an input leaves them
 
 
@@ -147,7 +147,7 @@ def _refined_until_kept(request: Request, method: str) -> tuple[DeepONet, Compar
     """
     tol, factor, reached = request.tol, 1.0, list[float]()
     for attempt, seed in enumerate(SEEDS):
-        if not (designs := (refined if attempt else choose)(request, method)):
+        if not (designs := choose(request, method, refuse=not attempt)):
             break
         name, design = designs[0]
         progress.report("Checking against the solver")
@@ -182,7 +182,7 @@ def _covering(designed: Budget, factor: float, comparison: Comparison) -> Budget
     """The budget times `factor`, or times more if the worst error that was found is near that."""
     worst, proved = comparison.certain.max(), sum(designed.parts[k] for k in designed.proved)
     if worst > proved + NEAR * (factor * designed.total - proved):
-        factor = RAISED * float(worst) / designed.total
+        factor = Margin.SEARCH * float(worst) / designed.total
     budget = replace(_raised(designed, factor), measured=float(comparison.errors.max()))
     disproved = worst > proved and designed.kind == "proved"
     return replace(budget, proved=()) if disproved else budget
@@ -223,7 +223,7 @@ def _with_default(request: Request, method: str) -> Request:
         return replace(request, tol=DEFAULT_TOL * (max(x.largest for x in inputs.values()) or 1))
     lines = {name: found.lines for name, found in inputs.items()}
     points = tuple(grids.axis(axis.low, axis.high, 17) for axis in problem.output_axes)
-    samples = probes.draw(problem, inputs, lines, PILOT_SAMPLES)
-    with announced(problem, PILOT_SAMPLES, "for the default tolerance"):
-        values, _ = solve_batch(problem, samples, lines, points, 3e-2, at_worst=0.3)
+    samples = ProbeSet.draw(problem, inputs, SIZING_PROBES, 0, lines)
+    with announced(problem, SIZING_PROBES, "for the default tolerance"):
+        values, _ = samples.solve(problem, points, 3e-2, at_worst=0.3)
     return replace(request, tol=float(f"{DEFAULT_TOL * (abs(values).max() or 1):.1e}"))

@@ -44,27 +44,20 @@ def candidates(request: Request, method: str) -> list[Construction]:
     return found
 
 
-def choose(request: Request, method: str) -> list[tuple[str, Design]]:
-    """The valid designs, best first: by size, or with no tolerance by their bound and then size."""
+def choose(request: Request, method: str, refuse: bool = True) -> list[tuple[str, Design]]:
+    """Return the valid designs by name, best first: by size, among those that are accurate enough.
+
+    If there is none, `refuse` raises an error with advice, which takes a search to find.
+    """
     found, deadline = candidates(request, method), time.process_time() + PATIENCE
     designs, refusals = _attempt(request, found)
-    if not designs:
+    if refuse and not designs:
         reasons = "".join(f"\n  {name}: {error}." for name, error in refusals.items())
         hopeful = [one for one in found if isinstance(refusals[one.name], OutOfReach)]
         advice = _later_start(request, hopeful) + _looser(request, hopeful, deadline)
         raise BranchworkError(f"Cannot build this network.{reasons}{advice}")
-    return _ranked(request, designs)
-
-
-def refined(request: Request, method: str) -> list[tuple[str, Design]]:
-    """As `choose`, but empty where that would refuse, which saves the search for advice."""
-    designs = _attempt(request, candidates(request, method))[0]
-    return _ranked(request, designs) if designs else []
-
-
-def _ranked(request: Request, designs: dict[str, Design]) -> list[tuple[str, Design]]:
     # Sizes compare only at like accuracy, which fixed m and p do not ensure.
-    enough = request.tol or 1.5 * min(design.budget.total for design in designs.values())
+    enough = request.tol or 1.5 * min((x.budget.total for x in designs.values()), default=0)
     return sorted(designs.items(), key=lambda x: (x[1].budget.total > enough, x[1].size))
 
 
@@ -100,9 +93,8 @@ def _later_start(request: Request, constructions: list[Construction]) -> str:
     later = replace(problem, time=(LATER * problem.end, problem.end))  # type: ignore[call-arg,operator]
     if not _works(replace(request, problem=later), constructions):
         return ""
-    return "\nAn output that starts after t = 0 can be built: give time=({:g}, {:g}).".format(
-        *later.time
-    )
+    start, end = later.time
+    return f"\nAn output that starts after t = 0 can be built: give time=({start:g}, {end:g})."
 
 
 def _looser(request: Request, hopeful: list[Construction], deadline: float) -> str:

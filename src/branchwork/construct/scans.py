@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from branchwork.circuits import recording as rec
-from branchwork.circuits.graph import Deferred, Wire
+from branchwork.circuits.graph import Deferred, Wire, node
 from branchwork.circuits.relu.gadgets import SLACK, Product
 from branchwork.construct.planning import sensing
 from branchwork.model.inputs.admissible import Admissible
@@ -47,7 +47,7 @@ def integrals(lines: tuple[Line, ...], readings: Wire, edges: Array) -> Wire:
 
 
 @dataclass(frozen=True)
-class Scan:
+class ProductScan:
     """The running products of `cells` linearised exponentials 1 + s, for all outputs at once.
 
     Each s lies between −`fall` and `rise`, and every run of them sums to within ±`depth`.
@@ -59,7 +59,7 @@ class Scan:
     depth: float = math.inf
 
     @property
-    def drift(self) -> float:
+    def deficit(self) -> float:
         """How far the logarithm of a product may fall below that of the exponentials."""
         step = max(self.rise, self.fall)
         return self.cells * step**2 / (2 * (1 - step)) if step < 1 else math.inf
@@ -68,7 +68,7 @@ class Scan:
         return math.exp(min(run * self.rise, self.depth))
 
     def smallest(self, run: int) -> float:
-        return math.exp(-min(run * self.fall, self.depth) - self.drift * run / self.cells)
+        return math.exp(-min(run * self.fall, self.depth) - self.deficit * run / self.cells)
 
     def __call__(self, x: Wire, levels: int, run: int = 1) -> Wire:
         """Along the first axis by Brent and Kung's scheme, with fewer than two gadgets for each."""
@@ -97,14 +97,19 @@ class Scan:
         return gadget, gadget.error / self.smallest(min(first + second, self.cells))
 
 
+def hinged(op: str, function: Callable[[Array], Array], knots: Array, x: Wire) -> Wire:
+    """Return the gadget `op` that joins a function's values at `knots` by one layer of hinges."""
+    return node(op, x, body=rec.trace(lambda z: rec.polyline(z, knots, function(knots)), ()))
+
+
 def interleaved(even: Wire, odd: Wire) -> Wire:
     """Along the first axis."""
     count = even.shape[0] + odd.shape[0]
     return rec.concatenate([even, odd])[np.argsort(np.r_[0:count:2, 1:count:2])]
 
 
-def total_variation(found: Admissible) -> float:
+def total_variation(bounds: Admissible) -> float:
     """A bound on that of the interpolant of an input of one variable."""
-    (line,), wide = found.lines, found.widened()
+    (line,), wide = bounds.lines, bounds.widened()
     by_count = math.inf if line.kind == "fourier" else len(line.nodes) * (wide.high - wide.low)
-    return min(sensing.steepest(found) * line.length, by_count)
+    return min(sensing.steepest(bounds) * line.length, by_count)

@@ -13,7 +13,7 @@ import numpy as np
 
 from branchwork.construct.design import Design
 from branchwork.construct.operators.simulator import announced
-from branchwork.construct.planning import probes
+from branchwork.construct.planning import probes, sensing
 from branchwork.construct.planning.adversary import Adversary
 from branchwork.construct.planning.probes import ProbeSet
 from branchwork.model.deeponet import DeepONet
@@ -54,9 +54,8 @@ class SearchSize(NamedTuple):
         if most >= self.total:
             return self
         share = max(most // 3, 2)
-        return SearchSize(
-            min(max(share, 3), self.probes), min(share, self.starts), int(most >= 9), share
-        )
+        probes = min(max(share, 3), self.probes)
+        return SearchSize(probes, min(share, self.starts), int(most >= 9), share)
 
 
 # By the number of axes that the solver works on, time among them: a second or so of its work.
@@ -115,7 +114,7 @@ def search(problem: Problem, design: Design, model: DeepONet, seed: int = 0) -> 
         starts = adversary.starts(effort.starts)
         predicted = model.predict((inputs + starts).readings(design.inputs), points)
         if points.shape[1] == 1 and not in_l1:
-            kept = _telling(predicted, SOLVER_WORK // largest)
+            kept = _informative(predicted, SOLVER_WORK // largest)
             points, predicted = points[kept], predicted[:, kept]
         relative = model.budget.total / measure / max(abs(predicted).max(), 1e-300)
         tol = float(np.clip(relative / FINER[problem.dimension], 1e-9, 1e-2))
@@ -135,9 +134,8 @@ def _lines(design: Design, found: Admissible) -> tuple[Line, ...]:
     if len(design.lines) == 1 or len(lines) != 1 or found.interpolant or found.curvature < math.inf:
         return lines
     (line,) = lines
-    return (
-        Line.even(min(len(line.nodes), MOST_NODES), line.low, line.high, line.periodic, line.kind),
-    )
+    count = min(len(line.nodes), MOST_NODES)
+    return (Line.even(count, line.low, line.high, line.periodic, line.kind),)
 
 
 def _as_stated(spec: Input, found: Admissible) -> Admissible:
@@ -148,22 +146,18 @@ def _as_stated(spec: Input, found: Admissible) -> Admissible:
 def _effort(problem: Problem) -> SearchSize:
     if problem.simulated:
         return SIMULATOR_EFFORT
-    return (
-        PLANAR_EFFORT if problem.dimension == len(problem.axes) == 2 else EFFORTS[len(problem.axes)]
-    )
+    planar = problem.dimension == len(problem.axes) == 2
+    return PLANAR_EFFORT if planar else EFFORTS[len(problem.axes)]
 
 
 def _grids(problem: Problem, design: Design) -> dict[str, list[int]]:
     """For each input, the cells along an axis of its sensors and of the grids in the network."""
     inner = round(design.details.get("inner_cells", 0) ** (1 / problem.dimension))
     shared = [inner, design.details.get("steps", 0)]
-    return {
-        name: [*shared, *(len(x.nodes) - (not x.periodic and not x.level) for x in found.lines)]
-        for name, found in design.inputs.items()
-    }
+    return {k: [*shared, *map(sensing.cells, x.lines)] for k, x in design.inputs.items()}
 
 
-def _telling(curves: Array, most: int) -> Array:
+def _informative(curves: Array, most: int) -> Array:
     """About `most` of the points along (n, q) curves: half evenly spread, half at sharp bends."""
     count, half = curves.shape[1], max(most // 2, 32)
     bends = abs(np.diff(curves.reshape(len(curves), count, -1), 2, axis=1)).max(axis=(0, 2))

@@ -10,14 +10,15 @@ from scipy import sparse
 from branchwork.circuits import recording as rec
 from branchwork.circuits.backends import direct
 from branchwork.circuits.graph import Deferred, Graph, Wire, wire
-from branchwork.construct.burgers.estimated.data import samples
-from branchwork.construct.burgers.estimated.frame import Frame, Readings, initial_names, is_rough
+from branchwork.construct.burgers.case import BurgersCase, initial_names, is_rough
+from branchwork.construct.burgers.data import samples
+from branchwork.construct.planning.planner import Readings
 from branchwork.construct.scans import integrated, sampled
 from branchwork.numerics.arrays import Array
 from branchwork.numerics.interpolation import Line
 from branchwork.problems.inputs import Axis
 
-Table = tuple[tuple[Line, ...], Wire]  # a function, as values on the nodes of some lines
+Tabulated = tuple[tuple[Line, ...], Wire]  # a function, as values on the nodes of some lines
 
 
 def folded(x: Wire) -> Wire:
@@ -29,7 +30,7 @@ def folded(x: Wire) -> Wire:
 
 
 @dataclass(frozen=True)
-class Grid:
+class CellGrid:
     """Even cells on an axis, and `margin` more that repeat them beyond each end.
 
     Its nodes are the cells' right edges.
@@ -66,16 +67,16 @@ class Grid:
         return self.tiled(sampled(line, self.edges[1:], x, axis), axis)
 
 
-def tables(frame: Frame, readings: Readings, name: str, *counts: int) -> Table:
+def tabulated(case: BurgersCase, readings: Readings, name: str, *counts: int) -> Tabulated:
     """A slot along all its axes: readings, or a fixed function on at least `counts` cells."""
-    slot = frame.problem.slots[name]
+    slot = case.problem.slots[name]
     axes = slot.axes
     if name in readings:
-        own = dict(zip((a.name for a in slot.input_axes), frame.inputs[name].lines, strict=True))
+        own = dict(zip((a.name for a in slot.input_axes), case.inputs[name].lines, strict=True))
         lines = tuple(own.get(a.name) or Line.even(1, *a[1:], "linear") for a in axes)
         return lines, readings[name].reshape(*(len(line.nodes) for line in lines))
     counts = tuple(
-        (samples(frame.problem, a.name, n) if a.name in slot.variables else n) + (not a.periodic)
+        (samples(case.problem, a.name, n) if a.name in slot.variables else n) + (not a.periodic)
         for n, a in zip(counts, axes, strict=True)
     )
     lines = tuple(Line.even(n, *a[1:], "linear") for n, a in zip(counts, axes, strict=True))
@@ -83,26 +84,28 @@ def tables(frame: Frame, readings: Readings, name: str, *counts: int) -> Table:
     return lines, wire(Deferred(counts, lambda: slot(**nodes)))
 
 
-def legs(frame: Frame, readings: Readings, grids: Sequence[Grid], speeds: Array) -> list[Wire]:
+def increments(
+    case: BurgersCase, readings: Readings, grids: Sequence[CellGrid], speeds: Array
+) -> list[Wire]:
     """The exponent's changes across the cells, in the frame that moves at `speeds`.
 
     The first run along x. In 2D they follow the lower edge, and the second run up from its nodes.
     """
     parts = [
-        tables(frame, readings, name, *(4 * grid.cells for grid in grids))
-        for name in initial_names(frame.problem)
+        tabulated(case, readings, name, *(4 * grid.cells for grid in grids))
+        for name in initial_names(case.problem)
     ]
     if len(grids) == 1:
         steps = [grids[0].integrals(parts[0][0][0], parts[0][1])]
     else:
-        steps = _planar_steps(parts, grids, is_rough(frame.inputs["initial_x"]))
+        steps = _planar_steps(parts, grids, is_rough(case.inputs["initial_x"]))
     return [
-        folded((leg - speed * grid.step) / (-2 * frame.viscosity))
-        for leg, speed, grid in zip(steps, speeds, grids, strict=True)
+        folded((path - speed * grid.step) / (-2 * case.viscosity))
+        for path, speed, grid in zip(steps, speeds, grids, strict=True)
     ]
 
 
-def _planar_steps(parts: Sequence[Table], grids: Sequence[Grid], rough: bool) -> list[Wire]:
+def _planar_steps(parts: Sequence[Tabulated], grids: Sequence[CellGrid], rough: bool) -> list[Wire]:
     """The potential's changes. The errors of `rough` readings would pile up along these paths."""
     ((along_x, along_y), u), (_, v), (x, y) = *parts, grids
     up = integrated(along_y, y.edges, sampled(along_x, x.edges[1:], v), 1)
@@ -144,12 +147,12 @@ def _without_curl(*steps: Wire) -> list[Wire]:
 
 
 def exponent(changes: Sequence[Wire]) -> Wire:
-    """At the nodes, from the `legs`."""
-    edge, *across = (leg.cumsum() for leg in changes)
+    """At the nodes, from the `increments`."""
+    edge, *across = (path.cumsum() for path in changes)
     return edge[:, None] + across[0] if across else edge
 
 
-def impulses(forcing: Table, edges: Sequence[Array]) -> Wire:
+def impulses(forcing: Tabulated, edges: Sequence[Array]) -> Wire:
     """(sensors along x, spans): the integrals over time between each array's increasing edges."""
     (_, time), values = forcing
     return rec.along(sparse.vstack([sparse.csr_array(time.integrals(e)) for e in edges]), values, 1)

@@ -15,28 +15,28 @@ from branchwork.problems.inputs import Input
 from branchwork.problems.slots import Slot
 
 
-def meeting_neighbours(problem: Problem, name: str, found: Admissible) -> Admissible:
-    """The inputs of `found` that agree with the data on the faces next to theirs."""
+def meeting_neighbours(problem: Problem, name: str, bounds: Admissible) -> Admissible:
+    """The inputs of `bounds` that agree with the data on the faces next to theirs."""
     faces = _faces(problem)
     if name not in faces:
-        return found
+        return bounds
     slot, ends = faces[name], {}
     for other in faces.values():
         if other.fixed.keys() != slot.fixed.keys():
             ((across, place),) = other.fixed.items()
-            value = _shared_value(slot, other, found, across)
-            ends[place > found.lines[0].low] = value
+            value = _shared_value(slot, other, bounds, across)
+            ends[place > bounds.lines[0].low] = value
     if not ends:
-        return found
+        return bounds
     low, high = min(ends.values()), max(ends.values())
-    inside = found.low - found.noise <= low and high <= found.high + found.noise
-    if not inside or high - low > found.slope * np.ptp(found.lines[0].nodes) + found.noise:
+    inside = bounds.low - bounds.noise <= low and high <= bounds.high + bounds.noise
+    if not inside or high - low > bounds.slope * np.ptp(bounds.lines[0].nodes) + bounds.noise:
         raise Unsuitable(
             f"no admissible {name} meets the data next to it "
             f"({' and '.join(f'{end:g}' for end in ends.values())}), so the solution jumps there. "
             "Widen the bounds, or if that is at t = 0, start the time later"
         )
-    return replace(found, ends=(ends.get(False), ends.get(True)), mean=None)
+    return replace(bounds, ends=(ends.get(False), ends.get(True)), mean=None)
 
 
 def _faces(problem: Problem) -> dict[str, Slot]:
@@ -49,20 +49,17 @@ def _faces(problem: Problem) -> dict[str, Slot]:
     return {name: problem.slots[name] for name in names}
 
 
-def _shared_value(slot: Slot, other: Slot, found: Admissible, across: str) -> float:
+def _shared_value(slot: Slot, other: Slot, bounds: Admissible, across: str) -> float:
     """The one value of `other` where it meets an input that is read at points along `across`."""
-    line = found.lines[0] if slot.variables == {across} else None
-    read = line and (found.interpolant or not (line.level or found.radius))
+    line = bounds.lines[0] if slot.variables == {across} else None
+    read = line and (bounds.interpolant or not (line.level or bounds.radius))
     varying = other.variables - slot.fixed.keys()
     if read and not varying and not isinstance(other.value, Input):
         return float(other(**slot.fixed))
-    starts = "initial" in (slot.name, other.name)
+    remedy = f"Make {other.name} a Neumann or Robin side, or use `fit`"
+    if "initial" in (slot.name, other.name):
+        remedy = "Start the time after 0"
     raise Unsuitable(
         f"{slot.name} and {other.name} may differ where they meet, and no network is near the jump "
-        "that this makes. "
-        + (
-            "Start the time after 0"
-            if starts
-            else f"Make {other.name} a Neumann or Robin side, or use `fit`"
-        )
+        f"that this makes. {remedy}"
     )

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
-from typing import Any
+from typing import Any, Protocol, TypeVar
 
 from branchwork.circuits import recording as rec
 from branchwork.circuits.graph import Graph, Wire
@@ -25,6 +25,7 @@ from branchwork.model.budget import Budget
 from branchwork.model.inputs.admissible import Admissible
 from branchwork.model.trunks import nodal as trunks
 from branchwork.numerics.interpolation import Line
+from branchwork.problems.base import Problem
 
 MOST = 2**20  # sensors, trunk functions or inner nodes along one axis
 MOST_STORED = 2**26  # numbers in a built network, which takes several times that to make
@@ -206,3 +207,36 @@ def plan(
     if isinstance(found := attempt(m, split), OutOfReach):
         raise found
     return found
+
+
+class Bounds(Protocol):
+    """What a proof knows of a problem once its sensors are placed."""
+
+    @property
+    def sensor_error(self) -> float:
+        """A bound on the change in the output from what the sensors miss."""
+
+
+B = TypeVar("B", bound=Bounds)
+
+
+def proved(
+    on: Callable[[Problem, int], B],
+    design: Callable[[B, Planner], Design],
+    splits: Sequence[Mapping[str, float]],
+    least: int = 2,
+) -> Callable[[Request], Design]:
+    """Return the `design` of a `Construction` whose sensors' error has a formula.
+
+    `on(problem, m)` gives the bounds for m sensors. `design(bounds, planner)` settles the other
+    three parts. The rest is as in `plan`.
+    """
+
+    def planned(request: Request) -> Design:
+        def attempt(m: int, planner: Planner) -> Design:
+            planner.spend("sensors", (bounds := on(request.problem, m)).sensor_error)
+            return design(bounds, planner)
+
+        return plan(request, lambda m: on(request.problem, m).sensor_error, attempt, splits, least)
+
+    return planned

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from scipy.ndimage import uniform_filter1d
 
+from branchwork.construct.planning import sensing
 from branchwork.model.inputs.admissible import Admissible
 from branchwork.numerics.arrays import Array
 from branchwork.numerics.interpolation import Line, along
@@ -52,23 +53,25 @@ class ProbeSet:
         Two thirds are extreme and come first, and the rest are random. Of a gradient there are
         always the eleven of `gradients`.
         """
-        lines = lines or {name: finer(found) for name, found in inputs.items()}
-        sets = {k: replace(found, lines=lines[k], interpolant=True) for k, found in inputs.items()}
-        if any(found.gradient for found in sets.values()):
+        lines = lines or {name: finer(bounds) for name, bounds in inputs.items()}
+        sets = {
+            k: replace(bounds, lines=lines[k], interpolant=True) for k, bounds in inputs.items()
+        }
+        if any(bounds.gradient for bounds in sets.values()):
             return cls(sets, gradients(problem, sets, seed))
         rng, values = np.random.default_rng(seed), {}
         smooth = _random(problem, sets, count, seed)
-        for order, (name, found) in enumerate(sets.items()):
-            edge = _extremes(found, rng)
+        for order, (name, bounds) in enumerate(sets.items()):
+            edge = _extremes(bounds, rng)
             edge = rng.permutation(edge) if order else edge
             samples = np.concatenate([edge[: count - count // 3], smooth[name]])
-            values[name] = made_admissible(found, samples[:count])
+            values[name] = made_admissible(bounds, samples[:count])
         return cls(sets, values)
 
     @property
     def lines(self) -> dict[str, tuple[Line, ...]]:
         """The lines on which each input is defined."""
-        return {name: found.lines for name, found in self.sets.items()}
+        return {name: bounds.lines for name, bounds in self.sets.items()}
 
     def __len__(self) -> int:
         return len(next(iter(self.values.values())))
@@ -81,7 +84,7 @@ class ProbeSet:
 
     def readings(self, inputs: Sets) -> dict[str, Array]:
         """Return what the sensors of `inputs` read from the probes, as (n, *sensors) by name."""
-        return {k: read(found, self.sets[k].lines, self.values[k]) for k, found in inputs.items()}
+        return {k: read(bounds, self.sets[k].lines, self.values[k]) for k, bounds in inputs.items()}
 
     def solve(self, problem: Problem, points: Any, tol: float, **more: Any) -> tuple[Array, Any]:
         """Return the reference solver's solutions and their accuracy, as `solve_batch` does."""
@@ -89,32 +92,33 @@ class ProbeSet:
             return solve_batch(problem, self.values, self.lines, points, tol, **more)
 
 
-def finer(found: Admissible) -> tuple[Line, ...]:
+def finer(bounds: Admissible) -> tuple[Line, ...]:
     """Return lines for a probe that varies between the sensors, unless those define the input."""
-    if found.interpolant:
-        return found.lines
-    if found.gradient:
-        return tuple(Line.even(GRADIENT_NODES, x.low, x.high, True, "fourier") for x in found.lines)
-    factor = 4 if len(found.lines) == 1 and found.shape[0] <= 2**10 else 2
+    if bounds.interpolant:
+        return bounds.lines
+    if bounds.gradient:
+        return tuple(
+            Line.even(GRADIENT_NODES, x.low, x.high, True, "fourier") for x in bounds.lines
+        )
+    factor = 4 if len(bounds.lines) == 1 and bounds.shape[0] <= 2**10 else 2
     refined = []
-    for line in found.lines:
-        cells = len(line.nodes) - (not line.periodic and not line.level)
-        kind = "constant" if found.slope == math.inf else "linear"
-        count = factor * cells + (not line.periodic and kind == "linear")
+    for line in bounds.lines:
+        kind = "constant" if bounds.slope == math.inf else "linear"
+        count = factor * sensing.cells(line) + (not line.periodic and kind == "linear")
         refined.append(Line.even(count, line.low, line.high, line.periodic, kind))
     return tuple(refined)
 
 
-def read(found: Admissible, lines: tuple[Line, ...], values: Array) -> Array:
-    """Return what the sensors of `found` read from (n, *shape) values on `lines`."""
-    if found.interpolant:
+def read(bounds: Admissible, lines: tuple[Line, ...], values: Array) -> Array:
+    """Return what the sensors of `bounds` read from (n, *shape) values on `lines`."""
+    if bounds.interpolant:
         return values
-    for axis, (fine, line) in enumerate(zip(lines, found.lines, strict=True), 1):
+    for axis, (fine, line) in enumerate(zip(lines, bounds.lines, strict=True), 1):
         if line.kind == "average":
             widths = np.diff(line.breaks).reshape(-1, *[1] * (values.ndim - axis - 1))
             values = along(fine.integrals(line.breaks), values, axis) / widths
-        elif found.radius:
-            means = _ball_means(fine, line.nodes, found.radius, np.moveaxis(values, axis, -1))
+        elif bounds.radius:
+            means = _ball_means(fine, line.nodes, bounds.radius, np.moveaxis(values, axis, -1))
             values = np.moveaxis(means, -1, axis)
         else:
             values = along(fine.matrix(line.nodes), values, axis)
@@ -136,7 +140,7 @@ def _ball_means(line: Line, centres: Array, radius: float, values: Array) -> Arr
 
 def _random(problem: Problem, sets: Sets, count: int, seed: int) -> dict[str, Array]:
     """Draw smooth random fields on the lines of `sets`."""
-    lines = {name: found.lines for name, found in sets.items()}
+    lines = {name: bounds.lines for name, bounds in sets.items()}
     specs = {
         k: replace(x, interpolation=lines[k][0].kind) for k, x in problem.inputs.items() if lines[k]
     }
@@ -157,12 +161,12 @@ def gradients(problem: Problem, sets: Sets, seed: int, strict: bool = True) -> d
     Unless they are `strict`, straight waves keep to the bounds at the nodes only, and reach them.
     """
     smooth, oblique, values = _random(problem, sets, 3, seed), _oblique(list(sets.values())), {}
-    for k, (name, found) in enumerate(sets.items()):
-        line = found.lines[k] if strict else replace(found.lines[k], kind="linear")
-        alone = replace(found, lines=(line,), interpolant=True)
+    for k, (name, bounds) in enumerate(sets.items()):
+        line = bounds.lines[k] if strict else replace(bounds.lines[k], kind="linear")
+        alone = replace(bounds, lines=(line,), interpolant=True)
         waves = made_admissible(alone, _extremes(alone, np.random.default_rng(seed))[:6])
-        waves[abs(waves) < found.noise / 1e6] = 0  # rounding alone would be all curl
-        planar = np.broadcast_to(np.expand_dims(waves, 2 - k), (len(waves), *found.shape))
+        waves[abs(waves) < bounds.noise / 1e6] = 0  # rounding alone would be all curl
+        planar = np.broadcast_to(np.expand_dims(waves, 2 - k), (len(waves), *bounds.shape))
         values[name] = np.r_[planar, oblique[k], smooth[name]]
     return values
 
@@ -183,49 +187,45 @@ def _oblique(sets: list[Admissible]) -> Array:
     return np.reshape(levels, (2, 1, 1, 1)) + sizes.reshape(2, 1, 1, 1) * waves
 
 
-def made_admissible(found: Admissible, values: Array) -> Array:
+def made_admissible(bounds: Admissible, values: Array) -> Array:
     """Bend (n, *shape) samples towards any fixed end values, and flatten them into the set."""
-    span = found.high - found.low or 1.0
-    for end, value in found.pinned.items():
-        (line,) = found.lines
-        rate = min(found.slope / span, math.sqrt(found.curvature / span), 50 / line.length)
+    span = bounds.high - bounds.low or 1.0
+    for end, value in bounds.pinned.items():
+        (line,) = bounds.lines
+        rate = min(bounds.slope / span, math.sqrt(bounds.curvature / span), 50 / line.length)
         angle = np.minimum(rate * abs(line.nodes - line.nodes[end]), math.pi / 2)
         values = value + (values - value) * np.sin(angle)
-    return found.pulled_in(values)
+    return bounds.pulled_in(values)
 
 
-def _extremes(found: Admissible, rng: np.random.Generator) -> Array:
+def _extremes(bounds: Admissible, rng: np.random.Generator) -> Array:
     """Square waves with edges as steep as allowed, the two constants, and noise."""
-    ends = [np.full(found.shape, end) for end in (found.low, found.high)]
-    if not found.lines:
+    ends = [np.full(bounds.shape, end) for end in (bounds.low, bounds.high)]
+    if not bounds.lines:
         return np.resize(ends, 2 * len(WAVES))
     waves = []
     for k, periods in enumerate(WAVES * 2):
-        shapes = [_wave(found, line, periods, rng.random() if k else 0) for line in found.lines]
+        shapes = [_wave(bounds, line, periods, rng.random() if k else 0) for line in bounds.lines]
         grid = np.ix_(*shapes)
-        unit = (
-            np.broadcast_to(grid[k % len(grid)], found.shape) if k < len(WAVES) else math.prod(grid)
-        )
-        waves.append(
-            found.low + (found.high - found.low) * (1 + (-1) ** (k // len(WAVES)) * unit) / 2
-        )
-    noise = rng.choice([found.low, found.high], found.shape)
-    return np.array([waves[0], *(ends if found.mean is None else []), *waves[1:], noise])
+        unit = grid[k % len(grid)] if k < len(WAVES) else -math.prod(grid)
+        waves.append(ends[0] + (bounds.high - bounds.low) * (1 + unit) / 2)
+    noise = rng.choice([bounds.low, bounds.high], bounds.shape)
+    return np.array([waves[0], *(ends if bounds.mean is None else []), *waves[1:], noise])
 
 
-def blurs(found: Admissible, span: float) -> tuple[float, ...]:
+def blurs(bounds: Admissible, span: float) -> tuple[float, ...]:
     """Return the widths of two running means that make a step of height `span` about admissible."""
-    slope = min(found.slope, math.sqrt(span * found.curvature))
-    return (span / slope, slope / found.curvature) if 0 < slope < math.inf else ()
+    slope = min(bounds.slope, math.sqrt(span * bounds.curvature))
+    return (span / slope, slope / bounds.curvature) if 0 < slope < math.inf else ()
 
 
-def _wave(found: Admissible, line: Line, periods: float, phase: float) -> Array:
+def _wave(bounds: Admissible, line: Line, periods: float, phase: float) -> Array:
     """A wave in [−1, 1], blurred twice so that its slope and its curvature are about admissible."""
-    span, count = found.high - found.low or 1.0, 4096
+    span, count = bounds.high - bounds.low or 1.0, 4096
     periods = math.ceil(periods) if line.periodic else periods
-    duty = 0.5 if found.mean is None else (found.mean - found.low) / span
+    duty = 0.5 if bounds.mean is None else (bounds.mean - bounds.low) / span
     square = np.where((np.arange(count) + 0.5) / count < duty, 1.0, -1.0)
-    for width in blurs(found, span):
+    for width in blurs(bounds, span):
         cells = min(math.ceil(width * periods / line.length * count), count)
         square = uniform_filter1d(square, max(cells, 1), mode="wrap")
     place = (line.nodes - line.low) / line.length * periods + phase

@@ -5,6 +5,7 @@ import math
 from branchwork.construct.design import Unsuitable
 from branchwork.errors import BranchworkError
 from branchwork.model.inputs.admissible import Admissible
+from branchwork.numerics.axes import Line
 from branchwork.problems.inputs import make_lines
 from branchwork.problems.slots import Slot
 
@@ -22,7 +23,8 @@ def admissible(slot: Slot, counts: int | tuple[int, ...], kind: str = "linear") 
         )
     own = spec.sensors is not None or not axes
     kind = "average" if spec.interpolation == "average" else kind
-    lines = slot.lines() if own else make_lines(axes, _per_axis(counts, len(axes)), kind)
+    counts = counts[0] if isinstance(counts, tuple) and len(axes) == 1 else counts
+    lines = slot.lines() if own else make_lines(axes, counts, kind)
     slope, curvature = (math.inf if x is None else x for x in (spec.slope, spec.curvature))
     if not own and curvature < math.inf:
         # A steeper function could not turn in time to stay in range (Landau and Hadamard).
@@ -35,35 +37,51 @@ def admissible(slot: Slot, counts: int | tuple[int, ...], kind: str = "linear") 
     return Admissible(lines, spec.low, spec.high, slope, curvature, spec.mean, own, radius=radius)
 
 
-def _per_axis(counts: int | tuple[int, ...], axes: int) -> int | tuple[int, ...]:
-    return counts[0] if isinstance(counts, tuple) and axes == 1 else counts
+def even_counts(lengths: list[float], total: float) -> tuple[int, ...]:
+    """Share about `total` nodes among some axes, in proportion to their lengths."""
+    density = (total / math.prod(lengths)) ** (1 / max(len(lengths), 1))
+    return tuple(max(2, round(density * length)) for length in lengths)
 
 
-def interpolation_error(name: str, found: Admissible) -> float:
+def spread(slot: Slot, total: int, kind: str = "linear") -> Admissible:
+    """Return the set on the Input's own sensors, or on about `total` with like steps."""
+    return admissible(slot, even_counts([axis.length for axis in slot.input_axes], total), kind)
+
+
+def cells(line: Line) -> int:
+    """Return the number of cells between a line's nodes, or around them if it is level."""
+    return len(line.nodes) - (not line.periodic and not line.level)
+
+
+def averages(bounds: Admissible) -> bool:
+    """Tell whether the sensors read the means over cells of an input that varies within them."""
+    return not bounds.interpolant and bounds.lines[0].kind == "average"
+
+
+def interpolation_error(name: str, bounds: Admissible) -> float:
     """The largest distance from an admissible input to the interpolant of its readings.
 
     The readings may have been rounded, and the input may exceed its bounds as far as the guard
     allows for that. Each costs at most the noise.
     """
-    if found.interpolant:
+    if bounds.interpolant:
         return 0.0
-    if found.slope == math.inf:
+    if bounds.slope == math.inf:
         raise Unsuitable(
             f"point readings say nothing of {name} between its sensors. Give its Input a `slope`, "
             "or fix its `sensors`"
         )
-    total = len(found.lines) * (found.slope * found.radius + found.noise) + found.noise
-    for line in found.lines:
-        step = line.length / (len(line.nodes) - (not line.periodic and not line.level))
-        total += min(
-            found.slope * step / 2, math.inf if line.level else found.curvature * step**2 / 8
-        )
+    total = len(bounds.lines) * (bounds.slope * bounds.radius + bounds.noise) + bounds.noise
+    for line in bounds.lines:
+        step = line.length / cells(line)
+        by_curvature = math.inf if line.level else bounds.curvature * step**2 / 8
+        total += min(bounds.slope * step / 2, by_curvature)
     return total
 
 
-def steepest(found: Admissible, axis: int = 0) -> float:
+def steepest(bounds: Admissible, axis: int = 0) -> float:
     """A bound on the interpolant's slope along an axis, or on jump over width where it is level."""
-    wide, line = found.widened(), found.lines[axis]
+    wide, line = bounds.widened(), bounds.lines[axis]
     if line.kind == "fourier":
         return min(wide.slope, line.wavenumbers[-1] * (wide.high - wide.low) / 2)  # Bernstein
     return min(wide.slope, (wide.high - wide.low) / line.least_step)

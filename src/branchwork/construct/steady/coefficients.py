@@ -5,7 +5,6 @@ within the cells of a grid. The bounds in docs/theory/steady.md need nothing els
 """
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -16,7 +15,9 @@ from branchwork.circuits.graph import Wire, wire
 from branchwork.circuits.relu.gadgets import UNIT
 from branchwork.construct import scans
 from branchwork.construct.planning import sensing
-from branchwork.construct.planning.estimation import MARGIN, remembered
+from branchwork.construct.planning.cache import cached_on_problem
+from branchwork.construct.planning.estimation import Margin
+from branchwork.construct.planning.planner import Readings
 from branchwork.model.inputs.admissible import Admissible
 from branchwork.numerics import polynomials
 from branchwork.numerics.arrays import Array
@@ -31,19 +32,17 @@ MISFIT = 1e-7  # the L¹ error that a table aims at, relative to the function's 
 # is enough to close in on a jump to 1e-12 of the length, and keeps a table below 10⁵ panels.
 ROUNDS, MOST_CUT, PARTS = 9, 1024, 8
 
-Readings = Mapping[str, Wire]
 
-
-def sliver(axis: Axis) -> float:
+def snap_distance(axis: Axis) -> float:
     """The distance within which a jump counts as lying on a node. The bounds charge for it."""
     return 1e-11 * axis.length + 64 * UNIT * max(-axis.low, axis.high)
 
 
 @dataclass(frozen=True, eq=False)
-class Table:
+class PanelTable:
     """A fixed function as a straight line on each panel, with the (panels, 2) values `corners`.
 
-    Table and function lie between `low` and `high`, and at most `misfit` apart in L¹. That is
+    PanelTable and function lie between `low` and `high`, and at most `misfit` apart in L¹. That is
     `proved` for formulas. A Python function is known by its samples only.
     """
 
@@ -59,14 +58,14 @@ class Table:
     missed = missed_at_ends = 0.0  # no sensor reads it
 
     @classmethod
-    def of(cls, problem: Problem, name: str) -> "Table":
+    def of(cls, problem: Problem, name: str) -> "PanelTable":
         slot, axis = problem.slots[name], problem.space[0]
         if (value := slot.constant) is not None:
             return cls(slot, axis, np.r_[axis.low, axis.high], np.full((1, 2), value), value, value)
-        return remembered(problem, ("table", name), lambda: cls._refined(slot, axis))
+        return cached_on_problem(problem, ("table", name), lambda: cls._refined(slot, axis))
 
     @classmethod
-    def _refined(cls, slot: Slot, axis: Axis) -> "Table":
+    def _refined(cls, slot: Slot, axis: Axis) -> "PanelTable":
         """Cut the panels that err most, until they are good enough or the rounds are spent."""
         breaks = np.r_[axis.low, slot.breaks("x"), axis.high]
         edges = polynomials.subdivide(breaks, axis.length / PANELS)
@@ -74,7 +73,9 @@ class Table:
         for _ in range(ROUNDS):
             start, end, first, last, error = panels[:5]
             misfits, norm = error * (end - start), (abs(first) + abs(last)) @ (end - start) / 2
-            poor = np.flatnonzero((misfits > MISFIT * norm / PANELS) & (end - start > sliver(axis)))
+            poor = np.flatnonzero(
+                (misfits > MISFIT * norm / PANELS) & (end - start > snap_distance(axis))
+            )
             if not poor.size:
                 break
             poor = poor[np.argsort(misfits[poor])[-MOST_CUT:]]
@@ -96,6 +97,21 @@ class Table:
         parts = np.array([self.corners, -self.corners]).clip(min=0)
         return parts.mean(axis=2) @ np.diff(self.edges) + self.misfit
 
+    @property
+    def norm(self) -> float:
+        """A bound on the integral of the absolute value."""
+        return self.masses.sum()
+
+    @property
+    def peaks(self) -> Array:
+        """The (2,) largest values of the positive and the negative part."""
+        return np.array([self.high, -self.low]).clip(min=0)
+
+    @property
+    def largest(self) -> float:
+        """The largest absolute value."""
+        return max(self.high, -self.low)
+
     @cached_property
     def _climb(self) -> Array:
         """The variation from the left end up to each corner."""
@@ -114,9 +130,9 @@ class Table:
     def jumps(self) -> Array:
         return self.slot.breaks("x")
 
-    def swings(self, edges: Array) -> tuple[float, float]:
-        """The largest swing in one cell, and the variation within all the cells together."""
-        places, margin = np.repeat(self.edges, 2)[1:-1], sliver(self.axis)
+    def oscillations(self, edges: Array) -> tuple[float, float]:
+        """The largest oscillation in one cell, and the variation within all the cells together."""
+        places, margin = np.repeat(self.edges, 2)[1:-1], snap_distance(self.axis)
         start, end = (
             np.interp(x, places, self._climb) for x in (edges[:-1] + margin, edges[1:] - margin)
         )
@@ -169,40 +185,40 @@ def _panels(slot: Slot, start: Array, end: Array) -> Array:
         rise = np.where(error < high - low, rise, 0)
         error = np.minimum(error, high - low)
     proved = np.isfinite(error)
-    error = np.where(proved, error, MARGIN * abs(slot(x=middle) - level))
+    error = np.where(proved, error, Margin.PROBES * abs(slot(x=middle) - level))
     least, most = level - abs(rise), level + abs(rise)
     low, high = np.clip(low, least - error, least), np.clip(high, most, most + error)
     return np.array([start, end, level - rise, level + rise, error, low, high, proved])
 
 
 @dataclass(frozen=True, eq=False)
-class Sensed:
-    """An input as the interpolant of its readings, with the same attributes as a `Table`."""
+class SensedInput:
+    """An input as the interpolant of its readings, with the same attributes as a `PanelTable`."""
 
     name: str
     axis: Axis
-    found: Admissible
+    bounds: Admissible
 
     misfit, proved = 0.0, True
 
     @property
     def low(self) -> float:
-        return self.found.widened().low
+        return self.bounds.widened().low
 
     @property
     def high(self) -> float:
-        return self.found.widened().high
+        return self.bounds.widened().high
 
     @property
     def missed(self) -> float:
         """The largest distance from the input to the interpolant."""
-        return sensing.interpolation_error(self.name, self.found)
+        return sensing.interpolation_error(self.name, self.bounds)
 
     @property
     def missed_at_ends(self) -> float:
         """The same at the ends of the interval, where point sensors read it but for rounding."""
-        pointwise = not self.found.radius and not self._level
-        return min(self.missed, self.found.noise) if pointwise else self.missed
+        pointwise = not self.bounds.radius and not self._level
+        return min(self.missed, self.bounds.noise) if pointwise else self.missed
 
     @property
     def masses(self) -> Array:
@@ -210,36 +226,36 @@ class Sensed:
 
     @property
     def variation(self) -> float:
-        return scans.total_variation(self.found) if self.found.lines else 0.0
+        return scans.total_variation(self.bounds) if self.bounds.lines else 0.0
 
     @property
     def terms(self) -> int:
-        return math.prod(self.found.shape)
+        return math.prod(self.bounds.shape)
 
     @property
     def _level(self) -> bool:
-        return any(line.level for line in self.found.lines)
+        return any(line.level for line in self.bounds.lines)
 
     @property
     def jumps(self) -> Array:
-        return self.found.lines[0].breaks[1:-1] if self._level else np.empty(0)
+        return self.bounds.lines[0].breaks[1:-1] if self._level else np.empty(0)
 
-    def swings(self, edges: Array) -> tuple[float, float]:
+    def oscillations(self, edges: Array) -> tuple[float, float]:
         span = self.high - self.low
-        if self.found.lines and not self._level:
-            return min(span, sensing.steepest(self.found) * np.diff(edges).max()), self.variation
+        if self.bounds.lines and not self._level:
+            return min(span, sensing.steepest(self.bounds) * np.diff(edges).max()), self.variation
         after = np.searchsorted(edges, self.jumps)
         gaps = np.minimum(edges[after] - self.jumps, self.jumps - edges[after - 1])
-        return (span, self.variation) if (gaps > sliver(self.axis)).any() else (0.0, 0.0)
+        return (span, self.variation) if (gaps > snap_distance(self.axis)).any() else (0.0, 0.0)
 
     def means(self, readings: Readings, edges: Array) -> Wire:
-        return scans.integrals(self.found.lines, readings[self.name], edges) / np.diff(edges)
+        return scans.integrals(self.bounds.lines, readings[self.name], edges) / np.diff(edges)
 
     def at_ends(self, readings: Readings) -> Wire:
-        if not self.found.lines:
+        if not self.bounds.lines:
             return readings[self.name] * np.ones(2)
         ends = np.array([self.axis.low, self.axis.high])
-        return scans.sampled(self.found.lines[0], ends, readings[self.name])
+        return scans.sampled(self.bounds.lines[0], ends, readings[self.name])
 
 
-Coefficient = Table | Sensed
+Coefficient = PanelTable | SensedInput

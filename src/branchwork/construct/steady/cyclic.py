@@ -13,12 +13,12 @@ from scipy.special import expit, exprel
 
 from branchwork.circuits import recording as rec
 from branchwork.circuits.graph import Wire, wire
-from branchwork.circuits.relu.gadgets import MOST_LEVELS, UNIT, Product, Quotient, square_error
+from branchwork.circuits.relu.gadgets import UNIT, Product, Quotient, square_error
 from branchwork.construct import scans, theorems
-from branchwork.construct.design import Construction, Design, Request
-from branchwork.construct.planning.tolerance import ToleranceSplit, fewest
-from branchwork.construct.steady.drift import Drift, is_drift, rod_of
-from branchwork.construct.steady.rod import MOST_KNOTS, plan
+from branchwork.construct.design import Construction, Design
+from branchwork.construct.planning.planner import Planner, fewest, proved
+from branchwork.construct.steady.drift import AdvectionBounds, is_drift
+from branchwork.construct.steady.interval import MOST_KNOTS
 from branchwork.numerics.arrays import Array
 from branchwork.numerics.interpolation import Line
 
@@ -27,15 +27,15 @@ MOST_HALVINGS = 18
 
 
 @dataclass(frozen=True)
-class Stage:
+class ReductionStage:
     """One grid of the reduction, with its nodes `step` apart."""
 
-    drift: Drift
+    drift: AdvectionBounds
     cells: int
 
     @property
     def step(self) -> float:
-        return self.drift.rod.length / self.cells
+        return self.drift.steady.length / self.cells
 
     @cached_property
     def weights(self) -> Array:
@@ -63,15 +63,15 @@ class Stage:
 
 
 @dataclass(frozen=True)
-class Reduction:
+class CyclicReduction:
     """The network on these stages, finest first. Its ranges allow for errors of `margin` in u."""
 
-    stages: tuple[Stage, ...]
+    stages: tuple[ReductionStage, ...]
     levels: int
     margin: float = 0.0
 
     @property
-    def drift(self) -> Drift:
+    def drift(self) -> AdvectionBounds:
         return self.stages[0].drift
 
     @cached_property
@@ -87,7 +87,7 @@ class Reduction:
         first, knots = self.stages[0], self.knots
         joined = (knots[1] - knots[0]) ** 2 / 48 + 2048 * UNIT * (1 + abs(knots).max())
         joined += 16 * UNIT * len(knots)
-        load = first.step**2 * self.drift.rod.peaks.max() / first.reach(self.margin)
+        load = first.step**2 * self.drift.steady.source.largest / first.reach(self.margin)
         sums = 1 / exprel(-knots[[0, -1]]) + 1 / exprel(knots[[-1, 0]])
         error = square_error(self.levels) + 16 * UNIT
         return [
@@ -110,15 +110,15 @@ class Reduction:
             total += (3 * stage.gain * error + back) * stage.reach(self.margin)
         return total + 8 * UNIT * self.drift.size * len(self.stages)
 
-    def settled(self) -> tuple["Reduction", float]:
+    def settled(self) -> tuple["CyclicReduction", float]:
         """The network whose margin covers its error, and that error."""
-        found = self
+        network = self
         for _ in range(6):
-            if not found.error < self.drift.span:
+            if not network.error < self.drift.span:
                 break
-            found = Reduction(self.stages, self.levels, 1.2 * found.error)
-            if found.error <= found.margin:
-                return found, found.error
+            network = CyclicReduction(self.stages, self.levels, 1.2 * network.error)
+            if network.error <= network.margin:
+                return network, network.error
         return self, self.drift.span
 
     def nodal(self, readings: Wire, p: int) -> Wire:
@@ -130,7 +130,7 @@ class Reduction:
             if stage.cells > 2:
                 scale = stage.reach(self.margin) / self.stages[k + 1].reach(self.margin)
                 fraction = self._halved(*rows[-1], scale)
-        u = wire(np.array(self.drift.rod.ends))
+        u = wire(np.array(self.drift.steady.ends))
         for stage, (left, rest) in zip(self.stages[::-1], rows[::-1], strict=True):
             reach = stage.reach(self.margin)
             pull = Product(1, 2 * reach, self.levels)(left[::2], u[:-1] - u[1:])
@@ -148,7 +148,11 @@ class Reduction:
         s = self.drift.steps(readings, stage.cells)
         b = rec.polyline(s, knots, 1 / exprel(knots))
         c = rec.polyline(s, knots, _share(knots))
-        load = self.drift.rod.cell_means(stage.cells) * stage.step**2 / stage.reach(self.margin)
+        load = (
+            self.drift.steady.source.cell_means(self.drift.steady.edges(stage.cells))
+            * stage.step**2
+            / stage.reach(self.margin)
+        )
         upstream = rec.polyline(s[:-1], knots, 1 / exprel(-knots))
         rest = (1 - c[:-1]) * load[:-1] + c[1:] * load[1:]
         return rec.stack([upstream, rest]), upstream + b[1:]
@@ -169,46 +173,37 @@ def _share(s: Array) -> Array:
     return np.where(small, series, (1 - 1 / exprel(s)) / np.where(small, 1, s))
 
 
-def grid_error(drift: Drift, cells: int, p: int) -> float:
+def grid_error(drift: AdvectionBounds, cells: int, p: int) -> float:
     """From taking the means of a and f over the cells."""
-    step = drift.rod.length / cells
-    source = drift.rod.variation * step**2 / 8 * (1 + drift.fastest * drift.green)
+    step = drift.steady.length / cells
+    source = drift.steady.source.variation * step**2 / 8 * (1 + drift.fastest * drift.green)
     return min(drift.cell_error(cells, p) + source, drift.span)
 
 
-def design(request: Request) -> Design:
-    rod = rod_of(request.problem)
-
-    def attempt(m: int, purse: ToleranceSplit) -> Design:
-        drift = Drift.on(rod, m)
-        own = drift.inputs.interpolant
-        purse.spend("sensors", drift.sensor_error())
-        p = request.p or (None if request.tol else max(request.m or 2, 2))
-        if p is None:
-            allowed = purse.allowance("trunk")
-            p = 2 ** fewest(lambda k: drift.joining_error(2**k), allowed, 1, MOST_HALVINGS) + 1
-        purse.spend("trunk", drift.joining_error(p - 1))
-
-        least = _halvings(p - 1)
-        given = None if request.tol else max(least, _halvings(m - 1))
-        if own and request.m:
-            given = _halvings(request.m)
-        halvings = purse.choose(
-            "discretisation", lambda k: grid_error(drift, 2**k, p), given, least, MOST_HALVINGS
-        )
-        stages = tuple(Stage(drift, 2**k) for k in range(halvings, 0, -1))
-        levels = purse.choose(
-            "gadgets", lambda n: Reduction(stages, n).settled()[1], request.levels, 1, MOST_LEVELS
-        )
-        network = Reduction(stages, levels).settled()[0]
-        return drift.design(lambda a: network.nodal(a, p), p, purse, 2**halvings, levels)
-
-    return plan(request, lambda m: Drift.on(rod, m).sensor_error(), attempt, SPLITS)
+def design(drift: AdvectionBounds, planner: Planner) -> Design:
+    """Choose a trunk and a grid whose cells are powers of 2, so that they share their nodes."""
+    request, allowed = planner.request, planner.allowance("trunk")
+    p = request.given_p
+    p = p or 2 ** fewest(lambda k: drift.joining_error(2**k), allowed, 1, MOST_HALVINGS) + 1
+    planner.spend("trunk", drift.joining_error(p - 1))
+    cells = request.given_cells or (None if request.tol else max(p, request.m or 0) - 1)
+    limits = cells and _halvings(cells), _halvings(p - 1), MOST_HALVINGS
+    halvings = planner.choose("discretisation", lambda k: grid_error(drift, 2**k, p), *limits)
+    stages = tuple(ReductionStage(drift, 2**k) for k in range(halvings, 0, -1))
+    levels = planner.choose_levels(lambda n: CyclicReduction(stages, n).settled()[1])
+    return drift.design(
+        planner, CyclicReduction(stages, levels).settled()[0].nodal, p, 2**halvings, levels
+    )
 
 
 def _halvings(cells: int) -> int:
-    """The fewest that give so many cells, and at least one."""
+    """Return the fewest halvings that give so many cells, and at least one."""
     return max(cells - 1, 1).bit_length()
 
 
-CONSTRUCTION = Construction("cyclic-reduction", is_drift, design, theorem=theorems.advection)
+CONSTRUCTION = Construction(
+    "cyclic-reduction",
+    is_drift,
+    proved(AdvectionBounds.on, design, SPLITS),
+    theorem=theorems.advection,
+)

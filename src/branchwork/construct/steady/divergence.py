@@ -5,7 +5,7 @@ With b = 1/a and F = ∫f, the solution is u(0) + ∫b·(c − F), where c gives
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -13,26 +13,19 @@ from scipy.sparse import coo_array
 
 from branchwork.circuits import recording as rec
 from branchwork.circuits.graph import Wire, node
-from branchwork.circuits.relu.gadgets import (
-    MOST_LEVELS,
-    SLACK,
-    UNIT,
-    Product,
-    Quotient,
-    square_error,
-)
+from branchwork.circuits.relu.gadgets import SLACK, UNIT, Product, Quotient, square_error
 from branchwork.construct import scans
-from branchwork.construct.design import Construction, Design, Request, Unsuitable
+from branchwork.construct.design import Construction, Design, Unsuitable
 from branchwork.construct.planning import sensing
-from branchwork.construct.planning.tolerance import ToleranceSplit
-from branchwork.construct.steady.rod import (
+from branchwork.construct.planning.cache import cached_on_problem
+from branchwork.construct.planning.planner import Planner, Readings, proved
+from branchwork.construct.steady.interval import (
     MOST_KNOTS,
-    Rod,
     Roughness,
+    SteadyProblem1D,
     is_rod,
     nodal_design,
     nodes_through,
-    plan,
 )
 from branchwork.model.inputs.admissible import Admissible
 from branchwork.numerics.arrays import Array
@@ -75,7 +68,7 @@ def reciprocal_within(low: float, high: float, error: float) -> ShallowReciproca
     return ShallowReciprocal(low, high, cells) if smaller else deep
 
 
-class Gadgets(NamedTuple):
+class DiffusionGadgets(NamedTuple):
     """Those for b, for c and for its product with ∫b, and how far they move u."""
 
     reciprocal: ShallowReciprocal | Quotient
@@ -85,15 +78,16 @@ class Gadgets(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Medium:
+class DiffusionBounds:
     """The problem, and the diffusions that are admitted."""
 
-    rod: Rod
+    steady: SteadyProblem1D
     inputs: Admissible
 
     @classmethod
-    def on(cls, rod: Rod, m: int) -> "Medium":
-        return cls(rod, sensing.admissible(rod.problem.slots["diffusion"], m))
+    def on(cls, problem: Problem, m: int) -> "DiffusionBounds":
+        steady = cached_on_problem(problem, SteadyProblem1D, lambda: SteadyProblem1D(problem))
+        return cls(steady, sensing.admissible(problem.slots["diffusion"], m))
 
     @cached_property
     def range(self) -> tuple[float, float]:
@@ -105,20 +99,20 @@ class Medium:
     @cached_property
     def flux(self) -> float:
         """Φ, the largest |a·u′|. It bounds c too."""
-        rod = self.rod
-        return rod.masses.sum() + abs(rod.rise) * self.range[1] / rod.length + 1e-100
+        steady = self.steady
+        return steady.source.norm + abs(steady.rise) * self.range[1] / steady.length + 1e-100
 
     @cached_property
     def limits(self) -> tuple[float, float]:
         """The Green's function is at most L/4a."""
-        lifts = self.rod.masses * self.rod.length / (4 * self.range[0])
-        return min(self.rod.ends) - lifts[1], max(self.rod.ends) + lifts[0]
+        lifts = self.steady.source.masses * self.steady.length / (4 * self.range[0])
+        return min(self.steady.ends) - lifts[1], max(self.steady.ends) + lifts[0]
 
     @cached_property
     def jumps(self) -> Array | None:
         """The cells on which the interpolant is constant, if it is."""
         if not self.inputs.lines:
-            return self.rod.edges(1)
+            return self.steady.edges(1)
         return self.inputs.lines[0].breaks if self.inputs.lines[0].level else None
 
     def capped(self, error: float) -> float:
@@ -126,32 +120,36 @@ class Medium:
 
     def averaging_error(self, rough: Roughness, cells: int) -> float:
         """From replacing a by its means over equal cells."""
-        step, low = self.rod.length / cells, self.range[0]
-        linear = rough.total_lag(step) * self.rod.peaks.max() + rough.lag(step) * self.flux
-        quadratic = self.flux * step * rough.swing(step) * rough.variation / (4 * low)
+        step, low = self.steady.length / cells, self.range[0]
+        linear = (
+            rough.integrated_error(step) * self.steady.source.largest
+            + rough.antiderivative_error(step) * self.flux
+        )
+        quadratic = self.flux * step * rough.oscillation(step) * rough.variation / (4 * low)
         return self.capped((linear + quadratic) / low**2)
 
     @property
     def source_error(self) -> float:
         """From the table that stands for the source."""
-        return self.rod.misfit * self.rod.length / (4 * self.range[0])
+        return self.steady.source.misfit * self.steady.length / (4 * self.range[0])
 
+    @property
     def sensor_error(self) -> float:
-        found, length = self.inputs, self.rod.length
-        if found.interpolant or found.lines[0].kind != "average":
-            change = sensing.interpolation_error("diffusion", found)
+        bounds, length = self.inputs, self.steady.length
+        if not sensing.averages(bounds):
+            change = sensing.interpolation_error("diffusion", bounds)
             return self.capped(self.flux * length * change / self.range[0] ** 2)
-        if found.slope == math.inf:
+        if bounds.slope == math.inf:
             raise Unsuitable(
                 "the means of a diffusion do not fix its solution, as thin layers may hide between "
                 'them. Give the Input a `slope`, or fix its `sensors` with interpolation="constant"'
             )
-        rounded = self.flux * length * found.noise / self.range[0] ** 2
-        return self.averaging_error(Roughness.of_input(found, length), found.shape[0]) + rounded
+        rounded = self.flux * length * bounds.noise / self.range[0] ** 2
+        return self.averaging_error(Roughness.of_input(bounds, length), bounds.shape[0]) + rounded
 
     def nodes(self, p: int) -> Array:
         """The trunk's nodes: even, or if there are enough, with one at each jump."""
-        return self.rod.edges(p - 1) if self.jumps is None else nodes_through(self.jumps, p)
+        return self.steady.edges(p - 1) if self.jumps is None else nodes_through(self.jumps, p)
 
     def trunk_error(self, p: int) -> float:
         """From joining the exact values for the interpolant."""
@@ -161,13 +159,13 @@ class Medium:
             kinks = min(kinks, self.flux * sensing.steepest(self.inputs) * (step / low) ** 2 / 8)
         elif p >= len(self.jumps):
             kinks = 0
-        joining = self.capped(kinks + self.rod.peaks.max() * step**2 / (8 * low))
-        return joining + self.rod.hat_rounding(max(map(abs, self.limits)), step)
+        joining = self.capped(kinks + self.steady.source.largest * step**2 / (8 * low))
+        return joining + self.steady.hat_rounding(max(map(abs, self.limits)), step)
 
-    def gadgets(self, levels: int, terms: int) -> Gadgets:
+    def gadgets(self, levels: int, terms: int) -> DiffusionGadgets:
         """With `terms` in a sum."""
-        (low, high), length = self.range, self.rod.length
-        rounding = 16 * UNIT * terms * (1 + self.rod.farthest / length)
+        (low, high), length = self.range, self.steady.length
+        rounding = 16 * UNIT * terms * (1 + self.steady.farthest / length)
         wanted = 16 * square_error(levels) / low
         reciprocal = reciprocal_within(low * (1 - 1e-6), high * (1 + 1e-6), wanted)
         totals = length / high / SLACK, SLACK * length / low
@@ -177,63 +175,45 @@ class Medium:
         error = self.flux * length * change + totals[1] * ratio.error + scaling.error
         error += 8 * UNIT * max(map(abs, self.limits))
         valid = change * high < 1 - 1 / SLACK and ratio.error < (SLACK - 1) * self.flux
-        return Gadgets(reciprocal, ratio, scaling, self.capped(error if valid else math.inf))
+        return DiffusionGadgets(
+            reciprocal, ratio, scaling, self.capped(error if valid else math.inf)
+        )
 
-    def nodal(self, readings: Wire, edges: Array, nodes: Array, gadgets: Gadgets) -> Wire:
+    def nodal(
+        self, edges: Array, nodes: Array, gadgets: DiffusionGadgets, readings: Readings
+    ) -> Wire:
         reciprocal, ratio, scaling, _ = gadgets
-        b = reciprocal(1.0, scans.integrals(self.inputs.lines, readings, edges) / np.diff(edges))
+        masses = scans.integrals(self.inputs.lines, readings["diffusion"], edges)
+        b = reciprocal(1.0, masses / np.diff(edges))
         cuts = np.union1d(edges, nodes)
         places = tuple(np.searchsorted(x, cuts[:-1], side="right") - 1 for x in (nodes, edges))
         resistance, drop = (
             rec.pad(rec.along(coo_array((np.diff(measure), places)), b).cumsum(), 1, 0)
-            for measure in (cuts, self.rod.source.antiderivative(2)(cuts))
+            for measure in (cuts, self.steady.source.polynomial.antiderivative(2)(cuts))
         )
-        c = ratio(drop[-1] + self.rod.rise, resistance[-1])
-        return scaling(c, resistance) - drop + self.rod.ends[0]
+        c = ratio(drop[-1] + self.steady.rise, resistance[-1])
+        return scaling(c, resistance) - drop + self.steady.ends[0]
 
 
-def design(request: Request) -> Design:
-    rod = Rod(request.problem)
-
-    def attempt(m: int, purse: ToleranceSplit) -> Design:
-        medium = Medium.on(rod, m)
-        found, edges = medium.inputs, medium.jumps
-        purse.spend("sensors", medium.sensor_error())
-        p = purse.choose(
-            "trunk", medium.trunk_error, request.p or (None if request.tol else max(m, 2))
-        )
-        if edges is None:
-            given = request.m if found.interpolant else None
-            given = given or (None if request.tol else max(m - 1, found.shape[0] - 1, 1))
-            rough = Roughness.of_interpolant(found)
-            cells = purse.choose(
-                "discretisation",
-                lambda n: medium.averaging_error(rough, n) + medium.source_error,
-                given,
-            )
-            edges = rod.edges(cells)
-        else:
-            purse.spend("discretisation", medium.source_error)
-        terms, nodes = len(edges) + p + math.prod(found.shape), medium.nodes(p)
-        levels = purse.choose(
-            "gadgets", lambda n: medium.gadgets(n, terms).error, request.levels, 1, MOST_LEVELS
-        )
-        gadgets = medium.gadgets(levels, terms)
-        details = {"inner_cells": len(edges) - 1, "levels": levels}
-        return nodal_design(
-            rod.problem,
-            {"diffusion": found},
-            lambda a: medium.nodal(a, edges, nodes, gadgets),
-            nodes,
-            medium.limits,
-            purse,
-            details,
-        )
-
-    return plan(request, lambda m: Medium.on(rod, m).sensor_error(), attempt, SPLITS)
+def design(medium: DiffusionBounds, planner: Planner) -> Design:
+    """Choose the trunk, and an inner grid unless the diffusion is constant on cells already."""
+    bounds, edges = medium.inputs, medium.jumps
+    p = planner.choose_trunk(medium.trunk_error)
+    if edges is None:
+        error = partial(medium.averaging_error, Roughness.of_interpolant(bounds))
+        cells = planner.choose_grid(lambda n: error(n) + medium.source_error, bounds.shape[0] - 1)
+        edges = medium.steady.edges(cells)
+    else:
+        planner.spend("discretisation", medium.source_error)
+    terms, nodes = len(edges) + p + math.prod(bounds.shape), medium.nodes(p)
+    levels = planner.choose_levels(lambda n: medium.gadgets(n, terms).error)
+    nodal = partial(medium.nodal, edges, nodes, medium.gadgets(levels, terms))
+    inputs = {"diffusion": bounds}
+    return nodal_design(planner, inputs, nodal, nodes, medium.limits, len(edges) - 1, levels)
 
 
 # The paper's construction is the sharp one too.
 CONSTRUCTIONS = tuple(
-    Construction("reciprocal", is_divergence, design, paper) for paper in (False, True)
+    Construction("reciprocal", is_divergence, proved(DiffusionBounds.on, design, SPLITS), paper)
+    for paper in (False, True)
 )

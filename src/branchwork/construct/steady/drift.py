@@ -4,6 +4,7 @@ They come from the Green's function G, and hold for every velocity a within the 
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -15,8 +16,9 @@ from branchwork.circuits.relu.gadgets import UNIT
 from branchwork.construct import scans
 from branchwork.construct.design import Design, Unsuitable
 from branchwork.construct.planning import sensing
-from branchwork.construct.planning.tolerance import ToleranceSplit
-from branchwork.construct.steady.rod import Nodal, Rod, Roughness, is_rod, nodal_design
+from branchwork.construct.planning.cache import cached_on_problem
+from branchwork.construct.planning.planner import Planner
+from branchwork.construct.steady.interval import Roughness, SteadyProblem1D, is_rod, nodal_design
 from branchwork.model.inputs.admissible import Admissible
 from branchwork.numerics.arrays import Array
 from branchwork.problems.base import Problem
@@ -32,27 +34,27 @@ def is_drift(problem: Problem) -> bool:
     )
 
 
-def rod_of(problem: Problem) -> Rod:
-    """Dividing the equation by its diffusion makes that 1."""
-    return Rod(problem, problem.slots["diffusion"].constant or 1.0)
-
-
 @dataclass(frozen=True)
-class Drift:
+class AdvectionBounds:
     """The problem, and the velocities that are admitted."""
 
-    rod: Rod
+    steady: SteadyProblem1D
     inputs: Admissible
 
     @classmethod
-    def on(cls, rod: Rod, m: int) -> "Drift":
-        return cls(rod, sensing.admissible(rod.problem.slots["velocity"], m))
+    def on(cls, problem: Problem, m: int) -> "AdvectionBounds":
+        """Return the bounds for m sensors, of the equation divided by its diffusion."""
+        scale = problem.slots["diffusion"].constant or 1.0
+        steady = cached_on_problem(
+            problem, (SteadyProblem1D, scale), lambda: SteadyProblem1D(problem, scale)
+        )
+        return cls(steady, sensing.admissible(problem.slots["velocity"], m))
 
     @cached_property
     def speeds(self) -> tuple[float, float]:
         """The least and the largest a."""
-        wide, room = self.inputs.widened(), 1e-9 / self.rod.length
-        return wide.low / self.rod.scale - room, wide.high / self.rod.scale + room
+        wide, room = self.inputs.widened(), 1e-9 / self.steady.length
+        return wide.low / self.steady.scale - room, wide.high / self.steady.scale + room
 
     @property
     def fastest(self) -> float:
@@ -62,13 +64,13 @@ class Drift:
     def exponents(self) -> tuple[float, float]:
         """The least and the largest P = ∫a."""
         low, high = self.speeds
-        return min(low, 0) * self.rod.length, max(high, 0) * self.rod.length
+        return min(low, 0) * self.steady.length, max(high, 0) * self.steady.length
 
     @cached_property
     def diagonal(self) -> Array:
         """Bounds on G(y, y), and so on G(x, y), for y in each of many equal cells."""
-        (low, high), y = self.speeds, np.linspace(0, self.rod.length, 1025)[1:]
-        if (trap := self.rod.length / (1 / high - 1 / low) if low < 0 < high else 0) > DEEPEST:
+        (low, high), y = self.speeds, np.linspace(0, self.steady.length, 1025)[1:]
+        if (trap := self.steady.length / (1 / high - 1 / low) if low < 0 < high else 0) > DEEPEST:
             raise Unsuitable(
                 f"a velocity of either sign can trap the solution until it grows by exp({trap:.0f})"
                 ", which float64 cannot hold. Give bounds of one sign, or more diffusion"
@@ -84,17 +86,17 @@ class Drift:
     @cached_property
     def lifts(self) -> Array:
         """How far the source can raise u above its end values, and lower it below them."""
-        whole = self.diagonal.mean() * self.rod.length
-        return np.minimum(whole * self.rod.peaks, self.green * self.rod.masses)
+        whole = self.diagonal.mean() * self.steady.length
+        return np.minimum(whole * self.steady.source.peaks, self.green * self.steady.source.masses)
 
     @property
     def limits(self) -> tuple[float, float]:
-        return min(self.rod.ends) - self.lifts[1], max(self.rod.ends) + self.lifts[0]
+        return min(self.steady.ends) - self.lifts[1], max(self.steady.ends) + self.lifts[0]
 
     @cached_property
     def span(self) -> float:
         """U, the width of the limits. No error exceeds it, as the outputs are clipped."""
-        return float(self.lifts.sum() + abs(self.rod.rise)) or 1e-100
+        return float(self.lifts.sum() + abs(self.steady.rise)) or 1e-100
 
     @property
     def size(self) -> float:
@@ -108,8 +110,8 @@ class Drift:
     @cached_property
     def slope(self) -> float:
         """V, the largest |u′|."""
-        rod = self.rod
-        return self.fastest * self.span + rod.masses.sum() + abs(rod.rise) / rod.length
+        steady = self.steady
+        return self.fastest * self.span + steady.source.norm + abs(steady.rise) / steady.length
 
     def reweighted(self, exponent: float) -> float:
         """The change in u if G changes by a factor within exp(±exponent)."""
@@ -117,55 +119,70 @@ class Drift:
 
     def averaging_error(self, rough: Roughness, step: float) -> float:
         """From replacing a by its means over cells."""
-        gain = self.slope + self.green * (self.slope * rough.swing(step) + self.rod.peaks.max())
-        return min(self.reweighted(4 * rough.lag(step)), rough.total_lag(step) * gain, self.span)
+        gain = self.slope + self.green * (
+            self.slope * rough.oscillation(step) + self.steady.source.largest
+        )
+        return min(
+            self.reweighted(4 * rough.antiderivative_error(step)),
+            rough.integrated_error(step) * gain,
+            self.span,
+        )
 
+    @cached_property
     def sensor_error(self) -> float:
-        found, rod = self.inputs, self.rod
-        if not found.interpolant and found.lines[0].kind == "average":
-            rough = Roughness.of_input(found, rod.length, rod.scale)
-            rounded = found.noise / rod.scale * self.green * self.variation
-            return self.averaging_error(rough, rod.length / found.shape[0]) + rounded
-        change = sensing.interpolation_error("velocity", found) / rod.scale
+        bounds, steady = self.inputs, self.steady
+        if sensing.averages(bounds):
+            rough = Roughness.of_input(bounds, steady.length, steady.scale)
+            rounded = bounds.noise / steady.scale * self.green * self.variation
+            return self.averaging_error(rough, steady.length / bounds.shape[0]) + rounded
+        change = sensing.interpolation_error("velocity", bounds) / steady.scale
         return min(change * self.green * self.variation, self.span)
 
     @property
     def source_error(self) -> float:
         """From the table that stands for the source."""
-        return self.green * self.rod.misfit
+        return self.green * self.steady.source.misfit
 
     def cell_error(self, cells: int, p: int) -> float:
         """From the interpolant's means over equal cells, and from moving to the trunk's nodes."""
-        rod, lines = self.rod, self.inputs.lines
-        step = rod.length / cells
+        steady, lines = self.steady, self.inputs.lines
+        step = steady.length / cells
         error = self.reweighted(4 * self.rounding(cells)) + self.source_error
         places = (lines[0].breaks - lines[0].low) / step if lines and lines[0].level else 0.5
-        if not np.allclose(places, np.round(places), 0, 8 * UNIT * (cells + rod.farthest / step)):
-            error += self.averaging_error(Roughness.of_interpolant(self.inputs, rod.scale), step)
+        if not np.allclose(
+            places, np.round(places), 0, 8 * UNIT * (cells + steady.farthest / step)
+        ):
+            error += self.averaging_error(Roughness.of_interpolant(self.inputs, steady.scale), step)
         return error + self.resampling_error(cells, p)
 
     def joining_error(self, cells: int) -> float:
         """From joining exact values at the ends of equal cells."""
-        step, curvature = self.rod.length / cells, self.fastest * self.slope + self.rod.peaks.max()
+        step, curvature = (
+            self.steady.length / cells,
+            self.fastest * self.slope + self.steady.source.largest,
+        )
         joining = min(curvature * step**2 / 8, self.slope * step / 2, self.span)
-        return joining + self.rod.hat_rounding(self.size, step)
+        return joining + self.steady.hat_rounding(self.size, step)
 
     def rounding(self, cells: int) -> float:
         """A bound on the rounding error in the antiderivative of a."""
-        rod, sensors = self.rod, math.prod(self.inputs.shape)
-        return 16 * UNIT * self.fastest * (rod.length + rod.farthest) * (cells + sensors)
+        steady, sensors = self.steady, math.prod(self.inputs.shape)
+        return 16 * UNIT * self.fastest * (steady.length + steady.farthest) * (cells + sensors)
 
     def steps(self, readings: Wire, cells: int) -> Wire:
         """s, the integrals of a over equal cells: their Péclet numbers."""
-        return scans.integrals(self.inputs.lines, readings, self.rod.edges(cells)) / self.rod.scale
+        return (
+            scans.integrals(self.inputs.lines, readings, self.steady.edges(cells))
+            / self.steady.scale
+        )
 
     def resampling_error(self, cells: int, p: int) -> float:
         """From joining the inner grid's values, where the trunk's nodes are not among its own."""
         return self.joining_error(cells) if cells % (p - 1) else 0.0
 
-    def design(
-        self, nodal: Nodal, p: int, purse: ToleranceSplit, cells: int, levels: int
-    ) -> Design:
-        details = {"inner_cells": cells, "levels": levels}
-        inputs, nodes = {"velocity": self.inputs}, self.rod.edges(p - 1)
-        return nodal_design(self.rod.problem, inputs, nodal, nodes, self.limits, purse, details)
+    def design(self, planner: Planner, nodal: Callable, p: int, cells: int, levels: int) -> Design:
+        """Return the design whose p values at even nodes are `nodal(velocity, p)`."""
+        inputs, nodes = {"velocity": self.inputs}, self.steady.edges(p - 1)
+        return nodal_design(
+            planner, inputs, lambda x: nodal(x["velocity"], p), nodes, self.limits, cells, levels
+        )

@@ -14,14 +14,14 @@ import numpy as np
 
 from branchwork.circuits import recording as rec
 from branchwork.circuits.graph import Wire, wire
-from branchwork.circuits.relu.gadgets import MOST_LEVELS, SLACK, UNIT, Product, Quotient
-from branchwork.construct.design import Construction, Design, OutOfReach, Request
-from branchwork.construct.planning.tolerance import ToleranceSplit
-from branchwork.construct.steady.coefficients import Readings, Sensed, sliver
+from branchwork.circuits.relu.gadgets import SLACK, UNIT, Product, Quotient
+from branchwork.construct.design import Construction, Design, OutOfReach
+from branchwork.construct.planning.planner import Planner, Readings, proved
+from branchwork.construct.steady.coefficients import SensedInput, snap_distance
 from branchwork.construct.steady.divergence import is_divergence
 from branchwork.construct.steady.drift import is_drift
-from branchwork.construct.steady.green import FIELDS, SIDES, Green
-from branchwork.construct.steady.rod import is_linear_and_steady, nodal_design, nodes_through, plan
+from branchwork.construct.steady.green import FIELDS, SIDES, GreenBounds
+from branchwork.construct.steady.interval import is_linear_and_steady, nodal_design, nodes_through
 from branchwork.numerics.arrays import Array
 from branchwork.problems.base import Problem
 from branchwork.problems.boundaries import Dirichlet
@@ -46,7 +46,7 @@ def applies(problem: Problem) -> bool:
     )
 
 
-class Stage(NamedTuple):
+class EliminationStage(NamedTuple):
     """One halving: the range of its scaled pivots, and the gains of the rows that go and stay.
 
     A gain is the most that u moves if each of those scaled rows has a residual of 1.
@@ -58,14 +58,14 @@ class Stage(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class System:
+class DifferenceEquations:
     """The difference equations on the cells between `edges`.
 
     The unknowns lie between two known nodes. Those are the Dirichlet ends, or else ghosts with the
     value 0 to which no row is coupled.
     """
 
-    green: Green
+    green: GreenBounds
     edges: Array
 
     @cached_property
@@ -87,7 +87,7 @@ class System:
         return (np.r_[left, cells] + np.r_[cells, right])[self.unknown]
 
     @cached_property
-    def stages(self) -> list[Stage]:
+    def stages(self) -> list[EliminationStage]:
         green, stages = self.green, []
         places = self.edges[self.unknown] - self.edges[0]
         gains, scales = self.scales * green.diagonal(places, places), self.scales
@@ -96,7 +96,7 @@ class System:
             least, most = green.pivots(gaps)
             least, most = np.maximum(least / scales, 1 / gains), np.minimum(most / scales, 1)
             pivots = least[::2].min() / SLACK, SLACK * most[::2].max()
-            stages.append(Stage(pivots, gains[::2].sum(), gains[1::2].sum()))
+            stages.append(EliminationStage(pivots, gains[::2].sum(), gains[1::2].sum()))
             places, gains, scales = places[1::2], gains[1::2], scales[1::2]
         return stages
 
@@ -164,11 +164,13 @@ class System:
         return u[first : first + len(self.edges)] * self.green.size
 
 
-def _jumps(green: Green) -> Array:
+def _jumps(green: GreenBounds) -> Array:
     """The ends of the interval, and the places between them where a coefficient may jump."""
     axis = green.problem.space[0]
     inner = np.unique(np.concatenate([green.given[name].jumps for name in FIELDS]))
-    apart = (np.diff(inner, prepend=axis.low) > sliver(axis)) & (axis.high - inner > sliver(axis))
+    apart = (np.diff(inner, prepend=axis.low) > snap_distance(axis)) & (
+        axis.high - inner > snap_distance(axis)
+    )
     return np.r_[axis.low, inner[apart], axis.high]
 
 
@@ -178,40 +180,28 @@ def _refined(nodes: Array, cells: int) -> Array:
     return np.interp(np.arange(parts.sum() + 1), np.r_[0, parts.cumsum()], nodes)
 
 
-def design(request: Request) -> Design:
-    problem = request.problem
+def design(green: GreenBounds, planner: Planner) -> Design:
+    """Choose a trunk with a node at each jump, and an inner grid that holds all its nodes."""
+    request, jumps = planner.request, _jumps(green)
+    inputs = {
+        k: x.bounds for k in green.problem.inputs if isinstance(x := green.given[k], SensedInput)
+    }
+    p = planner.choose_trunk(lambda n: green.trunk_error(nodes_through(jumps, n)), most=MOST_CELLS)
+    nodes, least = nodes_through(jumps, p), math.floor(green.length / green.longest_step) + 2
+    if max(least, p - 1) > MOST_CELLS:
+        raise OutOfReach(f"it takes at most {MOST_CELLS:,} cells, and needs {max(least, p):,}")
+    given = request.given_cells or (None if request.tol else max((request.m or p) - 1, 1))
+    limits = given and max(given, least), least, MOST_CELLS
+    cells = planner.choose(
+        "discretisation", lambda n: green.grid_error(_refined(nodes, n)), *limits
+    )
+    system = DifferenceEquations(green, edges := _refined(nodes, cells))
+    levels = planner.choose_levels(system.gadget_error)
 
-    def attempt(m: int, purse: ToleranceSplit) -> Design:
-        green = Green.on(problem, m)
-        inputs = {k: x.found for k in problem.inputs if isinstance(x := green.given[k], Sensed)}
-        purse.spend("sensors", green.sensor_error())
-        jumps, given = _jumps(green), request.p or (None if request.tol else max(m, 2))
-        p = purse.choose(
-            "trunk", lambda n: green.trunk_error(nodes_through(jumps, n)), given, 2, MOST_CELLS
-        )
-        nodes, least = nodes_through(jumps, p), math.floor(green.length / green.longest_step) + 2
-        if max(least, p - 1) > MOST_CELLS:
-            raise OutOfReach(f"it takes at most {MOST_CELLS:,} cells, and needs {max(least, p):,}")
-        own = all(found.interpolant for found in inputs.values())
-        given = request.m if own and request.m else None if request.tol else m - 1
-        cells = purse.choose(
-            "discretisation",
-            lambda n: green.grid_error(_refined(nodes, n)),
-            None if given is None else max(given, least),
-            least,
-            MOST_CELLS,
-        )
-        system = System(green, _refined(nodes, cells))
-        levels = purse.choose("gadgets", system.gadget_error, request.levels, 1, MOST_LEVELS)
+    def nodal(readings: Readings) -> Wire:
+        return system.solve(readings, levels)[np.searchsorted(edges, nodes)]
 
-        def nodal(*readings: Wire) -> Wire:
-            u = system.solve(dict(zip(inputs, readings, strict=True)), levels)
-            return u[np.searchsorted(system.edges, nodes)]
-
-        details = {"inner_cells": len(system.edges) - 1, "levels": levels}
-        return nodal_design(problem, inputs, nodal, nodes, green.envelope[:2], purse, details)
-
-    return plan(request, lambda m: Green.on(problem, m).sensor_error(), attempt, SPLITS)
+    return nodal_design(planner, inputs, nodal, nodes, green.envelope[:2], len(edges) - 1, levels)
 
 
-CONSTRUCTION = Construction("elimination", applies, design)
+CONSTRUCTION = Construction("elimination", applies, proved(GreenBounds.on, design, SPLITS))

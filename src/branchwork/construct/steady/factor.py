@@ -11,21 +11,22 @@ from functools import cached_property
 import numpy as np
 
 from branchwork.circuits import recording as rec
-from branchwork.circuits.graph import Wire, node
-from branchwork.circuits.relu.gadgets import MOST_LEVELS, SLACK, UNIT
+from branchwork.circuits.graph import Wire
+from branchwork.circuits.relu.gadgets import SLACK, UNIT
 from branchwork.construct import theorems
-from branchwork.construct.design import Construction, Design, Request
-from branchwork.construct.planning.tolerance import MOST, ToleranceSplit, fewest
-from branchwork.construct.steady.drift import Drift, is_drift, rod_of
-from branchwork.construct.steady.rod import MOST_KNOTS, plan
-from branchwork.construct.steady.sums import NestedSums, require_gentle
+from branchwork.construct.design import Construction, Design
+from branchwork.construct.planning.planner import MOST, Planner, fewest, proved
+from branchwork.construct.scans import hinged
+from branchwork.construct.steady.drift import AdvectionBounds, is_drift
+from branchwork.construct.steady.interval import MOST_KNOTS
+from branchwork.construct.steady.sums import NestedSums, gentle_drift
 from branchwork.numerics.arrays import Array
 
 SPLITS = [{"trunk": 1, "discretisation": 1, "gadgets": 0.8}]
 
 
 @dataclass(frozen=True)
-class Factors:
+class IntegratingFactors:
     """exp(±P), each joined at even knots."""
 
     sums: NestedSums
@@ -51,66 +52,49 @@ class Factors:
     def nodal(self, readings: Wire, p: int) -> Wire:
         drift, cells = self.sums.drift, self.sums.cells
         ends = rec.pad(drift.steps(readings, cells).cumsum(), 1, 0)
-        rising = _exp((ends[1:] + ends[:-1]) / 2, self.knots)
-        loads = _exp(-ends[1:-1], -self.knots[::-1]) * drift.rod.hat_integrals(cells)
-        return self.sums.nodal(rising, rec.pad(loads, 1, 0), p)
+        rising = hinged("exp", np.exp, self.knots, (ends[1:] + ends[:-1]) / 2)
+        falling = hinged("exp", np.exp, -self.knots[::-1], -ends[1:-1])
+        return self.sums.nodal(
+            rising, rec.pad(falling * drift.steady.hat_integrals(cells), 1, 0), p
+        )
 
 
-def _reweighted(drift: Drift, exponent: float) -> float:
-    """As `Drift.reweighted`, for a source that acts at the nodes only."""
-    rod = drift.rod
-    return math.expm1(min(exponent, 1)) * (drift.green * rod.masses.sum() + abs(rod.rise))
+def _reweighted(drift: AdvectionBounds, exponent: float) -> float:
+    """As `AdvectionBounds.reweighted`, for a source that acts at the nodes only."""
+    steady = drift.steady
+    return math.expm1(min(exponent, 1)) * (drift.green * steady.source.norm + abs(steady.rise))
 
 
-def _exp(x: Wire, knots: Array) -> Wire:
-    return node("exp", x, body=rec.trace(lambda z: rec.polyline(z, knots, np.exp(knots)), ()))
-
-
-def grid_error(drift: Drift, cells: int, p: int) -> float:
+def grid_error(drift: AdvectionBounds, cells: int, p: int) -> float:
     """From the midpoint rule in W, and from joining G between the nodes under the source."""
-    step, fastest, mass = drift.rod.length / cells, drift.fastest, drift.rod.masses.sum()
+    step, fastest, mass = drift.steady.length / cells, drift.fastest, drift.steady.source.norm
     midpoints = _reweighted(drift, (fastest * step) ** 2 / 24)
     joined = mass * fastest * (1 + fastest * drift.green) * step**2 / 8
-    rounding = 16 * UNIT * cells * (cells + drift.rod.table.terms) * mass * drift.green
+    rounding = 16 * UNIT * cells * (cells + drift.steady.source.terms) * mass * drift.green
     return min(drift.cell_error(cells, p) + midpoints + joined + rounding, drift.span)
 
 
-def _grids(request: Request, drift: Drift, purse: ToleranceSplit, m: int) -> tuple[int, int]:
-    """p, on which the trunk's part is spent, and the inner cells: a multiple of its own."""
+def design(drift: AdvectionBounds, planner: Planner) -> Design:
+    """Choose the trunk, and an inner grid that cuts each of its cells into equal parts."""
 
     def joint_error(cells: int) -> float:
         return drift.joining_error(cells) + grid_error(drift, cells, cells + 1)
 
-    p = request.p or max(m, 2)
-    if request.tol and not request.p:
-        p = 1 + fewest(joint_error, purse.allowance("trunk") + purse.allowance("discretisation"), 2)
-    purse.spend("trunk", drift.joining_error(p - 1))
-    if drift.inputs.interpolant and request.m:
-        return p, max(request.m, 2)
-    parts = 1 if request.tol else math.ceil((m - 1) / (p - 1))
+    request, both = planner.request, sum(map(planner.allowance, ("trunk", "discretisation")))
+    p = request.given_p or 1 + fewest(joint_error, both, 2)
+    planner.spend("trunk", drift.joining_error(p - 1))
+    parts = 1 if request.tol else math.ceil(((request.m or p) - 1) / (p - 1))
     if request.tol and request.p:
-        allowed = purse.allowance("discretisation")
+        allowed = planner.allowance("discretisation")
         parts = fewest(lambda k: grid_error(drift, k * (p - 1), p), allowed, 1, MOST // p + 1)
-    return p, max(parts * (p - 1), 2)
+    cells = max(request.given_cells or parts * (p - 1), 2)
+    planner.spend("discretisation", grid_error(drift, cells, p))
+    levels = planner.choose_levels(lambda n: IntegratingFactors(NestedSums(drift, cells, n)).error)
+    return drift.design(
+        planner, IntegratingFactors(NestedSums(drift, cells, levels)).nodal, p, cells, levels
+    )
 
 
-def design(request: Request) -> Design:
-    rod = rod_of(request.problem)
-    require_gentle(Drift.on(rod, 2))
-
-    def attempt(m: int, purse: ToleranceSplit) -> Design:
-        drift = Drift.on(rod, m)
-        purse.spend("sensors", drift.sensor_error())
-        p, cells = _grids(request, drift, purse, m)
-        purse.spend("discretisation", grid_error(drift, cells, p))
-
-        def factors(levels: int) -> Factors:
-            return Factors(NestedSums(drift, cells, levels))
-
-        levels = purse.choose("gadgets", lambda n: factors(n).error, request.levels, 1, MOST_LEVELS)
-        return drift.design(lambda a: factors(levels).nodal(a, p), p, purse, cells, levels)
-
-    return plan(request, lambda m: Drift.on(rod, m).sensor_error(), attempt, SPLITS)
-
-
-CONSTRUCTION = Construction("integrating-factor", is_drift, design, theorem=theorems.advection)
+CONSTRUCTION = Construction(
+    "integrating-factor", is_drift, proved(gentle_drift, design, SPLITS), theorem=theorems.advection
+)

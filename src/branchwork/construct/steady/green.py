@@ -15,7 +15,12 @@ from scipy.special import exprel
 from branchwork.circuits.relu.gadgets import UNIT
 from branchwork.construct.design import Unsuitable
 from branchwork.construct.planning import sensing
-from branchwork.construct.steady.coefficients import Coefficient, Sensed, Table, sliver
+from branchwork.construct.steady.coefficients import (
+    Coefficient,
+    PanelTable,
+    SensedInput,
+    snap_distance,
+)
 from branchwork.construct.steady.drift import DEEPEST
 from branchwork.numerics.arrays import Array
 from branchwork.problems.base import Problem
@@ -54,18 +59,18 @@ class Envelope(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Green:
+class GreenBounds:
     """The problem, with a coefficient for each of `FIELDS` and for the values on both `SIDES`."""
 
     problem: Problem
     given: dict[str, Coefficient]
 
     @classmethod
-    def on(cls, problem: Problem, m: int) -> "Green":
+    def on(cls, problem: Problem, m: int) -> "GreenBounds":
         def coefficient(name: str) -> Coefficient:
             if name not in problem.inputs:
-                return Table.of(problem, name)
-            return Sensed(name, problem.space[0], sensing.admissible(problem.slots[name], m))
+                return PanelTable.of(problem, name)
+            return SensedInput(name, problem.space[0], sensing.admissible(problem.slots[name], m))
 
         return cls(problem, {name: coefficient(name) for name in FIELDS + SIDES})
 
@@ -240,6 +245,7 @@ class Green:
             "source": (self.mass, self.peak),
         }
 
+    @property
     def sensor_error(self) -> float:
         """From what the sensors miss. The diffusion also weighs the data on a Robin side."""
         error = sum(self.given[name].missed * gain for name, (gain, _) in self._gains.items())
@@ -253,7 +259,7 @@ class Green:
         below = max(-self.given["reaction"].low, 0)
         if (deficit := below * self.mass) > 1 / 2 or below > UNDERSHOOT * self.rates[1]:
             raise Unsuitable("its bounds need a reaction that is nowhere negative")
-        error, margin = 3 * deficit * self.size, 4 * sliver(self.problem.space[0])
+        error, margin = 3 * deficit * self.size, 4 * snap_distance(self.problem.space[0])
         for name, (by_peak, by_mass) in self._gains.items():
             field = self.given[name]
             rounding = 16 * UNIT * field.terms * max(-field.low, field.high)
@@ -264,21 +270,21 @@ class Green:
         """At the nodes, from centred differences with the fields' means over these cells."""
         step, variation, least = np.diff(edges).max(), self.envelope.variation, self.diffusions[0]
         peak, steepness = self.peak, self.steepness
-        (d_swing, d_total), (a_swing, a_total), (c_swing, c_total), (_, f_total) = (
-            self.given[name].swings(edges) for name in FIELDS
+        (d_cell, d_total), (a_cell, a_total), (c_cell, c_total), (_, f_total) = (
+            self.given[name].oscillations(edges) for name in FIELDS
         )
         bending = (self.fastest * variation + self.loads[1] + self.slope * d_total) / least
-        by_swings = (steepness * d_swing + peak * a_swing) * bending + peak * c_swing * variation
+        by_cells = (steepness * d_cell + peak * a_cell) * bending + peak * c_cell * variation
         by_totals = f_total + 2 * (a_total * self.slope + c_total * self.size)
         centring = steepness * self.fastest * bending
         lumping = self.rates[1] * (peak * bending + 2 * steepness * variation)
-        error = by_swings * step / 4 + (steepness * by_totals + centring + lumping) * step**2 / 8
+        error = by_cells * step / 4 + (steepness * by_totals + centring + lumping) * step**2 / 8
         return min(error, self.span) + self.data_error
 
     def trunk_error(self, nodes: Array) -> float:
         """From joining exact values at these nodes."""
-        steps, swing = np.diff(nodes), self.given["diffusion"].swings(nodes)[0]
+        steps, oscillation = np.diff(nodes), self.given["diffusion"].oscillations(nodes)[0]
         curvature = self.fastest * self.slope + self.loads[0]
-        joining = curvature * steps.max() ** 2 / 8 + self.slope * swing * steps.max() / 4
+        joining = curvature * steps.max() ** 2 / 8 + self.slope * oscillation * steps.max() / 4
         rounding = 64 * UNIT * self.size * (1 + abs(nodes).max() / steps.min())
         return min(joining / self.diffusions[0], self.slope * steps.max() / 2, self.span) + rounding

@@ -5,31 +5,30 @@ It takes rectangle sums and linearises each exponential, so its error is of firs
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 from branchwork.circuits.graph import Wire
-from branchwork.circuits.relu.gadgets import MOST_LEVELS, SLACK, UNIT
+from branchwork.circuits.relu.gadgets import SLACK, UNIT
 from branchwork.construct import theorems
 from branchwork.construct.design import Construction, Design, OutOfReach, Request
-from branchwork.construct.planning.tolerance import ToleranceSplit
-from branchwork.construct.scans import Scan
-from branchwork.construct.steady.drift import DEEPEST, Drift, is_drift, rod_of
-from branchwork.construct.steady.rod import plan
-from branchwork.construct.steady.sums import NestedSums, require_gentle
+from branchwork.construct.planning.planner import Planner, plan
+from branchwork.construct.scans import ProductScan
+from branchwork.construct.steady.drift import DEEPEST, AdvectionBounds, is_drift
+from branchwork.construct.steady.sums import NestedSums, gentle_drift
 
 SPLITS = [{"trunk": 0.1, "discretisation": 1, "gadgets": 0.02}]
 
 
 @dataclass(frozen=True)
-class Factors:
+class RunningProducts:
     """The running products of 1 ± ∫a over equal cells, which stand for exp(±P)."""
 
-    drift: Drift
+    drift: AdvectionBounds
     cells: int
 
     @property
     def step(self) -> float:
-        return self.drift.rod.length / self.cells
+        return self.drift.steady.length / self.cells
 
     @property
     def peclet(self) -> float:
@@ -37,23 +36,25 @@ class Factors:
         return self.drift.fastest * self.step
 
     @cached_property
-    def scans(self) -> tuple[Scan, Scan]:
+    def scans(self) -> tuple[ProductScan, ProductScan]:
         fall, rise = (abs(x) / self.cells for x in self.drift.exponents)
-        return Scan(self.cells, rise, fall), Scan(self.cells, fall, rise)
+        return ProductScan(self.cells, rise, fall), ProductScan(self.cells, fall, rise)
 
     @property
-    def sag(self) -> float:
+    def deficit(self) -> float:
         """How far the logarithm of a product may fall below that of the exponentials."""
-        return self.scans[0].drift
+        return self.scans[0].deficit
 
     def error(self, relative: float = 0.0) -> float:
         """At the nodes, if the running products err by a factor within exp(±relative)."""
-        exponent = 4 * (self.peclet + relative) + 3 * self.sag
-        shifted = self.step * self.drift.rod.masses.sum() * math.exp(min(exponent + self.peclet, 2))
+        exponent = 4 * (self.peclet + relative) + 3 * self.deficit
+        shifted = (
+            self.step * self.drift.steady.source.norm * math.exp(min(exponent + self.peclet, 2))
+        )
         return self.drift.reweighted(exponent) + shifted
 
     def sums(self, levels: int) -> NestedSums:
-        return NestedSums(self.drift, self.cells, levels, self.sag)
+        return NestedSums(self.drift, self.cells, levels, self.deficit)
 
     def gadget_error(self, levels: int) -> float:
         relative = max(scan.error(levels) for scan in self.scans)
@@ -61,48 +62,47 @@ class Factors:
         error = self.error(SLACK * relative) - self.error() + self.sums(levels).error
         return min(error if SLACK * relative < math.log(SLACK) else math.inf, self.drift.span)
 
-    def nodal(self, readings: Wire, levels: int, p: int) -> Wire:
+    def nodal(self, levels: int, readings: Wire, p: int) -> Wire:
         s, (rising, falling) = self.drift.steps(readings, self.cells), self.scans
-        loads = falling(1 - s, levels) * (self.drift.rod.cell_means(self.cells) * self.step)
+        loads = falling(1 - s, levels) * (
+            self.drift.steady.source.cell_means(self.drift.steady.edges(self.cells)) * self.step
+        )
         return self.sums(levels).nodal(rising(1 + s, levels), loads, p)
 
 
-def grid_error(drift: Drift, cells: int, p: int | None = None) -> float:
+def grid_error(drift: AdvectionBounds, cells: int, p: int | None = None) -> float:
     """With no p, for any trunk."""
     joining = drift.joining_error(cells) if p is None else drift.resampling_error(cells, p)
-    return min(Factors(drift, cells).error() + joining + drift.source_error, drift.span)
+    return min(RunningProducts(drift, cells).error() + joining + drift.source_error, drift.span)
+
+
+def _tied_cells(drift: AdvectionBounds) -> int:
+    """Return the cells between the sensors, which are the inner grid, or 0 for the user's own."""
+    return 0 if drift.inputs.interpolant else len(drift.inputs.lines[0].breaks) - 1
 
 
 def design(request: Request) -> Design:
-    rod = rod_of(request.problem)
-    require_gentle(Drift.on(rod, 2))
-
-    def tied_cells(drift: Drift) -> int:
-        """The cells between the sensors, unless those are the user's."""
-        return 0 if drift.inputs.interpolant else len(drift.inputs.lines[0].breaks) - 1
+    """Plan the paper's network, in which m decides the error of the inner grid too."""
 
     def error_of(m: int) -> float:
-        cells = tied_cells(drift := Drift.on(rod, m))
-        return drift.sensor_error() + (grid_error(drift, cells) if cells else 0)
+        cells = _tied_cells(drift := gentle_drift(request.problem, m))
+        return drift.sensor_error + (grid_error(drift, cells) if cells else 0)
 
-    def attempt(m: int, purse: ToleranceSplit) -> Design:
-        drift = Drift.on(rod, m)
-        purse.spend("sensors", drift.sensor_error())
-        if cells := tied_cells(drift):
-            purse.spend("discretisation", grid_error(drift, cells, request.p))
-        given = request.p or (None if request.tol else max(m, 2))
-        p = purse.choose("trunk", lambda p: drift.joining_error(p - 1), given)
-        if not cells:
-            given = request.m or (None if request.tol else p - 1)
-            cells = purse.choose("discretisation", lambda n: grid_error(drift, n, p), given)
-        factors, peclet = Factors(drift, cells), drift.fastest * rod.length
-        if factors.sag > DEEPEST / 2:
+    def attempt(m: int, planner: Planner) -> Design:
+        drift = gentle_drift(request.problem, m)
+        planner.spend("sensors", drift.sensor_error)
+        if cells := _tied_cells(drift):
+            planner.spend("discretisation", grid_error(drift, cells, request.p))
+        p = planner.choose_trunk(lambda p: drift.joining_error(p - 1))
+        cells = cells or planner.choose_grid(lambda n: grid_error(drift, n, p), p - 1)
+        factors, peclet = RunningProducts(drift, cells), drift.fastest * drift.steady.length
+        if factors.deficit > DEEPEST / 2:
             raise OutOfReach(
                 f"its linearised factors nearly vanish on {cells} cells. It needs more, "
                 f"m = {math.ceil(peclet**2 + 2 * peclet) + 1} or so"
             )
-        levels = purse.choose("gadgets", factors.gadget_error, request.levels, 1, MOST_LEVELS)
-        return drift.design(lambda a: factors.nodal(a, levels, p), p, purse, cells, levels)
+        levels = planner.choose_levels(factors.gadget_error)
+        return drift.design(planner, partial(factors.nodal, levels), p, cells, levels)
 
     return plan(request, error_of, attempt, SPLITS)
 

@@ -12,41 +12,45 @@ from branchwork.circuits.graph import Wire
 from branchwork.circuits.relu.gadgets import SLACK, UNIT, Product, Quotient
 from branchwork.construct.design import Unsuitable
 from branchwork.construct.scans import integrated
-from branchwork.construct.steady.drift import DEEPEST, Drift
+from branchwork.construct.steady.drift import DEEPEST, AdvectionBounds
 from branchwork.numerics.interpolation import Line
+from branchwork.problems.base import Problem
 
 
-def require_gentle(drift: Drift) -> None:
-    if (peclet := drift.fastest * drift.rod.length) > DEEPEST / 2:
+def gentle_drift(problem: Problem, m: int) -> AdvectionBounds:
+    """Return `AdvectionBounds.on(problem, m)`, unless exp(Péclet number) is too large for nested sums."""
+    drift = AdvectionBounds.on(problem, m)
+    if (peclet := drift.fastest * drift.steady.length) > DEEPEST / 2:
         raise Unsuitable(
             f"at Péclet number {peclet:.0f} it subtracts terms of size exp({peclet:.0f}), which "
             'gadgets cannot do in float64. "cyclic-reduction" takes any Péclet number'
         )
+    return drift
 
 
 @dataclass(frozen=True)
 class NestedSums:
-    """Over equal cells, whose values of exp(±P) may lie lower by a factor exp(−`sag`)."""
+    """Over equal cells, whose values of exp(±P) may lie lower by a factor exp(−`deficit`)."""
 
-    drift: Drift
+    drift: AdvectionBounds
     cells: int
     levels: int
-    sag: float = 0.0
+    deficit: float = 0.0
 
     @cached_property
     def integrand(self) -> Product:
         """The gadget for exp(P) times the inner integral."""
         fall, rise = self.drift.exponents
-        load = SLACK * math.exp(-fall) * self.drift.rod.masses.sum() + 1e-100
+        load = SLACK * math.exp(-fall) * self.drift.steady.source.norm + 1e-100
         return Product(SLACK * math.exp(rise), load, self.levels)
 
     @cached_property
     def quotient(self) -> Quotient:
         """That for J(L)/W(L): the inner integral's mean under exp(P), and the rise's share."""
-        rod, integrand = self.drift.rod, self.integrand
-        least = math.exp(self.drift.exponents[0] - self.sag) / SLACK
-        ratio = integrand.second + (abs(rod.rise) / rod.length + integrand.error) / least
-        totals = least * rod.length, integrand.first * rod.length
+        steady, integrand = self.drift.steady, self.integrand
+        least = math.exp(self.drift.exponents[0] - self.deficit) / SLACK
+        ratio = integrand.second + (abs(steady.rise) / steady.length + integrand.error) / least
+        totals = least * steady.length, integrand.first * steady.length
         return Quotient.within(*totals, ratio, 4 * Product(1, ratio, self.levels).error)
 
     @property
@@ -60,17 +64,17 @@ class NestedSums:
         quotient = self.quotient
         if not quotient.error < (SLACK - 1) * quotient.bound:
             return math.inf
-        error = 2 * self.drift.rod.length * self.integrand.error + quotient.high * quotient.error
-        terms = self.cells * (1 + self.drift.rod.farthest / self.drift.rod.length)
+        error = 2 * self.drift.steady.length * self.integrand.error + quotient.high * quotient.error
+        terms = self.cells * (1 + self.drift.steady.farthest / self.drift.steady.length)
         rounding = 8 * UNIT * (terms * quotient.high * quotient.bound + self.drift.size)
         return error + self.scaling.error + rounding
 
     def nodal(self, rising: Wire, loads: Wire, p: int) -> Wire:
         """From exp(P) in each cell, and exp(−P) times the source that acts at its left end."""
-        rod, (low, high) = self.drift.rod, self.drift.rod.problem.domain
+        steady, (low, high) = self.drift.steady, self.drift.steady.problem.domain
         cells = Line.even(self.cells, low, high, False, "constant")
         w, j = (
-            rec.pad(integrated(cells, rod.edges(p - 1), x).cumsum(), 1, 0)
+            rec.pad(integrated(cells, steady.edges(p - 1), x).cumsum(), 1, 0)
             for x in (rising, self.integrand(rising, loads.cumsum()))
         )
-        return self.scaling(self.quotient(j[-1] + rod.rise, w[-1]), w) - j + rod.ends[0]
+        return self.scaling(self.quotient(j[-1] + steady.rise, w[-1]), w) - j + steady.ends[0]

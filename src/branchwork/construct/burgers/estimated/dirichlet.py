@@ -6,20 +6,21 @@ solver gives the weights of the numerator and the denominator once and for all.
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cache, partial
 
 import numpy as np
 
 from branchwork.circuits import recording as rec
 from branchwork.circuits.graph import Deferred, Wire, wire
-from branchwork.construct.burgers.estimated.data import cells_to_follow, samples, settling_time
-from branchwork.construct.burgers.estimated.frame import Branch, Frame, Readings, from_initial
-from branchwork.construct.burgers.estimated.schemes import Scheme
-from branchwork.construct.burgers.potentials import Grid, legs
-from branchwork.construct.burgers.proved.means import Shared, Softmax, mean_speed
+from branchwork.construct.burgers.case import BurgersCase, from_initial
+from branchwork.construct.burgers.data import cells_to_follow, samples, settling_time
+from branchwork.construct.burgers.estimated.means import SharedWeights, Softmax
+from branchwork.construct.burgers.estimated.schemes import BurgersScheme, SchemeBranch
+from branchwork.construct.burgers.potentials import CellGrid, increments
 from branchwork.construct.design import Sweeps, Unsuitable
-from branchwork.construct.planning.tolerance import fewest
-from branchwork.construct.scans import Scan, sampled
+from branchwork.construct.planning.planner import Readings, fewest
+from branchwork.construct.scans import ProductScan, sampled
 from branchwork.numerics.arrays import Array
 from branchwork.numerics.interpolation import Line
 from branchwork.problems.base import Problem
@@ -34,35 +35,35 @@ def applies(problem: Problem) -> bool:
     return from_initial(problem) and bool(sides) and all(isinstance(x, Dirichlet) for x in sides)
 
 
-def _speed(frame: Frame) -> float:
-    return float(abs(frame.ranges).max())
+def _speed(case: BurgersCase) -> float:
+    return float(abs(case.ranges).max())
 
 
-def _blocks(frame: Frame, cells: int) -> list[Array]:
+def _blocks(case: BurgersCase, cells: int) -> list[Array]:
     """Up to each output, the times between which the data are frozen. They close in on it."""
-    varies = any("t" in frame.problem.slots[k].variables for k in ("left", "right", "forcing"))
-    spans = np.diff(frame.times, prepend=0)
-    counts = np.ceil(varies * cells / 4 * np.sqrt(spans / frame.times[-1])) + 1
-    counts = np.maximum(counts, np.ceil(spans * _speed(frame) ** 2 / frame.viscosity / DEEPEST))
+    varies = any("t" in case.problem.slots[k].variables for k in ("left", "right", "forcing"))
+    spans = np.diff(case.times, prepend=0)
+    counts = np.ceil(varies * cells / 4 * np.sqrt(spans / case.times[-1])) + 1
+    counts = np.maximum(counts, np.ceil(spans * _speed(case) ** 2 / case.viscosity / DEEPEST))
     return [
         end - span * np.linspace(1, 0, int(count) + 1) ** (1 + varies)
-        for end, span, count in zip(frame.times, spans, counts, strict=True)
+        for end, span, count in zip(case.times, spans, counts, strict=True)
     ]
 
 
-def _propagators(frame: Frame, x: Array) -> Iterator[Array]:
+def _propagators(case: BurgersCase, x: Array) -> Iterator[Array]:
     """The map from v₀ to v at each output time, up to a factor.
 
     Explicit steps with κΔt/h² ≤ 1/6 have no negative weight, so their products keep the far tails.
     The data are averaged over each block of steps.
     """
-    slots, kappa, h = frame.problem.slots, frame.viscosity, x[1] - x[0]
+    slots, kappa, h = case.problem.slots, case.viscosity, x[1] - x[0]
     count = len(x)
     second = np.eye(count, k=1) + np.eye(count, k=-1) - 2 * np.eye(count)
     second[0, 1] = second[-1, -2] = 2
     inner = x[:-1, None] + h * (np.arange(8) + 0.5) / 8
-    total, density = np.eye(count), samples(frame.problem, "t", count // 2) / frame.times[-1]
-    for cuts in _blocks(frame, count - 1):
+    total, density = np.eye(count), samples(case.problem, "t", count // 2) / case.times[-1]
+    for cuts in _blocks(case, count - 1):
         for start, span in zip(cuts, np.diff(cuts), strict=False):
             parts = math.ceil(span * density)
             t = start + span * (np.arange(parts) + 0.5) / parts
@@ -78,97 +79,97 @@ def _propagators(frame: Frame, x: Array) -> Iterator[Array]:
         yield total
 
 
-def kernels(frame: Frame, line: Line) -> Array:
+def kernels(case: BurgersCase, line: Line) -> Array:
     """(2, outputs, nodes): the weights in the denominator and the numerator of u − centre."""
-    x, kappa, centre = line.nodes, frame.viscosity, frame.centres[0]
-    tilt, found = np.exp(-centre * (x - x.mean()) / (2 * kappa)), []
-    to_places = line.matrix(frame.places[0].nodes)
-    for time, v in zip(frame.times, _propagators(frame, x), strict=True):
+    x, kappa, centre = line.nodes, case.viscosity, case.centres[0]
+    tilt, weights = np.exp(-centre * (x - x.mean()) / (2 * kappa)), []
+    to_places = line.matrix(case.places[0].nodes)
+    for time, v in zip(case.times, _propagators(case, x), strict=True):
         flux = -2 * kappa * np.gradient(v, x[1] - x[0], axis=0)
         for end, side in (0, "left"), (-1, "right"):
-            flux[end] = frame.problem.slots[side](t=time) * v[end]
+            flux[end] = case.problem.slots[side](t=time) * v[end]
         pair = np.array([to_places @ v, to_places @ (flux - centre * v)]) * tilt
-        found.append(pair / pair[0].sum(axis=1, keepdims=True))
-    return np.stack(found, axis=2).reshape(2, frame.outputs, -1)
+        weights.append(pair / pair[0].sum(axis=1, keepdims=True))
+    return np.stack(weights, axis=2).reshape(2, case.outputs, -1)
 
 
-def _heat_line(frame: Frame, cells: int) -> Line:
+def _heat_line(case: BurgersCase, cells: int) -> Line:
     """The heat solver's nodes, if it can afford them."""
-    if (depth := frame.cells_to_resolve(_speed(frame))) > DEEPEST:
-        raise Unsuitable(f"it needs a viscosity above {frame.viscosity * depth / DEEPEST:.2g}")
-    return Line.even(cells + 1, *frame.space[0][1:], "linear")
+    if (depth := case.cells_to_resolve(_speed(case))) > DEEPEST:
+        raise Unsuitable(f"it needs a viscosity above {case.viscosity * depth / DEEPEST:.2g}")
+    return Line.even(cells + 1, *case.space[0][1:], "linear")
 
 
-def _work(frame: Frame, cells: int) -> int:
-    return 40 * cells**3 * sum(len(cuts) - 1 for cuts in _blocks(frame, cells))
+def _work(case: BurgersCase, cells: int) -> int:
+    return 40 * cells**3 * sum(len(cuts) - 1 for cuts in _blocks(case, cells))
 
 
-def shared(frame: Frame, n: int, levels: int, paper: bool = False) -> Branch:
+def shared(case: BurgersCase, n: int, levels: int, paper: bool = False) -> SchemeBranch:
     """The paper's factors err as 1/n, so its heat solver needs only some √n cells."""
-    grid, depth = Grid(frame.space[0], n), frame.cells_to_resolve(frame.reach)
-    cells = min(n, math.ceil(math.sqrt(4 * n * _start(frame)))) if paper else n
-    line = _heat_line(frame, cells)
+    grid, depth = CellGrid(case.space[0], n), case.cells_to_resolve(case.reach)
+    cells = min(n, math.ceil(math.sqrt(4 * n * _start(case)))) if paper else n
+    line = _heat_line(case, cells)
     if paper:
-        gadgets = Shared.linearised(frame, [Scan(n + 1, depth / n, depth / n, depth)], levels)
+        gadgets = SharedWeights.linearised(
+            case, [ProductScan(n + 1, depth / n, depth / n, depth)], levels
+        )
     else:
-        gadgets = Shared.exponential(frame, depth, levels)
+        gadgets = SharedWeights.exponential(case, depth, levels)
 
     def nodal(readings: Readings) -> Wire:
-        v = gadgets.weights([rec.pad(legs(frame, readings, [grid], frame.centres)[0], 1, 0)])
+        v = gadgets.weights([rec.pad(increments(case, readings, [grid], case.centres)[0], 1, 0)])
         if cells < n:
             v = sampled(Line(grid.edges, *grid.axis[1:]), line.nodes, v)
-        sums = Deferred((2, frame.outputs, cells + 1), lambda: kernels(frame, line)) @ v
-        return gadgets.quotient(sums[1], sums[0]) + frame.centres[0]
+        sums = Deferred((2, case.outputs, cells + 1), lambda: kernels(case, line)) @ v
+        return gadgets.quotient(sums[1], sums[0]) + case.centres[0]
 
-    return Branch(nodal, gadgets.error, {"inner_cells": n}, _work(frame, cells) > MOST_WORK)
+    return SchemeBranch(nodal, gadgets.error, {"inner_cells": n}, _work(case, cells) > MOST_WORK)
 
 
-def windowed(frame: Frame, n: int, levels: int) -> Branch:
+def windowed(case: BurgersCase, n: int, levels: int) -> SchemeBranch:
     """Each output takes its own maximum, over the whole interval."""
-    grid, line = Grid(frame.space[0], n), _heat_line(frame, n)
-    softmax = Softmax(n + 1, 2 * frame.reach + 8 * (frame.spread - frame.reach), levels)
+    grid, line = CellGrid(case.space[0], n), _heat_line(case, n)
+    softmax = Softmax(n + 1, 2 * case.reach + 8 * (case.spread - case.reach), levels)
 
     @cache
     def table() -> tuple[Array, Array]:
-        below, above = kernels(frame, line)
+        below, above = kernels(case, line)
         below = np.maximum(below, 1e-290)
         return np.log(below), np.clip(above / below, -softmax.largest, softmax.largest)
 
     def nodal(readings: Readings) -> Wire:
-        z = rec.pad(legs(frame, readings, [grid], frame.centres)[0], 1, 0).cumsum()
-        heat = Deferred((frame.outputs, n + 1), lambda: table()[0])
+        z = rec.pad(increments(case, readings, [grid], case.centres)[0], 1, 0).cumsum()
+        heat = Deferred((case.outputs, n + 1), lambda: table()[0])
         speeds = wire(Deferred(heat.shape, lambda: table()[1]))
-        return mean_speed(softmax, z + heat, speeds) + frame.centres[0]
+        return softmax.mean(z + heat, speeds) + case.centres[0]
 
-    return Branch(nodal, softmax.error, {"inner_cells": n}, _work(frame, n) > MOST_WORK)
-
-
-def _least(frame: Frame) -> int:
-    resolved = math.floor(1.1 * frame.cells_to_resolve(_speed(frame))) + 3
-    return max(resolved, cells_to_follow(frame.problem, "x") // 8)
+    return SchemeBranch(nodal, softmax.error, {"inner_cells": n}, _work(case, n) > MOST_WORK)
 
 
-def _start(frame: Frame) -> int:
+def _least(case: BurgersCase) -> int:
+    resolved = math.floor(1.1 * case.cells_to_resolve(_speed(case))) + 3
+    return max(resolved, cells_to_follow(case.problem, "x") // 8)
+
+
+def _start(case: BurgersCase) -> int:
     """A grid that heat can cross by the first output, and while the data change."""
-    time = min(frame.times[0], settling_time(frame.problem))
-    crossed = frame.space[0].length / math.sqrt(2 * frame.viscosity * time)
-    return max(16, _least(frame), min(math.ceil(crossed), 64))
+    time = min(case.times[0], settling_time(case.problem))
+    crossed = case.space[0].length / math.sqrt(2 * case.viscosity * time)
+    return max(16, _least(case), min(math.ceil(crossed), 64))
 
 
-def _most(frame: Frame) -> int:
+def _most(case: BurgersCase) -> int:
     """A grid that the heat solver does in about a second."""
-    return fewest(lambda cells: MOST_WORK / _work(frame, cells), 8, 2)
+    return fewest(lambda cells: MOST_WORK / _work(case, cells), 8, 2)
 
 
 # The heat solver is dense, so `study` stops at coarser grids than it usually does.
 SWEEPS = Sweeps("scheme", ((8, 12, 16, 24, 32), (48, 64)), ((8, 16, 32, 64, 128), (256,)))
-CONSTRUCTIONS = tuple(
-    scheme.construction(applies)
-    for scheme in (
-        Scheme("shared-exp", shared, 2, _least, _start, rungs=2, sweeps=SWEEPS, most=_most),
-        Scheme("windowed", windowed, 2, _least, _start, rungs=2, sweeps=SWEEPS, most=_most),
-        Scheme(
-            "rational", partial(shared, paper=True), 1, _least, lambda x: 4 * _start(x), 2, True
-        ),
-    )
+SHARED = BurgersScheme(
+    "shared-exp", shared, 2, _least, _start, doublings=2, sweeps=SWEEPS, most=_most
 )
+WINDOWED = replace(SHARED, name="windowed", branch=windowed)
+RATIONAL = BurgersScheme(
+    "rational", partial(shared, paper=True), 1, _least, lambda x: 4 * _start(x), 2, True
+)
+CONSTRUCTIONS = tuple(scheme.construction(applies) for scheme in (SHARED, WINDOWED, RATIONAL))

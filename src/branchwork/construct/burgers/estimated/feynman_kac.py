@@ -12,12 +12,19 @@ from scipy.special import ndtri
 from branchwork.circuits.graph import Deferred, Wire, wire
 from branchwork.circuits.relu.gadgets import SLACK, Product
 from branchwork.construct import theorems
+from branchwork.construct.burgers.case import BurgersCase
 from branchwork.construct.burgers.estimated import strang
-from branchwork.construct.burgers.estimated.frame import Branch, Frame, Readings
-from branchwork.construct.burgers.estimated.schemes import Scheme
-from branchwork.construct.burgers.potentials import Grid, folded, impulses, legs, tables
-from branchwork.construct.burgers.proved.means import Softmax
-from branchwork.construct.design import Sweeps
+from branchwork.construct.burgers.estimated.means import Softmax
+from branchwork.construct.burgers.estimated.schemes import BurgersScheme, SchemeBranch
+from branchwork.construct.burgers.potentials import (
+    CellGrid,
+    folded,
+    impulses,
+    increments,
+    tabulated,
+)
+from branchwork.construct.design import Construction, Sweeps
+from branchwork.construct.planning.planner import Readings
 from branchwork.numerics.arrays import Array
 
 # Those that `study` tries: many, as each is one draw. Sobol's points need the powers of 2.
@@ -40,15 +47,15 @@ def brownian(paths: int, steps: int, quasi: bool) -> Array:
     return (normal @ modes / math.sqrt(steps * (2 * steps + 1))).clip(-FARTHEST, FARTHEST)
 
 
-def branch(frame: Frame, paths: int, levels: int, quasi: bool) -> Branch:
+def branch(case: BurgersCase, paths: int, levels: int, quasi: bool) -> SchemeBranch:
     """The paths are rounded to a grid. That and the time step err less than the sampling does."""
-    (axis,), kappa, centre, times = frame.space, frame.viscosity, frame.centres[0], frame.times
+    (axis,), kappa, centre, times = case.space, case.viscosity, case.centres[0], case.times
     steps, widths = math.ceil(2 * max(paths, 256) ** 0.3), np.sqrt(2 * kappa * times)
-    stride = math.ceil(frame.places[0].least_step * steps / min(widths[-1], axis.length / 4))
-    cells = round(axis.length / frame.places[0].least_step) * stride
+    stride = math.ceil(case.places[0].least_step * steps / min(widths[-1], axis.length / 4))
+    cells = round(axis.length / case.places[0].least_step) * stride
     farthest = FARTHEST * widths[-1] + abs(centre) * times[-1]
-    grid = Grid(axis, cells, math.ceil(farthest / axis.length * cells) + 2)
-    softmax = Softmax(paths, SLACK * frame.reach, levels)
+    grid = CellGrid(axis, cells, math.ceil(farthest / axis.length * cells) + 2)
+    softmax = Softmax(paths, SLACK * case.reach, levels)
     product = Product(softmax.largest, SLACK, levels)
     ages = np.linspace(1, 0, steps + 1)  # as parts of the output's time, with t = 0 first
 
@@ -57,8 +64,8 @@ def branch(frame: Frame, paths: int, levels: int, quasi: bool) -> Branch:
         return np.rint((walks - centre * times[:, None, None] * ages) / grid.step).astype(np.int32)
 
     def nodal(readings: Readings) -> Wire:
-        place, time = np.indices(frame.shape, np.int32).reshape(2, -1)
-        first = round((frame.places[0].low - axis.low) / grid.step) + grid.margin - 1
+        place, time = np.indices(case.shape, np.int32).reshape(2, -1)
+        first = round((case.places[0].low - axis.low) / grid.step) + grid.margin - 1
         nodes = wire(Deferred((len(times), paths, steps + 1), moves))[time]
         nodes = nodes + (first + stride * place)[:, None, None]
         rows = np.arange(len(times) * (steps + 1), dtype=np.int32).reshape(len(times), 1, -1)
@@ -68,31 +75,30 @@ def branch(frame: Frame, paths: int, levels: int, quasi: bool) -> Branch:
             pushes = forced.transpose().reshape(-1)[visited].sum()
             return folded(initial[nodes[:, :, 0]]) + folded(pushes)
 
-        (line,), u = tables(frame, readings, "initial", cells)
-        forcing = tables(frame, readings, "forcing", 2 * cells, 2 * steps)
+        (line,), u = tabulated(case, readings, "initial", cells)
+        forcing = tabulated(case, readings, "forcing", 2 * cells, 2 * steps)
         edges = np.r_[0, 1 - (ages[1:] + ages[:-1]) / 2, 1]
         f, across = impulses(forcing, list(np.outer(times, edges))), forcing[0][0]
-        start = legs(frame, readings, [grid], frame.centres)[0].cumsum()
+        start = increments(case, readings, [grid], case.centres)[0].cumsum()
         z = along_paths(start, grid.integrals(across, f).cumsum(0) / (-2 * kappa))
         g = along_paths(grid.values(line, u) - centre, grid.values(across, f))
         weights = softmax.weights(z)
         return softmax.quotient(product(g, weights).sum(), weights.sum()) + centre
 
     error = softmax.error + SLACK * paths * product.error
-    return Branch(nodal, error, {"paths": paths, "steps": steps, "inner_cells": cells})
+    return SchemeBranch(nodal, error, {"paths": paths, "steps": steps, "inner_cells": cells})
 
 
-CONSTRUCTIONS = tuple(
-    Scheme(
-        name,
-        partial(branch, quasi=quasi),
-        order,
-        lambda _: 1,
-        lambda _: 512,
-        3,
-        True,
-        Sweeps(paths=PATHS[:: 4 if quasi else 1]),
-        partial(theorems.burgers, quasi=quasi),
-    ).construction(strang.applies)
-    for name, quasi, order in (("quasi-monte-carlo", True, 0.75), ("monte-carlo", False, 0.5))
+def _construction(name: str, quasi: bool, order: float) -> Construction:
+    sweeps, theorem = Sweeps(paths=PATHS[:: 1 + 3 * quasi]), partial(theorems.burgers, quasi=quasi)
+    least, start = lambda _: 1, lambda _: 512
+    scheme = BurgersScheme(
+        name, partial(branch, quasi=quasi), order, least, start, 3, True, sweeps, theorem
+    )
+    return scheme.construction(strang.applies)
+
+
+CONSTRUCTIONS = (
+    _construction("quasi-monte-carlo", True, 0.75),
+    _construction("monte-carlo", False, 0.5),
 )

@@ -4,29 +4,25 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from branchwork.circuits import recording as rec
 from branchwork.circuits.backends import direct
-from branchwork.circuits.graph import Graph, Wire, wire
+from branchwork.circuits.graph import Wire, wire
 from branchwork.circuits.relu.gadgets import MOST_LEVELS
 from branchwork.construct import theorems
-from branchwork.construct.burgers.estimated.frame import (
-    Branch,
-    Frame,
+from branchwork.construct.burgers.case import (
+    BurgersCase,
     initial_names,
     is_rough,
+    output_lines,
     starts_at_zero,
 )
 from branchwork.construct.burgers.estimated.sensors import hidden_error, settle_sensors
-from branchwork.construct.burgers.estimated.survey import (
-    Survey,
-    frame_on,
-    output_lines,
-    with_gradient_probes,
-)
-from branchwork.construct.burgers.potentials import tables
+from branchwork.construct.burgers.estimated.solutions import SolvedProbes
+from branchwork.construct.burgers.potentials import tabulated
 from branchwork.construct.design import (
     Construction,
     Design,
@@ -35,10 +31,22 @@ from branchwork.construct.design import (
     Sweeps,
     Unsuitable,
 )
-from branchwork.construct.planning.estimation import estimate, remembered
-from branchwork.construct.planning.tolerance import MOST, ToleranceSplit, fewest
+from branchwork.construct.planning.cache import cached_on_problem
+from branchwork.construct.planning.estimation import (
+    RefinementEstimate,
+    estimate,
+    from_refinement,
+)
+from branchwork.construct.planning.planner import (
+    MOST,
+    ErrorFunction,
+    Nodal,
+    Planner,
+    Readings,
+    fewest,
+    traced,
+)
 from branchwork.construct.scans import sampled
-from branchwork.model.trunks import nodal as trunks
 from branchwork.numerics.arrays import Array
 from branchwork.problems.base import Problem
 from branchwork.runtime import progress
@@ -50,165 +58,154 @@ DEFAULT_PATHS = 1024
 MOST_OUTPUTS = 2**24
 
 
-@dataclass(frozen=True)
-class Scheme:
-    """`branch(frame, n, levels)` errs as n^−order. n counts cells, time steps or paths.
+class SchemeBranch(NamedTuple):
+    """A scheme's network. `nodal` gives (outputs,) values, or (outputs, 2) in 2D.
 
-    It works from n = `least(frame)`. Its error is measured at `rungs` doublings of n from
-    `start(frame)`, and is extrapolated beyond.
+    Its gadgets move them by at most `error`. A `costly` one can be counted, but its weights would
+    take too long to compute.
+    """
+
+    nodal: Nodal
+    error: float
+    details: dict[str, Any]
+    costly: bool = False
+
+
+@dataclass(frozen=True)
+class BurgersScheme:
+    """`branch(case, n, levels)` errs as n^−order. n counts cells, time steps or paths.
+
+    It works from n = `least(case)`. Its error is measured at `doublings` doublings of n from
+    `start(case)`, and is extrapolated beyond.
     """
 
     name: str
-    branch: Callable[[Frame, int, int], Branch]
+    branch: Callable[[BurgersCase, int, int], SchemeBranch]
     order: float
-    least: Callable[[Frame], int]
-    start: Callable[[Frame], int]
-    rungs: int = 4
+    least: Callable[[BurgersCase], int]
+    start: Callable[[BurgersCase], int]
+    doublings: int = 4
     paper: bool = False
     sweeps: Sweeps = field(default_factory=Sweeps)
     theorem: Callable[[Problem], theorems.Theorem] = theorems.burgers
-    most: Callable[[Frame], int] = lambda _: MOST  # the n that is not passed unasked
-    step: Callable[[Frame, int], float] = lambda x, n: max(a.length for a in x.space) / n  # in x
+    most: Callable[[BurgersCase], int] = lambda _: MOST  # the n that is not passed unasked
+    step: Callable[[BurgersCase, int], float] = lambda x, n: (
+        max(a.length for a in x.space) / n
+    )  # in x
 
     def construction(self, applies: Callable[[Problem], bool]) -> Construction:
         """It is tried only where no construction with a proved budget is valid."""
-        plan = partial(design, self)
-        return Construction(
-            self.name,
-            applies,
-            plan,
-            self.paper,
-            fallback=True,
-            theorem=self.theorem,
-            sweeps=self.sweeps,
-        )
+        more: Any = {"fallback": True, "theorem": self.theorem, "sweeps": self.sweeps}
+        return Construction(self.name, applies, partial(design, self), self.paper, **more)
 
 
-def design(scheme: Scheme, request: Request) -> Design:
-    problem, survey = request.problem, Survey.of(request.problem)
-    shares = ROUGH_SHARES if any(map(is_rough, survey.inputs.values())) else SHARES
-    purse = ToleranceSplit(request.tol, PAPER_SHARES if scheme.paper else shares)
-    m, p = request.m, request.p
-    if request.tol is None:
-        m, p = m or p, p or m
-    frame = frame_on(problem, survey.inputs, survey.lines)
-    scheme.branch(frame, scheme.start(frame), MOST_LEVELS)  # refuse before the survey is paid for
-    span = 2 * frame.reach  # the outputs are clipped, so no part errs by more
+def design(scheme: BurgersScheme, request: Request) -> Design:
+    """Settle the trunk, the sensors, the scheme's resolution and the gadgets, in that order."""
+    problem, solved = request.problem, SolvedProbes.of(request.problem)
+    shares = ROUGH_SHARES if any(map(is_rough, solved.case.inputs.values())) else SHARES
+    planner = Planner(request, PAPER_SHARES if scheme.paper else shares)
+    scheme.branch(solved.case, scheme.start(solved.case), MOST_LEVELS)  # may refuse before solving
+    span = 2 * solved.case.reach  # the outputs are clipped, so no part errs by more
 
     def trunk_error(count: int) -> float:
-        return min(survey.trunk_error(survey.counts(count)), span)
+        return min(solved.trunk_error(solved.counts(count)), span)
 
-    most = min(MOST ** len(survey.lines), MOST_OUTPUTS)
-    p = purse.choose("trunk", trunk_error, p, 2, most, proved=False)
-    lines = output_lines(problem, survey.counts(p))
-    frame = frame_on(problem, survey.inputs, lines)
-    frame = replace(frame, inputs=settle_sensors(frame, survey, purse, m))
+    most = min(MOST ** len(solved.lines), MOST_OUTPUTS)
+    p = planner.choose_trunk(trunk_error, most=most, proved=False)
+    lines = output_lines(problem, solved.counts(p))
+    case = BurgersCase.on(problem, solved.case.inputs, lines)
+    case = replace(case, inputs=settle_sensors(case, solved, planner))
+    refinement = _refinement(scheme, solved, case)
 
     def error(n: int) -> float:
-        hidden = 0 if scheme.sweeps.paths else hidden_error(frame, scheme.step(frame, n))
-        return min(_discretisation_error(scheme, survey, frame, n) + hidden, span)
+        if scheme.sweeps.paths:  # Sobol's points are best in powers of 2.
+            return min(refinement.error(2 ** (n.bit_length() - 1)), span)
+        return min(refinement.error(n) + hidden_error(case, scheme.step(case, n)), span)
 
-    n = _settle_resolution(scheme, request, frame, purse, error)
-    gadgets = partial(scheme.branch, frame, n)
-    levels = request.levels
-    levels = purse.choose("gadgets", lambda k: gadgets(k).error, levels, 1, MOST_LEVELS, False)
-    branch = gadgets(levels)
+    n = _settle_resolution(scheme, case, planner, error)
+    levels = planner.choose_levels(lambda k: scheme.branch(case, n, k).error, proved=False)
+    branch = scheme.branch(case, n, levels)
     if branch.costly and not request.counting:
         raise OutOfReach(f"the weights of an inner grid of {n} cells take too long to compute")
     details = branch.details | {"levels": levels}
-    made = Design(
-        _graph(frame, branch), trunks.hats(lines), lines, frame.inputs, purse.budget(), details
-    )
-    return made if problem.dimension == 1 else with_gradient_probes(problem, made)
+    return planner.design(partial(_with_start, case, branch.nodal), case.inputs, lines, details)
 
 
 def _settle_resolution(
-    scheme: Scheme,
-    request: Request,
-    frame: Frame,
-    purse: ToleranceSplit,
-    error: Callable[[int], float],
+    scheme: BurgersScheme, case: BurgersCase, planner: Planner, error: ErrorFunction
 ) -> int:
-    """n is the paths, or follows m: in the paper, and where the sensors are the user's."""
-    least, dimension = scheme.least(frame), frame.problem.dimension
+    """Return n. It is the paths, or follows m in the paper and where the sensors are the user's."""
+    request, least, dimension = planner.request, scheme.least(case), case.problem.dimension
     if scheme.sweeps.paths:
-        n = request.paths or (None if purse.tol else DEFAULT_PATHS)
-        if n and purse.tol and error(n) >= purse.tol - sum(purse.spent.values()):
-            enough = fewest(error, purse.allowance("discretisation"), n)
+        n = request.paths or (None if planner.tol else DEFAULT_PATHS)
+        if n and planner.tol and error(n) >= planner.tol - sum(planner.spent.values()):
+            enough = fewest(error, planner.allowance("discretisation"), n)
             raise OutOfReach(
                 f"the sampling error of {n} paths is {error(n):.2g}. It needs {enough} paths, a "
                 "looser tolerance, or m and p in its place"
             )
     else:
-        own = all(found.interpolant for found in frame.inputs.values())
-        m = request.m or (None if own or purse.tol else request.p)
-        n = round(m ** (1 / dimension)) if m and (own or scheme.paper) else None
-        if n is not None and n < least:
+        m = request.given_m if scheme.paper and not request.own_sensors else request.given_cells
+        if (n := m and round(m ** (1 / dimension))) and n < least:
             raise OutOfReach(f"its grid is too coarse. It needs m = {least**dimension} or more")
-    most = MOST if purse.tol else max(scheme.most(frame), least)
-    return purse.choose("discretisation", error, n, least, most, proved=False)
+    most = MOST if planner.tol else max(scheme.most(case), least)
+    return planner.choose("discretisation", error, n, least, most, proved=False)
 
 
-def _discretisation_error(scheme: Scheme, survey: Survey, frame: Frame, n: int) -> float:
-    """From the change in the probes' outputs when the nearest rung below n is doubled."""
-    start = scheme.start(frame)
-    rung = start << int(np.clip(math.log2(n / start), 0, scheme.rungs - 1))
-    counts = [
-        min(len(line.nodes), 31 if scheme.sweeps.paths or survey.lines[1:] else 255)
-        for line in survey.lines
-    ]
-    places = output_lines(survey.problem, (*counts, 2))[: len(frame.places)]
-    times = np.unique(frame.times[[0, len(frame.times) // 2, -1]])
-    pilot = Frame(survey.problem, survey.inputs, places, times)
+def _refinement(
+    scheme: BurgersScheme, solved: SolvedProbes, case: BurgersCase
+) -> RefinementEstimate:
+    """Estimate the scheme's error from how the probes' outputs change when n is doubled."""
+    start, order, sampled = scheme.start(case), scheme.order, scheme.sweeps.paths
+    most = 31 if sampled or solved.lines[1:] else 255  # the outputs compared along each axis
+    lines = output_lines(case.problem, (*(min(len(x.nodes), most) for x in solved.lines), 2))
+    times = np.unique(case.times[[0, len(case.times) // 2, -1]])
+    coarse = replace(solved.case, places=lines[: len(case.places)], times=times)
 
-    def outputs(count: int) -> Array:
-        key = scheme, times.tobytes(), count
-        return remembered(frame.problem, key, lambda: _outputs(scheme, survey, pilot, count))
+    def outputs(n: int) -> Array:
+        key = scheme, times.tobytes(), n
+        return cached_on_problem(case.problem, key, lambda: _outputs(scheme, solved, coarse, n))
 
-    change = estimate(outputs(rung), outputs(2 * rung))
-    if scheme.sweeps.paths:  # Errors add as squares, and Sobol's points are best in powers of 2.
-        return math.sqrt(2) * change * (rung / 2 ** (n.bit_length() - 1)) ** scheme.order
-    error = change / (1 - 2**-scheme.order) * (rung / n) ** scheme.order
-    if n >= start or scheme.paper:
-        return error
-    return max(error, estimate(outputs(n), outputs(2 * rung)))  # the rate may not hold yet
+    def measure(n: int) -> float:
+        if n < start:
+            error = measure(start) * (start / n) ** order
+            if sampled or scheme.paper:
+                return error
+            return max(
+                error, estimate(outputs(n), outputs(2 * start))
+            )  # the order may not hold yet
+        if sampled:  # Random errors add as squares.
+            return math.sqrt(2) * estimate(outputs(n), outputs(2 * n))
+        return from_refinement(outputs(n), outputs(2 * n), order=order)
+
+    return RefinementEstimate(measure, start, start << scheme.doublings - 1, order, observed=False)
 
 
-def _outputs(scheme: Scheme, survey: Survey, frame: Frame, n: int) -> Array:
+def _outputs(scheme: BurgersScheme, solved: SolvedProbes, case: BurgersCase, n: int) -> Array:
+    """Return the (probes, outputs[, 2]) values of the scheme in true arithmetic."""
     progress.report("Estimating the error")
-    branch = scheme.branch(frame, n, MOST_LEVELS)
-    graph = _traced(frame, branch.nodal)
+    branch = scheme.branch(case, n, MOST_LEVELS)
+    graph = traced(branch.nodal, case.inputs)
     if branch.costly or graph.peak > MOST_OUTPUTS:
         raise Unsuitable("estimating its error takes too fine a grid. It needs a larger viscosity")
-    samples = zip(*survey.values.values(), strict=True)
+    samples = zip(*solved.probes.values.values(), strict=True)
     return np.array([direct.values(graph, one)[0] for one in samples])
 
 
-def _traced(frame: Frame, nodal: Callable[[dict[str, Wire]], Wire]) -> Graph:
-    shapes = (found.shape for found in frame.inputs.values())
-    return rec.trace(lambda *x: nodal(dict(zip(frame.inputs, x, strict=True))), *shapes)
+def _with_start(case: BurgersCase, nodal: Nodal, readings: Readings) -> Wire:
+    """Clip the outputs to their range, after the initial values if they start at t = 0."""
+    values = nodal(readings)
+    if starts_at_zero(case.problem):
+        first = [_initially(case, readings, name) for name in initial_names(case.problem)]
+        later = values.reshape(-1, len(case.times), len(first))
+        values = rec.concatenate([rec.stack(first, -1), later], 1).reshape(-1, *values.shape[1:])
+    return rec.clip(values, *case.ranges.squeeze().T)
 
 
-def _graph(frame: Frame, branch: Branch) -> Graph:
-    """The branch, after the initial values if the outputs start at t = 0, clipped to its range."""
-
-    def nodal(readings: dict[str, Wire]) -> Wire:
-        values = branch.nodal(readings)
-        if starts_at_zero(frame.problem):
-            first = [_initially(frame, readings, name) for name in initial_names(frame.problem)]
-            later = values.reshape(-1, len(frame.times), len(first))
-            values = rec.concatenate([rec.stack(first, -1), later], 1).reshape(
-                -1, *values.shape[1:]
-            )
-        return rec.clip(values, *frame.ranges.squeeze().T)
-
-    return _traced(frame, nodal)
-
-
-def _initially(frame: Frame, readings: dict[str, Wire], name: str) -> Wire:
+def _initially(case: BurgersCase, readings: Readings, name: str) -> Wire:
     if name not in readings:
-        return wire(frame.problem.slots[name](x=frame.places[0].nodes[:, None]))
-    lines, values = tables(frame, readings, name)
-    for axis, (line, place) in enumerate(zip(lines, frame.places, strict=True)):
+        return wire(case.problem.slots[name](x=case.places[0].nodes[:, None]))
+    lines, values = tabulated(case, readings, name)
+    for axis, (line, place) in enumerate(zip(lines, case.places, strict=True)):
         values = sampled(line, place.nodes, values, axis)
     return values.reshape(-1, 1)

@@ -1,8 +1,7 @@
 """From a tolerance to a design, for the Burgers networks whose budgets are proved."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -10,13 +9,13 @@ import numpy as np
 from branchwork.circuits import recording as rec
 from branchwork.circuits.graph import Wire
 from branchwork.circuits.relu.gadgets import UNIT
-from branchwork.construct.burgers.estimated.frame import from_initial, is_forced, starts_at_zero
+from branchwork.construct.burgers.case import from_initial, is_forced, starts_at_zero
 from branchwork.construct.burgers.proved import upsampling
-from branchwork.construct.burgers.proved.flow import Flow
+from branchwork.construct.burgers.proved.flow import PeriodicFlow
+from branchwork.construct.burgers.proved.quadrature import fewest_cells
 from branchwork.construct.design import Design, Request
 from branchwork.construct.planning import sensing
-from branchwork.construct.planning.tolerance import ToleranceSplit, economical, fewest
-from branchwork.model.trunks import nodal as trunks
+from branchwork.construct.planning.planner import Planner, Readings, fewest, plan
 from branchwork.numerics.arrays import Array
 from branchwork.numerics.interpolation import Line
 from branchwork.problems.base import Problem
@@ -25,10 +24,10 @@ from branchwork.problems.boundaries import Dirichlet
 MOST_TIMES = 2**10  # of the outputs: each needs a window and a bound of its own
 TIME_SHARE = 3  # the trunk's error over a span of time, as a multiple of that in space alone
 
-# `branch(flow, request, purse, nodes, times)` spends its parts of the budget. It returns the
+# `branch(flow, planner, nodes, times)` spends its parts of the budget. It returns the
 # network for the (flow.kept(nodes), times) values at even nodes of a period, and some details.
-Made = tuple[Callable[[Wire], Wire], dict[str, int]]
-Branch = Callable[[Flow, Request, ToleranceSplit, int, Array], Made]
+NodalBranch = tuple[Callable[[Wire], Wire], dict[str, int]]
+BranchMaker = Callable[[PeriodicFlow, Planner, int, Array], NodalBranch]
 
 
 def is_covered(problem: Problem) -> bool:
@@ -49,15 +48,15 @@ def is_periodic(problem: Problem) -> bool:
 
 
 @dataclass(frozen=True, eq=False)
-class Trunk:
+class HatGrid:
     """Hats on `places` even nodes in space, and on at most `most_times` nodes in time."""
 
-    flow: Flow
+    flow: PeriodicFlow
     places: int
     most_times: int = MOST_TIMES
 
     @classmethod
-    def of_size(cls, flow: Flow, p: int) -> "Trunk":
+    def of_size(cls, flow: PeriodicFlow, p: int) -> "HatGrid":
         """The one with about p functions."""
         if not flow.until:
             return cls(flow, p)
@@ -114,86 +113,72 @@ class Trunk:
 
     def upsampled(self) -> tuple[int, float]:
         """The nodes in a period to interpolate from, and the error of that and of the hats."""
-        flow, joining = self.flow, self.joining_error
-        sizes = flow.period, flow.viscosity, flow.time, flow.reach, flow.spread
-        strip = upsampling.Upsampling.of(*sizes)
-        if (nodes := strip.nodes(self.cells, joining / 4)) == self.cells:
-            return nodes, joining
-        rounded = upsampling.rounding(nodes, flow.inputs.largest)
-        return nodes, joining + strip.error(nodes // 2) + rounded
+        nodes, error = upsampling.fewest_nodes(self.flow, self.cells, self.joining_error / 4)
+        return nodes, self.joining_error + error
 
 
-def plan(
-    request: Request,
-    branch: Branch,
+def design_with(
+    branch: BranchMaker,
     splits: Sequence[Mapping[str, float]],
-    centred: bool,
-    tied: Callable[[Flow], float] | None = None,
+    request: Request,
+    centred: bool = True,
+    tied: Callable[[PeriodicFlow], float] | None = None,
 ) -> Design:
-    """The design with this branch.
+    """Plan the sensors and the trunk round a branch. `centred` is as in `PeriodicFlow`.
 
     If the inner grid is that of the sensors, as in the paper, `tied(flow)` is its error. Otherwise
     the branch's nodes may be fewer than the trunk's.
     """
     problem, mirrored = request.problem, bool(request.problem.sides)
-    own = problem.inputs["initial"].sensors is not None
+    own = request.own_sensors
     time, until = problem.time if isinstance(problem.time, tuple) else (problem.time, 0.0)
 
-    def flow_on(m: int) -> Flow:
+    def flow_on(m: int) -> PeriodicFlow:
         inputs = sensing.admissible(problem.slots["initial"], m)
-        return Flow(problem.viscosity, time, inputs, centred and not mirrored, mirrored, until)
+        return PeriodicFlow(
+            problem.viscosity, time, inputs, centred and not mirrored, mirrored, until
+        )
 
     def error_of(m: int) -> float:
         flow = flow_on(m)
-        return flow.sensor_error() + (tied(flow) if tied and not own else 0)
+        return flow.sensor_error + (tied(flow) if tied and not own else 0)
 
-    def settled(trunk: Trunk) -> tuple[int, float]:
+    def settled(trunk: HatGrid) -> tuple[int, float]:
         return (trunk.cells, trunk.joining_error) if tied else trunk.upsampled()
 
-    def design(m: int, purse: ToleranceSplit) -> Design:
+    def design(m: int, planner: Planner) -> Design:
         flow = flow_on(m)
-        purse.spend("sensors", flow.sensor_error())
+        planner.spend("sensors", flow.sensor_error)
         if tied and not own:
-            purse.spend("discretisation", tied(flow))
-        if request.p or not request.tol:
-            trunk = Trunk.of_size(flow, request.p or max(m, 2))
+            planner.spend("discretisation", tied(flow))
+        if request.given_p:
+            trunk = HatGrid.of_size(flow, request.given_p)
         else:
-            allowed = purse.allowance("trunk")
-            trunk = Trunk(flow, fewest(lambda n: settled(Trunk(flow, n))[1], allowed, 2))
+            allowed = planner.allowance("trunk")
+            trunk = HatGrid(flow, fewest(lambda n: settled(HatGrid(flow, n))[1], allowed, 2))
         nodes, error = settled(trunk)
-        purse.spend("trunk", error)
-        with _enlarged(purse, upsampling.lebesgue(nodes) if nodes < trunk.cells else 1) as at_nodes:
-            nodal, details = branch(flow, request, at_nodes, nodes, trunk.times)
+        planner.spend("trunk", error)
+        with planner.magnified(
+            upsampling.lebesgue(nodes) if nodes < trunk.cells else 1
+        ) as at_nodes:
+            nodal, details = branch(flow, at_nodes, nodes, trunk.times)
         limits = flow.centre - flow.reach, flow.centre + flow.reach
 
-        def values(readings: Wire) -> Wire:
-            means = rec.clip(nodal(readings), *limits).reshape(flow.kept(nodes), -1)
+        def values(readings: Readings) -> Wire:
+            means = rec.clip(nodal(readings["initial"]), *limits).reshape(flow.kept(nodes), -1)
             if nodes < trunk.cells:
                 places = np.arange(trunk.places) / trunk.cells
                 means = rec.clip(upsampling.upsampled(means, nodes, places), *limits)
             return means.reshape(-1)
 
-        graph, lines = rec.trace(values, flow.inputs.shape), trunk.lines
         inputs, details = {"initial": flow.inputs}, details | {"nodes": flow.kept(nodes)}
-        return Design(graph, trunks.hats(lines), lines, inputs, purse.budget(), details)
+        return planner.design(values, inputs, trunk.lines, details)
 
     if centred:
-        _ = flow_on(request.m or 2**12).depth
-    if request.tol is None and request.m is None and not own:
-        request = replace(request, m=request.p)
-    return economical(request, error_of, design, splits)
+        _ = flow_on(request.m or 2**12).depth  # refuses too small a viscosity at once
+    return plan(request, error_of, design, splits)
 
 
-@contextmanager
-def _enlarged(purse: ToleranceSplit, factor: float) -> Iterator[ToleranceSplit]:
-    """A purse for errors that will grow by `factor` before they are spent from the given one."""
-    inner = ToleranceSplit(purse.tol and purse.tol / factor, purse.shares)
-    inner.spent = {part: error / factor for part, error in purse.spent.items()}
-    yield inner
-    for part in inner.spent.keys() - purse.spent.keys():
-        purse.spend(part, factor * inner.spent[part])
-
-
-def inner_cells(flow: Flow, request: Request) -> int | None:
-    """The cells in a period that the request asks for: by its m, if the sensors are the user's."""
-    return request.m * (1 + flow.mirrored) if request.m and flow.inputs.interpolant else None
+def inner_cells(flow: PeriodicFlow, planner: Planner, allowed: float) -> int:
+    """Return the cells in a period: those asked for, or the fewest within the allowed error."""
+    return (planner.request.given_cells or 0) * (1 + flow.mirrored) or fewest_cells(flow, allowed)

@@ -7,6 +7,7 @@ exp(−U(y)/2κ − (x − y)²/4κt). docs/theory/burgers.md derives every boun
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -23,7 +24,7 @@ from branchwork.numerics.interpolation import Line
 DEEPEST = 30  # the range of ln v₀ beyond which float64 cannot divide by the smallest v₀
 
 
-def depth_of(length: float, reach: float, offset: float, viscosity: float) -> float:
+def depth_of(length: Any, reach: Any, offset: Any, viscosity: float) -> Any:
     """The range of (U − mean·y)/2κ over a period, if the mean lies `offset` from the centre."""
     return length * (reach**2 - offset**2) / (4 * viscosity * reach)
 
@@ -38,7 +39,7 @@ def require_shallow(depth: float, viscosity: float) -> float:
 
 
 @dataclass(frozen=True)
-class Flow:
+class PeriodicFlow:
     """The viscosity κ, the time t, and the initial values that are admitted.
 
     With `centred`, the network moves the interpolant's mean to the admissible one. With `mirrored`,
@@ -53,7 +54,7 @@ class Flow:
     mirrored: bool = False
     until: float = 0.0
 
-    def at(self, times: Array) -> list["Flow"]:
+    def at(self, times: Array) -> list["PeriodicFlow"]:
         return [replace(self, time=time) for time in times.tolist()]
 
     @property
@@ -130,30 +131,30 @@ class Flow:
         depth = depth_of(self.period, self.reach, self.mean - self.centre, self.viscosity)
         return require_shallow(depth, self.viscosity)
 
+    @cached_property
     def sensor_error(self) -> float:
         """From reading u₀ at its sensors only: σ/2κ times the spread of the change in U."""
-        found, last = self.inputs, self.until or self.time
+        bounds, last = self.inputs, self.until or self.time
         # How far u moves with a unit change in u₀, and with a unit deviation in U.
         gain = last * float(self.spread_at(last)) ** 2 / (2 * self.viscosity)
         lever, step = self.spread / (2 * self.viscosity), np.diff(self.line.breaks).max()
-        if self.line.kind == "average" and not found.interpolant:
-            lag = min(self.reach * step / 2, found.widened().slope * step**2 / 8)
-            moved = lever * lag + gain * found.noise
+        if sensing.averages(bounds):
+            lag = min(self.reach * step / 2, bounds.widened().slope * step**2 / 8)
+            moved = lever * lag + gain * bounds.noise
         else:
-            error = sensing.interpolation_error("initial", found)
-            on_average = found.mean_slack + found.noise
+            error = sensing.interpolation_error("initial", bounds)
+            on_average = bounds.mean_slack + bounds.noise
             moved = min(gain * error, gain * on_average + lever * error * step / 2)
         # The guard lets the readings' mean be off by their rounding too.
-        moved += self.centred * gain * (found.mean_slack + found.noise)
+        moved += self.centred * gain * (bounds.mean_slack + bounds.noise)
         return min(moved, 2 * self.reach)
 
     def second_derivatives(self, times: Array) -> tuple[Array, Array, Array]:
         """Bounds on |uₓₓ|, |uₓₜ| and |uₜₜ| from each time on, in the frame of the centre."""
         kappa, reach, spread = self.viscosity, self.reach, self.spread_at(times)
         skew = 0.1925 * reach**3 / kappa**2 + reach * self.slope / kappa
-        smooth = np.minimum(
-            self.slope * spread / (2 * kappa), reach * self.slope / (2 * kappa) + self.curvature
-        )
+        steep = self.slope / (2 * kappa)
+        smooth = np.minimum(steep * spread, steep * reach + self.curvature)
         # The deviations of the exponent's derivatives in x and t.
         in_x, in_t = spread / (2 * kappa), reach**2 / (8 * kappa) + 1.5 / times
         return (

@@ -14,23 +14,21 @@ from branchwork.circuits import recording as rec
 from branchwork.circuits.graph import Deferred, Wire, wire
 from branchwork.circuits.relu.gadgets import UNIT
 from branchwork.construct import theorems
-from branchwork.construct.burgers.estimated.frame import (
-    Frame,
+from branchwork.construct.burgers.case import (
+    BurgersCase,
     admissible_sets,
-    even_counts,
     from_initial,
     is_rough,
+    output_lines,
 )
-from branchwork.construct.burgers.estimated.survey import output_lines, with_gradient_probes
-from branchwork.construct.burgers.potentials import Grid, exponent, legs
+from branchwork.construct.burgers.potentials import CellGrid, exponent, increments
 from branchwork.construct.burgers.proved import shared_exp
-from branchwork.construct.burgers.proved.flow import Flow, depth_of, require_shallow
-from branchwork.construct.burgers.proved.quadrature import Window
-from branchwork.construct.design import Construction, Design, Request, Unsuitable
+from branchwork.construct.burgers.proved.flow import PeriodicFlow, depth_of, require_shallow
+from branchwork.construct.burgers.proved.quadrature import TrapezoidWindow
+from branchwork.construct.design import Construction, Design, Unsuitable
 from branchwork.construct.planning import sensing
-from branchwork.construct.planning.tolerance import ToleranceSplit, economical
+from branchwork.construct.planning.planner import Planner, Readings, proved
 from branchwork.model.inputs.admissible import Admissible
-from branchwork.model.trunks import nodal as trunks
 from branchwork.numerics.arrays import Array
 from branchwork.problems.base import Problem
 
@@ -45,32 +43,32 @@ def applies(problem: Problem) -> bool:
 
 
 @dataclass(frozen=True, eq=False)
-class Plane:
+class PlanarFlow:
     """The problem, and the sets of both components. Each array has an entry for each axis."""
 
     problem: Problem
     inputs: dict[str, Admissible]
 
     @classmethod
-    def on(cls, problem: Problem, m: int) -> "Plane":
+    def on(cls, problem: Problem, m: int) -> "PlanarFlow":
         inputs = admissible_sets(problem, dict.fromkeys(problem.inputs, m))
-        if any(found.interpolant or is_rough(found) for found in inputs.values()):
+        if any(bounds.interpolant or is_rough(bounds) for bounds in inputs.values()):
             raise Unsuitable("its proof needs Inputs with a `curvature`, and with no `sensors`")
         return cls(problem, inputs)
 
     @cached_property
     def offsets(self) -> Array:
         """How far the mean of an input that the guard admits may lie from the stated one."""
-        return np.array([2 * found.mean_slack + found.noise for found in self.inputs.values()])
+        return np.array([2 * bounds.mean_slack + bounds.noise for bounds in self.inputs.values()])
 
     @cached_property
-    def flows(self) -> list[Flow]:
+    def flows(self) -> list[PeriodicFlow]:
         """Each component along its own axis, once it is moved to the stated mean."""
         along = (
             replace(x, lines=x.lines[k : k + 1], low=x.low - offset, high=x.high + offset)
             for k, (x, offset) in enumerate(zip(self.inputs.values(), self.offsets, strict=True))
         )
-        return [Flow(self.problem.viscosity, self.problem.time, found) for found in along]
+        return [PeriodicFlow(self.problem.viscosity, self.problem.time, bounds) for bounds in along]
 
     def each(self, name: str) -> Array:
         return np.array([getattr(flow, name) for flow in self.flows])
@@ -85,30 +83,33 @@ class Plane:
         return DEVIATION * (self.each("spread") + self.each("reach"))
 
     @cached_property
-    def drift(self) -> float:
-        """The largest error in the exponent, as the readings' errors add up along its two legs."""
+    def exponent_error(self) -> float:
+        """The largest error in the exponent, as the readings' errors add up along its two increments."""
         errors = [sensing.interpolation_error(*item) for item in self.inputs.items()]
         return float(self.each("period") / [4, 2] @ errors) / (2 * self.problem.viscosity)
 
+    @cached_property
     def sensor_error(self) -> float:
         """That error reweights the mean, and an offset in the mean carries the solution along."""
         carried = self.each("reach") * self.problem.time * (self.offsets @ self.slopes)
-        change = math.expm1(min(self.drift, 1))
+        change = math.expm1(min(self.exponent_error, 1))
         reweighted = self.deviations * change / (1 - change) if change < 1 else math.inf
         return float(np.max(reweighted + self.offsets + carried))
 
     def counts(self, nodes: int) -> tuple[int, ...]:
-        return even_counts(self.each("period").tolist(), nodes)
+        return sensing.even_counts(self.each("period").tolist(), nodes)
 
     def trunk_error(self, p: int) -> float:
         steps, reach = self.each("period") / self.counts(p), self.each("reach").max()
         rounding = 64 * UNIT * (1 + (self.each("farthest") / steps).sum())
-        largest = max(found.largest for found in self.inputs.values())
+        largest = max(bounds.largest for bounds in self.inputs.values())
         return min(reach * (steps @ self.slopes) ** 2 / 4, 2 * reach) + rounding * largest
 
-    def windows(self, nodes: int) -> list[Window]:
+    def windows(self, nodes: int) -> list[TrapezoidWindow]:
         pairs = zip(self.flows, self.counts(nodes), strict=True)
-        return [Window.within(flow, flow.period / n, TAIL * flow.spread) for flow, n in pairs]
+        return [
+            TrapezoidWindow.within(flow, flow.period / n, TAIL * flow.spread) for flow, n in pairs
+        ]
 
     def grid_error(self, nodes: int) -> float:
         """For each component: its own axis's sums, their masses, and the other axis's sums."""
@@ -125,24 +126,23 @@ class Plane:
         return max(errors)
 
 
-def _attempt(request: Request, m: int, purse: ToleranceSplit) -> Design:
-    problem, plane = request.problem, Plane.on(request.problem, m)
-    purse.spend("sensors", sensed := plane.sensor_error())
-    given = request.p or (None if request.tol else m)
-    p = purse.choose("trunk", plane.trunk_error, given, 4, MOST_NODES)
-    nodes = purse.choose("discretisation", plane.grid_error, None, 4, MOST_NODES)
+def design(plane: PlanarFlow, planner: Planner) -> Design:
+    """Choose the trunk and the inner grid, and sum the shared weights along each axis in turn."""
+    problem = plane.problem
+    p = planner.choose_trunk(plane.trunk_error, least=4, most=MOST_NODES)
+    nodes = planner.choose_grid(plane.grid_error, least=4, most=MOST_NODES)
     places, cells, windows = plane.counts(p), plane.counts(nodes), plane.windows(nodes)
     depths = (depth_of(x.period, x.reach, x.mean - x.centre, x.viscosity) for x in plane.flows)
-    depth = require_shallow(sum(depths), problem.viscosity) + 2 * plane.drift
-    error = sensed + purse.spent["discretisation"]
-    exp, quotient = shared_exp.gadgets(request, purse, windows, depth, error, stages=2)
+    depth = require_shallow(sum(depths), problem.viscosity) + 2 * plane.exponent_error
+    error = plane.sensor_error + planner.spent["discretisation"]
+    exp, quotient = shared_exp.gadgets(planner, windows, depth, error, stages=2)
     lines, (middle, reach) = output_lines(problem, places), map(plane.each, ("centre", "reach"))
 
-    def nodal(*readings: Wire) -> Wire:
-        frame = Frame(problem, plane.inputs, lines, np.array([problem.time]))
-        grids = [Grid(axis, n) for axis, n in zip(problem.space, cells, strict=True)]
-        changes = legs(frame, dict(zip(plane.inputs, readings, strict=True)), grids, np.zeros(2))
-        z = exponent([leg - leg.mean()[..., None] for leg in changes])
+    def nodal(readings: Readings) -> Wire:
+        case = BurgersCase(problem, plane.inputs, lines, np.array([problem.time]))
+        grids = [CellGrid(axis, n) for axis, n in zip(problem.space, cells, strict=True)]
+        changes = increments(case, readings, grids, np.zeros(2))
+        z = exponent([path - path.mean()[..., None] for path in changes])
         across, up = (
             wire(Deferred((2, *shape), partial(shared_exp.kernels, window, *shape)))
             for window, *shape in zip(windows, places, cells, strict=True)
@@ -155,19 +155,14 @@ def _attempt(request: Request, m: int, purse: ToleranceSplit) -> Design:
         means = quotient(rec.stack(moments, 1), mass[:, None]) + plane.each("mean")
         return rec.clip(means, middle - reach, middle + reach)
 
-    graph = rec.trace(nodal, *(found.shape for found in plane.inputs.values()))
     details = {"inner_cells": math.prod(cells), "exp_weights": exp.size, "levels": quotient.levels}
-    return Design(graph, trunks.hats(lines), lines, plane.inputs, purse.budget(), details)
+    return planner.design(nodal, plane.inputs, lines, details)
 
 
-def design(request: Request) -> Design:
-    def sensor_error(m: int) -> float:
-        return Plane.on(request.problem, m).sensor_error()
-
-    if request.tol is None:
-        request = replace(request, m=request.m or request.p)
-    made = economical(request, sensor_error, partial(_attempt, request), SPLITS, least=4)
-    return with_gradient_probes(request.problem, made)
-
-
-CONSTRUCTION = Construction("shared-exp", applies, design, by_name=True, theorem=theorems.burgers)
+CONSTRUCTION = Construction(
+    "shared-exp",
+    applies,
+    proved(PlanarFlow.on, design, SPLITS, least=4),
+    by_name=True,
+    theorem=theorems.burgers,
+)

@@ -5,18 +5,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from branchwork.construct.burgers.proved.flow import Flow
-from branchwork.construct.planning.tolerance import fewest
+from branchwork.construct.burgers.proved.flow import PeriodicFlow
+from branchwork.construct.planning.planner import fewest
 
 
-def bending(flow: Flow) -> float:
+def bending(flow: PeriodicFlow) -> float:
     """√C, where C bounds the mean of |z″|. Where u₀ jumps, C has a term in √C itself."""
     (slope, jumps), kappa = flow.roughness, flow.viscosity
     excess = jumps / (4 * kappa)
     return excess + math.sqrt(excess**2 + (slope + 1 / flow.time) / (2 * kappa))
 
 
-def trapezoid_error(flow: Flow, step: float) -> float:
+def trapezoid_error(flow: PeriodicFlow, step: float) -> float:
     """Of the sum over the whole line: step²/16 times the variation of each integrand's slope."""
     (slope, jumps), time, spread, root = flow.roughness, flow.time, flow.spread, bending(flow)
     weighted = spread * (1 / time + slope) + jumps * (1 / time + spread * root)
@@ -26,15 +26,15 @@ def trapezoid_error(flow: Flow, step: float) -> float:
 
 
 @dataclass(frozen=True)
-class Window:
+class TrapezoidWindow:
     """Points `step` apart that reach `margin` steps beyond the characteristics on each side."""
 
-    flow: Flow
+    flow: PeriodicFlow
     step: float
     margin: int
 
     @classmethod
-    def within(cls, flow: Flow, step: float, error: float) -> "Window":
+    def within(cls, flow: PeriodicFlow, step: float, error: float) -> "TrapezoidWindow":
         return cls(flow, step, fewest(lambda k: cls(flow, step, k).cut_error, error, 1, 2**40))
 
     @property
@@ -88,6 +88,6 @@ class Window:
         return (flow.spread + excess) / (1 - self.mass_error)
 
 
-def fewest_cells(flow: Flow, error: float) -> int:
+def fewest_cells(flow: PeriodicFlow, error: float) -> int:
     """The cells in one period at which the trapezoid rule is within `error` from then on."""
     return fewest(lambda cells: trapezoid_error(flow, flow.period / cells), error, 2)

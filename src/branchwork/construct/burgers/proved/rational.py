@@ -14,21 +14,21 @@ from branchwork.circuits.graph import Deferred, Wire
 from branchwork.circuits.relu.gadgets import MOST_LEVELS, SLACK, UNIT, Quotient
 from branchwork.construct import theorems
 from branchwork.construct.burgers import kernel
-from branchwork.construct.burgers.proved.design import Made, is_periodic, plan
-from branchwork.construct.burgers.proved.flow import Flow
-from branchwork.construct.design import Construction, Design, OutOfReach, Request
-from branchwork.construct.planning.tolerance import ToleranceSplit, fewest
-from branchwork.construct.scans import Scan
+from branchwork.construct.burgers.proved.design import NodalBranch, design_with, is_periodic
+from branchwork.construct.burgers.proved.flow import PeriodicFlow
+from branchwork.construct.design import Construction, OutOfReach
+from branchwork.construct.planning.planner import Planner, fewest
+from branchwork.construct.scans import ProductScan
 from branchwork.numerics.arrays import Array
 
 SPLITS = [{"trunk": 0.5, "discretisation": 1, "gadgets": 0.02}]
 
 
 @dataclass(frozen=True)
-class Factors:
+class LinearisedFactors:
     """The factors 1 − ∫(u₀ − mean)/2κ over equal cells, and their running products."""
 
-    flow: Flow
+    flow: PeriodicFlow
     cells: int
 
     @property
@@ -42,17 +42,17 @@ class Factors:
         return self.speed * self.flow.line.length / (self.cells * 2 * self.flow.viscosity)
 
     @property
-    def scan(self) -> Scan:
-        return Scan(self.cells, self.step, self.step, self.flow.depth)
+    def scan(self) -> ProductScan:
+        return ProductScan(self.cells, self.step, self.step, self.flow.depth)
 
     @property
-    def drift(self) -> float:
-        return Scan(self.cells, self.step, self.step).drift
+    def deficit(self) -> float:
+        return ProductScan(self.cells, self.step, self.step).deficit
 
     @property
     def error(self) -> float:
         """Of the rational function in true arithmetic."""
-        theta = math.expm1(min(self.step + self.drift / 2, 1))
+        theta = math.expm1(min(self.step + self.deficit / 2, 1))
         return theta * (2 * self.speed + self.flow.spread) / (1 - theta) if theta < 1 else math.inf
 
     @property
@@ -63,14 +63,14 @@ class Factors:
     @property
     def ratio(self) -> float:
         """A bound on the rational function, less the mean."""
-        return min(self.gain * math.expm1(self.step + self.drift), self.speed + self.error)
+        return min(self.gain * math.expm1(self.step + self.deficit), self.speed + self.error)
 
     def moved(self, relative: float) -> float:
         """How far it moves with this relative error in the products, and with rounded weights."""
         flow, length = self.flow, self.flow.line.length
         width = math.sqrt(4 * flow.viscosity * flow.time)
-        by_cell = self.gain * (1 + math.exp(self.step + self.drift))
-        by_range = width / flow.time / math.sqrt(math.pi) * math.exp(flow.depth + self.drift)
+        by_cell = self.gain * (1 + math.exp(self.step + self.deficit))
+        by_range = width / flow.time / math.sqrt(math.pi) * math.exp(flow.depth + self.deficit)
         weights = 256 * UNIT * (self.cells * (1 + width / length) + flow.farthest / width)
         moved = (min(by_cell, by_range) + self.ratio) * relative + 2 * self.ratio * weights
         return moved / (1 - relative - weights)
@@ -81,7 +81,7 @@ class Factors:
         return math.expm1(min(self.scan.error(levels) + 4 * rounding + 4 * self.cells * UNIT, 1))
 
 
-def kernels(flow: Flow, p: int, cells: int) -> Array:
+def kernels(flow: PeriodicFlow, p: int, cells: int) -> Array:
     """(2, p, cells): the weights of the running products in the denominator and the numerator."""
     length, width = flow.line.length, math.sqrt(4 * flow.viscosity * flow.time)
     middles = (np.arange(cells) + 0.5) / cells - np.arange(p)[:, None] / p
@@ -89,21 +89,20 @@ def kernels(flow: Flow, p: int, cells: int) -> Array:
     return np.array([mass, kernel.slopes(mass, length, flow.viscosity)])
 
 
-def capped_error(flow: Flow, cells: int | None = None) -> float:
+def capped_error(flow: PeriodicFlow, cells: int | None = None) -> float:
     """The outputs are clipped to the input's range, so they never err by more than that."""
-    return min(Factors(flow, cells or len(flow.line.nodes)).error, 2 * flow.reach)
+    return min(LinearisedFactors(flow, cells or len(flow.line.nodes)).error, 2 * flow.reach)
 
 
-def branch(flow: Flow, request: Request, purse: ToleranceSplit, p: int, times: Array) -> Made:
-    least, cells = math.floor(Factors(flow, 1).step) + 2, len(flow.line.nodes)
+def branch(flow: PeriodicFlow, planner: Planner, p: int, times: Array) -> NodalBranch:
+    least, cells = math.floor(LinearisedFactors(flow, 1).step) + 2, len(flow.line.nodes)
     if flow.inputs.interpolant:
-        given = request.m or (None if request.tol else max(p, least))
-        cells = purse.choose("discretisation", partial(capped_error, flow), given, least)
-    factors = Factors(flow, cells)
-    if factors.drift > 20:
+        cells = planner.choose_grid(partial(capped_error, flow), max(p, least), least=least)
+    factors = LinearisedFactors(flow, cells)
+    if factors.deficit > 20:
         raise OutOfReach(
             f"its linearised factors nearly vanish on {cells} cells. It needs more, "
-            f"m = {fewest(lambda n: Factors(flow, n).drift, 1, least)} or so"
+            f"m = {fewest(lambda n: LinearisedFactors(flow, n).deficit, 1, least)} or so"
         )
 
     def gadgets(levels: int) -> tuple[Quotient, float]:
@@ -115,10 +114,10 @@ def branch(flow: Flow, request: Request, purse: ToleranceSplit, p: int, times: A
 
     if gadgets(MOST_LEVELS)[1] == math.inf:
         raise OutOfReach(
-            f"its products span a factor exp({2 * flow.depth + factors.drift:.0f}), which gadgets "
+            f"its products span a factor exp({2 * flow.depth + factors.deficit:.0f}), which gadgets "
             'cannot resolve in float64. It needs a larger viscosity; "windowed" takes any'
         )
-    levels = purse.choose("gadgets", lambda n: gadgets(n)[1], request.levels, 1, MOST_LEVELS)
+    levels = planner.choose_levels(lambda n: gadgets(n)[1])
     quotient = gadgets(levels)[0]
 
     def nodal(readings: Wire) -> Wire:
@@ -130,8 +129,10 @@ def branch(flow: Flow, request: Request, purse: ToleranceSplit, p: int, times: A
     return nodal, {"inner_cells": cells, "levels": levels}
 
 
-def design(request: Request) -> Design:
-    return plan(request, branch, SPLITS, centred=True, tied=capped_error)
-
-
-CONSTRUCTION = Construction("rational", is_periodic, design, paper=True, theorem=theorems.burgers)
+CONSTRUCTION = Construction(
+    "rational",
+    is_periodic,
+    partial(design_with, branch, SPLITS, tied=capped_error),
+    paper=True,
+    theorem=theorems.burgers,
+)

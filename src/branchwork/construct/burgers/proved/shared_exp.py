@@ -1,23 +1,29 @@
 """Burgers with one layer of exponentials that all outputs share: mild viscosities."""
 
 import math
+from functools import partial
 
 import numpy as np
 
 from branchwork.circuits.graph import Deferred, Wire
 from branchwork.circuits.relu.gadgets import UNIT, Exp, Quotient, exp_within, square_error
 from branchwork.construct import theorems
-from branchwork.construct.burgers.proved.design import Made, inner_cells, is_covered, plan
-from branchwork.construct.burgers.proved.flow import Flow
-from branchwork.construct.burgers.proved.quadrature import Window, fewest_cells
-from branchwork.construct.design import Construction, Design, Request
-from branchwork.construct.planning.tolerance import ToleranceSplit, quotient_for
+from branchwork.construct.burgers.proved.design import (
+    NodalBranch,
+    design_with,
+    inner_cells,
+    is_covered,
+)
+from branchwork.construct.burgers.proved.flow import PeriodicFlow
+from branchwork.construct.burgers.proved.quadrature import TrapezoidWindow
+from branchwork.construct.design import Construction
+from branchwork.construct.planning.planner import Planner
 from branchwork.numerics.arrays import Array
 
 SPLITS = [{"trunk": 1, "discretisation": a, "gadgets": 0.1} for a in (0.6, 0.3, 1)]
 
 
-def kernels(window: Window, p: int, cells: int) -> Array:
+def kernels(window: TrapezoidWindow, p: int, cells: int) -> Array:
     """(2, outputs, cells): the heat kernel around each output, and the kernel times ξ − mean."""
     flow, length = window.flow, window.flow.period
     offsets = np.arange(flow.kept(p))[:, None] / p - np.arange(1, cells + 1) / cells
@@ -32,36 +38,29 @@ def kernels(window: Window, p: int, cells: int) -> Array:
     return total / total[0].sum(axis=1, keepdims=True)
 
 
-def _largest_ratio(flow: Flow, error: float) -> float:
+def _largest_ratio(flow: PeriodicFlow, error: float) -> float:
     """A bound on |u − mean|, if u errs by `error`."""
     return flow.reach + abs(flow.mean - flow.centre) + error
 
 
-def leverage(windows: list[Window], error: float) -> float:
+def leverage(windows: list[TrapezoidWindow], error: float) -> float:
     """A bound on |ξ − u| in the kernels of these windows, if u errs by `error`."""
-    return max(
-        (x.length + x.flow.period) / x.flow.time + 2 * _largest_ratio(x.flow, error)
-        for x in windows
-    )
+    pairs = ((window.flow, window.length) for window in windows)
+    return max((length + x.period) / x.time + 2 * _largest_ratio(x, error) for x, length in pairs)
 
 
 def gadgets(
-    request: Request,
-    purse: ToleranceSplit,
-    windows: list[Window],
-    depth: float,
-    error: float,
-    stages: int = 1,
+    planner: Planner, windows: list[TrapezoidWindow], depth: float, error: float, stages: int = 1
 ) -> tuple[Exp, Quotient]:
-    """Those for exponents with the range `depth`, whose error is spent from the purse.
+    """Those for exponents with the range `depth`, whose error is spent from the planner.
 
     The means err by `error` before the gadgets, and are summed in one stage for each axis.
     """
-    lever, allowed = leverage(windows, error), purse.allowance("gadgets")
+    lever, allowed = leverage(windows, error), planner.allowance("gadgets")
     cells = max(round(x.flow.period / x.step) for x in windows)
     rounding = 4 * stages * max(x.flow.rounding(cells, x.flow.period + x.length) for x in windows)
-    if request.levels:
-        exp = exp_within(square_error(request.levels) * math.exp(depth), depth)
+    if levels := planner.request.levels:
+        exp = exp_within(square_error(levels) * math.exp(depth), depth)
     else:
         exp = exp_within(min(allowed / 2 / (lever + allowed), 0.1), depth + rounding)
     relative = (1 + exp.relative_error(depth + rounding)) * math.exp(min(rounding, 1)) - 1
@@ -69,17 +68,19 @@ def gadgets(
     summed += 8 * stages * (cells + 2 * max(x.half for x in windows)) * UNIT * lever
     least = math.exp(-depth) * max(1 - relative, UNIT)
     bound = max(_largest_ratio(x.flow, error) for x in windows)
-    quotient = quotient_for(request, least, 1 + 1e-6, bound + summed, allowed - summed)
-    purse.spend("gadgets", summed + quotient.error)
+    quotient = planner.quotient(least, 1 + 1e-6, bound + summed, allowed - summed)
+    planner.spend("gadgets", summed + quotient.error)
     return exp, quotient
 
 
-def branch(flow: Flow, request: Request, purse: ToleranceSplit, p: int, times: Array) -> Made:
-    allowed = min(purse.allowance("discretisation"), flow.reach)
-    cells = inner_cells(flow, request) or fewest_cells(flow, 0.99 * allowed)
-    windows = [Window.within(one, flow.period / cells, 0.01 * allowed) for one in flow.at(times)]
-    purse.spend("discretisation", error := max(x.error for x in windows))
-    exp, quotient = gadgets(request, purse, windows, flow.depth, error)
+def branch(flow: PeriodicFlow, planner: Planner, p: int, times: Array) -> NodalBranch:
+    allowed = min(planner.allowance("discretisation"), flow.reach)
+    cells = inner_cells(flow, planner, 0.99 * allowed)
+    windows = [
+        TrapezoidWindow.within(one, flow.period / cells, 0.01 * allowed) for one in flow.at(times)
+    ]
+    planner.spend("discretisation", error := max(x.error for x in windows))
+    exp, quotient = gadgets(planner, windows, flow.depth, error)
 
     def all_kernels() -> Array:
         return np.stack([kernels(x, p, cells) for x in windows], axis=2).reshape(2, -1, cells)
@@ -92,8 +93,6 @@ def branch(flow: Flow, request: Request, purse: ToleranceSplit, p: int, times: A
     return nodal, {"inner_cells": cells, "exp_weights": exp.size, "levels": quotient.levels}
 
 
-def design(request: Request) -> Design:
-    return plan(request, branch, SPLITS, centred=True)
-
-
-CONSTRUCTION = Construction("shared-exp", is_covered, design, theorem=theorems.burgers)
+CONSTRUCTION = Construction(
+    "shared-exp", is_covered, partial(design_with, branch, SPLITS), theorem=theorems.burgers
+)

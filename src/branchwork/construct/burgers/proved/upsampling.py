@@ -1,12 +1,12 @@
 """Means at few nodes, interpolated trigonometrically to the trunk's: u is analytic in a strip."""
 
 import math
-from dataclasses import dataclass
 
 from branchwork.circuits import recording as rec
 from branchwork.circuits.graph import Deferred, Wire
 from branchwork.circuits.relu.gadgets import UNIT
-from branchwork.construct.planning.tolerance import fewest
+from branchwork.construct.burgers.proved.flow import PeriodicFlow
+from branchwork.construct.planning.planner import fewest
 from branchwork.numerics.arrays import Array
 from branchwork.numerics.interpolation import Line
 
@@ -14,40 +14,29 @@ NEARNESS = 0.95  # of the strip's edge to where v might vanish
 MOST_WEIGHTS = 2**22  # a larger network does better to compute only the outputs that are asked for
 
 
-@dataclass(frozen=True)
-class Upsampling:
-    """For a function of period `length`, within `size` of a constant where |Im x| ≤ `strip`."""
+def fewest_nodes(flow: PeriodicFlow, cells: int, allowed: float) -> tuple[int, float]:
+    """Return the odd number of nodes in a period that errs by at most `allowed`, and its error.
 
-    length: float
-    strip: float
-    size: float
+    Where |Im x| ≤ strip, u lies within `size` of a constant, so its Fourier coefficients decay
+    geometrically. Interpolation errs by twice the sum of those left out. If that gains too little
+    over computing all of the trunk's `cells`, those are returned with no error.
+    """
+    strip = NEARNESS * math.sqrt(8) * flow.viscosity / flow.spread
+    growth = math.sqrt(2) * flow.spread * NEARNESS / (1 - NEARNESS**2)
+    size, decay = flow.reach + strip / flow.time + growth, 2 * math.pi * strip / flow.period
 
-    @classmethod
-    def of(
-        cls, length: float, viscosity: float, time: float, reach: float, spread: float
-    ) -> "Upsampling":
-        strip = NEARNESS * math.sqrt(8) * viscosity / spread
-        growth = math.sqrt(2) * spread * NEARNESS / (1 - NEARNESS**2)
-        return cls(length, strip, reach + strip / time + growth)
+    def error(waves: int) -> float:
+        return 4 * size * math.exp(-decay * (waves + 1)) / -math.expm1(-decay)
 
-    def error(self, waves: int) -> float:
-        """From 2·waves + 1 nodes: twice the sum of the coefficients that are left out."""
-        decay = 2 * math.pi * self.strip / self.length
-        return 4 * self.size * math.exp(-decay * (waves + 1)) / -math.expm1(-decay)
-
-    def nodes(self, p: int, error: float) -> int:
-        """The odd count that errs by at most `error`, or p itself if that gains too little."""
-        nodes = 2 * fewest(self.error, error, 1) + 1
-        return nodes if 1.5 * nodes <= p <= MOST_WEIGHTS / nodes else p
+    nodes = 2 * fewest(error, allowed, 1) + 1
+    if not 1.5 * nodes <= cells <= MOST_WEIGHTS / nodes:
+        return cells, 0.0
+    return nodes, error(nodes // 2) + 256 * nodes**2 * UNIT * flow.inputs.largest
 
 
 def lebesgue(nodes: int) -> float:
     """A bound on the factor by which interpolation can enlarge errors at the nodes."""
     return 2 + 2 / math.pi * math.log(nodes)
-
-
-def rounding(nodes: int, largest: float) -> float:
-    return 256 * nodes**2 * UNIT * largest
 
 
 def upsampled(values: Wire, nodes: int, places: Array) -> Wire:

@@ -1,6 +1,7 @@
 """Burgers with a window and a maximum for each output: any viscosity, any mean."""
 
 import math
+from functools import partial
 
 import numpy as np
 
@@ -9,26 +10,30 @@ from branchwork.circuits.graph import Deferred, Wire
 from branchwork.circuits.relu.gadgets import UNIT, exp_within, square_error
 from branchwork.circuits.storage import MOST_ENTRIES
 from branchwork.construct import theorems
-from branchwork.construct.burgers.proved.design import Made, inner_cells, is_covered, plan
-from branchwork.construct.burgers.proved.flow import Flow
-from branchwork.construct.burgers.proved.quadrature import Window, fewest_cells
-from branchwork.construct.design import Construction, Design, OutOfReach, Request
-from branchwork.construct.planning.tolerance import MOST, ToleranceSplit, quotient_for
+from branchwork.construct.burgers.proved.design import (
+    NodalBranch,
+    design_with,
+    inner_cells,
+    is_covered,
+)
+from branchwork.construct.burgers.proved.flow import PeriodicFlow
+from branchwork.construct.burgers.proved.quadrature import TrapezoidWindow
+from branchwork.construct.design import Construction, OutOfReach
+from branchwork.construct.planning.planner import MOST, Planner
 from branchwork.numerics.arrays import Array
 
 SPLITS = [{"trunk": a, "discretisation": 1, "gadgets": b} for a, b in ((1, 1), (1, 0.2))]
 
 
-def branch(flow: Flow, request: Request, purse: ToleranceSplit, p: int, times: Array) -> Made:
+def branch(flow: PeriodicFlow, planner: Planner, p: int, times: Array) -> NodalBranch:
     """Outputs and windows lie on one fine grid, so that all windows of a time share a kernel."""
-    allowed = min(purse.allowance("discretisation"), flow.reach)
-    cells = inner_cells(flow, request) or fewest_cells(flow, 0.95 * allowed)
+    request, allowed = planner.request, min(planner.allowance("discretisation"), flow.reach)
+    cells = inner_cells(flow, planner, 0.95 * allowed)
     per_output = math.ceil(5 * cells / p)
     fine, stride = p * per_output, p * per_output // cells
     step, outputs = stride * flow.period / fine, flow.kept(p) * len(times)
-    windows = [Window.within(one, step, 0.05 * allowed) for one in flow.at(times)]
-    error = max(x.error for x in windows)
-    purse.spend("discretisation", error)
+    windows = [TrapezoidWindow.within(one, step, 0.05 * allowed) for one in flow.at(times)]
+    planner.spend("discretisation", error := max(x.error for x in windows))
     # Later windows follow the centre by whole cells of the fine grid, and so need one more point.
     travel = flow.centre * (times - flow.time) * fine / flow.period
     half, shifts = max(x.half for x in windows) + int(travel.any()), np.rint(travel)
@@ -45,21 +50,20 @@ def branch(flow: Flow, request: Request, purse: ToleranceSplit, p: int, times: A
     bound = flow.reach + error + rounded
     least = min(x.least_mass for x in windows) * math.exp(-2 * exponent)
     leverage = max(float(abs(speeds - u).sum(axis=1).max()) for u in (-bound, bound))
-    allowed = purse.allowance("gadgets")
+    allowed = planner.allowance("gadgets")
     wanted = 0.95 * max(allowed - rounded, UNIT) * least / (leverage + allowed * width)
     exp = exp_within(square_error(request.levels) if request.levels else wanted)
     least -= width * exp.error
     summed = rounded + leverage * exp.error / least if least > 0 else math.inf
     ranges = max(least, UNIT), width * (1 + 1e-6), bound + summed
-    quotient = quotient_for(request, *ranges, allowed - summed)
-    purse.spend("gadgets", summed + quotient.error)
+    quotient = planner.quotient(*ranges, allowed - summed)
+    planner.spend("gadgets", summed + quotient.error)
 
     def nodal(readings: Wire) -> Wire:
         steps = flow.increments(readings - flow.centre, fine, -flow.centre * flow.time)
         rounds = span // stride
-        tiled = Deferred(
-            (rounds * stride,), lambda: (np.arange(rounds * stride) - 1 - half * stride) % fine
-        )
+        count = rounds * stride
+        tiled = Deferred((count,), lambda: (np.arange(count) - 1 - half * stride) % fine)
         potential = (steps / (-2 * flow.viscosity))[tiled].cumsum()
         # Sorted by phase, points one step of the rule apart become neighbours.
         potential = potential.reshape(rounds, stride).transpose().reshape(-1)
@@ -76,8 +80,9 @@ def branch(flow: Flow, request: Request, purse: ToleranceSplit, p: int, times: A
     return nodal, {"window": width, "exp_weights": exp.size, "levels": quotient.levels}
 
 
-def design(request: Request) -> Design:
-    return plan(request, branch, SPLITS, centred=False)
-
-
-CONSTRUCTION = Construction("windowed", is_covered, design, theorem=theorems.burgers)
+CONSTRUCTION = Construction(
+    "windowed",
+    is_covered,
+    partial(design_with, branch, SPLITS, centred=False),
+    theorem=theorems.burgers,
+)

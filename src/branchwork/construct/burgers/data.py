@@ -6,7 +6,8 @@ import numpy as np
 
 from branchwork.construct.design import Unsuitable
 from branchwork.construct.planning import sensing
-from branchwork.construct.planning.estimation import SEED, remembered
+from branchwork.construct.planning.cache import cached_on_problem
+from branchwork.construct.planning.probes import SEED
 from branchwork.model.inputs.admissible import Admissible
 from branchwork.problems import features
 from branchwork.problems.base import Problem
@@ -27,13 +28,13 @@ def cells_to_follow(problem: Problem, name: str) -> int:
     def count() -> int:
         axis = next(axis for axis in problem.axes if axis.name == name)
         if (narrow := 2 * features.even_count(problem.features, axis)) > MOST_CELLS:
-            found = features.narrowest(problem.features)
-            raise Unsuitable(f"the {found}, which its grid cannot resolve. Widen it, or use `fit`")
+            bounds = features.narrowest(problem.features)
+            raise Unsuitable(f"the {bounds}, which its grid cannot resolve. Widen it, or use `fit`")
         fixed = (slot for key, slot in problem.slots.items() if key not in problem.inputs)
         waves = (_followed(slot, axis) for slot in fixed if name in slot.variables)
         return max(SMOOTH_CELLS, narrow, *waves)
 
-    return remembered(problem, ("cells to follow", name), count)
+    return cached_on_problem(problem, ("cells to follow", name), count)
 
 
 def _followed(slot: Slot, axis: Axis) -> int:
@@ -88,10 +89,10 @@ def _slope(problem: Problem, inputs: dict[str, Admissible], name: str) -> float:
     slot = problem.slots[name]
     if "x" not in slot.variables:
         return 0.0
-    if found := inputs.get(name):
-        if not found.interpolant:
-            return found.slope
-        return math.inf if found.lines[0].level else sensing.steepest(found)
+    if bounds := inputs.get(name):
+        if not bounds.interpolant:
+            return bounds.slope
+        return math.inf if bounds.lines[0].level else sensing.steepest(bounds)
     counts = {a.name: min(4 * cells_to_follow(problem, a.name), 1024) for a in slot.axes}
     nodes = np.ix_(*(np.linspace(a.low, a.high, counts[a.name] + 1) for a in slot.axes))
     rises = np.diff(slot(**dict(zip(counts, nodes, strict=True))), axis=0)

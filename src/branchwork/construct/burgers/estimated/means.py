@@ -4,73 +4,71 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from branchwork.circuits import recording as rec
 from branchwork.circuits.graph import Deferred, Wire, wire
 from branchwork.circuits.relu.gadgets import SLACK, Exp, Product, Quotient, exp_within, square_error
-from branchwork.construct.burgers.estimated.frame import Frame
-from branchwork.construct.burgers.potentials import Grid, exponent
+from branchwork.construct.burgers.case import BurgersCase
+from branchwork.construct.burgers.potentials import CellGrid, exponent
 from branchwork.construct.burgers.proved.flow import require_shallow
 from branchwork.construct.design import OutOfReach
-from branchwork.construct.scans import Scan
+from branchwork.construct.scans import ProductScan
 from branchwork.numerics.arrays import Array
 
 OVERSHOOT = 3  # a coarse grid's ratio may pass the range of u by this factor before it is clipped
 
 
 @dataclass(frozen=True)
-class Shared:
-    """`weights(legs)` is v₀ at the nodes, and `quotient` divides two sums of those."""
+class SharedWeights:
+    """`weights(increments)` is v₀ at the nodes, and `quotient` divides two sums of those."""
 
     weights: Callable[[Sequence[Wire]], Wire]
     quotient: Quotient
     error: float
 
     @classmethod
-    def exponential(cls, frame: Frame, depth: float, levels: int) -> "Shared":
+    def exponential(cls, case: BurgersCase, depth: float, levels: int) -> "SharedWeights":
         """For an exponent with the range `depth`."""
-        depth = require_shallow(1.01 * depth, frame.viscosity)
+        depth = require_shallow(1.01 * depth, case.viscosity)
         exp = exp_within(square_error(levels) * math.exp(depth), depth)
 
-        def weights(legs: Sequence[Wire]) -> Wire:
-            z = exponent(legs)
+        def weights(increments: Sequence[Wire]) -> Wire:
+            z = exponent(increments)
             return exp(z - z.reshape(-1).max())
 
-        return cls._of(frame, weights, (math.exp(-depth), 1), exp.relative_error(depth), levels)
+        return cls._of(case, weights, (math.exp(-depth), 1), exp.relative_error(depth), levels)
 
     @classmethod
-    def linearised(cls, frame: Frame, scans: Sequence[Scan], levels: int) -> "Shared":
-        """The paper's: products of the factors 1 + change, with one scan for each leg."""
-        require_shallow(2 * sum(scan.depth for scan in scans), frame.viscosity)
-        if sum(scan.drift for scan in scans) > 20:
+    def linearised(
+        cls, case: BurgersCase, scans: Sequence[ProductScan], levels: int
+    ) -> "SharedWeights":
+        """The paper's: products of the factors 1 + change, with one scan for each path."""
+        require_shallow(2 * sum(scan.depth for scan in scans), case.viscosity)
+        if sum(scan.deficit for scan in scans) > 20:
             raise OutOfReach("its linearised factors nearly vanish on this grid. It needs a finer")
         tops = [scan.largest(scan.cells) for scan in scans]
         least = math.prod(scan.smallest(scan.cells) for scan in scans)
         join = Product(SLACK * tops[0], SLACK * tops[-1], levels)
         relative = sum(scan.error(levels) for scan in scans) + (len(scans) - 1) * join.error / least
 
-        def weights(legs: Sequence[Wire]) -> Wire:
-            edge = scans[0](1 + legs[0], levels)
-            if len(legs) == 1:
+        def weights(increments: Sequence[Wire]) -> Wire:
+            edge = scans[0](1 + increments[0], levels)
+            if len(increments) == 1:
                 return edge
-            return join(edge[:, None], scans[1](1 + legs[1].transpose(), levels).transpose())
+            return join(edge[:, None], scans[1](1 + increments[1].transpose(), levels).transpose())
 
-        return cls._of(frame, weights, (least, math.prod(tops)), relative, levels)
+        return cls._of(case, weights, (least, math.prod(tops)), relative, levels)
 
     @classmethod
     def _of(
-        cls,
-        frame: Frame,
-        weights: Callable,
-        span: tuple[float, float],
-        relative: float,
-        levels: int,
-    ) -> "Shared":
-        bound = 2 * OVERSHOOT * frame.reach
+        cls, case: BurgersCase, weights: Any, span: tuple, relative: float, levels: int
+    ) -> "SharedWeights":
+        bound = 2 * OVERSHOOT * case.reach
         quotient = Quotient.at(span[0] / SLACK, span[1] * SLACK, bound, levels)
-        moved = SLACK * relative * frame.spread if relative < 1 - 1 / SLACK else math.inf
+        moved = SLACK * relative * case.spread if relative < 1 - 1 / SLACK else math.inf
         return cls(weights, quotient, moved + quotient.error)
 
 
@@ -103,15 +101,20 @@ class Softmax:
     def weights(self, z: Wire) -> Wire:
         return self.exp(z - z.max()[:, None])
 
+    def mean(self, z: Wire, speeds: Wire) -> Wire:
+        """Return the mean of fixed `speeds` in each row, under the weights of (rows, terms) z."""
+        weights = self.weights(z)
+        return self.quotient(rec.einsum("pq,pq->p", weights, speeds), weights.sum())
+
 
 @dataclass(frozen=True, eq=False)
-class Windows:
+class HeatWindows:
     """Along one axis, the nodes from which heat reaches a place in each of several `spans` of time.
 
     All windows hold equally many nodes, `strides` apart, and move with the speed `centre`.
     """
 
-    grid: Grid
+    grid: CellGrid
     spans: Array
     strides: Array
     half: int
@@ -119,9 +122,9 @@ class Windows:
     viscosity: float
 
     @staticmethod
-    def radii(frame: Frame, axis: int, spans: Array, cut: float) -> Array:
+    def radii(case: BurgersCase, axis: int, spans: Array, cut: float) -> Array:
         """The distances beyond which the weights lie below `cut`."""
-        return frame.reaches[axis] * spans + np.sqrt(-4 * frame.viscosity * spans * math.log(cut))
+        return case.reaches[axis] * spans + np.sqrt(-4 * case.viscosity * spans * math.log(cut))
 
     @staticmethod
     def _shifts(distances: Array, length: float) -> Array:
@@ -130,20 +133,19 @@ class Windows:
 
     @classmethod
     def of(
-        cls, frame: Frame, axis: int, spans: Array, gaps: Array, cut: float, finer: int = 1
-    ) -> "Windows":
+        cls, case: BurgersCase, axis: int, spans: Array, gaps: Array, cut: float, finer: int = 1
+    ) -> "HeatWindows":
         """With nodes at most `gaps` apart, on a grid `finer` than the least of those."""
-        length = frame.space[axis].length
+        length = case.space[axis].length
         cells = max(2, math.ceil(finer * length / gaps.min() - 1e-9))
         strides = np.maximum(gaps * cells / length + 1e-9, 1).astype(int)
-        half = math.ceil((cls.radii(frame, axis, spans, cut) / strides).max() * cells / length)
-        moved = math.ceil(
-            abs(cls._shifts(frame.centres[axis] * spans, length)).max() * cells / length
-        )
-        grid = Grid(frame.space[axis], cells, half * int(strides.max()) + moved + 2)
+        half = math.ceil((cls.radii(case, axis, spans, cut) / strides).max() * cells / length)
+        shift = abs(cls._shifts(case.centres[axis] * spans, length)).max()
+        moved = math.ceil(shift * cells / length)
+        grid = CellGrid(case.space[axis], cells, half * int(strides.max()) + moved + 2)
         if grid.size > 2**22:
             raise OutOfReach(f"it needs {grid.size:.2g} inner nodes along one axis")
-        return cls(grid, spans, strides, half, frame.centres[axis], frame.viscosity)
+        return cls(grid, spans, strides, half, case.centres[axis], case.viscosity)
 
     @property
     def width(self) -> int:
@@ -174,9 +176,3 @@ class Windows:
             wire(Deferred(shape, lambda: speeds() ** 2 * spans / (-4 * self.viscosity))),
             wire(Deferred(shape, speeds)),
         )
-
-
-def mean_speed(softmax: Softmax, z: Wire, speeds: Wire) -> Wire:
-    """The mean of fixed speeds in each row."""
-    weights = softmax.weights(z)
-    return softmax.quotient(rec.einsum("pq,pq->p", weights, speeds), weights.sum())

@@ -1,38 +1,22 @@
 """What the networks with estimated budgets start from: the inputs' sets and the output nodes."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
 
 import numpy as np
 
-from branchwork.circuits.graph import Wire
 from branchwork.construct.design import Unsuitable
 from branchwork.construct.planning import sensing
+from branchwork.construct.planning.cache import cached_on_problem
 from branchwork.construct.planning.corners import meeting_neighbours
-from branchwork.construct.planning.estimation import remembered
 from branchwork.model.inputs.admissible import Admissible
 from branchwork.numerics.arrays import Array
 from branchwork.numerics.interpolation import Line
 from branchwork.problems.base import Problem, scan
 from branchwork.problems.equations import Burgers
 from branchwork.problems.inputs import Axis
-
-Readings = Mapping[str, Wire]
-
-
-class Branch(NamedTuple):
-    """`nodal` gives (outputs,) or (outputs, 2) values. Its gadgets move them by at most `error`.
-
-    A `costly` one can be counted, but its weights would take too long to compute.
-    """
-
-    nodal: Callable[[Readings], Wire]
-    error: float
-    details: dict[str, Any]
-    costly: bool = False
 
 
 def initial_names(problem: Problem) -> tuple[str, ...]:
@@ -56,24 +40,24 @@ def starts_at_zero(problem: Problem) -> bool:
     return isinstance(problem.time, tuple) and problem.time[0] == 0
 
 
-def is_rough(found: Admissible) -> bool:
+def is_rough(bounds: Admissible) -> bool:
     """Whether it is part of a gradient that may bend at will between the sensors."""
-    return bool(found.gradient) and not found.interpolant and found.curvature == math.inf
+    return bool(bounds.gradient) and not bounds.interpolant and bounds.curvature == math.inf
 
 
-def even_counts(lengths: list[float], total: float) -> tuple[int, ...]:
-    """About `total` nodes in all, shared among the axes in proportion to their lengths."""
-    density = (total / math.prod(lengths)) ** (1 / max(len(lengths), 1))
-    return tuple(max(2, round(density * length)) for length in lengths)
+def output_lines(problem: Problem, counts: tuple[int, ...]) -> tuple[Line, ...]:
+    """Even nodes in space. In time their roots are even, as u changes fastest at first."""
+    lines = [Line.even(n, *a[1:], "linear") for n, a in zip(counts, problem.space, strict=False)]
+    if isinstance(problem.time, tuple):
+        nodes = np.linspace(problem.time[0] ** 0.5, problem.time[1] ** 0.5, counts[-1]) ** 2
+        nodes[[0, -1]] = problem.time
+        lines.append(Line(nodes, *problem.time))
+    return tuple(lines)
 
 
 def admissible_sets(problem: Problem, counts: Mapping[str, int]) -> dict[str, Admissible]:
     """Each input's set on about that many sensors, with what the equation asks of it besides."""
-    sets = {}
-    for name in problem.inputs:
-        slot = problem.slots[name]
-        lengths = [axis.length for axis in slot.input_axes]
-        sets[name] = sensing.admissible(slot, even_counts(lengths, counts[name]))
+    sets = {name: sensing.spread(problem.slots[name], counts[name]) for name in problem.inputs}
     initials = {name: sets[name] for name in initial_names(problem) if name in sets}
     if starts_at_zero(problem) and any(x.level for one in initials.values() for x in one.lines):
         raise Unsuitable(
@@ -82,7 +66,7 @@ def admissible_sets(problem: Problem, counts: Mapping[str, int]) -> dict[str, Ad
         )
     if problem.dimension == 2:
         return _as_gradient(sets)
-    return {name: meeting_neighbours(problem, name, found) for name, found in sets.items()}
+    return {name: meeting_neighbours(problem, name, bounds) for name, bounds in sets.items()}
 
 
 def _as_gradient(sets: dict[str, Admissible]) -> dict[str, Admissible]:
@@ -95,24 +79,33 @@ def _as_gradient(sets: dict[str, Admissible]) -> dict[str, Admissible]:
             "the initial field must be a gradient, which only a trigonometric interpolant can be. "
             'Use interpolation="fourier" with `sensors`, or leave out both'
         )
-    return {name: replace(found, gradient=tuple(sets)) for name, found in sets.items()}
+    return {name: replace(bounds, gradient=tuple(sets)) for name, bounds in sets.items()}
 
 
 def _extent(problem: Problem, name: str) -> tuple[float, float]:
     """An input's bounds, or a little more than a scan of a fixed function shows."""
-    values = remembered(problem, ("scan", name), lambda: scan(problem.slots[name], 2**16))
+    values = cached_on_problem(problem, ("scan", name), lambda: scan(problem.slots[name], 2**16))
     room = 0 if name in problem.inputs else 1e-3 * np.ptp(values)
     return float(values.min() - room), float(values.max() + room)
 
 
 @dataclass(frozen=True, eq=False)
-class Frame:
+class BurgersCase:
     """The outputs are every node of `places` at each of the positive `times`, in C order."""
 
     problem: Problem
     inputs: dict[str, Admissible]
     places: tuple[Line, ...]
     times: Array
+
+    @classmethod
+    def on(
+        cls, problem: Problem, inputs: dict[str, Admissible], lines: tuple[Line, ...]
+    ) -> "BurgersCase":
+        """Return the case whose outputs are the nodes of a trunk's lines, but for those at t = 0."""
+        places, later = lines[: problem.dimension], lines[problem.dimension :]
+        times = later[0].nodes[int(starts_at_zero(problem)) :] if later else np.array([problem.end])
+        return cls(problem, inputs, places, times)
 
     @property
     def viscosity(self) -> float:
