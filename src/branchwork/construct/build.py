@@ -3,7 +3,6 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from branchwork.circuits.network import Network
 from branchwork.construct.choice import candidates, choose
 from branchwork.construct.design import Design, Request
 from branchwork.construct.operators.simulator import announced
@@ -18,6 +17,7 @@ from branchwork.model.domain import Box
 from branchwork.model.inputs.admissible import OutOfRange, sensors_of
 from branchwork.model.inputs.specs import InputSpec
 from branchwork.model.mask import Mask
+from branchwork.model.sizes import NetworkPair
 from branchwork.numerics import grids
 from branchwork.problems import checks
 from branchwork.problems.base import Problem
@@ -33,22 +33,19 @@ NEAR = 0.85  # The search can miss the worst input, so an error this near an est
 WIDENING = 4  # of the gadgets' estimated ranges, each time that an input leaves them
 
 
-@dataclass(frozen=True)
-class Count:
-    """What `build` would give, without the weights."""
+@dataclass(frozen=True, eq=False, repr=False)
+class Count(NetworkPair):
+    """The sizes and the budget of the network that `build` would give, without its weights.
+
+    `m`, `p`, `size`, `width` and `depth` mean what they do for a `DeepONet`.
+    """
 
     method: str
-    m: int
-    p: int
-    size: int
-    width: int
-    depth: int
     budget: Budget
     details: dict[str, Any]
-    branch: Network
-    trunk: Network
 
     def summary(self) -> dict[str, Any]:
+        """Return the sizes and the budget as plain values, ready for JSON."""
         names = "method", "m", "p", "size", "width", "depth", "details"
         return {name: getattr(self, name) for name in names} | {"budget": self.budget.summary()}
 
@@ -67,7 +64,10 @@ def build(
     trunk: str | None = None,
     paths: int | None = None,
 ) -> DeepONet:
-    """A ReLU DeepONet for a problem, with an error budget that is checked against the solver.
+    """Build a ReLU DeepONet for a problem, with a bound on its error. Nothing is trained.
+
+    The bound, `model.budget`, holds for every input within the limits of the problem's `Input`s.
+    Before the model is returned, a search for its worst input tests it against the solver.
 
     Args:
         problem: A problem with an `Input`, its name, or its TOML file.
@@ -79,6 +79,23 @@ def build(
         levels: The sawtooth levels of the gadgets. Each one divides their error by 4.
         trunk: The kind of trunk, where a construction has several.
         paths: The number of Brownian paths of a Monte Carlo construction.
+
+    Returns:
+        The model. It takes the (m,) readings at `model.sensors`, or (n, m) for n samples.
+
+    Raises:
+        BranchworkError: No construction can meet the request. The message says what would work.
+
+    Example:
+        >>> import branchwork as bw
+        >>> velocity = bw.Input(-1, 1, sensors=5)
+        >>> problem = bw.AdvectionDiffusion((0, 1), velocity=velocity, source=1)
+        >>> model = bw.build(problem, tol=1e-2)
+        >>> model.budget.kind, model.budget.total <= 1e-2
+        ('proved', True)
+        >>> u = model.predict([0, 0, 0, 0, 0], points=[0.5])  # −u″ = 1 has u(1/2) = 1/8
+        >>> bool(abs(u - 0.125).max() <= model.budget.total)
+        True
     """
     return checked(as_request(problem, tol, m, p, levels, trunk, paths), method)[0]
 
@@ -93,26 +110,38 @@ def count(
     trunk: str | None = None,
     paths: int | None = None,
 ) -> Count:
-    """The budget, size, width and depth that `build` would give, however large the network."""
+    """Return the budget, size, width and depth that `build` would give, without making weights.
+
+    It works for networks far too large to build. It runs no final check, so `build` may end with a
+    larger network.
+
+    Args:
+        problem: A problem with an `Input`, its name, or its TOML file.
+        tol: The absolute error allowed. Whatever else is not given is chosen to meet it. With
+            none of `tol`, `m` and `p`, it is 1 % of the solution's size.
+        method: "auto" for the smallest valid construction, "paper", or a construction's name.
+        m: The number of sensors. Where the Input fixes those, the cells of the inner grid.
+        p: The number of trunk functions. With no `tol`, either of `m` and `p` stands for both.
+        levels: The sawtooth levels of the gadgets. Each one divides their error by 4.
+        trunk: The kind of trunk, where a construction has several.
+        paths: The number of Brownian paths of a Monte Carlo construction.
+
+    Example:
+        >>> import branchwork as bw
+        >>> counted = bw.count("darcy-1d", m=40, p=20)
+        >>> counted.method, counted.m, counted.p
+        ('reciprocal', 40, 20)
+    """
     request = replace(as_request(problem, tol, m, p, levels, trunk, paths), counting=True)
     name, design = choose(_with_default(request, method), method)[0]
-    networks = design.branch, design.trunk
-    return Count(
-        name,
-        sum(x.size for x in design.graph.inputs),
-        design.graph.outputs[0].shape[0],
-        design.size,
-        max(network.width for network in networks),
-        max(network.depth for network in networks),
-        design.budget,
-        design.details,
-        *networks,
-    )
+    return Count(design.branch, design.trunk, name, design.budget, design.details)
 
 
 def as_request(
     problem: Any, tol: Any, m: Any, p: Any, levels: Any, trunk: Any, paths: Any
 ) -> Request:
+    """Check the arguments of `build`, and return them as a request."""
+
     def whole(name: str, value: Any, least: int, most: int) -> int | None:
         return None if value is None else checks.whole(name, value, least, most)
 
@@ -128,7 +157,7 @@ def as_request(
 
 
 def checked(request: Request, method: str) -> tuple[DeepONet, Comparison]:
-    """The best model that keeps its budget against the solver, and that comparison."""
+    """Return the best model that keeps its budget against the solver, and that comparison."""
     try:
         return _refined_until_kept(_with_default(request, method), method)
     except NotConverged as error:  # Its own advice is about the solver's relative tolerance.
@@ -179,7 +208,7 @@ def _refined_until_kept(request: Request, method: str) -> tuple[DeepONet, Compar
 
 
 def _covering(designed: Budget, factor: float, comparison: Comparison) -> Budget:
-    """The budget times `factor`, or times more if the worst error that was found is near that."""
+    """Return the budget times `factor`, or times more if the worst error found is near that."""
     worst, proved = comparison.certain.max(), sum(designed.parts[k] for k in designed.proved)
     if worst > proved + NEAR * (factor * designed.total - proved):
         factor = Margin.SEARCH * float(worst) / designed.total
@@ -197,7 +226,7 @@ def _raised(budget: Budget, factor: float) -> Budget:
 
 
 def assemble(problem: Problem, method: str, design: Design) -> DeepONet:
-    """The model of a design, unchecked."""
+    """Return the model of a design, which has not been checked against the solver."""
     return DeepONet(
         design.branch,
         design.trunk,
@@ -214,6 +243,7 @@ def assemble(problem: Problem, method: str, design: Design) -> DeepONet:
 
 
 def _with_default(request: Request, method: str) -> Request:
+    """Give a request that fixes no accuracy a tolerance of 1 % of the solution's size."""
     if request.tol or request.m or request.p:
         return request
     candidates(request, method)

@@ -15,7 +15,7 @@ LATER = 0.1  # of the last time: the start that is suggested for an output which
 
 
 def candidates(request: Request, method: str) -> list[Construction]:
-    """The constructions that `method` stands for, and that take the request's options."""
+    """Return the constructions that `method` stands for, and that take the request's options."""
     problem = request.problem
     if not problem.inputs:
         raise BranchworkError(
@@ -80,13 +80,13 @@ def _attempt(
 
 
 def _works(request: Request, constructions: list[Construction]) -> bool:
-    """The paper's networks are the slowest to size, and reach no farther than the others."""
+    """Tell whether any is valid. The paper's are the slowest to size, and reach no farther."""
     others = [one for one in constructions if not one.paper]
     return bool(_attempt(replace(request, first_feasible=True), others or constructions)[0])
 
 
 def _later_start(request: Request, constructions: list[Construction]) -> str:
-    """A span of time that can be built, where the first instants are what cannot."""
+    """Suggest a span of time that can be built, if the first instants are what cannot."""
     problem = request.problem
     if not constructions or not isinstance(problem.time, tuple) or problem.time[0]:
         return ""
@@ -98,7 +98,7 @@ def _later_start(request: Request, constructions: list[Construction]) -> str:
 
 
 def _looser(request: Request, hopeful: list[Construction], deadline: float) -> str:
-    """The best tolerance that can be met: within a quarter, if there is time to find that."""
+    """Name the best tolerance that can be met: within a quarter, if there is time to find that."""
     if request.tol is None or not hopeful:
         return ""
 

@@ -11,7 +11,7 @@ from branchwork.model.scoring import plots
 
 
 def draw(comparison: Comparison, budget: Budget, path: Path) -> None:
-    """The worst and the median of the inputs that were tried, for the first component."""
+    """Plot the first component for the worst and the median of the inputs that were tried."""
     points, order = comparison.points, np.argsort(comparison.errors)
     figure = Figure((10 if points.shape[1] == 1 else 13, 6), layout="constrained")
     bound = np.full(len(points), budget.total) if budget.norm == "sup" else None

@@ -17,13 +17,13 @@ from branchwork.numerics.interpolation import Line
 
 
 def sampled(line: Line, places: Array, x: Wire, axis: int = 0) -> Wire:
-    """An interpolant's values at some places along one axis. It is level beyond an interval."""
+    """Return an interpolant's values at `places` along one axis. It is level beyond an interval."""
     places = places if line.periodic else places.clip(line.low, line.high)
     return _along(line, len(places), lambda: line.matrix(places), x, axis)
 
 
 def integrated(line: Line, edges: Array, x: Wire, axis: int = 0) -> Wire:
-    """An interpolant's integrals between `edges` along one axis."""
+    """Return an interpolant's integrals between `edges` along one axis."""
 
     def matrix() -> Any:
         if line.periodic or line.kind != "fourier":
@@ -42,13 +42,13 @@ def _along(line: Line, rows: int, matrix: Callable[[], Any], x: Wire, axis: int)
 
 
 def integrals(lines: tuple[Line, ...], readings: Wire, edges: Array) -> Wire:
-    """The integrals of an input between `edges`. With no line it is a constant."""
+    """Return the (cells,) integrals between `edges` of an input on a line, or of a constant."""
     return integrated(lines[0], edges, readings) if lines else readings * np.diff(edges)
 
 
 @dataclass(frozen=True)
 class ProductScan:
-    """The running products of `cells` linearised exponentials 1 + s, for all outputs at once.
+    """A prefix scan that gives all running products of `cells` linearised exponentials 1 + s.
 
     Each s lies between −`fall` and `rise`, and every run of them sums to within ±`depth`.
     """
@@ -60,18 +60,20 @@ class ProductScan:
 
     @property
     def deficit(self) -> float:
-        """How far the logarithm of a product may fall below that of the exponentials."""
+        """A bound on ln ∏exp(s) − ln ∏(1 + s), which is n·s²/(2(1 − s)) for the largest |s|."""
         step = max(self.rise, self.fall)
         return self.cells * step**2 / (2 * (1 - step)) if step < 1 else math.inf
 
     def largest(self, run: int) -> float:
+        """Return an upper bound on a product of `run` factors."""
         return math.exp(min(run * self.rise, self.depth))
 
     def smallest(self, run: int) -> float:
+        """Return a lower bound on a product of `run` factors."""
         return math.exp(-min(run * self.fall, self.depth) - self.deficit * run / self.cells)
 
     def __call__(self, x: Wire, levels: int, run: int = 1) -> Wire:
-        """Along the first axis by Brent and Kung's scheme, with fewer than two gadgets for each."""
+        """Scan the first axis by Brent and Kung's scheme, with under two gadgets a factor."""
         if (count := x.shape[0]) == 1:
             return x
         odd = self._product(run, run, levels)[0](x[: count // 2 * 2 : 2], x[1::2])
@@ -83,9 +85,9 @@ class ProductScan:
         return interleaved(even, odd)
 
     def error(self, levels: int) -> float:
-        """The sum of the relative errors of the gadgets that go into one product.
+        """Return the sum of the relative errors of the gadgets that go into one product.
 
-        Those are at most cells/2run pairs of each run, and one join.
+        Those are at most cells/(2·run) pairs for each length of run, and one join.
         """
         runs = [2**k for k in range(self.cells.bit_length())]
         pairs = sum(self.cells // (2 * run) * self._product(run, run, levels)[1] for run in runs)
@@ -103,13 +105,13 @@ def hinged(op: str, function: Callable[[Array], Array], knots: Array, x: Wire) -
 
 
 def interleaved(even: Wire, odd: Wire) -> Wire:
-    """Along the first axis."""
+    """Return even[0], odd[0], even[1], ... along the first axis."""
     count = even.shape[0] + odd.shape[0]
     return rec.concatenate([even, odd])[np.argsort(np.r_[0:count:2, 1:count:2])]
 
 
 def total_variation(bounds: Admissible) -> float:
-    """A bound on that of the interpolant of an input of one variable."""
+    """Return a bound on the total variation of the interpolant of an input on a line."""
     (line,), wide = bounds.lines, bounds.widened()
     by_count = math.inf if line.kind == "fourier" else len(line.nodes) * (wide.high - wide.low)
     return min(sensing.steepest(bounds) * line.length, by_count)

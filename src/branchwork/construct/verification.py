@@ -38,7 +38,7 @@ ROUGHEST = 0.05  # the solver's relative error, beyond which it is no truth
 
 
 class SearchSize(NamedTuple):
-    """How many probes and starts are tried, and how many variations in each of the rounds."""
+    """The numbers of probes and starts that are tried, and of variations in each round."""
 
     probes: int
     starts: int
@@ -47,10 +47,11 @@ class SearchSize(NamedTuple):
 
     @property
     def total(self) -> int:
+        """The number of inputs in all."""
         return self.probes + self.starts + self.rounds * self.variations
 
     def within(self, most: int) -> "SearchSize":
-        """With about `most` inputs in all, or else with the fewest that are of any use."""
+        """Return a search of about `most` inputs, or else the smallest that is of any use."""
         if most >= self.total:
             return self
         share = max(most // 3, 2)
@@ -129,7 +130,7 @@ def search(problem: Problem, design: Design, model: DeepONet, seed: int = 0) -> 
 
 
 def _lines(design: Design, found: Admissible) -> tuple[Line, ...]:
-    """Finer than the sensors, unless that is too dear and coarser kinks or jumps are admissible."""
+    """Return lines finer than the sensors, unless those are dear and kinks are admissible."""
     lines = probes.finer(found)
     if len(design.lines) == 1 or len(lines) != 1 or found.interpolant or found.curvature < math.inf:
         return lines
@@ -139,7 +140,7 @@ def _lines(design: Design, found: Admissible) -> tuple[Line, ...]:
 
 
 def _as_stated(spec: Input, found: Admissible) -> Admissible:
-    """With the curvature that means over balls cannot show, but that the input keeps to."""
+    """Restore the curvature that means over balls cannot show, but that the input keeps to."""
     return replace(found, curvature=spec.curvature) if found.radius and spec.curvature else found
 
 
@@ -158,7 +159,7 @@ def _grids(problem: Problem, design: Design) -> dict[str, list[int]]:
 
 
 def _informative(curves: Array, most: int) -> Array:
-    """About `most` of the points along (n, q) curves: half evenly spread, half at sharp bends."""
+    """Pick about `most` points along (n, q) curves: half evenly spread, half at sharp bends."""
     count, half = curves.shape[1], max(most // 2, 32)
     bends = abs(np.diff(curves.reshape(len(curves), count, -1), 2, axis=1)).max(axis=(0, 2))
     return np.union1d(np.arange(0, count, max(count // half, 1)), 1 + np.argsort(bends)[-half:])

@@ -1,4 +1,4 @@
-"""What the networks with estimated budgets start from: the inputs' sets and the output nodes."""
+"""A Burgers problem with its sensors and output nodes, and the bounds that follow from those."""
 
 import math
 from collections.abc import Mapping
@@ -20,11 +20,12 @@ from branchwork.problems.inputs import Axis
 
 
 def initial_names(problem: Problem) -> tuple[str, ...]:
+    """Return the slots of the initial value: one in 1D, and one for each component in 2D."""
     return tuple(name for name in problem.slots if name.startswith("initial"))
 
 
 def from_initial(problem: Problem) -> bool:
-    """Burgers whose inputs are the initial value, as a function, and nothing else."""
+    """Tell whether it is Burgers' equation whose only inputs are its initial functions."""
     return (
         isinstance(problem, Burgers)
         and tuple(problem.inputs) == initial_names(problem)
@@ -33,20 +34,22 @@ def from_initial(problem: Problem) -> bool:
 
 
 def is_forced(problem: Problem) -> bool:
+    """Tell whether the forcing can differ from 0."""
     return problem.slots["forcing"].constant != 0
 
 
 def starts_at_zero(problem: Problem) -> bool:
+    """Tell whether the output spans a time that holds t = 0."""
     return isinstance(problem.time, tuple) and problem.time[0] == 0
 
 
 def is_rough(bounds: Admissible) -> bool:
-    """Whether it is part of a gradient that may bend at will between the sensors."""
+    """Tell whether an input is part of a gradient that may bend at will between its sensors."""
     return bool(bounds.gradient) and not bounds.interpolant and bounds.curvature == math.inf
 
 
 def output_lines(problem: Problem, counts: tuple[int, ...]) -> tuple[Line, ...]:
-    """Even nodes in space. In time their roots are even, as u changes fastest at first."""
+    """Return a trunk's lines: even in space, and even in √t, as u changes fastest at first."""
     lines = [Line.even(n, *a[1:], "linear") for n, a in zip(counts, problem.space, strict=False)]
     if isinstance(problem.time, tuple):
         nodes = np.linspace(problem.time[0] ** 0.5, problem.time[1] ** 0.5, counts[-1]) ** 2
@@ -56,7 +59,7 @@ def output_lines(problem: Problem, counts: tuple[int, ...]) -> tuple[Line, ...]:
 
 
 def admissible_sets(problem: Problem, counts: Mapping[str, int]) -> dict[str, Admissible]:
-    """Each input's set on about that many sensors, with what the equation asks of it besides."""
+    """Return each input's set on about so many sensors, with what the equation asks of it."""
     sets = {name: sensing.spread(problem.slots[name], counts[name]) for name in problem.inputs}
     initials = {name: sets[name] for name in initial_names(problem) if name in sets}
     if starts_at_zero(problem) and any(x.level for one in initials.values() for x in one.lines):
@@ -83,7 +86,7 @@ def _as_gradient(sets: dict[str, Admissible]) -> dict[str, Admissible]:
 
 
 def _extent(problem: Problem, name: str) -> tuple[float, float]:
-    """An input's bounds, or a little more than a scan of a fixed function shows."""
+    """Return an input's bounds, or a little more than a scan of a fixed function shows."""
     values = cached_on_problem(problem, ("scan", name), lambda: scan(problem.slots[name], 2**16))
     room = 0 if name in problem.inputs else 1e-3 * np.ptp(values)
     return float(values.min() - room), float(values.max() + room)
@@ -91,7 +94,10 @@ def _extent(problem: Problem, name: str) -> tuple[float, float]:
 
 @dataclass(frozen=True, eq=False)
 class BurgersCase:
-    """The outputs are every node of `places` at each of the positive `times`, in C order."""
+    """A problem, its inputs' sets, and the nodes at which a branch must give the solution.
+
+    The outputs are every node of `places` at each of the positive `times`, in C order.
+    """
 
     problem: Problem
     inputs: dict[str, Admissible]
@@ -102,21 +108,24 @@ class BurgersCase:
     def on(
         cls, problem: Problem, inputs: dict[str, Admissible], lines: tuple[Line, ...]
     ) -> "BurgersCase":
-        """Return the case whose outputs are the nodes of a trunk's lines, but for those at t = 0."""
+        """Return the case whose outputs are the nodes of a trunk's lines, except at t = 0."""
         places, later = lines[: problem.dimension], lines[problem.dimension :]
         times = later[0].nodes[int(starts_at_zero(problem)) :] if later else np.array([problem.end])
         return cls(problem, inputs, places, times)
 
     @property
     def viscosity(self) -> float:
+        """κ, the viscosity."""
         return self.problem.viscosity
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The number of places along each axis, and then the number of times."""
         return *(len(line.nodes) for line in self.places), len(self.times)
 
     @property
     def outputs(self) -> int:
+        """The number of output nodes."""
         return math.prod(self.shape)
 
     @cached_property
@@ -131,7 +140,7 @@ class BurgersCase:
 
     @cached_property
     def ranges(self) -> Array:
-        """(d, 2): the least and the largest value of each component, by the maximum principle."""
+        """The (d, 2) least and largest values of each component, by the maximum principle."""
         problem = self.problem
         sides = [end for side in problem.sides for end in _extent(problem, side)]
         low, high = _extent(problem, "forcing")
@@ -141,27 +150,29 @@ class BurgersCase:
 
     @cached_property
     def centres(self) -> Array:
+        """The (d,) middles of those ranges."""
         return self.ranges.mean(axis=1)
 
     @cached_property
     def reaches(self) -> Array:
-        """The largest distance of each component from its centre."""
+        """The (d,) largest distances of the components from their centres."""
         return np.maximum(np.ptp(self.ranges, axis=1) / 2, 1e-12 * (abs(self.ranges).max() or 1))
 
     @property
     def reach(self) -> float:
+        """R, the largest of those distances."""
         return float(self.reaches.max())
 
     @property
     def spread(self) -> float:
-        """A bound on the standard deviation of the speeds ξ whose mean is u."""
+        """σ = R + √(2κ/t), a bound on the standard deviation of the speeds ξ whose mean is u."""
         return self.reach + math.sqrt(2 * self.viscosity / self.times[0])
 
     def cells(self, count: int) -> list[int]:
-        """Along each axis, if the longest has `count`."""
+        """Return the cells along each axis, if the longest has `count`."""
         longest = max(axis.length for axis in self.space)
         return [max(2, math.ceil(count * axis.length / longest - 1e-9)) for axis in self.space]
 
     def cells_to_resolve(self, speed: float) -> float:
-        """The count at which the exponent changes by 1 across a cell, at this speed."""
+        """Return the cells L·speed/2κ at which the exponent changes by 1 across each."""
         return max(axis.length for axis in self.space) * speed / (2 * self.viscosity)

@@ -20,7 +20,7 @@ FOLLOWED = 1e-2  # the mean error of a table that follows its function, over the
 
 
 def cells_to_follow(problem: Problem, name: str) -> int:
-    """The equal cells along an axis on which lines follow all fixed data, with no aliasing.
+    """Return the equal cells along an axis on which a polyline follows all fixed data.
 
     Two grids that sample a pulse or a fast wave too coarsely can agree, and both be wrong.
     """
@@ -38,7 +38,7 @@ def cells_to_follow(problem: Problem, name: str) -> int:
 
 
 def _followed(slot: Slot, axis: Axis) -> int:
-    """By a test at random points, which no wave can slip between."""
+    """Double the cells until the polyline fits at random points, which no wave can avoid."""
     rng, cells = np.random.default_rng(SEED), SMOOTH_CELLS
     points = {one.name: rng.uniform(one.low, one.high, 1024) for one in slot.axes}
     values = slot(**points)
@@ -54,7 +54,7 @@ def _followed(slot: Slot, axis: Axis) -> int:
 
 
 def samples(problem: Problem, name: str, cells: int) -> int:
-    """The cells of a table along an axis, if smooth data would need only `cells`.
+    """Return the cells of a table along an axis, if smooth data would need only `cells`.
 
     The extra one keeps a table and the next finer one from sharing their aliases.
     """
@@ -63,15 +63,15 @@ def samples(problem: Problem, name: str, cells: int) -> int:
 
 
 def settling_time(problem: Problem) -> float:
-    """The time over which the fixed data change, or the whole time if they are smooth in it."""
+    """Return the time over which the fixed data change, or all of it if they are smooth."""
     return problem.axes[-1].length * SMOOTH_CELLS / cells_to_follow(problem, "t")
 
 
 def growth(problem: Problem, inputs: dict[str, Admissible], reach: float) -> float:
-    """The factor by which a change in the data can grow away from the sides, for |u − c| ≤ `reach`.
+    """Return the factor by which a change in the data can grow away from the sides.
 
     It is at most exp ∫q dt by Grönwall's inequality, where q ≥ −uₓ obeys q′ = q² + max|fₓ|. Once
-    fronts form, the viscosity limits it to tσ²/2κ.
+    fronts form, the viscosity limits it to tσ²/2κ, if u lies within `reach` of a constant.
     """
     time = problem.axes[-1].length
     diffusive = 2 * problem.viscosity / time

@@ -17,7 +17,7 @@ def _images(offsets: Array, length: float, width: Array | float) -> Iterator[Arr
 
 
 def over_cells(offsets: Array, length: float, width: Array | float) -> Array:
-    """Over the cells, along the last axis, whose middles lie at these offsets from the peak."""
+    """Return the kernel's mass in the cells with middles at (..., cells) offsets from its peak."""
     half = length / offsets.shape[-1] / 2
     # erfc keeps the tails, which erf would lose.
     masses = (
@@ -28,7 +28,10 @@ def over_cells(offsets: Array, length: float, width: Array | float) -> Array:
 
 
 def over_hats(offsets: Array, length: float, width: Array | float) -> Array:
-    """Against the hats at these offsets: second differences of the kernel's second integral."""
+    """Return the kernel's integrals against the hats at (..., nodes) offsets from its peak.
+
+    They are the second differences of its second antiderivative.
+    """
     step = length / offsets.shape[-1]
 
     def tail(distance: Array) -> Array:
@@ -43,5 +46,5 @@ def over_hats(offsets: Array, length: float, width: Array | float) -> Array:
 
 
 def slopes(masses: Array, length: float, viscosity: float) -> Array:
-    """−2κ times the slope of the smoothed hats, from the masses of the cells on their right."""
+    """Return −2κ times the slopes of the smoothed hats, from the masses of `over_cells`."""
     return (masses - np.roll(masses, 1, axis=-1)) * (2 * viscosity * masses.shape[-1] / length)

@@ -22,7 +22,7 @@ Tabulated = tuple[tuple[Line, ...], Wire]  # a function, as values on the nodes 
 
 
 def folded(x: Wire) -> Wire:
-    """A wire that depends on no input, as one constant. Any other stays as it is."""
+    """Return a wire that depends on no input as one constant, and any other as it is."""
     graph = Graph((), (x,))
     if any(node.op == "input" for node in graph.nodes):
         return x
@@ -42,33 +42,35 @@ class CellGrid:
 
     @property
     def step(self) -> float:
+        """The width of a cell."""
         return self.axis.length / self.cells
 
     @property
     def size(self) -> int:
+        """The number of cells, with both margins."""
         return self.cells + 2 * self.margin
 
     @property
     def edges(self) -> Array:
-        """Without the margins."""
+        """The (cells + 1,) edges, without the margins."""
         return np.linspace(self.axis.low, self.axis.high, self.cells + 1)
 
     def tiled(self, x: Wire, axis: int = 0) -> Wire:
-        """Values for each cell, continued into the margins."""
+        """Continue values for each cell periodically into the margins."""
         picks = Deferred((self.size,), lambda: (np.arange(self.size) - self.margin) % self.cells)
         return x[(*[slice(None)] * axis, picks)] if self.margin else x
 
     def integrals(self, line: Line, x: Wire, axis: int = 0) -> Wire:
-        """Of an interpolant over each cell."""
+        """Return the integrals over each cell of the interpolant of x on `line`."""
         return self.tiled(integrated(line, self.edges, x, axis), axis)
 
     def values(self, line: Line, x: Wire, axis: int = 0) -> Wire:
-        """Of an interpolant at each node."""
+        """Return the values at each node of the interpolant of x on `line`."""
         return self.tiled(sampled(line, self.edges[1:], x, axis), axis)
 
 
 def tabulated(case: BurgersCase, readings: Readings, name: str, *counts: int) -> Tabulated:
-    """A slot along all its axes: readings, or a fixed function on at least `counts` cells."""
+    """Return a slot on all its axes: its readings, or a fixed function on about `counts` cells."""
     slot = case.problem.slots[name]
     axes = slot.axes
     if name in readings:
@@ -87,9 +89,10 @@ def tabulated(case: BurgersCase, readings: Readings, name: str, *counts: int) ->
 def increments(
     case: BurgersCase, readings: Readings, grids: Sequence[CellGrid], speeds: Array
 ) -> list[Wire]:
-    """The exponent's changes across the cells, in the frame that moves at `speeds`.
+    """Return the changes −∫(u₀ − speed)/2κ of the exponent across the cells.
 
-    The first run along x. In 2D they follow the lower edge, and the second run up from its nodes.
+    The first array runs along x. In 2D it follows the lower edge, and a second, (nx, ny), runs up
+    from its nodes.
     """
     parts = [
         tabulated(case, readings, name, *(4 * grid.cells for grid in grids))
@@ -147,12 +150,12 @@ def _without_curl(*steps: Wire) -> list[Wire]:
 
 
 def exponent(changes: Sequence[Wire]) -> Wire:
-    """At the nodes, from the `increments`."""
+    """Return the exponent at the nodes, as the running sums of its `increments`."""
     edge, *across = (path.cumsum() for path in changes)
     return edge[:, None] + across[0] if across else edge
 
 
 def impulses(forcing: Tabulated, edges: Sequence[Array]) -> Wire:
-    """(sensors along x, spans): the integrals over time between each array's increasing edges."""
+    """Return the (nodes in x, spans) integrals of the forcing between each array's times."""
     (_, time), values = forcing
     return rec.along(sparse.vstack([sparse.csr_array(time.integrals(e)) for e in edges]), values, 1)

@@ -16,7 +16,7 @@ from branchwork.problems.slots import Slot
 
 
 def meeting_neighbours(problem: Problem, name: str, bounds: Admissible) -> Admissible:
-    """The inputs of `bounds` that agree with the data on the faces next to theirs."""
+    """Narrow a set to the inputs that agree with the data on the faces next to theirs."""
     faces = _faces(problem)
     if name not in faces:
         return bounds

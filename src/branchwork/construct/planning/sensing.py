@@ -11,7 +11,7 @@ from branchwork.problems.slots import Slot
 
 
 def admissible(slot: Slot, counts: int | tuple[int, ...], kind: str = "linear") -> Admissible:
-    """The set on the Input's own sensors, or else on `counts` even ones along each axis.
+    """Return an Input's set on its own sensors, or else on `counts` even ones along each axis.
 
     Those are read as `kind`, unless the Input asks for averaging sensors.
     """
@@ -59,10 +59,11 @@ def averages(bounds: Admissible) -> bool:
 
 
 def interpolation_error(name: str, bounds: Admissible) -> float:
-    """The largest distance from an admissible input to the interpolant of its readings.
+    """Return the largest distance from an admissible input to the interpolant of its readings.
 
-    The readings may have been rounded, and the input may exceed its bounds as far as the guard
-    allows for that. Each costs at most the noise.
+    For a step h it is min(slope·h/2, curvature·h²/8) along each axis. The readings may have been
+    rounded, and the input may exceed its bounds as far as the guard allows for that. Each of those
+    costs at most the noise.
     """
     if bounds.interpolant:
         return 0.0
@@ -80,7 +81,7 @@ def interpolation_error(name: str, bounds: Admissible) -> float:
 
 
 def steepest(bounds: Admissible, axis: int = 0) -> float:
-    """A bound on the interpolant's slope along an axis, or on jump over width where it is level."""
+    """Return a bound on the interpolant's slope along an axis, or on jump/width if it is level."""
     wide, line = bounds.widened(), bounds.lines[axis]
     if line.kind == "fourier":
         return min(wide.slope, line.wavenumbers[-1] * (wide.high - wide.low) / 2)  # Bernstein

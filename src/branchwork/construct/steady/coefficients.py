@@ -34,7 +34,7 @@ ROUNDS, MOST_CUT, PARTS = 9, 1024, 8
 
 
 def snap_distance(axis: Axis) -> float:
-    """The distance within which a jump counts as lying on a node. The bounds charge for it."""
+    """Return the distance within which a jump counts as lying on a node. The bounds pay for it."""
     return 1e-11 * axis.length + 64 * UNIT * max(-axis.low, axis.high)
 
 
@@ -59,6 +59,7 @@ class PanelTable:
 
     @classmethod
     def of(cls, problem: Problem, name: str) -> "PanelTable":
+        """Return the table of a problem's slot."""
         slot, axis = problem.slots[name], problem.space[0]
         if (value := slot.constant) is not None:
             return cls(slot, axis, np.r_[axis.low, axis.high], np.full((1, 2), value), value, value)
@@ -88,6 +89,7 @@ class PanelTable:
 
     @cached_property
     def polynomial(self) -> PPoly:
+        """The table as a piecewise linear function."""
         slopes = np.diff(self.corners)[:, 0] / np.diff(self.edges)
         return PPoly([slopes, self.corners[:, 0]], self.edges)
 
@@ -119,6 +121,7 @@ class PanelTable:
 
     @property
     def variation(self) -> float:
+        """The total variation of the table."""
         return float(self._climb[-1])
 
     @property
@@ -128,10 +131,11 @@ class PanelTable:
 
     @cached_property
     def jumps(self) -> Array:
+        """The places where the function may jump."""
         return self.slot.breaks("x")
 
     def oscillations(self, edges: Array) -> tuple[float, float]:
-        """The largest oscillation in one cell, and the variation within all the cells together."""
+        """Return the largest oscillation (max − min) in a cell, and the variation within all."""
         places, margin = np.repeat(self.edges, 2)[1:-1], snap_distance(self.axis)
         start, end = (
             np.interp(x, places, self._climb) for x in (edges[:-1] + margin, edges[1:] - margin)
@@ -140,15 +144,17 @@ class PanelTable:
         return min(inside.max(), self.high - self.low), inside.sum()
 
     def cell_means(self, edges: Array) -> Array:
+        """Return the (cells,) means between `edges`."""
         cuts = np.union1d(edges, self.edges)
         pieces = self.polynomial((cuts[1:] + cuts[:-1]) / 2) * np.diff(cuts)
         return np.add.reduceat(pieces, np.searchsorted(cuts, edges[:-1])) / np.diff(edges)
 
     def means(self, readings: Readings, edges: Array) -> Wire:
+        """Return those means as a constant of the network."""
         return wire(self.cell_means(edges).clip(self.low, self.high))
 
     def at_ends(self, readings: Readings) -> Wire:
-        """The (2,) limits of the function itself at the ends of the interval."""
+        """Return the (2,) limits of the function itself at the ends of the interval."""
         ends = np.array([self.axis.low, self.axis.high])
         return wire(self.slot(x=np.nextafter(ends, ends[::-1])).clip(self.low, self.high))
 
@@ -203,10 +209,12 @@ class SensedInput:
 
     @property
     def low(self) -> float:
+        """A lower bound on the interpolant."""
         return self.bounds.widened().low
 
     @property
     def high(self) -> float:
+        """An upper bound on the interpolant."""
         return self.bounds.widened().high
 
     @property
@@ -216,20 +224,23 @@ class SensedInput:
 
     @property
     def missed_at_ends(self) -> float:
-        """The same at the ends of the interval, where point sensors read it but for rounding."""
+        """That distance at the ends, where point sensors read the input but for rounding."""
         pointwise = not self.bounds.radius and not self._level
         return min(self.missed, self.bounds.noise) if pointwise else self.missed
 
     @property
     def masses(self) -> Array:
+        """Bounds on the integrals of the positive and the negative part."""
         return np.array([self.high, -self.low]).clip(min=0) * self.axis.length
 
     @property
     def variation(self) -> float:
+        """A bound on the total variation."""
         return scans.total_variation(self.bounds) if self.bounds.lines else 0.0
 
     @property
     def terms(self) -> int:
+        """The most terms in the sum for one mean."""
         return math.prod(self.bounds.shape)
 
     @property
@@ -238,9 +249,11 @@ class SensedInput:
 
     @property
     def jumps(self) -> Array:
+        """The places where the interpolant may jump."""
         return self.bounds.lines[0].breaks[1:-1] if self._level else np.empty(0)
 
     def oscillations(self, edges: Array) -> tuple[float, float]:
+        """Bound the oscillation (max − min) in one cell, and the variation within all cells."""
         span = self.high - self.low
         if self.bounds.lines and not self._level:
             return min(span, sensing.steepest(self.bounds) * np.diff(edges).max()), self.variation
@@ -249,9 +262,11 @@ class SensedInput:
         return (span, self.variation) if (gaps > snap_distance(self.axis)).any() else (0.0, 0.0)
 
     def means(self, readings: Readings, edges: Array) -> Wire:
+        """Return the interpolant's (cells,) means between `edges`."""
         return scans.integrals(self.bounds.lines, readings[self.name], edges) / np.diff(edges)
 
     def at_ends(self, readings: Readings) -> Wire:
+        """Return its (2,) values at the ends of the interval."""
         if not self.bounds.lines:
             return readings[self.name] * np.ones(2)
         ends = np.array([self.axis.low, self.axis.high])

@@ -35,6 +35,7 @@ class ReductionStage:
 
     @property
     def step(self) -> float:
+        """The distance between nodes."""
         return self.drift.steady.length / self.cells
 
     @cached_property
@@ -58,7 +59,7 @@ class ReductionStage:
         return np.array([pivots.min(), pivots.max()])
 
     def reach(self, margin: float) -> float:
-        """R, the largest change in u from node to node, if u errs by `margin`. It bounds r."""
+        """Return R, the largest change in u between nodes if u errs by `margin`. It bounds r."""
         return min(self.step * self.drift.slope, self.drift.span) + 2 * margin
 
 
@@ -72,11 +73,12 @@ class CyclicReduction:
 
     @property
     def drift(self) -> AdvectionBounds:
+        """The bounds of the problem."""
         return self.stages[0].drift
 
     @cached_property
     def knots(self) -> Array:
-        """Those at which B(s) = s/(exp(s) − 1) and C(s) = (1 − B)/s are joined."""
+        """The knots at which B(s) = s/(exp(s) − 1) and C(s) = (1 − B)/s are joined."""
         low, high = np.array(self.drift.speeds) * self.stages[0].step
         cells = math.ceil((high - low) / math.sqrt(48 * square_error(self.levels)))
         return np.linspace(low, high, min(cells, MOST_KNOTS) + 1)
@@ -104,14 +106,14 @@ class CyclicReduction:
 
     @cached_property
     def error(self) -> float:
-        """Of the nodal values, provided that it is within the margin."""
+        """The gadgets' error in the nodal values, provided that it is within the margin."""
         total, back = 0.0, 2 * square_error(self.levels)
         for stage, (_, error) in zip(self.stages, self.divisions, strict=True):
             total += (3 * stage.gain * error + back) * stage.reach(self.margin)
         return total + 8 * UNIT * self.drift.size * len(self.stages)
 
     def settled(self) -> tuple["CyclicReduction", float]:
-        """The network whose margin covers its error, and that error."""
+        """Return the network whose margin covers its error, and that error."""
         network = self
         for _ in range(6):
             if not network.error < self.drift.span:
@@ -174,7 +176,7 @@ def _share(s: Array) -> Array:
 
 
 def grid_error(drift: AdvectionBounds, cells: int, p: int) -> float:
-    """From taking the means of a and f over the cells."""
+    """Bound the error at the trunk's p nodes from taking the means of a and f over the cells."""
     step = drift.steady.length / cells
     source = drift.steady.source.variation * step**2 / 8 * (1 + drift.fastest * drift.green)
     return min(drift.cell_error(cells, p) + source, drift.span)

@@ -23,7 +23,7 @@ from branchwork.construct.steady.interval import (
     MOST_KNOTS,
     Roughness,
     SteadyProblem1D,
-    is_rod,
+    is_dirichlet_with,
     nodal_design,
     nodes_through,
 )
@@ -35,14 +35,15 @@ SPLITS = [{"trunk": a, "discretisation": 1, "gadgets": 0.6} for a in (0.3, 1)]
 
 
 def is_divergence(problem: Problem) -> bool:
-    return is_rod(problem, "diffusion") and problem.slots["velocity"].constant == 0
+    """Tell whether the problem is −(a·u′)′ = f, with the diffusion a as its input."""
+    return is_dirichlet_with(problem, "diffusion") and problem.slots["velocity"].constant == 0
 
 
 @dataclass(frozen=True)
 class ShallowReciprocal:
-    """N/D for N = 1 and low ≤ D ≤ high in one layer, joined at knots with even 1/√D.
+    """A gadget for 1/D, low ≤ D ≤ high, in one layer of hinges at knots with even 1/√D.
 
-    A chord from a to b errs by (1/√a − 1/√b)² at most.
+    A chord from a to b errs by at most (1/√a − 1/√b)².
     """
 
     low: float
@@ -51,6 +52,7 @@ class ShallowReciprocal:
 
     @property
     def error(self) -> float:
+        """A bound on its error, with rounding."""
         rounding = 64 * UNIT * self.cells * self.high / self.low**2
         return ((self.low**-0.5 - self.high**-0.5) / self.cells) ** 2 + rounding
 
@@ -61,7 +63,7 @@ class ShallowReciprocal:
 
 
 def reciprocal_within(low: float, high: float, error: float) -> ShallowReciprocal | Quotient:
-    """The smaller of the two gadgets for 1/D."""
+    """Return the smaller of the two gadgets that give 1/D within `error`."""
     deep = Quotient.within(low, high, 1 / low, error)
     cells = math.ceil((low**-0.5 - high**-0.5) / math.sqrt(error))
     smaller = cells <= min(26 * deep.levels * deep.steps / 3, MOST_KNOTS)
@@ -69,7 +71,7 @@ def reciprocal_within(low: float, high: float, error: float) -> ShallowReciproca
 
 
 class DiffusionGadgets(NamedTuple):
-    """Those for b, for c and for its product with ∫b, and how far they move u."""
+    """The gadgets for b, for c and for its product with ∫b, and how far they move u."""
 
     reciprocal: ShallowReciprocal | Quotient
     ratio: Quotient
@@ -79,18 +81,20 @@ class DiffusionGadgets(NamedTuple):
 
 @dataclass(frozen=True)
 class DiffusionBounds:
-    """The problem, and the diffusions that are admitted."""
+    """The bounds for a problem, which hold for every diffusion that its sensors admit."""
 
     steady: SteadyProblem1D
     inputs: Admissible
 
     @classmethod
     def on(cls, problem: Problem, m: int) -> "DiffusionBounds":
+        """Return the bounds for m sensors."""
         steady = cached_on_problem(problem, SteadyProblem1D, lambda: SteadyProblem1D(problem))
         return cls(steady, sensing.admissible(problem.slots["diffusion"], m))
 
     @cached_property
     def range(self) -> tuple[float, float]:
+        """The least and the largest diffusion."""
         wide = self.inputs.widened()
         if wide.low <= 0:
             raise Unsuitable("the diffusion comes too near 0 beside its largest value. Raise `low`")
@@ -104,22 +108,23 @@ class DiffusionBounds:
 
     @cached_property
     def limits(self) -> tuple[float, float]:
-        """The Green's function is at most L/4a."""
+        """The least and the largest u, as the Green's function is at most L/4a."""
         lifts = self.steady.source.masses * self.steady.length / (4 * self.range[0])
         return min(self.steady.ends) - lifts[1], max(self.steady.ends) + lifts[0]
 
     @cached_property
     def jumps(self) -> Array | None:
-        """The cells on which the interpolant is constant, if it is."""
+        """The edges of the cells on which the interpolant is constant, or None if it is not."""
         if not self.inputs.lines:
             return self.steady.edges(1)
         return self.inputs.lines[0].breaks if self.inputs.lines[0].level else None
 
     def capped(self, error: float) -> float:
+        """Limit an error to the range of u, to which the outputs are clipped."""
         return min(error, self.limits[1] - self.limits[0] + 1e-100)
 
     def averaging_error(self, rough: Roughness, cells: int) -> float:
-        """From replacing a by its means over equal cells."""
+        """Bound the error from replacing a by its means over equal cells."""
         step, low = self.steady.length / cells, self.range[0]
         linear = (
             rough.integrated_error(step) * self.steady.source.largest
@@ -130,11 +135,12 @@ class DiffusionBounds:
 
     @property
     def source_error(self) -> float:
-        """From the table that stands for the source."""
+        """The error from the table that stands for the source."""
         return self.steady.source.misfit * self.steady.length / (4 * self.range[0])
 
     @property
     def sensor_error(self) -> float:
+        """The error from what the sensors miss: Φ·L/a² times the change in a."""
         bounds, length = self.inputs, self.steady.length
         if not sensing.averages(bounds):
             change = sensing.interpolation_error("diffusion", bounds)
@@ -148,11 +154,11 @@ class DiffusionBounds:
         return self.averaging_error(Roughness.of_input(bounds, length), bounds.shape[0]) + rounded
 
     def nodes(self, p: int) -> Array:
-        """The trunk's nodes: even, or if there are enough, with one at each jump."""
+        """Return the trunk's p nodes: even, or if there are enough, with one at each jump."""
         return self.steady.edges(p - 1) if self.jumps is None else nodes_through(self.jumps, p)
 
     def trunk_error(self, p: int) -> float:
-        """From joining the exact values for the interpolant."""
+        """Bound the error of p hats through the exact values for the interpolant."""
         (low, high), step = self.range, np.diff(self.nodes(p)).max()
         kinks = self.flux * (1 / low - 1 / high) * step / 4
         if self.jumps is None:
@@ -163,7 +169,7 @@ class DiffusionBounds:
         return joining + self.steady.hat_rounding(max(map(abs, self.limits)), step)
 
     def gadgets(self, levels: int, terms: int) -> DiffusionGadgets:
-        """With `terms` in a sum."""
+        """Return the gadgets with these levels, where a sum has at most `terms` terms."""
         (low, high), length = self.range, self.steady.length
         rounding = 16 * UNIT * terms * (1 + self.steady.farthest / length)
         wanted = 16 * square_error(levels) / low
@@ -182,6 +188,7 @@ class DiffusionBounds:
     def nodal(
         self, edges: Array, nodes: Array, gadgets: DiffusionGadgets, readings: Readings
     ) -> Wire:
+        """Return u at the `nodes`, from the diffusion's means between `edges`."""
         reciprocal, ratio, scaling, _ = gadgets
         masses = scans.integrals(self.inputs.lines, readings["diffusion"], edges)
         b = reciprocal(1.0, masses / np.diff(edges))

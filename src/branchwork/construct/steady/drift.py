@@ -18,7 +18,12 @@ from branchwork.construct.design import Design, Unsuitable
 from branchwork.construct.planning import sensing
 from branchwork.construct.planning.cache import cached_on_problem
 from branchwork.construct.planning.planner import Planner
-from branchwork.construct.steady.interval import Roughness, SteadyProblem1D, is_rod, nodal_design
+from branchwork.construct.steady.interval import (
+    Roughness,
+    SteadyProblem1D,
+    is_dirichlet_with,
+    nodal_design,
+)
 from branchwork.model.inputs.admissible import Admissible
 from branchwork.numerics.arrays import Array
 from branchwork.problems.base import Problem
@@ -27,8 +32,9 @@ DEEPEST = 30  # the range of exponents that float64 can hold beside each other
 
 
 def is_drift(problem: Problem) -> bool:
+    """Tell whether the problem is −D·u″ + a·u′ = f, with the velocity a as its input."""
     return (
-        is_rod(problem, "velocity")
+        is_dirichlet_with(problem, "velocity")
         and problem.slots["diffusion"].constant is not None
         and not problem.conservative
     )
@@ -36,7 +42,7 @@ def is_drift(problem: Problem) -> bool:
 
 @dataclass(frozen=True)
 class AdvectionBounds:
-    """The problem, and the velocities that are admitted."""
+    """The bounds for a problem, which hold for every velocity that its sensors admit."""
 
     steady: SteadyProblem1D
     inputs: Admissible
@@ -58,6 +64,7 @@ class AdvectionBounds:
 
     @property
     def fastest(self) -> float:
+        """The largest |a|."""
         return max(map(abs, self.speeds))
 
     @property
@@ -91,6 +98,7 @@ class AdvectionBounds:
 
     @property
     def limits(self) -> tuple[float, float]:
+        """The least and the largest u."""
         return min(self.steady.ends) - self.lifts[1], max(self.steady.ends) + self.lifts[0]
 
     @cached_property
@@ -100,11 +108,12 @@ class AdvectionBounds:
 
     @property
     def size(self) -> float:
+        """The largest |u|."""
         return max(map(abs, self.limits))
 
     @property
     def variation(self) -> float:
-        """Of u, which for a source of one sign rises once and falls once."""
+        """The total variation of u, which for a source of one sign rises once and falls once."""
         return self.span + self.lifts.sum()
 
     @cached_property
@@ -114,11 +123,11 @@ class AdvectionBounds:
         return self.fastest * self.span + steady.source.norm + abs(steady.rise) / steady.length
 
     def reweighted(self, exponent: float) -> float:
-        """The change in u if G changes by a factor within exp(±exponent)."""
+        """Bound the change in u if G changes by a factor within exp(±exponent)."""
         return math.expm1(min(exponent, 1)) * self.span
 
     def averaging_error(self, rough: Roughness, step: float) -> float:
-        """From replacing a by its means over cells."""
+        """Bound the error from replacing a by its means over cells of width `step`."""
         gain = self.slope + self.green * (
             self.slope * rough.oscillation(step) + self.steady.source.largest
         )
@@ -130,6 +139,7 @@ class AdvectionBounds:
 
     @cached_property
     def sensor_error(self) -> float:
+        """The error from what the sensors miss: K times u's variation times the change in a."""
         bounds, steady = self.inputs, self.steady
         if sensing.averages(bounds):
             rough = Roughness.of_input(bounds, steady.length, steady.scale)
@@ -140,11 +150,11 @@ class AdvectionBounds:
 
     @property
     def source_error(self) -> float:
-        """From the table that stands for the source."""
+        """The error from the table that stands for the source."""
         return self.green * self.steady.source.misfit
 
     def cell_error(self, cells: int, p: int) -> float:
-        """From the interpolant's means over equal cells, and from moving to the trunk's nodes."""
+        """Bound the error from a's means over equal cells, and from moving to p trunk nodes."""
         steady, lines = self.steady, self.inputs.lines
         step = steady.length / cells
         error = self.reweighted(4 * self.rounding(cells)) + self.source_error
@@ -156,7 +166,7 @@ class AdvectionBounds:
         return error + self.resampling_error(cells, p)
 
     def joining_error(self, cells: int) -> float:
-        """From joining exact values at the ends of equal cells."""
+        """Bound the error of hats through exact values at the ends of equal cells."""
         step, curvature = (
             self.steady.length / cells,
             self.fastest * self.slope + self.steady.source.largest,
@@ -165,19 +175,19 @@ class AdvectionBounds:
         return joining + self.steady.hat_rounding(self.size, step)
 
     def rounding(self, cells: int) -> float:
-        """A bound on the rounding error in the antiderivative of a."""
+        """Bound the rounding error in the antiderivative of a."""
         steady, sensors = self.steady, math.prod(self.inputs.shape)
         return 16 * UNIT * self.fastest * (steady.length + steady.farthest) * (cells + sensors)
 
     def steps(self, readings: Wire, cells: int) -> Wire:
-        """s, the integrals of a over equal cells: their Péclet numbers."""
+        """Return s, the (cells,) integrals of a over equal cells: their Péclet numbers."""
         return (
             scans.integrals(self.inputs.lines, readings, self.steady.edges(cells))
             / self.steady.scale
         )
 
     def resampling_error(self, cells: int, p: int) -> float:
-        """From joining the inner grid's values, where the trunk's nodes are not among its own."""
+        """Bound the error of interpolating the inner grid, if it lacks the trunk's nodes."""
         return self.joining_error(cells) if cells % (p - 1) else 0.0
 
     def design(self, planner: Planner, nodal: Callable, p: int, cells: int, levels: int) -> Design:

@@ -32,7 +32,7 @@ MOST_RELATIVE_ERROR = 0.04  # keeps every operand within the SLACK of its range
 
 
 def applies(problem: Problem) -> bool:
-    """A coefficient is an input, and no construction that is made for this problem exists."""
+    """Tell whether a coefficient is an input, and no special construction covers the problem."""
     if not is_linear_and_steady(problem) or is_drift(problem) or is_divergence(problem):
         return False
     sides = problem.sides.items()
@@ -70,6 +70,7 @@ class DifferenceEquations:
 
     @cached_property
     def unknown(self) -> slice:
+        """The edges at which u is not given."""
         left, right = (beta == math.inf for beta in self.green.betas)
         return slice(int(left), len(self.edges) - right)
 
@@ -88,6 +89,7 @@ class DifferenceEquations:
 
     @cached_property
     def stages(self) -> list[EliminationStage]:
+        """The halvings, the finest first."""
         green, stages = self.green, []
         places = self.edges[self.unknown] - self.edges[0]
         gains, scales = self.scales * green.diagonal(places, places), self.scales
@@ -101,10 +103,11 @@ class DifferenceEquations:
         return stages
 
     def quotients(self, levels: int) -> list[Quotient]:
+        """Return the gadget that divides by the pivots in each halving."""
         return [Quotient.at(*stage.pivots, SLACK, levels) for stage in self.stages]
 
     def gadget_error(self, levels: int) -> float:
-        """A gadget's error is a change in one entry of the equations, which G carries to u."""
+        """Bound the gadgets' error. Each changes an entry of the matrix, which G carries to u."""
         product, change = Product(SLACK, SLACK, levels).error, 0.0
         for quotient, stage in zip(self.quotients(levels), self.stages, strict=True):
             change += stage.going * (3 * quotient.high * quotient.error + 32 * UNIT)
@@ -140,7 +143,7 @@ class DifferenceEquations:
         return readings.get(name, self.green.given[name].low)
 
     def solve(self, readings: Readings, levels: int) -> Wire:
-        """u at the edges."""
+        """Return u at the edges, by elimination and back substitution."""
         (rows, diagonal), product = self._rows(readings), Product(SLACK, SLACK, levels)
         eliminated = []
         for quotient in self.quotients(levels):

@@ -27,13 +27,13 @@ SPLITS = [{"trunk": 1, "discretisation": 1, "gadgets": 0.8}]
 
 @dataclass(frozen=True)
 class IntegratingFactors:
-    """exp(±P), each joined at even knots."""
+    """The gadgets for exp(±P), each joined at even knots, and the sums that use them."""
 
     sums: NestedSums
 
     @cached_property
     def knots(self) -> Array:
-        """So close that they err about as much as the other gadgets do."""
+        """The knots, which are so close that they err about as much as the other gadgets do."""
         drift = self.sums.drift
         fall, rise = drift.exponents
         relative = min(self.sums.error / drift.span / 2, 0.02)
@@ -42,7 +42,7 @@ class IntegratingFactors:
 
     @property
     def error(self) -> float:
-        """A chord over d lies above exp by a factor of at most exp(d²/8)."""
+        """The error of all gadgets. A chord over d lies above exp by a factor up to exp(d²/8)."""
         drift, knots = self.sums.drift, self.knots
         rounding = 64 * UNIT * len(knots) * math.exp(np.ptp(knots))
         relative = (knots[1] - knots[0]) ** 2 / 8 + rounding
@@ -50,6 +50,7 @@ class IntegratingFactors:
         return min(error if relative < math.log(SLACK) else math.inf, drift.span)
 
     def nodal(self, readings: Wire, p: int) -> Wire:
+        """Return u at p even nodes, from the readings of the velocity."""
         drift, cells = self.sums.drift, self.sums.cells
         ends = rec.pad(drift.steps(readings, cells).cumsum(), 1, 0)
         rising = hinged("exp", np.exp, self.knots, (ends[1:] + ends[:-1]) / 2)
@@ -66,7 +67,7 @@ def _reweighted(drift: AdvectionBounds, exponent: float) -> float:
 
 
 def grid_error(drift: AdvectionBounds, cells: int, p: int) -> float:
-    """From the midpoint rule in W, and from joining G between the nodes under the source."""
+    """Bound the error of the midpoint rule in W, and of joining G between the inner nodes."""
     step, fastest, mass = drift.steady.length / cells, drift.fastest, drift.steady.source.norm
     midpoints = _reweighted(drift, (fastest * step) ** 2 / 24)
     joined = mass * fastest * (1 + fastest * drift.green) * step**2 / 8

@@ -34,7 +34,7 @@ UNDERSHOOT = 0.01  # of the reaction's largest value: more than rounding and int
 
 
 def admittance(distance: Array, drift: float, rate: float, beta: float) -> Array:
-    """w′/w at `distance`, for w″ = drift·w′ + rate·w that starts with w′/w = `beta`.
+    """Return w′/w at `distance`, for w″ = drift·w′ + rate·w that starts with w′/w = `beta`.
 
     It is arranged so that no term is negative, which keeps values as small as exp(−600).
     """
@@ -51,7 +51,7 @@ def admittance(distance: Array, drift: float, rate: float, beta: float) -> Array
 
 
 class Envelope(NamedTuple):
-    """Limits of u and of its total variation."""
+    """The limits of u, and a bound on its total variation."""
 
     low: float
     high: float
@@ -60,13 +60,15 @@ class Envelope(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class GreenBounds:
-    """The problem, with a coefficient for each of `FIELDS` and for the values on both `SIDES`."""
+    """The bounds for a problem, from a coefficient for each of `FIELDS` and both `SIDES`."""
 
     problem: Problem
     given: dict[str, Coefficient]
 
     @classmethod
     def on(cls, problem: Problem, m: int) -> "GreenBounds":
+        """Return the bounds for m sensors of each input."""
+
         def coefficient(name: str) -> Coefficient:
             if name not in problem.inputs:
                 return PanelTable.of(problem, name)
@@ -76,6 +78,7 @@ class GreenBounds:
 
     @property
     def length(self) -> float:
+        """L, the length of the interval."""
         return self.problem.space[0].length
 
     @cached_property
@@ -86,6 +89,7 @@ class GreenBounds:
 
     @cached_property
     def diffusions(self) -> tuple[float, float]:
+        """The least and the largest D."""
         diffusion = self.given["diffusion"]
         if diffusion.low <= 0:
             raise Unsuitable("the diffusion comes too near 0 beside its largest value. Raise it")
@@ -93,6 +97,7 @@ class GreenBounds:
 
     @cached_property
     def speeds(self) -> tuple[float, float]:
+        """The least and the largest a."""
         return self.given["velocity"].low, self.given["velocity"].high
 
     @cached_property
@@ -102,10 +107,11 @@ class GreenBounds:
 
     @property
     def fastest(self) -> float:
+        """The largest |a|."""
         return max(map(abs, self.speeds))
 
     def admittances(self, side: int, distance: Array, beta: float, rate: float = 0.0) -> Array:
-        """Lower bounds on D·|φ′|/φ, for a solution φ with no source that starts on one side.
+        """Bound D·|φ′|/φ from below, for a solution φ with no source that starts on one side.
 
         With a `rate`, a flow that carries φ along is ignored, so that lumping costs little.
         """
@@ -116,7 +122,7 @@ class GreenBounds:
         return least * admittance(distance, drift, rate / least, beta)
 
     def pivots(self, gaps: Array) -> tuple[Array, Array]:
-        """Limits of 1/G(y, y) at the nodes between `gaps`, if u is given at the nodes beside y.
+        """Return limits of 1/G(y, y) at the nodes between `gaps`, if u is given beside y.
 
         The first and the last gap reach the sides, which keep their own conditions.
         """
@@ -154,7 +160,7 @@ class GreenBounds:
         return step
 
     def diagonal(self, start: Array, end: Array) -> Array:
-        """Bounds on G(x, y) for all x, and for y between these distances from the left end."""
+        """Bound G(x, y) for all x, and for y between these distances from the left end."""
         rate = self.rates[0]
         reacting = self._inverse_diagonal(start, end, rate) - rate * self.longest_step
         return 1 / np.maximum(self._inverse_diagonal(start, end, 0), reacting).clip(min=1e-200)
@@ -182,7 +188,7 @@ class GreenBounds:
 
     @cached_property
     def envelope(self) -> Envelope:
-        """The better of the two ways to count a Robin side."""
+        """The limits of u, by the better of the two ways to count a Robin side."""
         one, other = self._envelope(robin_levels=True), self._envelope(robin_levels=False)
         return min(one, other, key=lambda x: x.high - x.low)
 
@@ -215,6 +221,7 @@ class GreenBounds:
 
     @property
     def size(self) -> float:
+        """The largest |u|."""
         return max(-self.envelope.low, self.envelope.high, 1e-100)
 
     @cached_property
@@ -247,7 +254,7 @@ class GreenBounds:
 
     @property
     def sensor_error(self) -> float:
-        """From what the sensors miss. The diffusion also weighs the data on a Robin side."""
+        """The error from what the sensors miss. The diffusion also weighs a Robin side's data."""
         error = sum(self.given[name].missed * gain for name, (gain, _) in self._gains.items())
         open_sides = sum(beta < math.inf for beta in self.betas)
         error += open_sides * self.given["diffusion"].missed_at_ends * self.slope * self.peak
@@ -255,7 +262,7 @@ class GreenBounds:
 
     @cached_property
     def data_error(self) -> float:
-        """From the tables, from jumps beside nodes, from rounded means, and from a reaction < 0."""
+        """The error from tables, jumps beside nodes, rounded means, and a negative reaction."""
         below = max(-self.given["reaction"].low, 0)
         if (deficit := below * self.mass) > 1 / 2 or below > UNDERSHOOT * self.rates[1]:
             raise Unsuitable("its bounds need a reaction that is nowhere negative")
@@ -267,7 +274,7 @@ class GreenBounds:
         return error
 
     def grid_error(self, edges: Array) -> float:
-        """At the nodes, from centred differences with the fields' means over these cells."""
+        """Bound the nodal error of centred differences with the fields' means between `edges`."""
         step, variation, least = np.diff(edges).max(), self.envelope.variation, self.diffusions[0]
         peak, steepness = self.peak, self.steepness
         (d_cell, d_total), (a_cell, a_total), (c_cell, c_total), (_, f_total) = (
@@ -282,7 +289,7 @@ class GreenBounds:
         return min(error, self.span) + self.data_error
 
     def trunk_error(self, nodes: Array) -> float:
-        """From joining exact values at these nodes."""
+        """Bound the error of hats through exact values at these nodes."""
         steps, oscillation = np.diff(nodes), self.given["diffusion"].oscillations(nodes)[0]
         curvature = self.fastest * self.slope + self.loads[0]
         joining = curvature * steps.max() ** 2 / 8 + self.slope * oscillation * steps.max() / 4

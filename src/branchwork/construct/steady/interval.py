@@ -23,7 +23,7 @@ MOST_KNOTS = 4096  # of a function that is joined by hinges
 
 
 def is_linear_and_steady(problem: Problem) -> bool:
-    """Linear, steady and 1D, with a condition on each side."""
+    """Tell whether the problem is linear, steady and 1D, with a condition on each side."""
     return (
         isinstance(problem, AdvectionDiffusion)
         and problem.dimension == 1
@@ -33,8 +33,8 @@ def is_linear_and_steady(problem: Problem) -> bool:
     )
 
 
-def is_rod(problem: Problem, name: str) -> bool:
-    """Such a problem, held at both ends and with no reaction, whose only input is `name`."""
+def is_dirichlet_with(problem: Problem, name: str) -> bool:
+    """Tell whether it also has Dirichlet sides and no reaction, and its only input is `name`."""
     return (
         is_linear_and_steady(problem)
         and list(problem.inputs) == [name]
@@ -44,7 +44,7 @@ def is_rod(problem: Problem, name: str) -> bool:
 
 
 def nodes_through(jumps: Array, p: int) -> Array:
-    """p nodes from the first of `jumps` to the last: one at each if p is enough, or else even."""
+    """Return p nodes that span `jumps`: with one at each if p is enough, and otherwise even."""
     if p < len(jumps):
         return np.linspace(jumps[0], jumps[-1], p)
     spare = (jumps - jumps[0]) / np.ptp(jumps) * (p - len(jumps))
@@ -79,6 +79,7 @@ class SteadyProblem1D:
 
     @property
     def length(self) -> float:
+        """L, the length of the interval."""
         return self.problem.space[0].length
 
     @property
@@ -88,13 +89,16 @@ class SteadyProblem1D:
 
     @cached_property
     def ends(self) -> tuple[float, float]:
+        """The values u(0) and u(L)."""
         return float(self.problem.slots["left"]()), float(self.problem.slots["right"]())
 
     @property
     def rise(self) -> float:
+        """The difference u(L) − u(0)."""
         return self.ends[1] - self.ends[0]
 
     def edges(self, cells: int) -> Array:
+        """Return the (cells + 1,) edges of equal cells."""
         return np.linspace(self.problem.domain[0], self.problem.domain[1], cells + 1)
 
     @cached_property
@@ -105,11 +109,12 @@ class SteadyProblem1D:
         return replace(f, **{name: getattr(f, name) / self.scale for name in names})
 
     def hat_integrals(self, cells: int) -> Array:
-        """Those of f times the hats at the inner nodes."""
+        """Return the (cells − 1,) integrals of f times the hats at the inner nodes."""
         twice = self.source.polynomial.antiderivative(2)(self.edges(cells))
         return np.diff(twice, 2) * cells / self.length
 
     def hat_rounding(self, size: float, step: float) -> float:
+        """Bound the rounding in hats of width `step` whose values are at most `size`."""
         return 64 * UNIT * size * (1 + self.farthest / step)
 
 
@@ -123,11 +128,13 @@ class Roughness:
 
     @classmethod
     def of_input(cls, bounds: Admissible, length: float, scale: float = 1.0) -> "Roughness":
+        """Return the bounds for an admissible input itself, divided by `scale`."""
         wide = bounds.widened()
         return cls((wide.high - wide.low) / scale, wide.slope / scale, wide.slope / scale * length)
 
     @classmethod
     def of_interpolant(cls, bounds: Admissible, scale: float = 1.0) -> "Roughness":
+        """Return the bounds for the interpolant of its readings, divided by `scale`."""
         if not bounds.lines:
             return cls(0.0, 0.0, 0.0)
         slope, variation = sensing.steepest(bounds), total_variation(bounds)
@@ -136,13 +143,13 @@ class Roughness:
         return cls((wide.high - wide.low) / scale, slope / scale, variation / scale)
 
     def oscillation(self, step: float) -> float:
-        """Within one cell."""
+        """Bound max − min within one cell."""
         return min(self.span, self.slope * step)
 
     def antiderivative_error(self, step: float) -> float:
-        """The largest change in the antiderivative, if each cell takes its mean."""
+        """Bound the change in the antiderivative, if each cell takes its mean."""
         return min(self.span * step / 4, self.slope * step**2 / 8)
 
     def integrated_error(self, step: float) -> float:
-        """The integral of that change."""
+        """Bound the integral of that change."""
         return self.variation * step**2 / 8

@@ -28,6 +28,7 @@ class RunningProducts:
 
     @property
     def step(self) -> float:
+        """The width of a cell."""
         return self.drift.steady.length / self.cells
 
     @property
@@ -37,6 +38,7 @@ class RunningProducts:
 
     @cached_property
     def scans(self) -> tuple[ProductScan, ProductScan]:
+        """The scans for exp(P) and for exp(−P)."""
         fall, rise = (abs(x) / self.cells for x in self.drift.exponents)
         return ProductScan(self.cells, rise, fall), ProductScan(self.cells, fall, rise)
 
@@ -46,7 +48,7 @@ class RunningProducts:
         return self.scans[0].deficit
 
     def error(self, relative: float = 0.0) -> float:
-        """At the nodes, if the running products err by a factor within exp(±relative)."""
+        """Bound the nodal error, if the running products err by a factor within exp(±relative)."""
         exponent = 4 * (self.peclet + relative) + 3 * self.deficit
         shifted = (
             self.step * self.drift.steady.source.norm * math.exp(min(exponent + self.peclet, 2))
@@ -54,15 +56,18 @@ class RunningProducts:
         return self.drift.reweighted(exponent) + shifted
 
     def sums(self, levels: int) -> NestedSums:
+        """Return the nested sums that take the products."""
         return NestedSums(self.drift, self.cells, levels, self.deficit)
 
     def gadget_error(self, levels: int) -> float:
+        """Bound the error of the gadgets in the products and in the sums."""
         relative = max(scan.error(levels) for scan in self.scans)
         relative += self.drift.rounding(self.cells) / (1 - self.peclet) + 8 * self.cells * UNIT
         error = self.error(SLACK * relative) - self.error() + self.sums(levels).error
         return min(error if SLACK * relative < math.log(SLACK) else math.inf, self.drift.span)
 
     def nodal(self, levels: int, readings: Wire, p: int) -> Wire:
+        """Return u at p even nodes, from the readings of the velocity."""
         s, (rising, falling) = self.drift.steps(readings, self.cells), self.scans
         loads = falling(1 - s, levels) * (
             self.drift.steady.source.cell_means(self.drift.steady.edges(self.cells)) * self.step
@@ -71,7 +76,7 @@ class RunningProducts:
 
 
 def grid_error(drift: AdvectionBounds, cells: int, p: int | None = None) -> float:
-    """With no p, for any trunk."""
+    """Bound the error of the rational function at p even nodes, or with no p at any."""
     joining = drift.joining_error(cells) if p is None else drift.resampling_error(cells, p)
     return min(RunningProducts(drift, cells).error() + joining + drift.source_error, drift.span)
 

@@ -18,7 +18,7 @@ from branchwork.problems.base import Problem
 
 
 def gentle_drift(problem: Problem, m: int) -> AdvectionBounds:
-    """Return `AdvectionBounds.on(problem, m)`, unless exp(Péclet number) is too large for nested sums."""
+    """Return the bounds for m sensors, unless exp(Péclet number) is too large for nested sums."""
     drift = AdvectionBounds.on(problem, m)
     if (peclet := drift.fastest * drift.steady.length) > DEEPEST / 2:
         raise Unsuitable(
@@ -30,7 +30,7 @@ def gentle_drift(problem: Problem, m: int) -> AdvectionBounds:
 
 @dataclass(frozen=True)
 class NestedSums:
-    """Over equal cells, whose values of exp(±P) may lie lower by a factor exp(−`deficit`)."""
+    """The gadgets for W and J on equal cells, whose exp(±P) may be low by exp(−`deficit`)."""
 
     drift: AdvectionBounds
     cells: int
@@ -46,7 +46,7 @@ class NestedSums:
 
     @cached_property
     def quotient(self) -> Quotient:
-        """That for J(L)/W(L): the inner integral's mean under exp(P), and the rise's share."""
+        """The gadget for J(L)/W(L), which is the inner integral's mean plus the rise's share."""
         steady, integrand = self.drift.steady, self.integrand
         least = math.exp(self.drift.exponents[0] - self.deficit) / SLACK
         ratio = integrand.second + (abs(steady.rise) / steady.length + integrand.error) / least
@@ -55,12 +55,12 @@ class NestedSums:
 
     @property
     def scaling(self) -> Product:
-        """That for its product with W."""
+        """The gadget for that ratio's product with W."""
         return Product(SLACK * self.quotient.bound, self.quotient.high, self.levels)
 
     @property
     def error(self) -> float:
-        """Of these gadgets, with the rounding of the sums."""
+        """A bound on the error of these gadgets, with the rounding of the sums."""
         quotient = self.quotient
         if not quotient.error < (SLACK - 1) * quotient.bound:
             return math.inf
@@ -70,7 +70,7 @@ class NestedSums:
         return error + self.scaling.error + rounding
 
     def nodal(self, rising: Wire, loads: Wire, p: int) -> Wire:
-        """From exp(P) in each cell, and exp(−P) times the source that acts at its left end."""
+        """Return u at p even nodes, from exp(P) in each cell and exp(−P)·source at its left end."""
         steady, (low, high) = self.drift.steady, self.drift.steady.problem.domain
         cells = Line.even(self.cells, low, high, False, "constant")
         w, j = (

@@ -31,6 +31,7 @@ DEEPEST = 300  # the range of ln v that float64 holds with room to spare
 
 
 def applies(problem: Problem) -> bool:
+    """Tell whether the initial value is the only input, and both sides are Dirichlet sides."""
     sides = problem.sides.values()
     return from_initial(problem) and bool(sides) and all(isinstance(x, Dirichlet) for x in sides)
 
@@ -80,7 +81,7 @@ def _propagators(case: BurgersCase, x: Array) -> Iterator[Array]:
 
 
 def kernels(case: BurgersCase, line: Line) -> Array:
-    """(2, outputs, nodes): the weights in the denominator and the numerator of u − centre."""
+    """Return the (2, outputs, nodes) weights of v₀ in denominator and numerator of u − centre."""
     x, kappa, centre = line.nodes, case.viscosity, case.centres[0]
     tilt, weights = np.exp(-centre * (x - x.mean()) / (2 * kappa)), []
     to_places = line.matrix(case.places[0].nodes)
@@ -105,7 +106,10 @@ def _work(case: BurgersCase, cells: int) -> int:
 
 
 def shared(case: BurgersCase, n: int, levels: int, paper: bool = False) -> SchemeBranch:
-    """The paper's factors err as 1/n, so its heat solver needs only some √n cells."""
+    """Return the branch in which all outputs share the exponentials on n cells.
+
+    The `paper`'s linearised factors err as 1/n, so its heat solver needs only some √n cells.
+    """
     grid, depth = CellGrid(case.space[0], n), case.cells_to_resolve(case.reach)
     cells = min(n, math.ceil(math.sqrt(4 * n * _start(case)))) if paper else n
     line = _heat_line(case, cells)
@@ -127,7 +131,7 @@ def shared(case: BurgersCase, n: int, levels: int, paper: bool = False) -> Schem
 
 
 def windowed(case: BurgersCase, n: int, levels: int) -> SchemeBranch:
-    """Each output takes its own maximum, over the whole interval."""
+    """Return the branch in which each output takes its own maximum, over the whole interval."""
     grid, line = CellGrid(case.space[0], n), _heat_line(case, n)
     softmax = Softmax(n + 1, 2 * case.reach + 8 * (case.spread - case.reach), levels)
 

@@ -33,7 +33,10 @@ FARTHEST = 6  # standard deviations, at which a path is stopped
 
 
 def brownian(paths: int, steps: int, quasi: bool) -> Array:
-    """(paths, steps + 1) positions over unit time, by principal components, the largest first."""
+    """Return (paths, steps + 1) positions over unit time, by the Karhunen–Loève expansion.
+
+    With `quasi`, its coefficients come from Sobol's points, the largest mode first.
+    """
     from scipy.stats import qmc
 
     rng = np.random.default_rng(0)
@@ -48,7 +51,10 @@ def brownian(paths: int, steps: int, quasi: bool) -> Array:
 
 
 def branch(case: BurgersCase, paths: int, levels: int, quasi: bool) -> SchemeBranch:
-    """The paths are rounded to a grid. That and the time step err less than the sampling does."""
+    """Return the mean over `paths`, which are rounded to a grid.
+
+    That and the time step err less than the sampling does.
+    """
     (axis,), kappa, centre, times = case.space, case.viscosity, case.centres[0], case.times
     steps, widths = math.ceil(2 * max(paths, 256) ** 0.3), np.sqrt(2 * kappa * times)
     stride = math.ceil(case.places[0].least_step * steps / min(widths[-1], axis.length / 4))

@@ -23,7 +23,10 @@ OVERSHOOT = 3  # a coarse grid's ratio may pass the range of u by this factor be
 
 @dataclass(frozen=True)
 class SharedWeights:
-    """`weights(increments)` is v₀ at the nodes, and `quotient` divides two sums of those."""
+    """Weights v₀ = exp(−U/2κ) that all outputs share, and the gadget that divides their sums.
+
+    `weights(increments)` gives v₀ at the nodes. The gadgets move a mean by at most `error`.
+    """
 
     weights: Callable[[Sequence[Wire]], Wire]
     quotient: Quotient
@@ -31,7 +34,7 @@ class SharedWeights:
 
     @classmethod
     def exponential(cls, case: BurgersCase, depth: float, levels: int) -> "SharedWeights":
-        """For an exponent with the range `depth`."""
+        """Return the weights by one layer of exponentials, for exponents with the range `depth`."""
         depth = require_shallow(1.01 * depth, case.viscosity)
         exp = exp_within(square_error(levels) * math.exp(depth), depth)
 
@@ -45,7 +48,7 @@ class SharedWeights:
     def linearised(
         cls, case: BurgersCase, scans: Sequence[ProductScan], levels: int
     ) -> "SharedWeights":
-        """The paper's: products of the factors 1 + change, with one scan for each path."""
+        """Return the paper's weights: products of 1 + increment, with a scan along each axis."""
         require_shallow(2 * sum(scan.depth for scan in scans), case.viscosity)
         if sum(scan.deficit for scan in scans) > 20:
             raise OutOfReach("its linearised factors nearly vanish on this grid. It needs a finer")
@@ -74,7 +77,7 @@ class SharedWeights:
 
 @dataclass(frozen=True)
 class Softmax:
-    """Means of `terms` values within ±`largest`, weighted by exp(z − max z) along the last axis."""
+    """The gadgets for means of `terms` values within ±`largest`, weighted by exp(z − max z)."""
 
     terms: int
     largest: float
@@ -82,10 +85,12 @@ class Softmax:
 
     @cached_property
     def exp(self) -> Exp:
+        """The gadget for the weights."""
         return exp_within(square_error(self.levels))
 
     @cached_property
     def quotient(self) -> Quotient:
+        """The gadget that divides by their sum, which lies between 1 and `terms`."""
         return Quotient.at(1 / SLACK, SLACK * self.terms, self.largest, self.levels)
 
     @property
@@ -96,9 +101,11 @@ class Softmax:
 
     @property
     def error(self) -> float:
+        """A bound on the gadgets' error in a mean."""
         return 2 * self.largest * self.mass_error + self.quotient.error
 
     def weights(self, z: Wire) -> Wire:
+        """Return exp(z − max z) for each row of the (rows, terms) exponents."""
         return self.exp(z - z.max()[:, None])
 
     def mean(self, z: Wire, speeds: Wire) -> Wire:
@@ -109,7 +116,7 @@ class Softmax:
 
 @dataclass(frozen=True, eq=False)
 class HeatWindows:
-    """Along one axis, the nodes from which heat reaches a place in each of several `spans` of time.
+    """The nodes on one axis from which heat reaches a place, in each of several `spans` of time.
 
     All windows hold equally many nodes, `strides` apart, and move with the speed `centre`.
     """
@@ -123,19 +130,19 @@ class HeatWindows:
 
     @staticmethod
     def radii(case: BurgersCase, axis: int, spans: Array, cut: float) -> Array:
-        """The distances beyond which the weights lie below `cut`."""
+        """Return the distances R·t + √(−4κt·ln cut), beyond which the weights lie below `cut`."""
         return case.reaches[axis] * spans + np.sqrt(-4 * case.viscosity * spans * math.log(cut))
 
     @staticmethod
     def _shifts(distances: Array, length: float) -> Array:
-        """Less whole periods, which add only a constant to the exponent."""
+        """Remove whole periods, which add only a constant to the exponent."""
         return distances - length * np.rint(distances / length)
 
     @classmethod
     def of(
         cls, case: BurgersCase, axis: int, spans: Array, gaps: Array, cut: float, finer: int = 1
     ) -> "HeatWindows":
-        """With nodes at most `gaps` apart, on a grid `finer` than the least of those."""
+        """Return windows with nodes at most `gaps` apart, on a grid `finer` than the least gap."""
         length = case.space[axis].length
         cells = max(2, math.ceil(finer * length / gaps.min() - 1e-9))
         strides = np.maximum(gaps * cells / length + 1e-9, 1).astype(int)
@@ -149,14 +156,18 @@ class HeatWindows:
 
     @property
     def width(self) -> int:
+        """The number of nodes in a window."""
         return 2 * self.half + 1
 
     def fastest(self, which: Array) -> float:
-        """The largest |ξ − centre| in the windows of some spans."""
+        """Return the largest |ξ − centre| in the windows of the spans `which`."""
         return float((self.strides / self.spans)[which].max() * (self.half + 1) * self.grid.step)
 
     def tables(self, places: Array, which: Array) -> tuple[Wire, Wire, Wire]:
-        """(places × spans, width): the nodes' numbers, the kernel's exponent and ξ − centre."""
+        """Return the nodes' numbers, the kernel's exponent and ξ − centre.
+
+        Each has the shape (places × spans, width).
+        """
         grid, spans = self.grid, self.spans[which, None]
 
         def middles() -> Array:

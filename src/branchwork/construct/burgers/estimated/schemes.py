@@ -73,10 +73,10 @@ class SchemeBranch(NamedTuple):
 
 @dataclass(frozen=True)
 class BurgersScheme:
-    """`branch(case, n, levels)` errs as n^−order. n counts cells, time steps or paths.
+    """A family of networks with one resolution n, which counts cells, time steps or paths.
 
-    It works from n = `least(case)`. Its error is measured at `doublings` doublings of n from
-    `start(case)`, and is extrapolated beyond.
+    `branch(case, n, levels)` errs as n^−order, and works from n = `least(case)`. Its error is
+    measured at `doublings` values of n from `start(case)`, and is extrapolated beyond them.
     """
 
     name: str
@@ -94,7 +94,7 @@ class BurgersScheme:
     )  # in x
 
     def construction(self, applies: Callable[[Problem], bool]) -> Construction:
-        """It is tried only where no construction with a proved budget is valid."""
+        """Return its construction, which is tried only where none with a proved budget is valid."""
         more: Any = {"fallback": True, "theorem": self.theorem, "sweeps": self.sweeps}
         return Construction(self.name, applies, partial(design, self), self.paper, **more)
 

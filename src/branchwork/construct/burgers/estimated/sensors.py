@@ -17,7 +17,10 @@ MOST_SENSORS = 2**22  # of one input
 def settle_sensors(
     case: BurgersCase, solved: SolvedProbes, planner: Planner
 ) -> dict[str, Admissible]:
-    """The components of the initial value have one count, and the forcing another."""
+    """Spend the sensors' part of the budget, and return the inputs' sets on those sensors.
+
+    The components of the initial value have one count, and the forcing has another.
+    """
     problem, counts, spent = case.problem, dict.fromkeys(case.inputs, 4), 0.0
     read = [name for name, bounds in case.inputs.items() if not bounds.interpolant]
     groups = [list(names) for _, names in groupby(read, lambda name: name == "forcing")]
@@ -69,7 +72,7 @@ def _missed_in_the_plane(case: BurgersCase, name: str, bounds: Admissible) -> fl
 
 
 def hidden_error(case: BurgersCase, step: float) -> float:
-    """From waves that the sensors see and an inner grid with this step does not.
+    """Return the error from waves that the sensors see, and an inner grid with this step does not.
 
     A wave with one period in each cell leaves the potential level at the nodes, so no refinement
     shows it. Its mean in a cell reweights the speeds ξ. The three terms are that mean for a square

@@ -26,7 +26,7 @@ MOST_CELLS = (2048, 256)  # along an axis, in one and two dimensions
 
 @dataclass(frozen=True, eq=False)
 class SolvedProbes:
-    """The solver's solutions for the probes, on a grid that resolves their fronts."""
+    """The reference solver's solutions for the probes, on `lines` that resolve their fronts."""
 
     problem: Problem
     probes: ProbeSet
@@ -68,9 +68,9 @@ class SolvedProbes:
 
     @cached_property
     def gain(self) -> float:
-        """By how much a change in the input can grow.
+        """The factor by which a change in the input can grow.
 
-        The equation bounds that away from the sides. The probes show 1 − t·uₓ, as the change moves
+        The equation bounds it away from the sides. The probes show 1 − t·uₓ, as the change moves
         their fronts, and those at the sides too.
         """
         spans_time = isinstance(self.problem.time, tuple)
@@ -97,7 +97,7 @@ class SolvedProbes:
         return bends
 
     def trunk_error(self, counts: tuple[int, ...]) -> float:
-        """On simplices a front across the axes adds up the roots of their errors."""
+        """Return the error (Σ√eₖ)² of hats on simplices, if they err by eₖ along axis k alone."""
         roots = 0.0
         for (error, order), line, count in zip(self._bends, self.lines, counts, strict=True):
             ratio = (len(line.nodes) - (not line.periodic)) / 2 / (count - (not line.periodic))
@@ -105,7 +105,7 @@ class SolvedProbes:
         return Margin.FRONTS * roots**2
 
     def counts(self, p: int) -> tuple[int, ...]:
-        """About p nodes: equally far apart in space, and as many times as match their error."""
+        """Share about p nodes among the axes, so that space and time err alike."""
         weights = [line.length for line in self.lines]
         if len(weights) > self.problem.dimension:
             ratio = np.clip(math.sqrt(self._bends[-1][0] / self._bends[0][0]), 0.1, 30)

@@ -33,7 +33,7 @@ MOST_KNOTS = 2**14
 
 
 def applies(problem: Problem) -> bool:
-    """1D Burgers with no sides, forced, or on the whole line."""
+    """Tell whether it is 1D Burgers with no sides, and either forced or on the whole line."""
     return (
         isinstance(problem, Burgers)
         and problem.dimension == 1
@@ -52,7 +52,7 @@ def _step(case: BurgersCase, n: int) -> float:
 
 
 def branch(case: BurgersCase, n: int, levels: int) -> SchemeBranch:
-    """About n steps, which land on the output times."""
+    """Return the branch with about n steps, which land on the output times."""
     (axis,), kappa, centre = case.space, case.viscosity, case.centres[0]
     between = np.diff(case.times, prepend=0)
     parts = np.ceil(n * between / case.times[-1] - 1e-9).astype(int).clip(1)

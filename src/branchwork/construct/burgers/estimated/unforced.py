@@ -21,6 +21,7 @@ from branchwork.problems.base import Problem
 
 
 def applies(dimension: int, problem: Problem) -> bool:
+    """Tell whether it is unforced and periodic in this dimension: in 1D, over a span of time."""
     return (
         from_initial(problem)
         and problem.dimension == dimension
@@ -64,7 +65,10 @@ def _summed(v: Wire, *weights: Deferred) -> Wire:
 
 
 def shared(case: BurgersCase, n: int, levels: int, paper: bool = False) -> SchemeBranch:
-    """v₀ is bilinear between the nodes, except in the paper's denominator, where it is level."""
+    """Return the branch in which all outputs share the weights v₀ on n cells along an axis.
+
+    v₀ is bilinear between the nodes, except in the `paper`'s denominator, where it is level.
+    """
     grids = [CellGrid(axis, cells) for axis, cells in zip(case.space, case.cells(n), strict=True)]
     means, kappa = _means(case), case.viscosity
     lengths = np.array([axis.length for axis in case.space])
@@ -94,7 +98,10 @@ def shared(case: BurgersCase, n: int, levels: int, paper: bool = False) -> Schem
 
 
 def windowed(case: BurgersCase, n: int, levels: int) -> SchemeBranch:
-    """The trapezoid rule with n cells at the last time, and as much finer as the windows shrink."""
+    """Return the branch in which each output takes the trapezoid rule over its own window.
+
+    It has n cells at the last time, and is as much finer before as the windows are narrower.
+    """
     times, cut, windows = case.times, (n + 8.0) ** -2.5, []
     for axis, cells in enumerate(case.cells(n)):
         radii = HeatWindows.radii(case, axis, times, cut)

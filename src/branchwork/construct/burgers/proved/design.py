@@ -31,7 +31,7 @@ BranchMaker = Callable[[PeriodicFlow, Planner, int, Array], NodalBranch]
 
 
 def is_covered(problem: Problem) -> bool:
-    """Unforced 1D Burgers at times after 0, periodic or held at 0 on both sides."""
+    """Tell whether it is unforced 1D Burgers after t = 0, periodic or held at 0 on both sides."""
     if not from_initial(problem) or problem.dimension != 1:
         return False
     held = [
@@ -43,13 +43,13 @@ def is_covered(problem: Problem) -> bool:
 
 
 def is_periodic(problem: Problem) -> bool:
-    """Such a problem that is periodic, and has its output at one time."""
+    """Tell whether such a problem is periodic, and has its output at one time."""
     return is_covered(problem) and not problem.sides and not isinstance(problem.time, tuple)
 
 
 @dataclass(frozen=True, eq=False)
 class HatGrid:
-    """Hats on `places` even nodes in space, and on at most `most_times` nodes in time."""
+    """A trunk of hats on `places` even nodes in space, and at most `most_times` nodes in time."""
 
     flow: PeriodicFlow
     places: int
@@ -57,7 +57,7 @@ class HatGrid:
 
     @classmethod
     def of_size(cls, flow: PeriodicFlow, p: int) -> "HatGrid":
-        """The one with about p functions."""
+        """Return the grid with about p nodes."""
         if not flow.until:
             return cls(flow, p)
         places = fewest(lambda n: p / (n * len(cls(flow, n).times)), 1, 2)
@@ -65,11 +65,12 @@ class HatGrid:
 
     @property
     def cells(self) -> int:
-        """In one period."""
+        """The number of cells in one period."""
         return 2 * (self.places - 1) if self.flow.mirrored else self.places
 
     @property
     def step(self) -> float:
+        """The width of a cell."""
         return self.flow.period / self.cells
 
     def _quadratic(self, times: Array) -> tuple[Array, Array, Array]:
@@ -79,7 +80,7 @@ class HatGrid:
 
     @cached_property
     def times(self) -> Array:
-        """So spaced that all cells err alike."""
+        """The nodes in time, which are so spaced that all cells err alike."""
         flow = self.flow
         if not flow.until:
             return np.array([flow.time])
@@ -94,13 +95,14 @@ class HatGrid:
 
     @property
     def lines(self) -> tuple[Line, ...]:
+        """The nodes along each axis of the output."""
         flow = self.flow
         space = Line.even(self.places, flow.line.low, flow.line.high, not flow.mirrored, "linear")
         return (space, Line(self.times, flow.time, flow.until)) if flow.until else (space,)
 
     @cached_property
     def joining_error(self) -> float:
-        """From joining exact values at the nodes."""
+        """A bound on the error of interpolating exact values at the nodes."""
         flow, fineness = self.flow, self.flow.farthest / self.step
         if flow.until:
             (a, b, c), spans = self._quadratic(self.times[:-1]), np.diff(self.times)
@@ -112,7 +114,7 @@ class HatGrid:
         return min(joining, 2 * flow.reach) + 64 * UNIT * flow.inputs.largest * (1 + fineness)
 
     def upsampled(self) -> tuple[int, float]:
-        """The nodes in a period to interpolate from, and the error of that and of the hats."""
+        """Return the nodes in a period to interpolate from, and the error of that and the hats."""
         nodes, error = upsampling.fewest_nodes(self.flow, self.cells, self.joining_error / 4)
         return nodes, self.joining_error + error
 

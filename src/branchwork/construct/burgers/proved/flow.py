@@ -25,11 +25,12 @@ DEEPEST = 30  # the range of ln v₀ beyond which float64 cannot divide by the s
 
 
 def depth_of(length: Any, reach: Any, offset: Any, viscosity: float) -> Any:
-    """The range of (U − mean·y)/2κ over a period, if the mean lies `offset` from the centre."""
+    """Return the range of (U − mean·y)/2κ in a period, if the mean is `offset` from the centre."""
     return length * (reach**2 - offset**2) / (4 * viscosity * reach)
 
 
 def require_shallow(depth: float, viscosity: float) -> float:
+    """Return the range of the exponent, or refuse one whose weights float64 cannot hold."""
     if depth > DEEPEST:
         raise Unsuitable(
             f"its weights span a factor exp({depth:.0f}), which float64 cannot hold. It needs "
@@ -55,26 +56,31 @@ class PeriodicFlow:
     until: float = 0.0
 
     def at(self, times: Array) -> list["PeriodicFlow"]:
+        """Return the same flow at each of some times."""
         return [replace(self, time=time) for time in times.tolist()]
 
     @property
     def line(self) -> Line:
+        """The line of the sensors."""
         return self.inputs.lines[0]
 
     @property
     def period(self) -> float:
+        """The period, which for a mirrored flow is twice the domain."""
         return self.line.length * (1 + self.mirrored)
 
     def kept(self, nodes: int) -> int:
-        """Of so many even nodes in a period, those that lie in the domain."""
+        """Return how many of so many even nodes in a period lie in the domain."""
         return nodes // 2 + 1 if self.mirrored else nodes
 
     @property
     def centre(self) -> float:
+        """The middle of the range of u₀."""
         return 0.0 if self.mirrored else (self.inputs.low + self.inputs.high) / 2
 
     @property
     def mean(self) -> float:
+        """The mean of u₀ over a period. A flow whose mean is not fixed is refused."""
         if self.mirrored:
             return 0.0
         if self.inputs.mean is None:
@@ -96,18 +102,18 @@ class PeriodicFlow:
 
     @property
     def slope(self) -> float:
-        """M₁, which is infinite if u₀ may jump."""
+        """M₁, the largest |u₀′|. It is infinite if u₀ may jump."""
         return math.inf if self.line.level or self.mirrored else self._steepest
 
     @cached_property
     def curvature(self) -> float:
-        """M₂ of the input, which is infinite if that has kinks."""
+        """M₂, the largest |u₀″|. It is infinite if u₀ has kinks."""
         smooth = self.line.kind == "fourier" or not self.inputs.interpolant
         return self.inputs.widened().curvature if smooth else math.inf
 
     @cached_property
     def roughness(self) -> tuple[float, float]:
-        """(A, B) such that ∫G·|du₀| ≤ A·∫G + B·∫|G′| for every G ≥ 0."""
+        """The pair (A, B) such that ∫G·|du₀| ≤ A·∫G + B·∫|G′| for every G ≥ 0."""
         line, slope = self.line, self._steepest
         nodes = line.knots()[0] if line.periodic else line.nodes
         jumps = slope * np.diff(nodes).max(initial=0) / 2 if line.level else 0.0
@@ -116,13 +122,14 @@ class PeriodicFlow:
         return slope, jumps
 
     def spread_at(self, time: Array | float) -> Array:
-        """σ, a bound on the standard deviation of ξ. It falls with time, while tσ² rises."""
+        """Return σ, a bound on the standard deviation of ξ. It falls with time, and tσ² rises."""
         diffusive = 2 * self.viscosity / time
         from_slope = np.sqrt(self.reach**2 + 2 * self.viscosity * self.slope + diffusive)
         return np.minimum(from_slope, self.reach / 2 + np.sqrt(self.reach**2 / 4 + diffusive))
 
     @cached_property
     def spread(self) -> float:
+        """σ at the first time."""
         return float(self.spread_at(self.time))
 
     @property
@@ -133,7 +140,7 @@ class PeriodicFlow:
 
     @cached_property
     def sensor_error(self) -> float:
-        """From reading u₀ at its sensors only: σ/2κ times the spread of the change in U."""
+        """The error of reading u₀ only at sensors: σ/2κ times the deviation of the change in U."""
         bounds, last = self.inputs, self.until or self.time
         # How far u moves with a unit change in u₀, and with a unit deviation in U.
         gain = last * float(self.spread_at(last)) ** 2 / (2 * self.viscosity)
@@ -150,7 +157,7 @@ class PeriodicFlow:
         return min(moved, 2 * self.reach)
 
     def second_derivatives(self, times: Array) -> tuple[Array, Array, Array]:
-        """Bounds on |uₓₓ|, |uₓₜ| and |uₜₜ| from each time on, in the frame of the centre."""
+        """Return bounds on |uₓₓ|, |uₓₜ| and |uₜₜ| from each time on, moving with the centre."""
         kappa, reach, spread = self.viscosity, self.reach, self.spread_at(times)
         skew = 0.1925 * reach**3 / kappa**2 + reach * self.slope / kappa
         steep = self.slope / (2 * kappa)
@@ -170,14 +177,14 @@ class PeriodicFlow:
         return max(-self.line.low, self.line.low + self.period) + travel
 
     def rounding(self, terms: int, length: float) -> float:
-        """A bound on the rounding error in an exponent, summed in `terms` steps over `length`."""
+        """Return a bound on the rounding in an exponent, summed in `terms` steps over `length`."""
         sensors = len(self.line.nodes) * (1 + self.mirrored)
         steps = (terms + sensors) * (sensors if self.line.kind == "fourier" else 1)
         summing = steps * self.inputs.largest * (2 * length + 8 * self.farthest)
         return UNIT * (summing + 16 * length**2 / self.time) / (2 * self.viscosity)
 
     def increments(self, readings: Wire, cells: int, shift: float = 0.0) -> Wire:
-        """The interpolant's integrals over equal cells of a period, `shift` from its left end.
+        """Return the interpolant's (cells,) integrals over a period, `shift` from its left end.
 
         A mirrored flow takes no shift.
         """
@@ -189,6 +196,6 @@ class PeriodicFlow:
         return rec.concatenate([inside, np.zeros(cells % 2), -inside[np.arange(inside.size)[::-1]]])
 
     def centred_increments(self, readings: Wire, cells: int) -> Wire:
-        """Those from the left end, less their mean."""
+        """Return those integrals from the left end, less their mean."""
         steps = self.increments(readings - self.mean, cells)
         return steps if self.mirrored else steps - steps.mean()

@@ -39,18 +39,20 @@ MOST_NODES = 2**24
 
 
 def applies(problem: Problem) -> bool:
+    """Tell whether it is 2D Burgers from its initial field, with its output at one time."""
     return from_initial(problem) and problem.dimension == 2 and not isinstance(problem.time, tuple)
 
 
 @dataclass(frozen=True, eq=False)
 class PlanarFlow:
-    """The problem, and the sets of both components. Each array has an entry for each axis."""
+    """The bounds for a 2D problem on given sensors. Each array has an entry for each axis."""
 
     problem: Problem
     inputs: dict[str, Admissible]
 
     @classmethod
     def on(cls, problem: Problem, m: int) -> "PlanarFlow":
+        """Return the bounds for about m sensors of each component."""
         inputs = admissible_sets(problem, dict.fromkeys(problem.inputs, m))
         if any(bounds.interpolant or is_rough(bounds) for bounds in inputs.values()):
             raise Unsuitable("its proof needs Inputs with a `curvature`, and with no `sensors`")
@@ -63,7 +65,7 @@ class PlanarFlow:
 
     @cached_property
     def flows(self) -> list[PeriodicFlow]:
-        """Each component along its own axis, once it is moved to the stated mean."""
+        """The 1D flow of each component along its own axis, once it is moved to its mean."""
         along = (
             replace(x, lines=x.lines[k : k + 1], low=x.low - offset, high=x.high + offset)
             for k, (x, offset) in enumerate(zip(self.inputs.values(), self.offsets, strict=True))
@@ -71,6 +73,7 @@ class PlanarFlow:
         return [PeriodicFlow(self.problem.viscosity, self.problem.time, bounds) for bounds in along]
 
     def each(self, name: str) -> Array:
+        """Return the (2,) values of an attribute of those flows."""
         return np.array([getattr(flow, name) for flow in self.flows])
 
     @property
@@ -80,39 +83,43 @@ class PlanarFlow:
 
     @property
     def deviations(self) -> Array:
+        """Bounds on the mean of |ξ − u| in the sums."""
         return DEVIATION * (self.each("spread") + self.each("reach"))
 
     @cached_property
     def exponent_error(self) -> float:
-        """The largest error in the exponent, as the readings' errors add up along its two increments."""
+        """The largest error in the exponent, as the readings' errors add up along x and y."""
         errors = [sensing.interpolation_error(*item) for item in self.inputs.items()]
         return float(self.each("period") / [4, 2] @ errors) / (2 * self.problem.viscosity)
 
     @cached_property
     def sensor_error(self) -> float:
-        """That error reweights the mean, and an offset in the mean carries the solution along."""
+        """The sensors' error: they reweight the mean, and an offset carries u along."""
         carried = self.each("reach") * self.problem.time * (self.offsets @ self.slopes)
         change = math.expm1(min(self.exponent_error, 1))
         reweighted = self.deviations * change / (1 - change) if change < 1 else math.inf
         return float(np.max(reweighted + self.offsets + carried))
 
     def counts(self, nodes: int) -> tuple[int, ...]:
+        """Share about so many nodes between the two axes."""
         return sensing.even_counts(self.each("period").tolist(), nodes)
 
     def trunk_error(self, p: int) -> float:
+        """Return a bound on the error of about p hats through exact values."""
         steps, reach = self.each("period") / self.counts(p), self.each("reach").max()
         rounding = 64 * UNIT * (1 + (self.each("farthest") / steps).sum())
         largest = max(bounds.largest for bounds in self.inputs.values())
         return min(reach * (steps @ self.slopes) ** 2 / 4, 2 * reach) + rounding * largest
 
     def windows(self, nodes: int) -> list[TrapezoidWindow]:
+        """Return the trapezoid rule along each axis, for an inner grid of about so many nodes."""
         pairs = zip(self.flows, self.counts(nodes), strict=True)
         return [
             TrapezoidWindow.within(flow, flow.period / n, TAIL * flow.spread) for flow, n in pairs
         ]
 
     def grid_error(self, nodes: int) -> float:
-        """For each component: its own axis's sums, their masses, and the other axis's sums."""
+        """Bound those rules' error: in each axis's sums, their masses, and the other's sums."""
         windows, errors = self.windows(nodes), []
         for own, other, allowed in zip(windows, windows[::-1], self.deviations, strict=True):
             flow, masses = own.flow, (own.mass_error, other.mass_error)

@@ -10,14 +10,14 @@ from branchwork.construct.planning.planner import fewest
 
 
 def bending(flow: PeriodicFlow) -> float:
-    """√C, where C bounds the mean of |z″|. Where u₀ jumps, C has a term in √C itself."""
+    """Return √C, where C bounds the mean of |z″|. Where u₀ jumps, C has a term in √C itself."""
     (slope, jumps), kappa = flow.roughness, flow.viscosity
     excess = jumps / (4 * kappa)
     return excess + math.sqrt(excess**2 + (slope + 1 / flow.time) / (2 * kappa))
 
 
 def trapezoid_error(flow: PeriodicFlow, step: float) -> float:
-    """Of the sum over the whole line: step²/16 times the variation of each integrand's slope."""
+    """Bound the rule's error on the whole line: step²/16 times the variation of each slope."""
     (slope, jumps), time, spread, root = flow.roughness, flow.time, flow.spread, bending(flow)
     weighted = spread * (1 / time + slope) + jumps * (1 / time + spread * root)
     mass = 1 - (step * root) ** 2 / 8
@@ -27,7 +27,7 @@ def trapezoid_error(flow: PeriodicFlow, step: float) -> float:
 
 @dataclass(frozen=True)
 class TrapezoidWindow:
-    """Points `step` apart that reach `margin` steps beyond the characteristics on each side."""
+    """The points of the rule: `step` apart, and `margin` steps beyond the characteristics."""
 
     flow: PeriodicFlow
     step: float
@@ -35,15 +35,17 @@ class TrapezoidWindow:
 
     @classmethod
     def within(cls, flow: PeriodicFlow, step: float, error: float) -> "TrapezoidWindow":
+        """Return the narrowest window that loses at most `error` by its ends."""
         return cls(flow, step, fewest(lambda k: cls(flow, step, k).cut_error, error, 1, 2**40))
 
     @property
     def half(self) -> int:
-        """The points on each side of the middle one."""
+        """The number of points on each side of the middle one."""
         return math.ceil(self.flow.reach * self.flow.time / self.step) + self.margin
 
     @property
     def length(self) -> float:
+        """The distance from the first point to the last."""
         return 2 * self.half * self.step
 
     @property
@@ -56,7 +58,7 @@ class TrapezoidWindow:
 
     @property
     def cut_error(self) -> float:
-        """From the points left out, whose weights fall at least as a Gaussian's."""
+        """The error from the points left out, whose weights fall at least as a Gaussian's."""
         flow, first = self.flow, self.margin + 1
         rate = self.step**2 / (4 * flow.viscosity * flow.time)
         gap, stride = -math.expm1(-2 * first * rate), self.step / flow.time
@@ -68,6 +70,7 @@ class TrapezoidWindow:
 
     @property
     def error(self) -> float:
+        """A bound on the error in the mean, from the step and from the ends."""
         return trapezoid_error(self.flow, self.step) + self.cut_error
 
     @property
@@ -89,5 +92,5 @@ class TrapezoidWindow:
 
 
 def fewest_cells(flow: PeriodicFlow, error: float) -> int:
-    """The cells in one period at which the trapezoid rule is within `error` from then on."""
+    """Return the fewest cells in a period at which the trapezoid rule is within `error`."""
     return fewest(lambda cells: trapezoid_error(flow, flow.period / cells), error, 2)

@@ -43,15 +43,17 @@ class LinearisedFactors:
 
     @property
     def scan(self) -> ProductScan:
+        """The scan that gives the running products."""
         return ProductScan(self.cells, self.step, self.step, self.flow.depth)
 
     @property
     def deficit(self) -> float:
+        """How far the logarithm of a product may fall below that of the exponentials."""
         return ProductScan(self.cells, self.step, self.step).deficit
 
     @property
     def error(self) -> float:
-        """Of the rational function in true arithmetic."""
+        """A bound on the error of the rational function in true arithmetic."""
         theta = math.expm1(min(self.step + self.deficit / 2, 1))
         return theta * (2 * self.speed + self.flow.spread) / (1 - theta) if theta < 1 else math.inf
 
@@ -66,7 +68,7 @@ class LinearisedFactors:
         return min(self.gain * math.expm1(self.step + self.deficit), self.speed + self.error)
 
     def moved(self, relative: float) -> float:
-        """How far it moves with this relative error in the products, and with rounded weights."""
+        """Return how far u moves with this relative error in the products, and with rounding."""
         flow, length = self.flow, self.flow.line.length
         width = math.sqrt(4 * flow.viscosity * flow.time)
         by_cell = self.gain * (1 + math.exp(self.step + self.deficit))
@@ -76,13 +78,13 @@ class LinearisedFactors:
         return moved / (1 - relative - weights)
 
     def scan_error(self, levels: int) -> float:
-        """The relative error of a running product, with rounding."""
+        """Return the relative error of a running product, with rounding."""
         rounding = self.flow.rounding(self.cells, self.flow.line.length) / (1 - self.step)
         return math.expm1(min(self.scan.error(levels) + 4 * rounding + 4 * self.cells * UNIT, 1))
 
 
 def kernels(flow: PeriodicFlow, p: int, cells: int) -> Array:
-    """(2, p, cells): the weights of the running products in the denominator and the numerator."""
+    """Return the (2, p, cells) weights of the running products in denominator and numerator."""
     length, width = flow.line.length, math.sqrt(4 * flow.viscosity * flow.time)
     middles = (np.arange(cells) + 0.5) / cells - np.arange(p)[:, None] / p
     mass = kernel.over_cells(middles * length + flow.mean * flow.time, length, width)
@@ -90,11 +92,12 @@ def kernels(flow: PeriodicFlow, p: int, cells: int) -> Array:
 
 
 def capped_error(flow: PeriodicFlow, cells: int | None = None) -> float:
-    """The outputs are clipped to the input's range, so they never err by more than that."""
+    """Return the rational function's error, or the range to which the outputs are clipped."""
     return min(LinearisedFactors(flow, cells or len(flow.line.nodes)).error, 2 * flow.reach)
 
 
 def branch(flow: PeriodicFlow, planner: Planner, p: int, times: Array) -> NodalBranch:
+    """Spend the remaining parts, and return the rational function at p nodes with its details."""
     least, cells = math.floor(LinearisedFactors(flow, 1).step) + 2, len(flow.line.nodes)
     if flow.inputs.interpolant:
         cells = planner.choose_grid(partial(capped_error, flow), max(p, least), least=least)
@@ -114,8 +117,8 @@ def branch(flow: PeriodicFlow, planner: Planner, p: int, times: Array) -> NodalB
 
     if gadgets(MOST_LEVELS)[1] == math.inf:
         raise OutOfReach(
-            f"its products span a factor exp({2 * flow.depth + factors.deficit:.0f}), which gadgets "
-            'cannot resolve in float64. It needs a larger viscosity; "windowed" takes any'
+            f"its products span a factor exp({2 * flow.depth + factors.deficit:.0f}), which "
+            'gadgets cannot resolve in float64. It needs a larger viscosity; "windowed" takes any'
         )
     levels = planner.choose_levels(lambda n: gadgets(n)[1])
     quotient = gadgets(levels)[0]

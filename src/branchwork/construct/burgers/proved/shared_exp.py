@@ -24,7 +24,7 @@ SPLITS = [{"trunk": 1, "discretisation": a, "gadgets": 0.1} for a in (0.6, 0.3, 
 
 
 def kernels(window: TrapezoidWindow, p: int, cells: int) -> Array:
-    """(2, outputs, cells): the heat kernel around each output, and the kernel times ξ − mean."""
+    """Return the heat kernel round each output, and that times ξ − mean: (2, outputs, cells)."""
     flow, length = window.flow, window.flow.period
     offsets = np.arange(flow.kept(p))[:, None] / p - np.arange(1, cells + 1) / cells
     offsets = (offsets * length - flow.mean * flow.time + length / 2) % length - length / 2
@@ -44,7 +44,7 @@ def _largest_ratio(flow: PeriodicFlow, error: float) -> float:
 
 
 def leverage(windows: list[TrapezoidWindow], error: float) -> float:
-    """A bound on |ξ − u| in the kernels of these windows, if u errs by `error`."""
+    """Return a bound on |ξ − u| in the kernels of these windows, if u errs by `error`."""
     pairs = ((window.flow, window.length) for window in windows)
     return max((length + x.period) / x.time + 2 * _largest_ratio(x, error) for x, length in pairs)
 
@@ -52,7 +52,7 @@ def leverage(windows: list[TrapezoidWindow], error: float) -> float:
 def gadgets(
     planner: Planner, windows: list[TrapezoidWindow], depth: float, error: float, stages: int = 1
 ) -> tuple[Exp, Quotient]:
-    """Those for exponents with the range `depth`, whose error is spent from the planner.
+    """Spend the gadgets' part, and return the gadgets for exponents with the range `depth`.
 
     The means err by `error` before the gadgets, and are summed in one stage for each axis.
     """
@@ -74,6 +74,7 @@ def gadgets(
 
 
 def branch(flow: PeriodicFlow, planner: Planner, p: int, times: Array) -> NodalBranch:
+    """Spend the remaining parts, and return the means at p nodes and all times with the details."""
     allowed = min(planner.allowance("discretisation"), flow.reach)
     cells = inner_cells(flow, planner, 0.99 * allowed)
     windows = [

@@ -35,12 +35,12 @@ def fewest_nodes(flow: PeriodicFlow, cells: int, allowed: float) -> tuple[int, f
 
 
 def lebesgue(nodes: int) -> float:
-    """A bound on the factor by which interpolation can enlarge errors at the nodes."""
+    """Return a bound on the Lebesgue constant, by which interpolation can enlarge nodal errors."""
     return 2 + 2 / math.pi * math.log(nodes)
 
 
 def upsampled(values: Wire, nodes: int, places: Array) -> Wire:
-    """From (nodes, times) values on a period of 1 to (places, times).
+    """Interpolate (nodes, times) values on a period of 1 to (places, times).
 
     If only the first half of the nodes have values, the function is odd.
     """

@@ -26,7 +26,10 @@ SPLITS = [{"trunk": a, "discretisation": 1, "gadgets": b} for a, b in ((1, 1), (
 
 
 def branch(flow: PeriodicFlow, planner: Planner, p: int, times: Array) -> NodalBranch:
-    """Outputs and windows lie on one fine grid, so that all windows of a time share a kernel."""
+    """Spend the remaining parts, and return the means at p nodes and all times with the details.
+
+    Outputs and windows lie on one fine grid, so that all windows of a time share a kernel.
+    """
     request, allowed = planner.request, min(planner.allowance("discretisation"), flow.reach)
     cells = inner_cells(flow, planner, 0.95 * allowed)
     per_output = math.ceil(5 * cells / p)
