@@ -53,6 +53,17 @@ def every_operation(x):
         gadgets.Quotient.at(1, 3, 1, 8)(x, x + 2) + gadgets.Product(1, 1, 3)(x, x[0]),
         gadgets.Cos(9, 3, 7)(9 * x),
         wire(TABLE) * 2,
+        rec.sin(40 * x) + rec.softplus(800 * x) + rec.sigmoid(800 * x),
+        rec.gather(x, cells[0], 1),
+        rec.segment_sum(x, cells - 1, 2),
+        rec.segment_sum(x, np.array([2, -1, 2, 9]), 3),
+        rec.segment_sum(TABLE, cells[0], 4),
+        rec.rfft(x, (0, 1)),
+        rec.rfft(x, [0]),
+        rec.irfft(x[:, :, None] * TABLE[:, 0], 5, (0, 1)),
+        rec.irfft(x[:, :, None] * TABLE[:, 0], 6, (1, 0)),
+        node("sparse", x[0], x, cells),
+        node("polyline", x, KNOTS, x.reshape(-1)[:5], spacing="any"),
     )
 
 
@@ -60,9 +71,9 @@ def every_operation(x):
 def test_every_operation_has_the_same_value_in_onnx(monkeypatch, one_by_one):
     monkeypatch.setattr(onnx_graph, "ONE_BY_ONE", one_by_one)
     # ONNX has no guards, and its values beyond the gadgets' ranges are compared too.
-    monkeypatch.setattr("branchwork.circuits.backends.jax_graph._outside", lambda *_: False)
+    monkeypatch.setattr("branchwork.circuits.ops.elementwise.outside", lambda *_: False)
     graph, xp = rec.trace(every_operation, (4, 3)), Arrays()
-    assert {x.op for x in graph.nodes} >= set(OPS)
+    assert {x.op for x in graph.nodes} >= set(OPS) - {"solve"}
     given = Tensor(xp, "x", (4, 3), True)
     outputs = [onnx_graph.declared(x) for x in onnx_graph.write(xp, graph, [given])]
     written = helper.make_graph(

@@ -1,1 +1,1 @@
-"""Networks as small graphs over arrays, their ReLU gadgets, and the readings of a graph."""
+"""Networks as small graphs over arrays, their ReLU gadgets, and the backends that run them."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -11,10 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from branchwork.circuits.ops import OPS, Shape, einsum_sizes
+from branchwork.circuits.ops import OPS
+from branchwork.circuits.ops.shapes import Shape, as_shape, entries, free_sizes
 from branchwork.numerics.arrays import Array
 
-NEGLIGIBLE = 1e-100
+NEGLIGIBLE = 1e-100  # far below any rounding error, and far above underflow
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,12 +38,13 @@ class Deferred:
 
 
 def realise(constant: Any) -> Array:
+    """Return the values of an array or of a deferred constant."""
     return constant.value if isinstance(constant, Deferred) else np.asarray(constant)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Wire:
-    """One node: an operation of `OPS`, a "loop" or an "item" of one, or a leaf.
+    """A node and its result: an operation of `OPS`, a "loop" or an "item" of one, or a leaf.
 
     The leaves are "input", "number", "constant" and "weight". A loop's body is its step, and its
     shape is the tuple of its results' shapes. Any other body is a gadget: a ReLU circuit on
@@ -68,7 +69,8 @@ class Wire:
 
     @property
     def size(self) -> int:
-        return 0 if self.op == "loop" else math.prod(self.shape)
+        """The number of entries, with each free size counted as 1."""
+        return 0 if self.op == "loop" else entries(self.shape)
 
     def __add__(self, other: Any) -> Wire:
         return node("add", self, other)
@@ -133,9 +135,11 @@ class Wire:
             key = np.arange(self.shape[axis])[key]
         return node("take", self, key, axis=axis)
 
-    def reshape(self, *shape: int) -> Wire:
-        known = math.prod(size for size in shape if size != -1)
-        to = [int(self.size // known if size == -1 else size) for size in shape]
+    def reshape(self, *shape: Any) -> Wire:
+        """Return the entries in another shape, in which −1 stands for what is left."""
+        left = [size for size in free_sizes(self.shape) if size not in shape]
+        known = entries(size for size in shape if size != -1)
+        to = list(as_shape((*left, self.size // known)[0] if k == -1 else k for k in shape))
         return self if tuple(to) == self.shape else node("reshape", self, to=to)
 
     def transpose(self, *axes: int) -> Wire:
@@ -146,7 +150,10 @@ class Wire:
         return node("sum", self, axis=axis % self.ndim)
 
     def mean(self, axis: int = -1) -> Wire:
-        return self.sum(axis) / self.shape[axis]
+        count = self.shape[axis]
+        return self.sum(axis) / (
+            node("broadcast", 1.0, to=[count]).sum() if isinstance(count, str) else count
+        )
 
     def max(self, axis: int = -1) -> Wire:
         return node("max", self, axis=axis % self.ndim)
@@ -159,7 +166,7 @@ class Wire:
 
 
 def wire(value: Any) -> Wire:
-    """A wire as it is, or a number or an array as a leaf."""
+    """Return a wire as it is, or a number or an array as a leaf."""
     if isinstance(value, Wire):
         return value
     if not isinstance(value, Deferred):
@@ -169,8 +176,9 @@ def wire(value: Any) -> Wire:
     return Wire("constant", (), tuple(value.shape), array=value)
 
 
-def placeholder(shape: Sequence[int]) -> Wire:
-    return Wire("input", (), tuple(map(int, shape)))
+def placeholder(shape: Sequence[Any]) -> Wire:
+    """Return an input of a graph. A name in its shape, such as "nodes", is a free size."""
+    return Wire("input", (), as_shape(shape))
 
 
 def node(op: str, *args: Any, body: Graph | None = None, **attrs: Any) -> Wire:
@@ -182,7 +190,7 @@ def node(op: str, *args: Any, body: Graph | None = None, **attrs: Any) -> Wire:
     elif op == "item":
         shape = tuple(shapes[0][attrs["index"]])
     else:
-        shape = OPS[op].shape(*shapes, **attrs)
+        shape = as_shape(OPS[op].shape(*shapes, **attrs))
     return Wire(op, wires, shape, attrs, body=body)
 
 
@@ -200,7 +208,7 @@ def _loop_shapes(
 
 @dataclass(frozen=True, eq=False)
 class Graph:
-    """The nodes that lead from `inputs` to `outputs`."""
+    """A network for one sample: the nodes that lead from `inputs` to `outputs`."""
 
     inputs: tuple[Wire, ...]
     outputs: tuple[Wire, ...]
@@ -219,12 +227,18 @@ class Graph:
         return tuple(done)
 
     @cached_property
+    def free(self) -> list[str]:
+        """The names of the sizes that follow the mesh. `recording.sized` fixes them."""
+        inner = {name for x in self.nodes if x.body for name in x.body.free}
+        return sorted(inner.union(*(free_sizes(x.shape) for x in self.nodes)))
+
+    @cached_property
     def weights(self) -> dict[str, Array]:
         """The trainable leaves, by name."""
         return {x.attrs["name"]: realise(x.array) for x in self.nodes if x.op == "weight"}
 
     def with_weights(self, weights: Mapping[str, Any]) -> Graph:
-        """The same graph with new values in the named leaves."""
+        """Return the same graph with new values in the named leaves."""
         new = {x: x for x in self.inputs}
         for x in self.nodes[len(self.inputs) :]:
             array = x.array
@@ -262,11 +276,4 @@ class Graph:
 def _work(x: Wire) -> int:
     if x.body:
         return x.body.work * (x.attrs["length"] if x.op == "loop" else x.size)
-    if x.op == "einsum":
-        sizes = einsum_sizes(x.attrs["spec"], *(arg.shape for arg in x.args))
-        return x.size + math.prod(sizes.values()) // 8  # matrix products run near peak speed
-    if x.op == "sparse":
-        return x.size * x.args[1].shape[1]
-    if x.op in ("sum", "max"):
-        return x.args[0].size
-    return x.size if x.args else 0
+    return OPS[x.op].cost(x) if x.op in OPS else x.size * bool(x.args)

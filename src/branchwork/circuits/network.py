@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from branchwork.circuits.backends.runner import Runner
 from branchwork.circuits.graph import Graph, realise
+from branchwork.circuits.ops import OPS
 from branchwork.errors import BranchworkError
 from branchwork.numerics.arrays import Array
 from branchwork.runtime import resources
@@ -16,16 +18,14 @@ from branchwork.runtime import resources
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-    from branchwork.circuits.backends.runner import Runner
-
 BYTES_PER_WEIGHT = 48  # at the peak of an expansion
-_ACTIVATIONS = {"relu", "gelu", "tanh", "exp", "cos", "divide"}
 
 
 @dataclass(frozen=True, eq=False)
 class Network:
-    """`graph` is what is evaluated. `circuit` is the same function as a ReLU circuit, if it is one.
+    """A branch or a trunk, with its ways of evaluation and its size.
 
+    `graph` is what is evaluated. `circuit` is the same function as a ReLU circuit, if it is one.
     The two are one graph unless there is a faster way to the same values, as there is for hats.
     """
 
@@ -34,27 +34,22 @@ class Network:
 
     @cached_property
     def run(self) -> Runner:
-        """Fused evaluation of a batch."""
-        from branchwork.circuits.backends.runner import Runner
-
+        """The runner that evaluates the network as it was built, with its gadgets."""
         return Runner(self.graph)
 
     @cached_property
     def run_exactly(self) -> Runner:
-        """Evaluation of a batch in true arithmetic."""
-        from branchwork.circuits.backends.runner import Runner
-
+        """The runner that uses true arithmetic in place of gadgets."""
         return Runner(self.graph, gadgets=False)
 
     @cached_property
     def run_roughly(self) -> Runner:
-        """Quicker evaluation of a large batch, to about 1e-6."""
-        from branchwork.circuits.backends.runner import Runner
-
+        """The runner for large batches, whose loops in float32 are right to about 1e-6."""
         return Runner(self.graph, rough=True)
 
     @cached_property
     def counts(self) -> tuple[int, int, int]:
+        """The size, width and depth."""
         if self.circuit is None:
             arrays = (realise(x.array) for x in self.graph.nodes if x.array is not None)
             size = sum(int(np.count_nonzero(x)) for x in arrays if x.dtype.kind == "f")
@@ -65,21 +60,21 @@ class Network:
 
     @property
     def size(self) -> int:
-        """Non-zero weights and biases."""
+        """The number of non-zero weights and biases."""
         return self.counts[0]
 
     @property
     def width(self) -> int:
-        """Neurons of the largest hidden layer."""
+        """The number of neurons in the largest hidden layer."""
         return self.counts[1]
 
     @property
     def depth(self) -> int:
-        """Hidden layers."""
+        """The number of hidden layers."""
         return self.counts[2]
 
     def layers(self) -> list[tuple[csr_array, Array]]:
-        """The plain network [(W, b), ...], with a ReLU after every layer but the last."""
+        """Return the plain network [(W, b), ...], with a ReLU after every layer but the last."""
         from branchwork.circuits.relu.lowering import lay_out
 
         if self.circuit is None:
@@ -102,5 +97,6 @@ def _activations(graph: Graph) -> int:
     depth = dict.fromkeys(graph.inputs, 0)
     for x in graph.nodes[len(graph.inputs) :]:
         looped = x.attrs["length"] * _activations(x.body) if x.body and x.op == "loop" else 0
-        depth[x] = max(map(depth.__getitem__, x.args), default=0) + looped + (x.op in _ACTIVATIONS)
+        own = x.op in OPS and OPS[x.op].activation
+        depth[x] = max(map(depth.__getitem__, x.args), default=0) + looped + own
     return max(depth.values())

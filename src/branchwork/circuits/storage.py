@@ -3,7 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Any
+from typing import Any, get_args, get_origin
 
 from branchwork.circuits.graph import Graph, Wire, node, placeholder, realise, wire
 from branchwork.circuits.ops import OPS
@@ -17,12 +17,13 @@ MOST_ENTRIES = 2**28  # in all the constants together, or in one array of one sa
 MOST_WORK = 2**34  # operations per sample: some tens of seconds
 MOST_STEPS = 2**27
 
-_ATTRIBUTES: dict[str, tuple[type, ...]] = {
-    **dict.fromkeys(("to", "axes", "axis", "index", "width", "levels"), (int,)),
-    **dict.fromkeys(("length", "states", "sliced"), (int,)),
-    **dict.fromkeys(("name", "spec", "spacing"), (str,)),
-    "span": (int, type(None)),
-    "value": (int, float, bool),
+# The attributes of the nodes that give a graph its structure. All others are declared in `OPS`.
+_STRUCTURE: dict[str, dict[str, Any]] = {
+    "number": {"value": int | float},
+    "constant": {},
+    "weight": {"name": str},
+    "loop": {"length": int, "states": int, "sliced": int},
+    "item": {"index": int},
 }
 
 
@@ -48,6 +49,7 @@ class Encoder:
         self._places: dict[Graph, int] = {}
 
     def place(self, graph: Graph) -> int:
+        """Return the graph's number in the table, adding it if it is new."""
         if graph not in self._places:
             index = {x: k for k, x in enumerate(graph.nodes)}
             nodes = [self._entry(x, index) for x in graph.nodes[len(graph.inputs) :]]
@@ -73,7 +75,7 @@ def decode(table: list[dict[str, Any]], fetch: Callable[[Any], Array]) -> list[G
     for graph in table:
         wires = [placeholder(shape) for shape in graph["inputs"]]
         for entry in graph["nodes"]:
-            _check_attributes(entry["attrs"])
+            _check_attributes(entry["op"], entry["attrs"])
             if entry["op"] == "number":
                 wires.append(wire(entry["attrs"]["value"] + 0))
             elif entry["op"] == "constant":
@@ -94,10 +96,13 @@ def decode(table: list[dict[str, Any]], fetch: Callable[[Any], Array]) -> list[G
     return graphs
 
 
-def _check_attributes(attrs: dict[str, Any]) -> None:
+def _check_attributes(op: str, attrs: dict[str, Any]) -> None:
+    if op not in OPS and op not in _STRUCTURE:
+        raise ValueError(f"it has a node {op!r}, which this program does not declare")
     for name, value in attrs.items():
-        entries = value if name in ("to", "axes", "span") else [value]
-        if any(type(entry) not in _ATTRIBUTES[name] for entry in entries):
+        kind = (OPS[op].attributes if op in OPS else _STRUCTURE[op])[name]
+        kind, entries = (get_args(kind)[0], value) if get_origin(kind) is list else (kind, [value])
+        if not all(isinstance(entry, kind) for entry in entries):
             raise ValueError(f"a node's {name} has the wrong type")
 
 
@@ -113,5 +118,7 @@ def _check_sizes(graph: Graph, expanded: dict[Graph, int]) -> None:
     if expanded[graph] > MOST_EXPANDED:
         raise ValueError(f"its nested graphs come to more than {MOST_EXPANDED:,} nodes")
     for x in graph.nodes:
-        if x.op != "loop" and (min(x.shape, default=0) < 0 or x.size > MOST_ENTRIES):
+        if x.op != "loop" and (
+            any(type(k) is int and k < 0 for k in x.shape) or x.size > MOST_ENTRIES
+        ):
             raise ValueError(f"an array of shape {x.shape} is beyond the limits")

@@ -1,45 +1,40 @@
-"""A graph read by NumPy for one sample, node by node as it stands."""
+"""The NumPy backend for one sample."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from branchwork.circuits.graph import Graph, Wire, realise
+from branchwork.circuits import recording as rec
+from branchwork.circuits.graph import Graph, Wire
 from branchwork.circuits.ops import OPS
+from branchwork.circuits.walker import Walker
 from branchwork.numerics.arrays import Array
 
 
-def values(graph: Graph, inputs: Sequence[Array], gadgets: bool = False) -> list[Array]:
-    """A graph's outputs, computed by NumPy: in true arithmetic, or with its ReLU `gadgets`."""
-    known: dict[Wire, Any] = dict(zip(graph.inputs, inputs, strict=True))
-    for x in graph.nodes[len(inputs) :]:
-        known[x] = value(x, [known[arg] for arg in x.args], gadgets)
-    return [known[x] for x in graph.outputs]
+def values(graph: Graph, inputs: Sequence[Any], gadgets: bool = False) -> list[Array]:
+    """Return a graph's outputs for one sample: in true arithmetic, or with its ReLU `gadgets`."""
+    walker = NumpyWalker()
+    walker.gadgets = gadgets
+    return walker.walk(rec.sized(graph, map(np.shape, inputs)), inputs)
 
 
-def value(x: Wire, args: list[Any], gadgets: bool = False) -> Any:
-    """One node's value, from those of its arguments."""
-    if not args:
-        return x.attrs["value"] if x.op == "number" else realise(x.array)
-    if x.op == "einsum":
-        return np.einsum(x.attrs["spec"], *args, optimize=True)
-    if x.op == "item":
-        return args[0][x.attrs["index"]]
-    if x.body and x.op == "loop":
-        return _loop(x.body, args, gadgets, **x.attrs)
-    if x.body and gadgets:
-        return values(x.body, args, gadgets)[0]
-    return OPS[x.op].value(np, *args, **x.attrs)
+class NumpyWalker(Walker):
+    """Computes each node at once, and runs loops in Python."""
 
+    def apply(self, x: Wire, args: list[Any]) -> Any:
+        return OPS[x.op].value(np, *args, **x.attrs)
 
-def _loop(
-    step: Graph, args: list[Array], gadgets: bool, length: int, states: int, sliced: int
-) -> list[Array]:
-    state, collected = args[:states], []
-    for k in range(length):
-        rows = [x[k] for x in args[states : states + sliced]]
-        results = values(step, [*state, *rows, *args[states + sliced :]], gadgets)
-        state = results[:states]
-        collected.append(results[states:])
-    return [*state, *map(np.stack, zip(*collected, strict=True))]
+    def loop(self, step: Graph, length: int, state: list, sliced: list, fixed: list) -> list[Any]:
+        collected = []
+        for turn in range(length):
+            results = self.walk(step, [*state, *(self._row(x, turn) for x in sliced), *fixed])
+            state = results[: len(state)]
+            collected.append(results[len(state) :])
+        return [*state, *map(self._stack, zip(*collected, strict=True))]
+
+    def _row(self, array: Any, turn: int) -> Any:
+        return array[turn]
+
+    def _stack(self, parts: Sequence[Any]) -> Any:
+        return np.stack(parts)

@@ -1,4 +1,4 @@
-"""A graph read as a JAX function of one sample, in true arithmetic or with its gadgets fused."""
+"""The JAX backend: a graph as a function of one sample, in true arithmetic or with its gadgets."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -8,20 +8,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from branchwork.circuits import recording as rec
 from branchwork.circuits.graph import Graph, Wire, realise
-from branchwork.circuits.ops import OPS
+from branchwork.circuits.ops import OPS, elementwise
 from branchwork.circuits.relu import ranges
+from branchwork.circuits.walker import Walker
 
 # For trained networks in float32: the fused library kernels are slower on products this small.
 COMPILER_OPTIONS: dict[str, Any] = {"xla_cpu_experimental_ynn_fusion_type": ""}
-# Operations that JAX does better, or differently, than their plain array code.
-_SPECIAL = {
-    "detach": jax.lax.stop_gradient,
-    "window": lambda x, starts, width: jax.vmap(
-        lambda start: jax.lax.dynamic_slice_in_dim(x, start, width, allow_negative_indices=False)
-    )(starts),
-    "item": lambda results, index: results[index],
-}
 
 
 def evaluate(
@@ -30,34 +24,20 @@ def evaluate(
     weights: Mapping[str, Any] | None = None,
     gadgets: bool = False,
 ) -> list[jax.Array]:
-    """The outputs for one sample, in the precision of the inputs. Safe under jit, vmap and grad.
+    """Return the outputs for one sample, in the inputs' precision. Safe under jit, vmap and grad.
 
     `weights` replaces trainable leaves by name. With `gadgets`, each node that has a ReLU gadget
     gives the gadget's value, or NaN if an operand is outside the gadget's range.
     """
-    weights = weights or {}
+    graph, weights = rec.sized(graph, map(np.shape, inputs)), weights or {}
     leaves = {x: weights[x.attrs["name"]] for x in graph.nodes if x.attrs.get("name") in weights}
-    return evaluate_with(graph, inputs, leaves, gadgets)
-
-
-def evaluate_with(
-    graph: Graph,
-    inputs: Sequence[Any],
-    leaves: Mapping[Wire, Any],
-    gadgets: bool,
-    loop_dtype: Any = None,
-) -> list[jax.Array]:
-    """As `evaluate`, with any of the constants given, which keeps them out of compiled code."""
-    reading = _Reading(jnp.result_type(float, *inputs), gadgets, loop_dtype)
-    with jax.default_matmul_precision("highest"):
-        outputs = reading.run(graph, [reading.cast(x) for x in inputs], leaves)
-    return [jnp.asarray(x) for x in outputs]
+    return _JaxWalker(jnp.result_type(float, *inputs), leaves, gadgets).run(graph, inputs)
 
 
 def compiled(
     graph: Graph, gadgets: bool, rough: bool = False
 ) -> Callable[[list[Any], list[Any]], list[Any]]:
-    """From a batch of inputs, and some more that all samples share, to float64 NumPy outputs.
+    """Compile a function from a batch of inputs, and some that all share, to float64 outputs.
 
     A `rough` program takes the samples in turn, and runs its loops in float32.
     """
@@ -67,7 +47,8 @@ def compiled(
 
     def one(arrays: list[Any], inputs: list[Any], shared: list[Any]) -> list[jax.Array]:
         given = dict(zip(leaves, arrays, strict=True))
-        return evaluate_with(graph, inputs + shared, given, gadgets, "float32" if rough else None)
+        walker = _JaxWalker(jnp.float64, given, gadgets, jnp.float32 if rough else None)
+        return walker.run(graph, inputs + shared)
 
     def in_turn(arrays: list[Any], inputs: list[Any], shared: list[Any]) -> list[jax.Array]:
         return jax.lax.map(lambda sample: one(arrays, sample, shared), inputs)
@@ -83,75 +64,51 @@ def compiled(
 
 
 @dataclass(frozen=True)
-class _Reading:
+class _JaxWalker(Walker):
     dtype: Any
-    gadgets: bool
+    leaves: Mapping[Wire, Any]  # values in place of stored ones, which keeps them out of the code
+    gadgets: bool = False
     loop_dtype: Any = None
     last_turn: Any = None  # inside a loop: whether this turn is its last
+
+    def run(self, graph: Graph, inputs: Sequence[Any]) -> list[jax.Array]:
+        with jax.default_matmul_precision("highest"):
+            return list(map(jnp.asarray, self.walk(graph, list(map(self.cast, inputs)))))
 
     def cast(self, array: Any) -> jax.Array:
         return jnp.asarray(array, self.dtype if jnp.result_type(array).kind == "f" else None)
 
-    def run(self, graph: Graph, inputs: Sequence[Any], leaves: Mapping[Wire, Any]) -> list[Any]:
-        values = dict(zip(graph.inputs, inputs, strict=True))
-        for x in graph.nodes[len(inputs) :]:
-            if x.array is not None:
-                values[x] = self.cast(leaves[x] if x in leaves else realise(x.array))
-            else:
-                values[x] = self.apply(x, [values[arg] for arg in x.args])
-        return [values[x] for x in graph.outputs]
+    def leaf(self, x: Wire) -> Any:
+        value = self.leaves[x] if x in self.leaves else super().leaf(x)
+        return value if x.op == "number" else self.cast(value)
+
+    def gadget(self, circuit: Graph, args: list[Any]) -> Any:
+        if limits := ranges.of_gadget(circuit):  # Marked afterwards, XLA computes it twice.
+            args = [
+                *args[:-1],
+                jnp.where(elementwise.outside(args[-1], *limits), jnp.nan, args[-1]),
+            ]
+        return replace(self, last_turn=None).walk(circuit, args)[0]
 
     def apply(self, x: Wire, args: list[Any]) -> Any:
-        if x.op == "number":
-            return x.attrs["value"]
-        if x.body and x.op == "loop" and self.loop_dtype:
-            inner = _Reading(self.loop_dtype, self.gadgets)
-            return list(map(self.cast, inner.loop(x.body, list(map(inner.cast, args)), **x.attrs)))
-        if x.body and x.op == "loop":
-            return self.loop(x.body, args, **x.attrs)
-        if x.body and self.gadgets:
-            if limits := ranges.of_gadget(x.body):  # Marked afterwards, XLA computes it twice.
-                args = [*args[:-1], jnp.where(_outside(args[-1], limits), jnp.nan, args[-1])]
-            return replace(self, last_turn=None).run(x.body, args, {})[0]
-        if x.op in _SPECIAL:
-            return _SPECIAL[x.op](*args, **x.attrs)  # type: ignore[operator]
-        value = OPS[x.op].value(jnp, *args, **x.attrs)
-        return self.guarded(x, args, value) if self.gadgets else value
+        op = OPS[x.op]
+        value = (op.jax or op.value)(jnp, *args, **x.attrs)
+        if self.gadgets and op.guard:
+            return jnp.where(op.guard(jnp, self.last_turn, *args, **x.attrs), jnp.nan, value)
+        return value
 
-    def guarded(self, x: Wire, args: list[Any], value: Any) -> Any:
-        """The value, with NaN where the node is outside its range or has been given a NaN.
+    def loop(self, step: Graph, length: int, state: list, sliced: list, fixed: list) -> list[Any]:
+        if self.loop_dtype:
+            inner = replace(self, dtype=self.loop_dtype, loop_dtype=None)
+            args = (list(map(inner.cast, group)) for group in (state, sliced, fixed))
+            return list(map(self.cast, inner.loop(step, length, *args)))
 
-        XLA's fused kernels drop a NaN in a maximum, and so in the clip of a broken line.
-        """
-        if x.op == "sawtooth":
-            lost = _outside(args[0], ranges.of_sawtooth(**x.attrs))
-        elif x.op == "polyline":
-            lost = jnp.isnan(args[0])
-            if self.last_turn is not None:  # Later sweeps mend an overshoot of the early ones.
-                limits = ranges.of_table(args[1], ranges.TABLE_LEEWAY)
-                lost |= self.last_turn & _outside(args[0], limits)
-        elif x.op == "maximum":
-            lost = jnp.isnan(args[0]) | jnp.isnan(args[1])
-        elif x.op == "max":
-            lost = jnp.isnan(args[0].sum(**x.attrs))
-        else:
-            return value
-        return jnp.where(lost, jnp.nan, value)
+        def turn(now: list[Any], given: Any) -> tuple[list[Any], list[Any]]:
+            rows, last = given
+            results = replace(self, last_turn=last).walk(step, [*now, *rows, *fixed])
+            return [jnp.asarray(x, self.dtype) for x in results[: len(now)]], results[len(now) :]
 
-    def loop(
-        self, body: Graph, args: list[Any], length: int, states: int, sliced: int
-    ) -> list[Any]:
-        def step(state: list[Any], turn: Any) -> tuple[list[Any], list[Any]]:
-            rows, last = turn
-            inputs = [*state, *rows, *args[states + sliced :]]
-            results = replace(self, last_turn=last).run(body, inputs, {})
-            return [jnp.asarray(x, self.dtype) for x in results[:states]], results[states:]
-
-        start = [jnp.asarray(x, self.dtype) for x in args[:states]]
+        start = [jnp.asarray(x, self.dtype) for x in state]
         last = np.arange(length) == length - 1 if self.gadgets else None
-        final, collected = jax.lax.scan(step, start, (args[states : states + sliced], last), length)
+        final, collected = jax.lax.scan(turn, start, (sliced, last), length)
         return [*final, *collected]
-
-
-def _outside(operand: Any, limits: ranges.Range) -> Any:
-    return (operand < limits[0]) | (operand > limits[1])

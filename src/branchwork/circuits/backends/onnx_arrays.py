@@ -9,20 +9,28 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partialmethod
+from functools import partial, partialmethod
 from typing import Any
 
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
-from branchwork.circuits.ops import OPS, Shape
+from branchwork.circuits.ops import OPS
+from branchwork.circuits.ops.linear import einsum_terms
+from branchwork.circuits.ops.shapes import Shape
+from branchwork.errors import BranchworkError
 
 REAL, WHOLE, FLAG = TensorProto.DOUBLE, TensorProto.INT64, TensorProto.BOOL
 _END = 2**62
+_ELEMENTWISE = {"maximum": "Max", "minimum": "Min"} | {
+    name: name.title() for name in ("abs", "floor", "exp", "log", "sqrt", "sin", "tanh", "where")
+}
 
 
 @dataclass(frozen=True, eq=False)
 class Tensor:
+    """A named value in an ONNX graph, with the operators and methods of a NumPy array."""
+
     xp: Arrays
     name: str
     shape: Shape
@@ -37,7 +45,7 @@ class Tensor:
         return self.shape[0]
 
     def then(self, op: str, shape: Sequence[int], *args: Any, **attrs: Any) -> Tensor:
-        """The result of a node whose first input is this tensor."""
+        """Add a node and return its result. Its first input is this tensor."""
         name = self.xp.emit(op, self, *args, **attrs)
         return Tensor(self.xp, name, tuple(shape), self.batched, self.type)
 
@@ -82,7 +90,10 @@ class Tensor:
 
 
 class Arrays:
-    """Collects nodes and constants. `batch` names the number of samples, as an array of one."""
+    """The part of NumPy's interface that nodes use, writing ONNX nodes in place of computing.
+
+    `batch` names the number of samples, as an array of one entry.
+    """
 
     def __init__(self) -> None:
         self.nodes: list[Any] = []
@@ -91,7 +102,16 @@ class Arrays:
         self._numbers = itertools.count()
         self._known: dict[Any, Tensor] = {}
 
+    def __getattr__(self, name: str) -> Any:
+        if name not in _ELEMENTWISE:
+            raise BranchworkError(
+                f"ONNX cannot hold this network: a node uses the array function {name!r}, which "
+                "has no ONNX form. Use predict(), or give the node an `onnx` rule."
+            )
+        return partial(self.elementwise, _ELEMENTWISE[name])
+
     def fresh(self) -> str:
+        """Return a name that no value has yet."""
         return f"/{next(self._numbers)}"
 
     def emit(self, op: str, *args: Any, **attrs: Any) -> str:
@@ -112,6 +132,7 @@ class Arrays:
         return self._known[key]
 
     def elementwise(self, op: str, *args: Any) -> Tensor:
+        """Add the ONNX operator `op` on arguments that broadcast."""
         tensors = list(map(self.asarray, args))
         whole = op in ("Add", "Sub", "Mul", "Min", "Max", "Where")
         kind = WHOLE if whole and all(x.type != REAL for x in tensors) else REAL
@@ -121,15 +142,12 @@ class Arrays:
         kind = FLAG if op in ("Greater", "LessOrEqual") else kind
         return Tensor(self, name, shape, any(x.batched for x in tensors), kind)
 
-    abs, floor = partialmethod(elementwise, "Abs"), partialmethod(elementwise, "Floor")
-    exp, log = partialmethod(elementwise, "Exp"), partialmethod(elementwise, "Log")
-    sqrt, tanh = partialmethod(elementwise, "Sqrt"), partialmethod(elementwise, "Tanh")
-    maximum, minimum = partialmethod(elementwise, "Max"), partialmethod(elementwise, "Min")
-    where = partialmethod(elementwise, "Where")
-
     def cos(self, x: Tensor) -> Tensor:
         """ONNX Runtime has long had a float64 sine, but no such cosine."""
-        return self.elementwise("Sin", x + math.pi / 2)
+        return self.sin(x + math.pi / 2)
+
+    def logaddexp(self, a: Tensor, b: Any) -> Tensor:
+        return self.maximum(a, b) + self.log(1 + self.exp(-1 * self.abs(a - b)))
 
     def clip(self, x: Tensor, low: Any, high: Any) -> Tensor:
         return self.minimum(self.maximum(x, low), high)
@@ -151,6 +169,7 @@ class Arrays:
         return _of_rank(self.asarray(x), len(shape)).then("Expand", shape, list(shape))
 
     def for_each_sample(self, value: Any) -> Tensor:
+        """Return the value with an axis of samples, repeating it if it has none."""
         x = self.asarray(value)
         if x.batched:
             return x
@@ -178,13 +197,13 @@ class Arrays:
         a, b = (self.asarray(x).astype(REAL) for x in pair)
         shape, batched = OPS["einsum"].shape(a.shape, b.shape, spec=spec), a.batched or b.batched
         if not (a.shape and b.shape):
-            terms = spec.replace("->", ",").split(",")
+            terms = einsum_terms(spec)
             axes = [(terms[0] or terms[1]).index(letter) for letter in terms[2]]
             return self.transpose(a * b, axes) if axes else a * b
         letters = {
             c: chr(ord("b") + k) for k, c in enumerate(dict.fromkeys(filter(str.isalpha, spec)))
         }
-        terms = spec.translate(str.maketrans(letters)).replace("->", ",").split(",")
+        terms = einsum_terms(spec.translate(str.maketrans(letters)))
         marked = (
             "a" * has + x for has, x in zip((a.batched, b.batched, batched), terms, strict=True)
         )

@@ -1,24 +1,35 @@
-"""A graph read as ONNX nodes for a batch of samples, with its gadgets and its loops."""
+"""The ONNX backend: a graph as ONNX nodes for a batch of samples, with gadgets and loops."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from onnx import helper
 
+from branchwork.circuits import recording as rec
 from branchwork.circuits.backends.onnx_arrays import FLAG, REAL, WHOLE, Arrays, Tensor
-from branchwork.circuits.graph import Graph, Wire, realise
+from branchwork.circuits.graph import Graph, Wire
 from branchwork.circuits.ops import OPS
+from branchwork.circuits.walker import Walker
+from branchwork.errors import BranchworkError
 
 ONE_BY_ONE = 2**14  # entries of a sample's largest array, above which a batch would be too large
 
 
 def write(xp: Arrays, graph: Graph, inputs: Sequence[Tensor]) -> list[Tensor]:
-    """Add the nodes that take batched `inputs` to the graph's batched outputs."""
+    """Add the nodes that take batched `inputs` to the graph's batched outputs.
+
+    Free sizes are fixed at those of the inputs. A node that ONNX cannot hold is refused.
+    """
+    if (graph := rec.sized(graph, [x.shape for x in inputs])).free:
+        raise BranchworkError(
+            f"ONNX cannot hold this network: its numbers of {' and '.join(graph.free)} follow the "
+            "mesh. Fit it on one fixed mesh, or use predict()."
+        )
 
     def run(batch: Sequence[Tensor]) -> list[Tensor]:
         xp.batch = xp.emit("Shape", batch[0], end=1)
-        return [xp.for_each_sample(x) for x in _run(xp, graph, batch)]
+        return [xp.for_each_sample(x) for x in _OnnxWalker(xp).walk(graph, batch)]
 
     def one(number: str, _: list[Tensor]) -> list[Tensor]:
         row = xp.emit("Reshape", number, [1])
@@ -30,38 +41,37 @@ def write(xp: Arrays, graph: Graph, inputs: Sequence[Tensor]) -> list[Tensor]:
     return [x.then("Squeeze", x.shape, [1]) for x in _repeat(xp, count, [], one)]
 
 
-def _run(xp: Arrays, graph: Graph, inputs: Sequence[Any]) -> list[Any]:
-    values = dict(zip(graph.inputs, inputs, strict=True))
-    for x in graph.nodes[len(inputs) :]:
-        values[x] = _apply(xp, x, [values[arg] for arg in x.args])
-    return [values[x] for x in graph.outputs]
+@dataclass
+class _OnnxWalker(Walker):
+    xp: Arrays
+    gadgets = True
 
+    def leaf(self, x: Wire) -> Tensor:
+        return self.xp.asarray(super().leaf(x))
 
-def _apply(xp: Arrays, x: Wire, args: list[Any]) -> Any:
-    if not args:
-        return xp.asarray(x.attrs["value"] if x.op == "number" else realise(x.array))
-    if x.op == "item":
-        return args[0][x.attrs["index"]]
-    if x.body:
-        return _loop(xp, x.body, args, **x.attrs) if x.op == "loop" else _run(xp, x.body, args)[0]
-    return OPS[x.op].value(xp, *args, **x.attrs)
+    def apply(self, x: Wire, args: list[Any]) -> Tensor:
+        rule = OPS[x.op].onnx or OPS[x.op].value
+        if isinstance(rule, str):
+            raise BranchworkError(
+                f"ONNX cannot hold this network's node {x.op!r}: {rule}. Use predict(), or fit "
+                "another branch."
+            )
+        return rule(self.xp, *args, **x.attrs)
 
+    def loop(self, step: Graph, length: int, state: list, sliced: list, fixed: list) -> list[Any]:
+        xp, states = self.xp, len(state)
 
-def _loop(
-    xp: Arrays, body: Graph, args: list[Tensor], length: int, states: int, sliced: int
-) -> list[Tensor]:
-    def step(number: str, state: list[Tensor]) -> list[Tensor]:
-        rows = [x[Tensor(xp, number, (), False, WHOLE)] for x in args[states : states + sliced]]
-        results = map(xp.for_each_sample, _run(xp, body, [*state, *rows, *args[states + sliced :]]))
-        return [x.astype(REAL) if k < states else x for k, x in enumerate(results)]
+        def turn(number: str, now: list[Tensor]) -> list[Tensor]:
+            rows = [x[Tensor(xp, number, (), False, WHOLE)] for x in sliced]
+            results = map(xp.for_each_sample, self.walk(step, [*now, *rows, *fixed]))
+            return [x.astype(REAL) if k < states else x for k, x in enumerate(results)]
 
-    start = [xp.for_each_sample(x).astype(REAL) for x in args[:states]]
-    results = _repeat(xp, xp.asarray(length).name, start, step)
-    collected = [
-        x.then("Transpose", (length, *x.shape), perm=[1, 0, *range(2, x.ndim + 2)])
-        for x in results[states:]
-    ]
-    return results[:states] + collected
+        start = [xp.for_each_sample(x).astype(REAL) for x in state]
+        results = _repeat(xp, xp.asarray(length).name, start, turn)
+        return results[:states] + [
+            x.then("Transpose", (length, *x.shape), perm=[1, 0, *range(2, x.ndim + 2)])
+            for x in results[states:]
+        ]
 
 
 def _repeat(
@@ -83,5 +93,5 @@ def _repeat(
 
 
 def declared(x: Tensor, batch: str | None = None) -> Any:
-    """A batched tensor's entry among a graph's inputs or outputs."""
+    """Return a batched tensor's entry among a graph's inputs or outputs."""
     return helper.make_tensor_value_info(x.name, x.type, [batch, *x.shape])

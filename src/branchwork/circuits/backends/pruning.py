@@ -1,11 +1,12 @@
-"""The part of a graph that gives only some rows of its output."""
+"""Smaller graphs for a part of the job: some rows of the output, or all but a last product."""
 
-from branchwork.circuits.graph import Graph, Wire, node, placeholder
+from branchwork.circuits.graph import Graph, Wire, node, placeholder, realise
 from branchwork.circuits.ops import OPS
+from branchwork.numerics.arrays import Array
 
 
 def rows_only(graph: Graph, count: int) -> Graph:
-    """A graph that takes `count` row numbers as one more input, and gives output[rows].
+    """Return a graph that takes `count` row numbers as one more input, and gives output[rows].
 
     The choice of rows moves upstream through every node that treats its rows separately.
     """
@@ -25,19 +26,22 @@ def rows_only(graph: Graph, count: int) -> Graph:
     return Graph((*graph.inputs, rows), (cut[output],))
 
 
+def without_table(graph: Graph) -> tuple[Graph, Array] | None:
+    """Split an output Σₖ wₖ·table[iₖ] into the graph of (w, i) and the constant table.
+
+    A caller can then multiply by the table once, for all samples. Any other graph gives None.
+    """
+    output, *others = graph.outputs
+    if others or output.op != "einsum" or output.ndim != 1 or _by_row(output):
+        return None
+    weights, rows = sorted(output.args, key=lambda x: x.ndim)
+    if weights.ndim != 1 or rows.op != "take" or rows.attrs["axis"]:
+        return None
+    table, index = rows.args
+    if table.array is None or index.ndim != 1:
+        return None
+    return Graph(graph.inputs, (weights, index)), realise(table.array)
+
+
 def _by_row(x: Wire) -> list[int]:
-    """The arguments whose row i alone serves row i of the node; the others serve every row."""
-    if x.op not in OPS:
-        return []
-    aligned = [k for k, arg in enumerate(x.args) if arg.shape[:1] == x.shape[:1]]
-    if OPS[x.op].role == "elementwise" or x.op == "broadcast":
-        return [k for k in aligned if x.args[k].ndim == x.ndim]
-    if x.op == "einsum":
-        operands, result = x.attrs["spec"].split("->")
-        places = [term.find(result[0]) for term in operands.split(",")]
-        return [] if max(places) > 0 else [k for k, place in enumerate(places) if place == 0]
-    if x.op in ("window", "sparse") or (x.op == "take" and x.attrs["axis"] == 0):
-        return [k for k in aligned if k > 0]
-    if x.attrs.get("axis") == 0 or x.attrs.get("axes", [0])[0] != 0:
-        return []
-    return [k for k in aligned if k == 0 or x.op == "concatenate"]
+    return OPS[x.op].rows(x) if x.op in OPS else []

@@ -2,9 +2,8 @@
 
 Each gadget states the range in which it works and a proved bound on its error there, float64
 rounding included (docs/theory/gadgets.md has the proofs). Outside its range a circuit returns
-nonsense,
-which `ranges` keeps from the user. Calling a gadget records the true operation, with the circuit as
-the node's body.
+nonsense, which `ranges` keeps from the user. Calling a gadget records the true operation, with the
+circuit as the node's body. `error` is the bound, and `circuit` records the ReLU form on scalars.
 """
 
 from __future__ import annotations
@@ -26,12 +25,12 @@ SLACK = 1.1  # room in a declared range for the errors of earlier gadgets
 
 
 def square_error(levels: int) -> float:
-    """δ, the error of a square on [−1, 1], from which the other gadgets' errors follow."""
+    """Return δ, the error of a square on [−1, 1], from which the other errors follow."""
     return 0.25 ** (levels + 1) + (4 * levels + 32) * UNIT
 
 
 def levels_for(error: float) -> int:
-    """The fewest levels with δ ≤ error, or the most that float64 can use."""
+    """Return the fewest levels with δ ≤ error, or the most that float64 can use."""
     return next((n for n in range(1, MOST_LEVELS) if square_error(n) <= error), MOST_LEVELS)
 
 
@@ -52,7 +51,7 @@ def _body(gadget: Any, arguments: int) -> Graph:
 
 @dataclass(frozen=True)
 class Square:
-    """x² for |x| ≤ bound (Yarotsky 2017, Proposition 2)."""
+    """A gadget for x², where |x| ≤ bound (Yarotsky 2017, Proposition 2)."""
 
     bound: float
     levels: int
@@ -70,7 +69,7 @@ class Square:
 
 @dataclass(frozen=True)
 class Product:
-    """xy for |x| ≤ first and |y| ≤ second."""
+    """A gadget for xy, where |x| ≤ first and |y| ≤ second."""
 
     first: float
     second: float
@@ -78,6 +77,7 @@ class Product:
 
     @classmethod
     def within(cls, first: float, second: float, error: float) -> Product:
+        """Return the smallest product that errs by at most `error`."""
         return cls(first, second, levels_for(error / (first * second)))
 
     @property
@@ -93,7 +93,7 @@ class Product:
 
 @dataclass(frozen=True)
 class Quotient:
-    """N/D for 0 < low ≤ D ≤ high and |N/D| ≤ bound, by Goldschmidt's iteration.
+    """A gadget for N/D, where 0 < low ≤ D ≤ high and |N/D| ≤ bound, by Goldschmidt's iteration.
 
     Each step multiplies N and D by 2 − D, which keeps their ratio while D rises to 1.
     """
@@ -138,7 +138,7 @@ class Quotient:
 
     @property
     def error(self) -> float:
-        """Infinite if the levels are too few for the denominator's range."""
+        """The bound, which is infinite if the levels are too few for the denominator's range."""
         history = self._progress(self.steps)
         return self.bound * SLACK * sum(history[-1]) if len(history) == self.steps else math.inf
 
@@ -169,7 +169,7 @@ class Quotient:
 
 @dataclass(frozen=True)
 class ShallowExp:
-    """exp(z) for z ≤ 0 in one layer: it joins the values (k/cells)², and is 0 below `cutoff`."""
+    """A gadget for exp(z), z ≤ 0, in one layer. It joins (k/cells)², and is 0 below `cutoff`."""
 
     cells: int
 
@@ -178,7 +178,7 @@ class ShallowExp:
         return 0.51 / self.cells**2 + (4 * self.cells + 64) * UNIT
 
     def relative_error(self, depth: float) -> float:
-        """For −depth ≤ z ≤ 0."""
+        """Return the bound on the relative error for −depth ≤ z ≤ 0."""
         return self.error * math.exp(depth)
 
     @property
@@ -200,7 +200,7 @@ class ShallowExp:
 
 @dataclass(frozen=True)
 class DeepExp:
-    """exp(z) for z ≤ 0, as 1 + x + x²/2 at x = z/2^squarings, squared so many times (3 or more)."""
+    """A gadget for exp(z), z ≤ 0: it squares 1 + x + x²/2, x = z/2ˢ, s ≥ 3 times."""
 
     squarings: int
     levels: int
@@ -211,7 +211,7 @@ class DeepExp:
         return 0.68 * power / (power - 1) ** 3 + 1.5 * power * square_error(self.levels)
 
     def relative_error(self, depth: float) -> float:
-        """For −depth ≤ z ≤ 0. A squaring doubles it, and adds δ over the smallest value."""
+        """Bound the relative error for −depth ≤ z ≤ 0. A squaring doubles it and adds δ/value."""
         x, delta = depth / 2**self.squarings, square_error(self.levels)
         error = (x**3 / 6 + delta) * math.exp(x) if x <= 1 else math.inf
         for k in range(1, self.squarings + 1):
@@ -253,7 +253,7 @@ def exp_within(error: float, depth: float | None = None) -> Exp:
 
 @dataclass(frozen=True)
 class Cos:
-    """cos θ for |θ| ≤ bound: θ is folded into [0, π], halved, and doubled back."""
+    """A gadget for cos θ, |θ| ≤ bound: θ is folded into [0, π], halved, and doubled back."""
 
     bound: float
     doublings: int
@@ -279,6 +279,5 @@ class Cos:
         for fold in reversed(range(math.ceil(math.log2(max(self.bound / math.pi, 1))))):
             turn = 2**fold - abs(turn - 2**fold)
         start = 1 - _square(turn, self.levels) * (math.pi**2 / 2 / 4**self.doublings)
-        return rec.loop(lambda c: 2 * _square(c, self.levels) - 1, [start], length=self.doublings)[
-            0
-        ]
+        (cos,) = rec.loop(lambda c: 2 * _square(c, self.levels) - 1, [start], length=self.doublings)
+        return cos

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -10,58 +11,84 @@ import numpy as np
 from scipy import sparse
 
 from branchwork.circuits.graph import Deferred, Graph, Wire, realise
-from branchwork.circuits.ops import OPS, Shape, einsum_sizes
-from branchwork.circuits.relu.forms import Form, concatenated, nonzeros
-from branchwork.circuits.relu.ledger import LayerBuilder
+from branchwork.circuits.ops import OPS
+from branchwork.circuits.ops.linear import einsum_sizes, einsum_terms
+from branchwork.circuits.relu.affine import AffineArray, concatenated, nonzeros
+from branchwork.circuits.relu.layers import LayerBuilder
+from branchwork.circuits.walker import Walker
 from branchwork.errors import BranchworkError
 
 
 def lay_out(graph: Graph, expand: bool) -> LayerBuilder:
-    """The network from the flattened inputs, one after another, to the flattened output."""
-    ledger = LayerBuilder(expand)
-    inputs = [Form(ledger, x.shape, ledger.identity(ledger.input(x.size))) for x in graph.inputs]
-    output = Form.of(ledger, _run(ledger, graph, inputs)[0])
-    ledger.close(output.size, output.parts)
-    return ledger
+    """Lay out the network from the flattened inputs, one after another, to the flattened output."""
+    builder = LayerBuilder(expand)
+    inputs = [
+        AffineArray(builder, x.shape, builder.identity(builder.input(x.size))) for x in graph.inputs
+    ]
+    output = AffineArray.of(builder, _ReluWalker(builder, Counter()).walk(graph, inputs)[0])
+    builder.close(output.size, output.parts)
+    return builder
 
 
-def _run(ledger: LayerBuilder, graph: Graph, inputs: Sequence[Any]) -> list[Any]:
-    """Every value is a form or a constant."""
-    given = dict(zip(graph.inputs, inputs, strict=True))
-    uses = Counter(arg for x in graph.nodes[len(inputs) :] for arg in x.args)
-    values: dict[Wire, Any] = {}
-    for x in graph.nodes:
-        value = given[x] if x in given else _apply(ledger, x, [values[arg] for arg in x.args])
-        shared = isinstance(value, Form) and uses[x] > 1 and value.terms > 3
-        values[x] = value.settled() if shared else value
-    return [values[x] for x in graph.outputs]
+@dataclass
+class _ReluWalker(Walker):
+    """Every value is an affine array or a constant."""
 
+    builder: LayerBuilder
+    uses: Counter[Wire]
+    gadgets = True
 
-def _apply(ledger: LayerBuilder, x: Wire, args: list[Any]) -> Any:
-    if not args:
+    def walk(self, graph: Graph, inputs: Sequence[Any]) -> list[Any]:
+        own = replace(self, uses=Counter(a for x in graph.nodes[len(inputs) :] for a in x.args))
+        return Walker.walk(own, graph, list(map(own.shared, graph.inputs, inputs)))
+
+    def visit(self, x: Wire, args: list[Any]) -> Any:
+        return self.shared(x, super().visit(x, args))
+
+    def shared(self, x: Wire, value: Any) -> Any:
+        """Give a value of many terms neurons of its own if it is used more than once."""
+        dear = isinstance(value, AffineArray) and self.uses[x] > 1 and value.terms > 3
+        return value.settled() if dear else value
+
+    def leaf(self, x: Wire) -> Any:
         return np.asarray(x.attrs["value"]) if x.array is None else x.array
-    if x.op == "item":
-        return args[0][x.attrs["index"]]
-    if x.body and x.op == "loop":
-        return _loop(ledger, x.body, args, **x.attrs)
-    if x.body:
-        return _run(ledger, x.body, args)[0]
-    return _operate(ledger, x.op, *args, **x.attrs)
+
+    def apply(self, x: Wire, args: list[Any]) -> Any:
+        return _operate(self.builder, x.op, *args, **x.attrs)
+
+    def loop(self, step: Graph, length: int, state: list, sliced: list, fixed: list) -> list[Any]:
+        """Each turn has layers of its own, so that one counted turn can stand for many alike."""
+        builder, states, collected = self.builder, len(state), []
+        state = [AffineArray.of(builder, x).settled() for x in state]
+        sliced, fixed = (
+            [x.light() if isinstance(x, AffineArray) else x for x in g] for g in (sliced, fixed)
+        )
+        alike = len(step.outputs) == states and all(map(_rows_alike, sliced))
+        short = alike and not builder.expand and length > 2
+        for turn, times in [(0, length - 1), (1, 1)] if short else [(k, 1) for k in range(length)]:
+            start = builder.floor = builder.depth
+            results = self.walk(step, [*state, *(_row(builder, x, turn) for x in sliced), *fixed])
+            fresh = [AffineArray.of(builder, x).settled() for x in results]
+            state = fresh[:states]
+            collected.append(fresh[states:])
+            builder.repeats.append((start, builder.depth, times))
+        builder.floor = builder.depth
+        return state + [_stacked(forms) for forms in zip(*collected, strict=True)]
 
 
-def _operate(ledger: LayerBuilder, op: str, *args: Any, **attrs: Any) -> Any:
+def _operate(builder: LayerBuilder, op: str, *args: Any, **attrs: Any) -> Any:
     shape = OPS[op].shape(*(arg.shape for arg in args), **attrs)
-    forms = [arg for arg in args if isinstance(arg, Form)]
+    forms = [arg for arg in args if isinstance(arg, AffineArray)]
 
     def value(*arrays: Any) -> Any:
         return np.asarray(OPS[op].value(np, *map(realise, arrays), **attrs))
 
     if not forms:
-        deferred = not ledger.expand and any(isinstance(arg, Deferred) for arg in args)
+        deferred = not builder.expand and any(isinstance(arg, Deferred) for arg in args)
         return Deferred(shape, partial(value, *args)) if deferred else value(*args)
     if op == "concatenate":
-        return concatenated([Form.of(ledger, arg) for arg in args], shape, **attrs)
-    if OPS[op].role == "view" and forms == [args[0]]:
+        return concatenated([AffineArray.of(builder, arg) for arg in args], shape, **attrs)
+    if OPS[op].view and forms == [args[0]]:
         repeats = op in ("take", "window") or math.prod(shape) > args[0].size
         return args[0].viewed(shape, lambda entries: value(entries, *args[1:]), repeats)
     if op not in _RULES or (len(forms) > 1 and op not in ("add", "maximum")):
@@ -71,11 +98,11 @@ def _operate(ledger: LayerBuilder, op: str, *args: Any, **attrs: Any) -> Any:
     return _RULES[op](*args, **attrs)
 
 
-def _einsum(a: Any, b: Any, spec: str) -> Form:
+def _einsum(a: Any, b: Any, spec: str) -> AffineArray:
     sizes = einsum_sizes(spec, a.shape, b.shape)
-    first, second, result = spec.replace("->", ",").split(",")
+    first, second, result = einsum_terms(spec)
     x, own, constant, theirs = (
-        (a, first, b, second) if isinstance(a, Form) else (b, second, a, first)
+        (a, first, b, second) if isinstance(a, AffineArray) else (b, second, a, first)
     )
     free = [letter for letter in own if letter not in theirs]
     shape, copies = tuple(sizes[c] for c in result), math.prod(sizes[c] for c in free)
@@ -100,7 +127,9 @@ def _einsum(a: Any, b: Any, spec: str) -> Form:
     return x.mixed(shape, nonzeros(constant) * copies, matrix, even=full)
 
 
-def _along(x: Form, axis: int, rows: int, count: int, matrix: Any, even: bool = False) -> Form:
+def _along(
+    x: AffineArray, axis: int, rows: int, count: int, matrix: Any, even: bool = False
+) -> AffineArray:
     """Apply `matrix()`, which has `count` non-zeros, along one axis."""
     before, after = math.prod(x.shape[:axis]), math.prod(x.shape[axis + 1 :])
 
@@ -112,7 +141,7 @@ def _along(x: Form, axis: int, rows: int, count: int, matrix: Any, even: bool = 
     return x.mixed(shape, count * before * after, whole, even)
 
 
-def _sparse(x: Form, values: Any, columns: Any) -> Form:
+def _sparse(x: AffineArray, values: Any, columns: Any) -> AffineArray:
     def matrix() -> Any:
         where = np.nonzero(realise(values))
         places = where[0], realise(columns)[where]
@@ -121,12 +150,12 @@ def _sparse(x: Form, values: Any, columns: Any) -> Form:
     return _along(x, 0, values.shape[0], nonzeros(values), matrix)
 
 
-def _sum(x: Form, axis: int) -> Form:
+def _sum(x: AffineArray, axis: int) -> AffineArray:
     count = x.shape[axis]
     return _dropped(_along(x, axis, 1, count, lambda: np.ones((1, count)), even=True), axis)
 
 
-def _cumsum(x: Form, axis: int) -> Form:
+def _cumsum(x: AffineArray, axis: int) -> AffineArray:
     """Sums over runs that double in length: n log n weights, where a triangle has n²/2."""
     count = x.shape[axis]
     for shift in (2**k for k in range((count - 1).bit_length())):
@@ -135,39 +164,39 @@ def _cumsum(x: Form, axis: int) -> Form:
     return x
 
 
-def _maximum(a: Form, b: Any) -> Form:
-    if not isinstance(b, Form):
-        return (a + _operate(a.ledger, "multiply", b, np.asarray(-1))).relu() + b
+def _maximum(a: AffineArray, b: Any) -> AffineArray:
+    if not isinstance(b, AffineArray):
+        return (a + _operate(a.builder, "multiply", b, np.asarray(-1))).relu() + b
     return (a + -b).relu() + b
 
 
-def _max(x: Form, axis: int) -> Form:
+def _max(x: AffineArray, axis: int) -> AffineArray:
     """A tree. With an odd count the two halves share an entry."""
     while (count := x.shape[axis]) > 1:
         half = (count + 1) // 2
         low, high = (
-            _operate(x.ledger, "slice", x, axis=axis, span=span).settled()
+            _operate(x.builder, "slice", x, axis=axis, span=span).settled()
             for span in ([0, half], [count - half, count])
         )
         x = _maximum(low, high)
     return _dropped(x, axis)
 
 
-def _dropped(x: Form, axis: int) -> Form:
-    return _operate(x.ledger, "reshape", x, to=x.shape[:axis] + x.shape[axis + 1 :])
+def _dropped(x: AffineArray, axis: int) -> AffineArray:
+    return _operate(x.builder, "reshape", x, to=x.shape[:axis] + x.shape[axis + 1 :])
 
 
-def _last(x: Form, matrix: Any) -> Form:
+def _last(x: AffineArray, matrix: Any) -> AffineArray:
     """A small dense matrix, or a vector, applied along the last axis."""
     lead = "abcdefghij"[: len(x.shape) - 1]
     return _einsum(x, matrix, f"{lead}y,{'zy'[-matrix.ndim :]}->{lead}{'z' * (matrix.ndim - 1)}")
 
 
-def _column(x: Form) -> Form:
-    return _operate(x.ledger, "reshape", x, to=(*x.shape, 1))
+def _column(x: AffineArray) -> AffineArray:
+    return _operate(x.builder, "reshape", x, to=(*x.shape, 1))
 
 
-def _sawtooth(x: Form, levels: int) -> Form:
+def _sawtooth(x: AffineArray, levels: int) -> AffineArray:
     """A level holds ρ(g), ρ(g − ½) and the running total; the next tooth is 2ρ(g) − 4ρ(g − ½)."""
     state = (_column(x.relu() + (-x).relu()) + np.array([0, -0.5])).relu()
     tooth, total = np.array([2.0, -4.0]), np.array([0.5, 1.0])
@@ -178,7 +207,7 @@ def _sawtooth(x: Form, levels: int) -> Form:
     return _last(state, total)
 
 
-def _polyline(x: Form, knots: Any, values: Any, spacing: str) -> Form:
+def _polyline(x: AffineArray, knots: Any, values: Any, spacing: str) -> AffineArray:
     """One hinge for each knot but the last, at which the argument is capped."""
     knots, values = realise(knots), realise(values)
     below_last = (-x + knots[-1]).relu()
@@ -188,9 +217,9 @@ def _polyline(x: Form, knots: Any, values: Any, spacing: str) -> Form:
 
 
 _RULES: dict[str, Any] = {
-    "add": Form.__add__,
-    "multiply": Form.scaled,
-    "relu": Form.relu,
+    "add": AffineArray.__add__,
+    "multiply": AffineArray.scaled,
+    "relu": AffineArray.relu,
     "detach": lambda x: x,
     "maximum": _maximum,
     "einsum": _einsum,
@@ -203,27 +232,6 @@ _RULES: dict[str, Any] = {
 }
 
 
-def _loop(
-    ledger: LayerBuilder, body: Graph, args: list[Any], length: int, states: int, sliced: int
-) -> list[Any]:
-    """Each step has layers of its own, so that one counted step can stand for many alike."""
-    state = [Form.of(ledger, x).settled() for x in args[:states]]
-    others = [x.light() if isinstance(x, Form) else x for x in args[states:]]
-    alike = len(body.outputs) == states and all(map(_rows_alike, others[:sliced]))
-    short = alike and not ledger.expand and length > 2
-    collected = []
-    for step, times in [(0, length - 1), (1, 1)] if short else [(k, 1) for k in range(length)]:
-        start = ledger.floor = ledger.depth
-        rows = [_row(ledger, x, step) for x in others[:sliced]]
-        results = _run(ledger, body, [*state, *rows, *others[sliced:]])
-        fresh = [Form.of(ledger, x).settled() for x in results]
-        state = fresh[:states]
-        collected.append(fresh[states:])
-        ledger.repeats.append((start, ledger.depth, times))
-    ledger.floor = ledger.depth
-    return state + [_stacked(forms) for forms in zip(*collected, strict=True)]
-
-
 def _rows_alike(x: Any) -> bool:
     """Whether every row costs the same: a form, indices, or numbers with one pattern of zeros."""
     if not isinstance(x, np.ndarray) or x.dtype.kind != "f":
@@ -231,12 +239,12 @@ def _rows_alike(x: Any) -> bool:
     return bool(((x != 0) == (x[0] != 0)).all())
 
 
-def _row(ledger: LayerBuilder, x: Any, step: int) -> Any:
-    row = _operate(ledger, "slice", x, axis=0, span=[step, step + 1])
-    return _operate(ledger, "reshape", row, to=x.shape[1:])
+def _row(builder: LayerBuilder, x: Any, step: int) -> Any:
+    row = _operate(builder, "slice", x, axis=0, span=[step, step + 1])
+    return _operate(builder, "reshape", row, to=x.shape[1:])
 
 
-def _stacked(forms: Sequence[Form]) -> Form:
-    shape: Shape = forms[0].shape
-    rows = [_operate(form.ledger, "reshape", form, to=(1, *shape)) for form in forms]
+def _stacked(forms: Sequence[AffineArray]) -> AffineArray:
+    shape = forms[0].shape
+    rows = [_operate(form.builder, "reshape", form, to=(1, *shape)) for form in forms]
     return concatenated(rows, (len(forms), *shape), axis=0)

@@ -1,4 +1,4 @@
-"""Arrays whose entries are affine forms in a ledger's neurons.
+"""Arrays whose entries are affine forms in the neurons of a network that is being laid out.
 
 Weights are counted without being made. The count is exact because no step ever adds two weights
 on the same neuron: where one would, its argument first gets neurons of its own.
@@ -15,34 +15,37 @@ import numpy as np
 from scipy import sparse
 
 from branchwork.circuits.graph import Deferred, realise
-from branchwork.circuits.ops import Shape
-from branchwork.circuits.relu.ledger import BIAS, Block, LayerBuilder, Part, signed
+from branchwork.circuits.ops.shapes import Shape
+from branchwork.circuits.relu.layers import BIAS, Block, LayerBuilder, Part, signed
 from branchwork.numerics.arrays import Array
 
 
 def nonzeros(constant: Any) -> int:
+    """Count a constant's non-zero entries. All those of a deferred one count."""
     if isinstance(constant, Deferred):
         return math.prod(constant.shape)
     return int(np.count_nonzero(constant))
 
 
 @dataclass(frozen=True, eq=False)
-class Form:
-    ledger: LayerBuilder
+class AffineArray:
+    """An array W·neurons + b, with W held as one part for each block of neurons."""
+
+    builder: LayerBuilder
     shape: Shape
     parts: dict[Block, Part]
     even: bool = True  # every entry has equally many weights on each block
     apart: bool = True  # no two entries share a neuron
 
     @classmethod
-    def of(cls, ledger: LayerBuilder, value: Any) -> Form:
-        """A form as it is, or a constant as a bias."""
-        if isinstance(value, Form):
+    def of(cls, builder: LayerBuilder, value: Any) -> AffineArray:
+        """Return an affine array as it is, or a constant as a bias."""
+        if isinstance(value, AffineArray):
             return value
         count = nonzeros(value)
-        matrix = sparse.csr_array(realise(value).reshape(-1, 1) * 1.0) if ledger.expand else None
+        matrix = sparse.csr_array(realise(value).reshape(-1, 1) * 1.0) if builder.expand else None
         parts = {BIAS: Part(count, matrix)} if count else {}
-        return cls(ledger, value.shape, parts, count in (0, math.prod(value.shape)), not count)
+        return cls(builder, value.shape, parts, count in (0, math.prod(value.shape)), not count)
 
     @property
     def size(self) -> int:
@@ -50,40 +53,45 @@ class Form:
 
     @property
     def terms(self) -> float:
-        """Weights per entry."""
+        """The mean number of weights for each entry."""
         return sum(part.count for part in self.parts.values()) / self.size
 
-    def relu(self) -> Form:
-        block = self.ledger.relu(self.size, self.parts)
-        return Form(self.ledger, self.shape, self.ledger.identity(block))
+    def relu(self) -> AffineArray:
+        """Return ρ(x), on new neurons."""
+        block = self.builder.relu(self.size, self.parts)
+        return AffineArray(self.builder, self.shape, self.builder.identity(block))
 
-    def stepped(self, weights: Array, bias: Array) -> Form:
-        """ρ(weights @ x + bias) along the last axis, for a form that is just its neurons."""
+    def stepped(self, weights: Array, bias: Array) -> AffineArray:
+        """Return ρ(weights @ x + bias) along the last axis, where x is just its neurons."""
         (block,), copies = self.parts, self.size // self.shape[-1]
         made: list[Any] = [None, None]
-        if self.ledger.expand:
+        if self.builder.expand:
             each = sparse.kron(sparse.eye_array(copies), sparse.csr_array(weights), "csr")
             made = [each, sparse.csr_array(np.tile(bias, (copies, 1)))]
         parts = {
             block: Part(copies * nonzeros(weights), made[0]),
             BIAS: Part(copies * nonzeros(bias), made[1]),
         }
-        return Form(self.ledger, (*self.shape[:-1], len(weights)), parts).relu()
+        return AffineArray(self.builder, (*self.shape[:-1], len(weights)), parts).relu()
 
-    def settled(self) -> Form:
-        """The same values on new neurons, as ρ(x) − ρ(−x)."""
+    def settled(self) -> AffineArray:
+        """Return the same values on new neurons, as ρ(x) − ρ(−x)."""
         both = {source: signed(part, sparse.vstack) for source, part in self.parts.items()}
-        block = self.ledger.relu(2 * self.size, both)
-        unit = sparse.eye_array(self.size, format="csr") if self.ledger.expand else None
-        return Form(self.ledger, self.shape, {block: signed(Part(self.size, unit), sparse.hstack)})
+        block = self.builder.relu(2 * self.size, both)
+        unit = sparse.eye_array(self.size, format="csr") if self.builder.expand else None
+        return AffineArray(
+            self.builder, self.shape, {block: signed(Part(self.size, unit), sparse.hstack)}
+        )
 
-    def light(self) -> Form:
-        """A form that is cheap to use many times over."""
+    def light(self) -> AffineArray:
+        """Return the same values in a form that is cheap to use many times over."""
         return self if self.even and self.terms <= 3 else self.settled()
 
-    def _mapped(self, shape: Shape, count: int, matrix: Callable[[], Any], **flags: Any) -> Form:
+    def _mapped(
+        self, shape: Shape, count: int, matrix: Callable[[], Any], **flags: Any
+    ) -> AffineArray:
         """The product with a matrix of `count` non-zeros that merges no weights."""
-        made = sparse.csr_array(matrix()) if self.ledger.expand else None
+        made = sparse.csr_array(matrix()) if self.builder.expand else None
         parts = {
             source: Part(
                 part.count * count // self.size, None if made is None else made @ part.matrix
@@ -92,8 +100,8 @@ class Form:
         }
         return replace(self, shape=tuple(shape), parts=parts, **flags)
 
-    def viewed(self, shape: Shape, pick: Callable[[Array], Array], repeats: bool) -> Form:
-        """The entries that `pick` takes from an array. It `repeats` some, or takes each once."""
+    def viewed(self, shape: Shape, pick: Callable[[Array], Array], repeats: bool) -> AffineArray:
+        """Return the entries that `pick` takes from an array, which `repeats` some or none."""
         size = math.prod(shape)
         x = self.light() if size > self.size else self
         x = x if x.even or (size == x.size and not repeats) else x.settled()
@@ -104,13 +112,13 @@ class Form:
 
         return x._mapped(shape, size, matrix, apart=x.apart and not repeats)
 
-    def broadcast(self, shape: Shape) -> Form:
+    def broadcast(self, shape: Shape) -> AffineArray:
         if shape == self.shape:
             return self
         return self.viewed(shape, lambda x: np.broadcast_to(x, shape), math.prod(shape) > self.size)
 
-    def mixed(self, shape: Shape, count: int, matrix: Callable[[], Any], even: bool) -> Form:
-        """The product with any matrix of `count` non-zeros, in `even` rows or not."""
+    def mixed(self, shape: Shape, count: int, matrix: Callable[[], Any], even: bool) -> AffineArray:
+        """Return the product with any matrix of `count` non-zeros, in `even` rows or not."""
         spreads = count > self.size
         x = (
             self
@@ -119,7 +127,8 @@ class Form:
         )
         return x._mapped(shape, count, matrix, even=even, apart=False)
 
-    def scaled(self, factor: Any) -> Form:
+    def scaled(self, factor: Any) -> AffineArray:
+        """Return the entrywise product with a constant."""
         x = self.broadcast(np.broadcast_shapes(self.shape, factor.shape))
         count = nonzeros(factor) * x.size // math.prod(factor.shape)
         x = x if x.even or count == x.size else x.settled()
@@ -130,13 +139,13 @@ class Form:
 
         return x._mapped(x.shape, count, matrix, even=x.even and count == x.size)
 
-    def __neg__(self) -> Form:
+    def __neg__(self) -> AffineArray:
         return self.scaled(np.asarray(-1.0))
 
-    def __add__(self, other: Any) -> Form:
+    def __add__(self, other: Any) -> AffineArray:
         shape = np.broadcast_shapes(self.shape, other.shape)
-        if not isinstance(other, Form):
-            other = _broadcast_constant(self.ledger, other, shape)
+        if not isinstance(other, AffineArray):
+            other = _broadcast_constant(self.builder, other, shape)
             x = self.settled() if BIAS in self.parts and other.parts else self
         else:
             x, other = self._sized_for(shape), other._sized_for(shape)
@@ -144,23 +153,24 @@ class Form:
                 x, other = (x.settled(), other) if x.size < other.size else (x, other.settled())
         x, other = x.broadcast(shape), other.broadcast(shape)
         flags = x.even and other.even, x.apart and other.apart
-        return Form(self.ledger, shape, x.parts | other.parts, *flags)
+        return AffineArray(self.builder, shape, x.parts | other.parts, *flags)
 
-    def _sized_for(self, shape: Shape) -> Form:
+    def _sized_for(self, shape: Shape) -> AffineArray:
         return self.light() if math.prod(shape) > self.size else self
 
 
-def _broadcast_constant(ledger: LayerBuilder, constant: Any, shape: Shape) -> Form:
+def _broadcast_constant(builder: LayerBuilder, constant: Any, shape: Shape) -> AffineArray:
     """As a bias, without the neurons that broadcasting an uneven form would need."""
-    small, size = Form.of(ledger, constant), math.prod(shape)
+    small, size = AffineArray.of(builder, constant), math.prod(shape)
     whole = (
         replace(small, even=True).broadcast(shape) if small.parts else replace(small, shape=shape)
     )
     return replace(whole, even=small.even, apart=small.apart or size == 1)
 
 
-def concatenated(forms: Sequence[Form], shape: Shape, axis: int) -> Form:
-    ledger, size = forms[0].ledger, math.prod(shape)
+def concatenated(forms: Sequence[AffineArray], shape: Shape, axis: int) -> AffineArray:
+    """Join affine arrays along an axis, into one of this shape."""
+    builder, size = forms[0].builder, math.prod(shape)
     parts: dict[Block, Part] = {}
     start = 0
     for form in forms:
@@ -174,7 +184,7 @@ def concatenated(forms: Sequence[Form], shape: Shape, axis: int) -> Form:
         for source, part in form._mapped(shape, form.size, matrix).parts.items():
             if old := parts.get(source):
                 part = Part(
-                    old.count + part.count, old.matrix + part.matrix if ledger.expand else None
+                    old.count + part.count, old.matrix + part.matrix if builder.expand else None
                 )
             parts[source] = part
-    return Form(ledger, shape, parts, even=False, apart=False)
+    return AffineArray(builder, shape, parts, even=False, apart=False)

@@ -13,7 +13,7 @@ from scipy import sparse
 from branchwork.numerics.arrays import Array
 
 
-class Counts(NamedTuple):
+class LayerCounts(NamedTuple):
     """Non-zero weights and biases, neurons of the largest hidden layer, and hidden layers."""
 
     size: int
@@ -44,7 +44,10 @@ BIAS = Block(1, 0, 0, {})  # the constant 1, which every layer can read
 
 
 class LayerBuilder:
-    """Layer 0 is the input. There are no skip connections: what is needed later is copied."""
+    """Places blocks of neurons in layers, and counts their weights or, to `expand`, makes them.
+
+    Layer 0 is the input. There are no skip connections: what is needed later is copied.
+    """
 
     def __init__(self, expand: bool) -> None:
         self.expand = expand
@@ -62,7 +65,7 @@ class LayerBuilder:
         return self.blocks[-1]
 
     def relu(self, neurons: int, parts: dict[Block, Part]) -> Block:
-        """New neurons, in the first layer that can read all their sources."""
+        """Add neurons in the first layer that can read all their sources."""
         return self._place(neurons, parts, 1 + max([self.floor, *(b.born for b in parts)]))
 
     def _place(self, neurons: int, parts: dict[Block, Part], layer: int) -> Block:
@@ -86,7 +89,8 @@ class LayerBuilder:
         """Add the output layer, which has no ReLU."""
         self._place(neurons, parts, self.depth + 1)
 
-    def counts(self) -> Counts:
+    def counts(self) -> LayerCounts:
+        """Count the weights, the widest layer and the layers, with the copies included."""
         made: Counter[int] = Counter()
         weights: Counter[int] = Counter()
         copied = [0] * (self.depth + 2)
@@ -100,13 +104,14 @@ class LayerBuilder:
         for start, end, count in self.repeats:
             times[start + 1 : end + 1] = [count * t for t in times[start + 1 : end + 1]]
         hidden = range(1, self.depth)
-        return Counts(
+        return LayerCounts(
             size=sum((weights[k] + copied[k]) * times[k] for k in range(1, self.depth + 1)),
             width=max((made[k] + copied[k] for k in hidden), default=0),
             depth=sum(times[k] for k in hidden),
         )
 
     def layers(self) -> list[tuple[sparse.csr_array, Array]]:
+        """Return the weights and biases (W, b) of each layer."""
         alive: list[list[Block]] = [[] for _ in range(self.depth + 1)]
         for block in self.blocks:
             for layer in range(block.born, block.until + 1):
@@ -135,6 +140,6 @@ class LayerBuilder:
 
 
 def signed(part: Part, stack: Any) -> Part:
-    """The weights and their negatives, stacked one above or beside the other."""
+    """Return the weights and their negatives, stacked one above or beside the other."""
     matrix = None if part.matrix is None else stack([part.matrix, -part.matrix], format="csr")
     return Part(2 * part.count, matrix)
