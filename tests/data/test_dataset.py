@@ -11,7 +11,7 @@ from numpy.testing import assert_array_equal
 
 import branchwork as bw
 from branchwork.data.field import grid_order
-from branchwork.data.io import storage
+from branchwork.data.io import dataset_file, storage
 
 random = np.random.default_rng(0).random
 X, T = np.array([0.0, 500, 2000]), np.array([0.0, 60, 120, 180])
@@ -168,7 +168,7 @@ def test_chunks_join_in_order():
 def test_a_failed_write_leaves_the_old_file(tmp_path):
     river().save(tmp_path / "data.h5")
     with pytest.raises(bw.BranchworkError, match="Got 2 samples"):
-        storage.write(tmp_path / "data.h5", [river()[:2]], 5)
+        dataset_file.write(tmp_path / "data.h5", [river()[:2]], 5)
     assert_same(bw.read(tmp_path / "data.h5"), river())
     assert [path.name for path in tmp_path.iterdir()] == ["data.h5"]
 

@@ -1,4 +1,4 @@
-"""Pairs of input and output functions, sampled."""
+"""The `Dataset`: samples of the input and output functions of an operator."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ import numpy as np
 
 from branchwork.data import ragged
 from branchwork.data.field import Field, as_samples, locate, parameters
+from branchwork.data.io import dataset_file
 from branchwork.data.lazy import BATCH_VALUES, LazyArray, Values, by_sample
 from branchwork.data.legend import Legend, categories_in, coordinate_key, joined, one_hot, parts
 from branchwork.data.structure import StatedAxes
@@ -88,12 +89,12 @@ class Dataset:
 
     @property
     def inputs(self) -> Any:
-        """An array, or a dict of arrays by name."""
+        """The inputs as they were given: an array, or a dict of arrays by name."""
         return _as_given({k: self.given_input(k) for k in self.input_fields}, self._by_name[0])
 
     @property
     def outputs(self) -> Any:
-        """An array, or a dict of arrays by name."""
+        """The outputs as they were given: an array, or a dict of arrays by name."""
         return _as_given({k: self.given_output(k) for k in self.output_fields}, self._by_name[1])
 
     @property
@@ -103,7 +104,7 @@ class Dataset:
 
     @property
     def sensors(self) -> Any:
-        """Coordinates as (m, d), or a dict of them by name. Scalar parameters have none."""
+        """The inputs' coordinates as (m, d), or a dict of them by name. Scalars have none."""
         sensors = {
             name: field.points
             for name, field in self.input_fields.items()
@@ -130,14 +131,14 @@ class Dataset:
 
     @property
     def values_per_sample(self) -> int:
-        """Those of all inputs and outputs together."""
+        """The number of real values in one sample, over all its inputs and outputs."""
         return sum(field.count * field.components for field in self._fields())
 
     def __len__(self) -> int:
         return len(self.output.values)
 
     def __getitem__(self, rows: Any) -> Dataset:
-        """The samples that a slice, an index array or a mask selects. Nothing is read from disk."""
+        """Select samples by a slice, an index array or a mask. Nothing is read from disk."""
         if not isinstance(rows, slice):
             rows = np.atleast_1d(np.arange(len(self))[rows])
         part = self.mapped(lambda field: field.take(rows))
@@ -152,28 +153,28 @@ class Dataset:
         return f"<Dataset of {len(self)} samples: {' -> '.join(shapes)}>"
 
     def given_input(self, name: str) -> Values:
-        """One input's samples in the user's form: real, complex or text."""
+        """Return one input's samples in the user's form: real, complex or text."""
         values = self.input_fields[name].values
         recoded = self.legend.recodes(name)
         return by_sample(values, partial(self.legend.given_input, name)) if recoded else values
 
     def given_output(self, name: str) -> Values:
-        """One output's samples in the user's form: real or complex."""
+        """Return one output's samples in the user's form: real or complex."""
         values = self.output_fields[name].values
         return by_sample(values, joined) if name in self.legend.complex_outputs else values
 
     def loaded(self) -> Dataset:
-        """The data set with all its values in memory."""
+        """Return the data set with all its values in memory."""
         return self.mapped(Field.loaded)
 
     def batches(self, size: int | None = None) -> Iterator[Dataset]:
-        """The samples in order and in memory: `size` at a time, or about 64 MB in float64."""
+        """Yield the samples in order and in memory: `size` at a time, or about 64 MB of them."""
         size = size or max(1, BATCH_VALUES // self.values_per_sample)
         for start in range(0, len(self), size):
             yield self[start : start + size].loaded()
 
     def mapped(self, change: Callable[[Field], Field]) -> Dataset:
-        """A copy with `change` applied to every input and output."""
+        """Return a copy with `change` applied to every input and output."""
         other = copy.copy(self)
         other.input_fields = {name: change(field) for name, field in self.input_fields.items()}
         other.output_fields = {name: change(field) for name, field in self.output_fields.items()}
@@ -190,16 +191,14 @@ class Dataset:
         return other
 
     def unwrapped(self) -> Dataset:
-        """A copy in which a lone input or output is a plain array, though it keeps its name."""
+        """Return a copy in which a lone input or output is a plain array, but keeps its name."""
         other = copy.copy(self)
         other._by_name = len(self.input_fields) > 1, len(self.output_fields) > 1
         return other
 
     def save(self, path: PathLike) -> None:
         """Write the data set as HDF5 (.h5) or as .npz, for `read` to take back."""
-        from branchwork.data.io import storage
-
-        storage.write(path, self.batches(), len(self))
+        dataset_file.write(path, self.batches(), len(self))
 
     def _fields(self) -> list[Field]:
         return [*self.input_fields.values(), *self.output_fields.values()]
@@ -217,7 +216,7 @@ class Dataset:
 
 
 def as_groups(groups: Any, count: int) -> Array:
-    """One label for each of `count` samples, as an array of numbers or of text."""
+    """Return one label for each of `count` samples, as an array of numbers or of text."""
     labels = np.asarray(groups, dtype=None if hasattr(groups, "dtype") else object)
     if labels.shape not in ((count,), (count, 1), (1, count)):
         raise BranchworkError(

@@ -25,14 +25,14 @@ def run(
     If the command is stopped, the same one goes on from where it was.
     """
     from branchwork.cli.coordinates import read_points
-    from branchwork.data.io import storage
+    from branchwork.data.io import dataset_file
     from branchwork.problems.loading import as_problem
     from branchwork.runtime import workers
     from branchwork.solvers.sampling.generate import GenerationPlan
     from branchwork.solvers.sampling.saving import save
 
     started = time.perf_counter()
-    storage.check_destination(output)
+    dataset_file.check_destination(output)
     stated = as_problem(problem, overrides)
     plan = GenerationPlan.of(stated, n, seed, read_points(points, stated), tol)
     with display.working(), workers.cluster(cluster) as executor:

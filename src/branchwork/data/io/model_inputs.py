@@ -13,7 +13,7 @@ from branchwork.data import lazy, units
 from branchwork.data.formats import containers, labelled
 from branchwork.data.formats.containers import Source
 from branchwork.data.formats.entry import Entries, Entry, listing
-from branchwork.data.io import storage
+from branchwork.data.io import dataset_file, storage
 from branchwork.data.layouts import matching, roles, rows, samples
 from branchwork.data.layouts.roles import Roles, Shape, Shapes
 from branchwork.data.lazy import LazyArray, Values
@@ -146,7 +146,7 @@ def read_points(
     found: units.Axes
     if "points" in entries:
         points, found = np.asarray(entries["points"].values), ((), [entries["points"].unit])
-        if storage.HEADER in entries:
+        if dataset_file.HEADER in entries:
             found = storage.restore(entries, Path(path)).legend.axes(dimension)
     elif all(name in entries and len(entries[name].dimensions) == 1 for name in wanted[0]):
         along: dict[tuple[str, ...], list[Array]] = {}
@@ -167,7 +167,7 @@ def read_points(
 
 def _entries(source: Source, split: str | None, named: list[str]) -> Entries:
     entries, path = containers.open_entries(source, named), containers.path_of(source)
-    if storage.HEADER not in entries:
+    if dataset_file.HEADER not in entries:
         return roles.choose_split(entries, split, "test", path)[0]
     data, found = storage.restore(entries, path), {}
     for name, field in data.input_fields.items():

@@ -14,7 +14,7 @@ from branchwork.data.dataset import Dataset, as_groups
 from branchwork.data.formats import containers, unpacking
 from branchwork.data.formats.containers import Source
 from branchwork.data.formats.entry import Entries, Entry, listing
-from branchwork.data.io import storage
+from branchwork.data.io import dataset_file, storage
 from branchwork.data.io.description import described
 from branchwork.data.layouts import matching, roles, rows, samples, triples
 from branchwork.data.layouts.roles import Named, Roles
@@ -78,7 +78,7 @@ def read(
     asked = _Asked(*map(_names, (inputs, outputs, points, sensors, groups)))
     mentioned = [name for _, name in roles.assignments(itertools.chain(*asked))]
     everything, path = containers.open_entries(path, mentioned), containers.path_of(path)
-    if storage.HEADER in everything:
+    if dataset_file.HEADER in everything:
         if split or points or sensors:
             raise BranchworkError(f"{path} has its own coordinates and no splits. Name neither.")
         data = _own(_File(path, everything), asked)
@@ -111,7 +111,7 @@ def read_for_model(
         wanted = list(filter(None, inputs + outputs + axes))
         entries = {roles.plain(k): e for k, e in containers.open_entries(path, wanted).items()}
         held = {name for name in wanted if len(roles.under(entries, name)) == 1}
-        if storage.HEADER in entries or not held.issuperset(inputs + outputs):
+        if dataset_file.HEADER in entries or not held.issuperset(inputs + outputs):
             raise
         options["points"] = options.get("points") or (axes if held.issuperset(axes) else None)
         return read(path, inputs, outputs, **options)

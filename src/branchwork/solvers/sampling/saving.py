@@ -8,7 +8,7 @@ from concurrent.futures import Executor
 
 from branchwork.data import limits
 from branchwork.data.dataset import Dataset
-from branchwork.data.io import storage
+from branchwork.data.io import dataset_file
 from branchwork.errors import BranchworkError
 from branchwork.problems.loading import to_table
 from branchwork.runtime import checkpoints, files, progress
@@ -23,7 +23,7 @@ def save(plan: GenerationPlan, path: files.PathLike, executor: Executor | None =
 
     Until the file is whole, finished chunks are kept beside it if the disk has room for both.
     """
-    path, size = storage.check_destination(path), 8 * plan.n * plan.values_per_sample
+    path, size = dataset_file.check_destination(path), 8 * plan.n * plan.values_per_sample
     if path.suffix.lower() == ".npz":
         limits.check(size, limits.MEMORY_BYTES, "bytes for an .npz file", "Write an .h5 file.")
     folder, accuracy = checkpoints.beside(path), 0.0
@@ -47,7 +47,7 @@ def save(plan: GenerationPlan, path: files.PathLike, executor: Executor | None =
     folder.mkdir(exist_ok=True)
     try:
         with contextlib.closing(datasets()) as stream:
-            storage.write(folder / path.name, stream, plan.n)
+            dataset_file.write(folder / path.name, stream, plan.n)
         files.publish(folder / path.name, path)
         checkpoints.clear(folder)
     finally:
