@@ -17,7 +17,7 @@ Tolerance = Annotated[float | None, typer.Option(help="The error allowed, relati
 
 
 def read_points(text: str | None, problem: Any) -> Any:
-    """The points that the option describes; without it, the problem's own grid."""
+    """Return the points that the option describes; without it, the problem's own grid."""
     from branchwork.data.io import model_inputs
     from branchwork.errors import BranchworkError
     from branchwork.problems import checks

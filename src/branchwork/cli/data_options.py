@@ -23,7 +23,7 @@ Split = Annotated[str | None, _text("NAME", "train, test or val, in a file that 
 
 @dataclass(frozen=True)
 class DataOptions:
-    """The options that choose arrays and samples. A command's parameter of this type gets them."""
+    """These options choose arrays and samples. A command gets them by a parameter of this type."""
 
     inputs: Annotated[
         str | None, _text("NAMES", "The input arrays or columns, with commas between.")
@@ -51,7 +51,7 @@ class DataOptions:
 
     @property
     def given(self) -> set[str]:
-        """The names of the options that the user gave."""
+        """Return the names of the options that the user gave."""
         return {name for name, value in dataclasses.asdict(self).items() if value}
 
     def read(self, path: Path | str, model: "DeepONet | None" = None) -> "Dataset":
@@ -83,7 +83,7 @@ class DataOptions:
 
 @dataclass(frozen=True)
 class TrainingDataOptions(DataOptions):
-    """Those options, and the statements about the outputs' axes that replace the fit's guesses."""
+    """These options also state the outputs' structure, in place of the fit's guesses."""
 
     periodic: Annotated[
         str | None,

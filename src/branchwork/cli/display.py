@@ -19,7 +19,7 @@ def show(result: Mapping[str, Any], as_json: bool, text: str | None = None) -> N
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
-    """Columns aligned under a header."""
+    """Return rows as text, in columns that are aligned under a header."""
     cells = [list(header), *([_cell(value) for value in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)

@@ -37,7 +37,7 @@ def read_readings(
     split: str | None = None,
     without: str | None = None,
 ) -> InputSamples:
-    """The readings of all the model's inputs, or of all but one, with their sensors."""
+    """Return the readings of all the model's inputs, or of all but one, with their sensors."""
     from branchwork.data.io.model_inputs import read_inputs, read_points
     from branchwork.data.layouts.roles import assignments
     from branchwork.errors import unknown

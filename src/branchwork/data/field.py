@@ -21,7 +21,7 @@ MOST_COMPONENTS = 9
 
 @dataclass(frozen=True, eq=False)
 class Field:
-    """The samples of one input or output.
+    """A `Field` holds the samples of one input or output, together with their coordinates.
 
     Attributes:
         values: As they were given, samples first. Large ones may be on disk.
@@ -37,40 +37,44 @@ class Field:
 
     @property
     def scalar(self) -> bool:
+        """Return whether each sample is one number that lies at no place."""
         return self.points is None
 
     @property
     def scattered_by_sample(self) -> bool:
-        """Whether each sample has its own points."""
+        """Return whether each sample has its own points."""
         return self.points is not None and self.points.ndim == 3
 
     @property
     def count(self) -> int:
-        """The number of points in a sample; 1 for a scalar."""
+        """Return the number of points in a sample; 1 for a scalar."""
         return 1 if self.points is None else self.points.shape[-2]
 
     @property
     def components(self) -> int:
-        """The number of values at each point: more than 1 for a vector field."""
+        """Return the number of values at each point: more than 1 for a vector field."""
         return math.prod(self.values.shape[1:]) // self.count
 
     @property
     def flat(self) -> Array:
-        """The values in memory as float64: (n, q), or (n, q, c), with NaN for a fill value."""
+        """Return the values as float64, shaped (n, q) or (n, q, c), with NaN for a fill value."""
         return self._shaped((self.count,))
 
     @property
     def gridded(self) -> Array:
-        """As `flat`, but with one array axis for each of `axes`, where there are any."""
+        """Return the values as `flat` does, but with the grid's shape if there is a grid."""
         return self._shaped(tuple(map(len, self.axes)) if self.axes else (self.count,))
 
     def take(self, rows: slice | Array) -> Field:
-        """Some of the samples."""
+        """Return some of the samples."""
         points = self.points[rows] if self.scattered_by_sample else self.points  # type: ignore[index]
         return replace(self, values=view(self.values, rows), points=points)
 
     def loaded(self) -> Field:
-        """The field in memory. Values on disk are checked for infinity now, as they arrive."""
+        """Return the field in memory.
+
+        Values on disk are checked for infinity now, as they arrive.
+        """
         if not isinstance(self.values, LazyArray):
             return self
         values = np.asarray(self.values)
@@ -84,7 +88,7 @@ class Field:
 
 
 def as_samples(values: Any, what: str) -> Values:
-    """A user's array as floating-point samples, checked unless it is on disk."""
+    """Return a user's array as floating-point samples, checked unless it is on disk."""
     values = values if isinstance(values, LazyArray) else _floating(values, what)
     if values.ndim == 0 or values.size == 0:
         raise BranchworkError(
@@ -97,7 +101,7 @@ def as_samples(values: Any, what: str) -> Values:
 
 
 def parameters(values: Values) -> Field:
-    """Samples of several numbers that lie at no place, as the components at a single sensor."""
+    """Return a field of numbers that lie at no place, held as components at a single sensor."""
     origin = np.zeros(1)
     return Field(reshaped(values, (1, math.prod(values.shape[1:]))), origin[:, None], (origin,))
 
@@ -131,7 +135,7 @@ def locate(values: Values, coordinates: Any, what: str, keyword: str) -> Field:
 
 
 def grid_order(points: Array) -> Array | None:
-    """The order that turns (q, d) points into a grid with increasing axes, if any does.
+    """Return the order that turns (q, d) points into a grid with increasing axes, if any does.
 
     Points from `np.meshgrid` with its default indexing are such a grid in disguise.
     """

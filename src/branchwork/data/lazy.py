@@ -25,7 +25,7 @@ BATCH_VALUES = 2**23  # 64 MB in float64: more than in memory, as each read open
 
 @dataclass(frozen=True, eq=False)
 class LazyArray:
-    """Part of an array on disk. Indexing and `np.asarray` read it, and `view` reads nothing.
+    """A `LazyArray` is part of an array on disk. Indexing reads it, and `view` does not.
 
     Attributes:
         path: The file, for messages.
@@ -44,28 +44,32 @@ class LazyArray:
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """Return the shape of the selected part."""
         return tuple(len(part) for part in self.selection if not isinstance(part, int))
 
     @property
     def ndim(self) -> int:
+        """Return the number of axes of the selected part."""
         return len(self.shape)
 
     @property
     def size(self) -> int:
+        """Return the number of selected values."""
         return math.prod(self.shape)
 
     @property
     def nbytes(self) -> int:
+        """Return the bytes that the selected values would take in memory."""
         return self.size * self.dtype.itemsize
 
     @property
     def rows(self) -> Array:
-        """Where in the file each entry of the first axis lies."""
+        """Return where in the file each entry of the first axis lies."""
         return np.asarray(next(part for part in self.selection if not isinstance(part, int)))
 
     @property
     def chunk_shape(self) -> tuple[int, ...]:
-        """`chunks` on the axes of this part."""
+        """Return the lengths of a chunk along the axes of the selected part."""
         pairs = zip(self.chunks, self.selection, strict=False)
         return tuple(length for length, part in pairs if not isinstance(part, int))
 
@@ -109,17 +113,17 @@ def batch_size(values_per_sample: int) -> int:
 
 
 def whole(shape: Sequence[int]) -> tuple[range, ...]:
-    """The selection of everything."""
+    """Return the selection of everything."""
     return tuple(map(range, shape))
 
 
 def view(values: Values, *keys: Any) -> Values:
-    """`values[keys]`, which stays on disk if `values` is there."""
+    """Return `values[keys]`, which stays on disk if `values` is there."""
     return values.view(*keys) if isinstance(values, LazyArray) else values[keys]
 
 
 def transposed(values: Values, axes: Sequence[int]) -> Values:
-    """`values.transpose(axes)`, which stays on disk if `values` is there."""
+    """Return `values.transpose(axes)`, which stays on disk if `values` is there."""
     if list(axes) == sorted(axes):
         return values
     if not isinstance(values, LazyArray):
@@ -133,7 +137,7 @@ def transposed(values: Values, axes: Sequence[int]) -> Values:
 
 
 def by_sample(values: Values, change: Callable[[Array], Array]) -> Values:
-    """`change(values)`, for a change that treats each sample alone. It stays on disk too."""
+    """Apply a `change` that treats each sample alone. Values on disk are changed when read."""
     if not isinstance(values, LazyArray):
         return change(values)
     form = change(np.zeros((0, *values.shape[1:]), values.dtype))
@@ -147,7 +151,7 @@ def by_sample(values: Values, change: Callable[[Array], Array]) -> Values:
 
 
 def reshaped(values: Values, shape: tuple[int, ...]) -> Values:
-    """The samples, each in another `shape`."""
+    """Return the samples, each in another `shape`."""
     return values if values.shape[1:] == shape else by_sample(values, partial(_reshape, shape))
 
 

@@ -14,7 +14,7 @@ from branchwork.numerics.arrays import Array, as_numbers
 
 @dataclass(frozen=True)
 class Legend:
-    """How a user's inputs and outputs relate to the real arrays on which a model is trained.
+    """A legend relates a user's inputs and outputs to the real arrays that a model is trained on.
 
     Attributes:
         units: The unit of each input, output and coordinate that has one. Coordinates are named
@@ -34,11 +34,11 @@ class Legend:
     blocks: tuple[str, ...] = ()
 
     def axis_names(self, dimension: int, of: str = "points") -> list[str]:
-        """The name of each coordinate of the outputs or of an input, empty where it has none."""
+        """Return the name of each coordinate of the outputs or of an input, or "" for none."""
         return [self.coordinates.get(coordinate_key(k, of), "") for k in range(dimension)]
 
     def axis_units(self, dimension: int, of: str = "points") -> list[str]:
-        """As `axis_names`, for the units."""
+        """Return the unit of each coordinate of the outputs or of an input, or "" for none."""
         return [self.units.get(coordinate_key(k, of), "") for k in range(dimension)]
 
     def axes(self, dimension: int, of: str = "points") -> tuple[list[str], list[str]]:
@@ -50,11 +50,14 @@ class Legend:
         return [name for key, name in self.coordinates.items() if key.rpartition("[")[0] == of]
 
     def recodes(self, name: str) -> bool:
-        """Whether the input `name` is held in another form than the user's."""
+        """Return whether the input `name` is held in another form than the user's."""
         return name in self.categories or name in (*self.complex_inputs, *self.blocks)
 
     def real_input(self, name: str, given: Any, shape: tuple[int, ...]) -> Any:
-        """A user's readings as real numbers. Real ones of the held `shape` are that already."""
+        """Return a user's readings as real numbers.
+
+        Real ones of the held `shape` are that already.
+        """
         if not self.recodes(name):
             return given
         given = given if hasattr(given, "__array_namespace__") else np.asarray(given)
@@ -73,13 +76,13 @@ class Legend:
         return parts(given[..., None] if scalar else given)
 
     def given_shape(self, name: str, shape: tuple[int, ...]) -> tuple[int, ...]:
-        """The shape in which a user gives one sample of an input that is held in `shape`."""
+        """Return the shape in which a user gives one sample of an input that is held in `shape`."""
         if name in self.categories or (name in self.complex_inputs and shape == (1, 2)):
             return ()
         return shape[:-1] if name in self.complex_inputs else shape
 
     def given_input(self, name: str, values: Array) -> Array:
-        """Held samples of an input in the user's form: labels, complex numbers, or as they are."""
+        """Return an input's real samples in the user's form: labels, complex or unchanged."""
         if name in self.categories:
             return np.array(self.categories[name])[np.argmax(values[:, 0], axis=-1)]
         if name in self.complex_inputs:
@@ -87,11 +90,11 @@ class Legend:
         return values
 
     def given_output(self, name: str, values: Any) -> Any:
-        """Held values of an output in the user's form."""
+        """Return an output's real values in the user's form, which may be complex."""
         return joined(values) if name in self.complex_outputs else values
 
     def restricted(self, inputs: Collection[str], outputs: Collection[str]) -> "Legend":
-        """The legend of some of the inputs and outputs."""
+        """Return the legend of some of the inputs and outputs."""
         kept = {*inputs, *outputs, "points"}
         return Legend(
             {k: x for k, x in self.units.items() if {k, k.rpartition("[")[0]} & kept},
@@ -103,7 +106,7 @@ class Legend:
         )
 
     def for_arrays(self, sources: Mapping[str, str], of: str = "points") -> "Legend":
-        """The legend of arrays that each have the unit of their source, at the places of `of`."""
+        """Return a legend for results, which take the units of their `sources` and lie at `of`."""
 
         def moved(table: dict[str, str]) -> dict[str, str]:
             axes = ((key.rpartition("["), text) for key, text in table.items())
@@ -114,7 +117,7 @@ class Legend:
 
     @classmethod
     def from_json(cls, plain: Mapping[str, Any]) -> "Legend":
-        """The inverse of `dataclasses.asdict`, after JSON has turned its tuples into lists."""
+        """Restore a legend from `dataclasses.asdict`, after JSON has made lists of its tuples."""
         return cls(
             {key: str(text) for key, text in plain["units"].items()},
             {key: str(text) for key, text in plain["coordinates"].items()},
@@ -124,18 +127,18 @@ class Legend:
 
 
 def coordinate_key(axis: int, of: str = "points") -> str:
-    """What `units` calls a coordinate of the outputs' points, or of the sensors of an input."""
+    """Return the key in `units` for a coordinate of the outputs' points or an input's sensors."""
     return f"{of}[{axis}]"
 
 
 def from_blocks(components: int, values: Any) -> Any:
-    """(..., c·q) values, with one whole component after another, as (..., q, c)."""
+    """Reshape (..., c·q) values, with one whole component after another, to (..., q, c)."""
     *others, size = values.shape
     return values.reshape(*others, components, size // components).swapaxes(-1, -2)
 
 
 def parts(values: Any) -> Any:
-    """Complex NumPy or JAX values as real ones with a last axis of two."""
+    """Split complex NumPy or JAX values into real and imaginary parts, along a new last axis."""
     arrays = values.__array_namespace__()
     if np.ma.isMaskedArray(values):
         values = np.ma.filled(values.astype(complex), np.nan)
@@ -144,12 +147,12 @@ def parts(values: Any) -> Any:
 
 
 def joined(values: Any) -> Any:
-    """The inverse of `parts`."""
+    """Return the inverse of `parts`."""
     return values[..., 0] + 1j * values[..., 1]
 
 
 def categories_in(values: Any, what: str) -> tuple[str, ...]:
-    """The distinct labels, if `values` are one text for each sample and not merely numerals."""
+    """Return the distinct labels if each sample is one text, unless all of them are numerals."""
     kind = getattr(values, "dtype", np.dtype(float)).kind
     if kind in "biufc" and not isinstance(values, list | tuple):
         return ()
@@ -179,7 +182,7 @@ def categories_in(values: Any, what: str) -> tuple[str, ...]:
 
 
 def one_hot(given: Any, categories: tuple[str, ...], name: str) -> Array:
-    """Labels as (n, 1, k) with a 1 at each one's category, or one label as (1, k)."""
+    """Encode n labels as (n, 1, k) with a 1 at each one's category, or one label as (1, k)."""
     labels = _as_labels(given)
     labels = labels.ravel() if labels.ndim else labels
     found = labels[..., None, None] == np.array(categories)

@@ -13,7 +13,7 @@ MOST_GROWTH, FREE_POINTS = 20, 10**6  # Padding may multiply the points by so mu
 
 
 def lengths(samples: Any) -> list[int]:
-    """The length of each array in a list, if they differ. For anything else, nothing."""
+    """Return the length of each array in a list, if they differ. For anything else, nothing."""
     listed = isinstance(samples, list) or (
         isinstance(samples, np.ndarray) and samples.dtype == object and samples.ndim == 1
     )
@@ -29,7 +29,7 @@ def check_padding(size: int, given: int, what: str, remedy: str) -> None:
 
 
 def slots(counts: Array) -> Array:
-    """The (n, most) indices into the joined samples by which shorter ones repeat their points."""
+    """Return (n, most) indices into the joined samples, by which shorter ones repeat points."""
     if not counts.all():
         raise BranchworkError(f"Sample {np.argmin(counts)} has no points. Leave it out.")
     what, remedy = "points after evening out the samples", "Give each sample about as many points."
@@ -38,7 +38,7 @@ def slots(counts: Array) -> Array:
 
 
 def padded(samples: Sequence[Any], what: str) -> Array:
-    """Arrays of unequal length as one of shape (n, most, ...)."""
+    """Stack arrays of unequal length to the shape (n, most, ...), repeating the shorter ones."""
     indices = slots(np.array([len(sample) for sample in samples]))
     try:
         joined = np.ma.concatenate([np.ma.asarray(sample) for sample in samples])
@@ -50,7 +50,7 @@ def padded(samples: Sequence[Any], what: str) -> Array:
 
 
 def repeats(points: Array) -> Array:
-    """Which of (n, q, d) points only repeat their sample's, as `slots` makes them."""
+    """Return which of (n, q, d) points only repeat their sample's, as `slots` makes them."""
     index = np.arange(points.shape[1])
     again = (points == points[:, :1]).all(axis=2) & (index > 0)
     counts = np.where(again.any(axis=1), again.argmax(axis=1), len(index))[:, None]

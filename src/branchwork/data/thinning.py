@@ -1,5 +1,6 @@
-"""Keeping every k-th node of a data set's grids."""
+"""Thinning: keeping every k-th node of a grid, or a like share of scattered sensors."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -10,6 +11,9 @@ from branchwork.data.field import Field
 from branchwork.data.lazy import view
 from branchwork.errors import BranchworkError
 from branchwork.numerics import grids
+from branchwork.numerics.arrays import Array
+from branchwork.numerics.axes import Line
+from branchwork.numerics.interpolation import along
 
 Stride = int | Sequence[int]
 
@@ -47,7 +51,10 @@ def thinned(data: Dataset, stride: Stride) -> Dataset:
 
 
 def thinned_field(field: Field, steps: list[int]) -> Field:
-    """Every k-th node, with one k for each axis. Scattered points and scalars stay as they are."""
+    """Return every k-th node, with one k for each axis.
+
+    Scattered points and scalars stay as they are.
+    """
     if field.axes is None:
         return field
     shape = tuple(len(nodes) for nodes in field.axes)
@@ -64,3 +71,32 @@ def thinned_field(field: Field, steps: list[int]) -> Field:
     if isinstance(values, np.ndarray):
         values = np.ascontiguousarray(values)
     return replace(field, values=values, points=grids.flatten(axes), axes=axes)
+
+
+def sensors_per_axis(field: Field) -> list[int]:
+    """Return the number of sensors along each axis, or about as many where they are scattered."""
+    if field.axes or field.points is None:
+        return [len(nodes) for nodes in field.axes or [[0]]]
+    return [round(field.count ** (1 / field.points.shape[1]))] * field.points.shape[1]
+
+
+def with_fewer_sensors(field: Field, stride: int, fewest: int) -> Field:
+    """Keep every `stride`-th sensor along each axis, but no fewer than about `fewest`."""
+    steps = [max(min(stride, count // fewest), 1) for count in sensors_per_axis(field)]
+    if field.axes or field.points is None:
+        return thinned_field(field, steps)
+    kept = np.linspace(0, field.count - 1, field.count // math.prod(steps)).astype(int)
+    return Field(field.flat[:, kept], field.points[kept])
+
+
+def through_fewer_nodes(lines: Sequence[Line], readings: Array, stride: int) -> Array:
+    """Replace (n, nodes, c) readings on a grid by splines through every `stride`-th node."""
+    from branchwork.numerics.resampling import spline_matrix
+
+    values = readings.reshape(len(readings), *(len(line.nodes) for line in lines), -1)
+    for axis, line in enumerate(lines, 1):
+        count = len(line.nodes)
+        kept = np.unique(np.r_[0:count:stride, [] if line.periodic else count - 1]).astype(int)
+        matrix = spline_matrix(replace(line, nodes=line.nodes[kept]), line.nodes)
+        values = along(matrix, values.take(kept, axis), axis)
+    return values.reshape(readings.shape)

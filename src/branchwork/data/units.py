@@ -32,36 +32,36 @@ _DIFFERENCE = re.compile(r"^dT|Δ|(?i:delta|diff(?!us)|rise|drop|increase|change
 
 
 def printable(text: Any) -> str:
-    """A unit from a file or a user as one short line, with no character that steers a terminal."""
+    """Cut a unit's text to one short line, with no character that could steer a terminal."""
     if not isinstance(text, str | None):
         raise BranchworkError(f"Got {text!r:.60} as a unit. Give text, such as 'm/s'.")
     return "".join(filter(str.isprintable, " ".join((text or "")[:LONGEST].split())))
 
 
 def labelled(name: str, unit: str) -> str:
-    """A name with its unit, as in `D [m2/s]`."""
+    """Return a name with its unit, as in `D [m2/s]`."""
     return f"{name} [{unit}]" if unit else name
 
 
 def differ(first: str, second: str) -> bool:
-    """Whether both units are known, and are not merely two spellings such as m²/s and m2 s-1."""
+    """Return whether two known units differ in more than spelling, as m²/s and m2 s-1 do not."""
     if not first or not second or first == second:
         return False
     return _powers(first) is None or _powers(first) != _powers(second)
 
 
 def is_plausible(text: str) -> bool:
-    """Whether text has the form of a unit. Its names are not looked up."""
+    """Return whether text has the form of a unit. Its names are not looked up."""
     return _powers(text) is not None
 
 
 def is_common(text: str) -> bool:
-    """Whether text is plainly a unit, and not a column's title."""
+    """Return whether text is plainly a unit, and not a column's title."""
     return "/" in text or all(map(_COMMON.fullmatch, _powers(text) or [text]))
 
 
 def convert(values: Any, source: str, target: str, name: str) -> Any:
-    """Values of the quantity `name`, taken from the unit `source` to `target`.
+    """Convert values of the quantity `name` from the unit `source` to `target`.
 
     Where either unit is unknown, they stay as they are. A temperature is shifted as well as scaled,
     unless its name, such as ΔT or "rise", says that it is a difference.
@@ -79,7 +79,7 @@ def convert(values: Any, source: str, target: str, name: str) -> Any:
 
 
 def convert_coordinates(coordinates: Any, source: str, target: str, name: str) -> Any:
-    """As `convert`, but rounded, so that a point which was on a grid or at its end stays there."""
+    """Convert and round, so that a point which was on a grid or at its end stays there."""
     if not differ(source, target):
         return coordinates
     distinct, inverse = np.unique(convert(coordinates, source, target, name), return_inverse=True)
@@ -87,7 +87,7 @@ def convert_coordinates(coordinates: Any, source: str, target: str, name: str) -
 
 
 def convert_points(points: Array, source: Axes, target: Axes, name: str) -> Array:
-    """(..., d) points on the `target`'s axes: in its units and, if the names agree, its order."""
+    """Convert (..., d) points to the `target`'s units and, if the axes' names agree, its order."""
     found, wanted = ([axis.lower() for axis in names] for names, _ in (source, target))
     order: Sequence[int] = range(points.shape[-1])
     stated = source[1] or [""] * len(order)

@@ -23,7 +23,11 @@ from branchwork.problems.slots import Slot, as_value
 
 @dataclass(frozen=True)
 class Problem:
-    """The base of the equations, each of which has a `domain`, a `time` and a `boundary`."""
+    """A problem is an equation with its `domain`, `time` and `boundary`, and data in its slots.
+
+    This is the base of `Burgers`, `ConservationLaw`, `AdvectionDiffusion` and `Operator`. A problem
+    is immutable, and is checked when it is made.
+    """
 
     equation: ClassVar[str]
     sampling: Sampling = field(default=Sampling(), kw_only=True, repr=False, compare=False)
@@ -34,22 +38,22 @@ class Problem:
 
     @property
     def dimension(self) -> int:
-        """The number of space dimensions."""
+        """Return the number of space dimensions."""
         return 2 if isinstance(self.domain[0], tuple) else 1
 
     @property
     def components(self) -> int:
-        """The number of values that the solution has at each point."""
+        """Return the number of values that the solution has at each point."""
         return 1
 
     @property
     def simulated(self) -> bool:
-        """Whether the solution comes from a function of the user's, whose calls may be dear."""
+        """Return whether the solution comes from a user's function, whose calls may be dear."""
         return callable(getattr(self, "function", None))
 
     @cached_property
     def sides(self) -> dict[str, Condition]:
-        """The condition on each side that is not periodic, and under "cut" on a mask's edge."""
+        """Return the condition on each side that is not periodic. A mask's edge is "cut"."""
         if self._is_open:
             return {}
         return by_side(self.boundary, self.dimension, getattr(self, "mask", None) is not None)
@@ -61,6 +65,7 @@ class Problem:
 
     @cached_property
     def space(self) -> tuple[Axis, ...]:
+        """Return the axes of space, x and in 2D also y."""
         bounds = self.domain if self.dimension == 2 else (self.domain,)
         return tuple(
             Axis(name, low, high, side not in self.sides and not self._is_open)
@@ -69,22 +74,22 @@ class Problem:
 
     @property
     def end(self) -> float | None:
-        """The last time, or None for a steady problem."""
+        """Return the last time, or None for a steady problem."""
         return self.time[1] if isinstance(self.time, tuple) else self.time
 
     @property
     def axes(self) -> tuple[Axis, ...]:
-        """Space and, unless the problem is steady, time from 0 to `end`."""
+        """Return the axes of space and, unless the problem is steady, time from 0 to `end`."""
         return self.space if self.end is None else (*self.space, Axis("t", 0.0, self.end))
 
     @property
     def output_axes(self) -> tuple[Axis, ...]:
-        """The coordinates of the output: space, and then time if `time` is a pair."""
+        """Return the coordinates of the output: space, and then time if `time` is a pair."""
         return (*self.space, Axis("t", *self.time)) if isinstance(self.time, tuple) else self.space
 
     @cached_property
     def slots(self) -> dict[str, Slot]:
-        """Every slot by name: a pair's as `velocity_x` and `velocity_y`, boundary data by side."""
+        """Return every slot by name, such as `source`, `velocity_x` or the side `left`."""
         slots = self._interior_slots()
         for side, condition in self.sides.items():
             axes, fixed = self.axes, {}
@@ -97,20 +102,28 @@ class Problem:
 
     @property
     def inputs(self) -> dict[str, Input]:
+        """Return the `Input` of each slot that holds one, by name."""
         return {k: slot.value for k, slot in self.slots.items() if isinstance(slot.value, Input)}
 
     @property
     def velocities(self) -> list[str]:
-        """The name of the velocity's slot for each axis of space, if the equation has one."""
+        """Return the name of the velocity's slot for each axis of space, if there is one."""
         return [name for name in self.slots if name.startswith("velocity")]
 
     @property
     def features(self) -> tuple[Features, ...]:
-        """The narrow features of all the data that are not inputs."""
+        """Return the narrow features of all the data that are not inputs."""
         return tuple(found for slot in self.slots.values() for found in slot.features)
 
     def substitute(self, **values: Any) -> Self:
-        """The same problem with other values in the named slots."""
+        """Return the same problem with other values in the named slots.
+
+        Example:
+            >>> import branchwork as bw
+            >>> rod = bw.AdvectionDiffusion((0, 1), source=1)
+            >>> list(rod.substitute(velocity=bw.Input(0, 2), left=bw.Input(0, 1)).inputs)
+            ['velocity', 'left']
+        """
         changes: dict[str, Any] = {}
         for name, value in values.items():
             checks.choice("slot", name, self.slots)
@@ -126,7 +139,7 @@ class Problem:
         return replace(self, **changes)
 
     def with_readings(self, readings: Mapping, lines: Mapping[str, tuple[Line, ...]]) -> Self:
-        """The problem for one sample, whose inputs are the interpolants of their readings."""
+        """Return the problem for one sample, with the interpolant of each input's readings."""
         return self.substitute(
             **{k: self.slots[k].interpolant(lines.get(k, ()), readings[k]) for k in self.inputs}
         )
@@ -154,7 +167,7 @@ class Problem:
 
 
 def scan(slot: Slot, count: int = 4096) -> Array:
-    """A slot's values on a grid of about `count` nodes, or an Input's bounds."""
+    """Return a slot's values on a grid of about `count` nodes, or an Input's bounds."""
     if isinstance(slot.value, Input):
         return np.array(slot.value.range)
     axes = [axis for axis in slot.axes if axis.name in slot.variables]

@@ -14,7 +14,17 @@ SIDES = {"left": (0, 0), "right": (0, 1), "bottom": (1, 0), "top": (1, 1)}
 
 @dataclass(frozen=True)
 class Dirichlet:
-    """u = value."""
+    """This condition prescribes the value on a side: u = value.
+
+    Args:
+        value: A number, a formula, a function, a `Piecewise` or an `Input`.
+
+    Example:
+        >>> import branchwork as bw
+        >>> sides = {"left": bw.Dirichlet(1), "right": bw.Dirichlet(3)}
+        >>> bw.solve(bw.AdvectionDiffusion((0, 1), boundary=sides), [0.5]).round(6)
+        array([2.])
+    """
 
     value: Any = 0.0
 
@@ -24,7 +34,19 @@ class Dirichlet:
 
 @dataclass(frozen=True)
 class Neumann:
-    """∂u/∂n = value, which is the Robin condition with `beta` = 0."""
+    """This condition prescribes the outward slope on a side: ∂u/∂n = value.
+
+    The value is a slope, so divide a heat flux by the diffusion.
+
+    Args:
+        value: A number, a formula, a function, a `Piecewise` or an `Input`.
+
+    Example:
+        >>> import branchwork as bw
+        >>> sides = {"left": "dirichlet", "right": bw.Neumann(2)}
+        >>> bw.solve(bw.AdvectionDiffusion((0, 1), boundary=sides), [1.0]).round(6)
+        array([2.])
+    """
 
     value: Any = 0.0
     beta = 0.0
@@ -35,7 +57,18 @@ class Neumann:
 
 @dataclass(frozen=True)
 class Robin:
-    """∂u/∂n + beta·u = value."""
+    """This condition is ∂u/∂n + beta·u = value, with n the outward normal.
+
+    Args:
+        beta: A number. For a cooled wall it is the heat transfer coefficient over the diffusion.
+        value: A number, a formula, a function, a `Piecewise` or an `Input`.
+
+    Example:
+        >>> import branchwork as bw
+        >>> sides = {"left": bw.Dirichlet(1), "right": bw.Robin(1)}
+        >>> bw.solve(bw.AdvectionDiffusion((0, 1), boundary=sides), [1.0]).round(6)
+        array([0.5])
+    """
 
     beta: float
     value: Any = 0.0
@@ -54,7 +87,7 @@ _NAMED: dict[str, Condition | None] = {
 
 
 def by_side(boundary: Any, dimension: int, masked: bool = False) -> dict[str, Condition]:
-    """The condition on each side that is not periodic, and under "cut" that on a mask's edge."""
+    """Return the condition on each side that is not periodic. A mask's edge is the side "cut"."""
     names = list(SIDES)[: 2 * dimension]
     if not isinstance(boundary, Mapping):
         boundary = dict.fromkeys(names + ["cut"] * masked, boundary)

@@ -18,22 +18,24 @@ _signature = functools.cache(inspect.signature)
 
 
 def is_number(value: Any) -> bool:
+    """Return whether a value is one real number, and no truth value."""
     if isinstance(value, np.ndarray) and value.ndim == 0:
         value = value.item()
     return isinstance(value, numbers.Real) and not isinstance(value, bool)
 
 
 def is_sequence(value: Any) -> bool:
+    """Return whether a value is a list, a tuple or an array with at least one axis."""
     return isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim > 0)
 
 
 def got(name: str, value: Any, rule: str) -> BranchworkError:
-    """The error for a value that breaks a rule."""
+    """Return the error for a value that breaks a rule."""
     return BranchworkError(f"Got {name}={value!r:.80}; it must be {rule}.")
 
 
 def number(name: str, value: Any, least: float = -math.inf) -> float:
-    """A finite number, or a formula for one such as "2*pi"."""
+    """Return a finite number, or a formula for one such as "2*pi"."""
     result = parse(value, ())().item() if isinstance(value, str) else value
     if not is_number(result) or not abs(result) <= LARGEST:
         raise got(name, value, f"a finite number, at most {LARGEST:g} in size")
@@ -43,6 +45,7 @@ def number(name: str, value: Any, least: float = -math.inf) -> float:
 
 
 def positive(name: str, value: Any) -> float:
+    """Return the argument `name` as a positive number, or refuse it."""
     result = number(name, value)
     if result < 1 / LARGEST:
         raise got(name, value, "positive")
@@ -50,6 +53,7 @@ def positive(name: str, value: Any) -> float:
 
 
 def whole(name: str, value: Any, least: int, most: float = math.inf) -> int:
+    """Return the argument `name` as a whole number from `least` to `most`, or refuse it."""
     if not is_number(value) or not least <= value <= most or value % 1 != 0:
         limit = f"from {least} to {most:,}" if most < math.inf else f"of at least {least}"
         raise got(name, value, f"a whole number {limit}")
@@ -57,18 +61,21 @@ def whole(name: str, value: Any, least: int, most: float = math.inf) -> int:
 
 
 def flag(name: str, value: Any) -> bool:
+    """Return the argument `name` as True or False, or refuse it."""
     if not isinstance(value, bool | np.bool_):
         raise got(name, value, "true or false")
     return bool(value)
 
 
 def choice(name: str, value: Any, choices: Iterable[str]) -> str:
+    """Return a value that is among the `choices`, or refuse it and name the nearest one."""
     if not isinstance(value, str) or value not in choices:
         raise unknown(name, value, choices)
     return value
 
 
 def increasing(name: str, values: Any) -> tuple[float, ...]:
+    """Return the argument `name` as strictly increasing numbers, or refuse it."""
     if not is_sequence(values):
         raise got(name, values, "a list of increasing numbers")
     result = tuple(number(name, value) for value in values)

@@ -24,9 +24,25 @@ CIRCLE = (-math.pi, math.pi)
 
 @dataclass(frozen=True)
 class Burgers(Problem):
-    """u_t + (u·∇)u = viscosity·Δu + forcing. In 2D, `initial` is a pair.
+    """This is the viscous Burgers equation, u_t + (u·∇)u = viscosity·Δu + forcing.
 
-    `boundary="open"` makes a 1D domain a window of the line, beyond which the data stay level.
+    A slot takes a number, a formula, a function, a `Piecewise` or an `Input`.
+    In 2D the equation is periodic and unforced, and its initial field must be a gradient.
+
+    Args:
+        viscosity: A positive number.
+        time: The time of the output, or a pair (t0, t1) for an output over space and time.
+        initial: The slot for u at t = 0. In 2D it is a pair.
+        forcing: The slot for the right-hand side.
+        domain: An interval (a, b), or in 2D a pair of intervals.
+        boundary: One condition for both sides, or a dict by side. "open" makes a 1D domain a
+            window of the line, beyond which the data stay level.
+
+    Example:
+        >>> import branchwork as bw
+        >>> wave = bw.Burgers(0.1, time=1, initial="-sin(x)")
+        >>> bw.solve(wave, [-1.0, 1.0]).round(1)
+        array([ 0.9, -0.9])
     """
 
     equation = "burgers"
@@ -65,9 +81,22 @@ class Burgers(Problem):
 
 @dataclass(frozen=True)
 class ConservationLaw(Problem):
-    """The entropy solution of u_t + div flux(u) = 0, periodic. In 2D, `flux` is a pair.
+    """This is the periodic conservation law u_t + div flux(u) = 0, with its entropy solution.
 
-    A flux that is an Input is a function of u over the range of the initial values.
+    A slot takes a number, a formula, a function, a `Piecewise` or an `Input`.
+
+    Args:
+        flux: The slot for the flux, a function of u. In 2D it is a pair. As an `Input`, it is a
+            function over the range of the initial values.
+        time: The time of the output, or a pair (t0, t1) for an output over space and time.
+        initial: The slot for u at t = 0.
+        domain: An interval (a, b), or in 2D a pair of intervals.
+
+    Example:
+        >>> import branchwork as bw
+        >>> traffic = bw.ConservationLaw("u*(1 - u)", time=1, initial=bw.Input(0, 1, slope=1))
+        >>> list(traffic.inputs)
+        ['initial']
     """
 
     equation = "conservation-law"
@@ -96,10 +125,32 @@ class ConservationLaw(Problem):
 
 @dataclass(frozen=True)
 class AdvectionDiffusion(Problem):
-    """[u_t] − ∇·(diffusion ∇u) + velocity·∇u + reaction·u + nonlinearity(u) = source.
+    """This is the steady or evolving equation of advection, diffusion and reaction.
 
-    It is steady unless `time` is given. `conservative` reads the flow term as ∇·(velocity u).
-    `mask` keeps the part of a 2D domain where a formula, a function or an image is positive.
+    [u_t] − ∇·(diffusion ∇u) + velocity·∇u + reaction·u + nonlinearity(u) = source
+
+    A slot takes a number, a formula, a function, a `Piecewise` or an `Input`.
+
+    Args:
+        domain: An interval (a, b), or in 2D a pair of intervals.
+        diffusion: A slot, which must be positive.
+        velocity: A slot. In 2D it is a pair.
+        reaction: A slot.
+        source: A slot.
+        nonlinearity: A formula in u, or a function of u.
+        boundary: One condition for all sides, or a dict with "left", "right", "bottom" and "top".
+        initial: The slot for u at t = 0, which is 0 by default.
+        time: The time of the output, or a pair (t0, t1) for an output over space and time.
+            Without it the problem is steady.
+        conservative: Whether the flow term is ∇·(velocity u).
+        mask: A formula, a function or an image. It keeps the part of a 2D domain where it is
+            positive, and its edge is the side "cut".
+
+    Example:
+        >>> import branchwork as bw
+        >>> rod = bw.AdvectionDiffusion((0, 1), source=8)  # u = 4x(1 − x)
+        >>> bw.solve(rod, [0.25, 0.5]).round(6)
+        array([0.75, 1.  ])
     """
 
     equation = "advection-diffusion"
@@ -146,12 +197,12 @@ class AdvectionDiffusion(Problem):
             )
 
     def inside(self, x: Array, y: Array) -> Array:
-        """Whether points lie in the part of the domain that the mask keeps."""
+        """Return whether points lie in the part of the domain that the mask keeps."""
         return self.region(x=x, y=y) > 0
 
     @property
     def features(self) -> tuple[Features, ...]:
-        """With a mask: its own features, and those of the data that reach into what it keeps."""
+        """Return the narrow features of the mask, and of the data within what it keeps."""
         if self.mask is None:
             return super().features
         kept = [found[self._reaches_inside(found)] for found in super().features]
@@ -169,7 +220,7 @@ class AdvectionDiffusion(Problem):
 
     @cached_property
     def region(self) -> Slot:
-        """The mask as a function that is positive inside."""
+        """Return the mask as a function that is positive inside."""
         if self.dimension != 2:
             raise BranchworkError("A mask needs a 2D domain. In 1D, shorten the interval.")
         if not checks.is_sequence(self.mask):
@@ -202,10 +253,23 @@ class AdvectionDiffusion(Problem):
 
 @dataclass(frozen=True)
 class Operator(Problem):
-    """Any operator, as `function(u, points)` or the name of a built-in one.
+    """This is any operator G that a Python function, or a built-in one, can evaluate.
 
-    `u` is a function of arrays x[, y], `points` is (count, d), and one value comes back for each.
-    `holder` = (C, α) promises ‖G(u) − G(v)‖ ≤ C‖u − v‖^α.
+    Args:
+        function: `function(u, points)` gets the input as a function of arrays x[, y], and points
+            as (count, d), and returns one value for each. It may also be "antiderivative",
+            "poisson" or "heat", or a table of that `name` and its parameters.
+        input: The slot for u, which is usually an `Input`.
+        domain: An interval (a, b), or in 2D a pair of intervals.
+        linear: Whether G is linear.
+        holder: A pair (C, α) that promises ‖G(u) − G(v)‖ ≤ C‖u − v‖^α.
+        periodic: Whether the domain wraps round.
+
+    Example:
+        >>> import branchwork as bw
+        >>> integral = bw.Operator("antiderivative", "2*x", (0, 1))
+        >>> bw.solve(integral, [0.5]).round(6)
+        array([0.25])
     """
 
     equation = "operator"

@@ -34,7 +34,7 @@ class TooNarrow(BranchworkError):
 
 @dataclass(frozen=True, eq=False)
 class Features:
-    """The features of the slot `name`. Each array is (axes, features), in the axes' own units.
+    """These are the narrow features of the slot `name`. Each array is (axes, features).
 
     A width is infinite along an axis on which the feature is not narrow. A feature covers all
     within `extents` of its centre, and a long thin one is given as a chain of short ones.
@@ -74,7 +74,7 @@ class Features:
 
     @classmethod
     def of_layers(cls, name: str, axis: Axis, breaks: Sequence[float]) -> Features:
-        """The thin pieces between breaks along one axis."""
+        """Return the thin pieces between breaks along one axis."""
         edges = np.r_[axis.low, breaks, axis.high][None]
         widths = np.diff(edges)
         layers = cls(name, (axis,), edges[:, :-1] + widths / 2, widths, widths / 2)
@@ -105,23 +105,24 @@ class Features:
 
     @property
     def shares(self) -> Array:
-        """The widths as shares of their axes."""
+        """Return the widths as shares of their axes."""
         return self.widths / np.array([axis.length for axis in self.axes])[:, None]
 
     def along(self, name: str) -> tuple[Array, Array, Array]:
-        """The centres, widths and extents along one axis, which are infinite if it is not used."""
+        """Return the centres, widths and extents along an axis, infinite if it is unused."""
         for k, axis in enumerate(self.axes):
             if axis.name == name:
                 return self.centres[k], self.widths[k], self.extents[k]
         return np.zeros(len(self)), np.full(len(self), np.inf), np.full(len(self), np.inf)
 
     def between(self, name: str, edges: Array) -> Array:
-        """Whether each feature fills a cell between two of the `edges`, which thus follow it."""
+        """Return whether each feature fills one cell between the `edges`, which so follow it."""
         centres, widths, _ = self.along(name)
         cell = np.diff(edges)[(np.searchsorted(edges, centres) - 1).clip(0, len(edges) - 2)]
         return (cell > 0.8 * widths) & (cell < 1.2 * widths)
 
     def refusal(self) -> TooNarrow:
+        """Return the error that says that the narrowest feature cannot be resolved."""
         return TooNarrow(
             f"The {self}, which is more than a grid within the limits can resolve. Widen it (keep "
             "its total strength or resistance), solve on a smaller domain or time around it, or "
@@ -130,12 +131,12 @@ class Features:
 
 
 def narrowest(features: Iterable[Features]) -> Features | None:
-    """The set that holds the narrowest feature of all, if there is any."""
+    """Return the set that holds the narrowest feature of all, if there is any."""
     return min(filter(len, features), key=lambda found: found.shares.min(), default=None)
 
 
 def even_count(features: Iterable[Features], axis: Axis) -> int:
-    """The fewest equal cells along an axis of which none is wider than a feature."""
+    """Return the fewest equal cells along an axis of which none is wider than a feature."""
     widths = (found.along(axis.name)[1].min() for found in features)
     return math.ceil(axis.length / min(widths, default=math.inf))
 
@@ -167,7 +168,7 @@ def graded(
 
 
 def missed(features: Iterable[Features], edges: Mapping[str, Array]) -> Features | None:
-    """The narrowest features that are thinner than the cells of a grid around them, if any.
+    """Return the narrowest features that are thinner than the cells of a grid around them, if any.
 
     `edges` holds the cells' edges by the name of the axis. Axes left out are not checked.
     """

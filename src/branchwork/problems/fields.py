@@ -10,7 +10,10 @@ from branchwork.problems.formulas import parse
 
 @dataclass(frozen=True, kw_only=True)
 class RandomField:
-    """A draw z becomes u = mean + scale·z, and then `transform`, a formula in u, x, y and t."""
+    """This is the base of the random fields.
+
+    A draw z becomes u = mean + scale·z, and then `transform`, a formula in u, x, y and t.
+    """
 
     mean: float = 0.0
     scale: float = 1.0
@@ -27,12 +30,12 @@ class RandomField:
 
 @dataclass(frozen=True, kw_only=True)
 class Bounded(RandomField):
-    """Draws inside the Input's own bounds."""
+    """This field is a smooth random function within the Input's own bounds."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Rbf(RandomField):
-    """Gaussian with covariance exp(−r²/2ℓ²). `length` is ℓ, for all axes or for each."""
+    """This field is Gaussian with covariance exp(−r²/2ℓ²). `length` is ℓ, for all axes or each."""
 
     length: Any = None
 
@@ -45,7 +48,7 @@ class Rbf(RandomField):
 
 @dataclass(frozen=True, kw_only=True)
 class Matern(Rbf):
-    """Gaussian with the Matérn covariance of smoothness `nu`."""
+    """This field is Gaussian with the Matérn covariance of smoothness `nu`."""
 
     nu: float = 2.5
 
@@ -56,7 +59,7 @@ class Matern(Rbf):
 
 @dataclass(frozen=True, kw_only=True)
 class Periodic(RandomField):
-    """Gaussian with covariance (−Δ + tau²)^−alpha on the domain scaled to unit size, periodic.
+    """This field is Gaussian with covariance (−Δ + tau²)^−alpha on the periodic unit box.
 
     The constant mode is left out, and so are those above `modes` along any axis.
     """
@@ -75,12 +78,12 @@ class Periodic(RandomField):
 
 @dataclass(frozen=True, kw_only=True)
 class Cosine(Periodic):
-    """The same covariance with Neumann sides, whose modes are cosines."""
+    """This field has the covariance of `Periodic` with Neumann sides, so its modes are cosines."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Bumps(RandomField):
-    """A sum of `count` bumps height·exp(−r²/2·width²), with both uniform in their ranges."""
+    """This field sums `count` bumps height·exp(−r²/2·width²), with uniform heights and widths."""
 
     count: int = 3
     width: Any = None
@@ -97,12 +100,12 @@ class Bumps(RandomField):
 
 @dataclass(frozen=True, kw_only=True)
 class Uniform(RandomField):
-    """One number, uniform between the Input's `low` and `high`."""
+    """This field is one number, uniform between the Input's `low` and `high`."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class LogUniform(RandomField):
-    """One number whose logarithm is uniform between those of `low` and `high`."""
+    """This field is one number whose logarithm is uniform between those of `low` and `high`."""
 
 
 KINDS = {
@@ -118,7 +121,7 @@ KINDS = {
 
 
 def as_field(table: Mapping[str, Any] | None) -> RandomField:
-    """The description in an Input's `field`."""
+    """Return the description in an Input's `field`."""
     if table is not None and not isinstance(table, Mapping):
         raise checks.got("field", table, 'a table such as {"kind": "rbf", "length": 0.2}')
     keys = dict(table or {})

@@ -76,12 +76,13 @@ Step = float | str | tuple[Any, ...]
 
 @dataclass(frozen=True)
 class Formula:
-    """A straight-line program whose last step is its value."""
+    """A formula is a straight-line program, whose last step gives its value."""
 
     steps: tuple[Step, ...]
 
     @property
     def variables(self) -> frozenset[str]:
+        """Return the names of the coordinates that the formula uses."""
         return frozenset(step for step in self.steps if isinstance(step, str))
 
     def __call__(self, xp: Any = np, **variables: Any) -> Any:
@@ -112,7 +113,7 @@ class Formula:
         return values[len(self.steps) - 1]
 
     def polynomial(self, *variables: str) -> Array | None:
-        """The coefficients c[i, j, …] of xⁱ·yʲ·…, or None unless it is written as a polynomial.
+        """Return the coefficients c[i, j, …] of xⁱ·yʲ·…, or None if it is no polynomial.
 
         There is one axis for each of `variables`, of length one more than the degree in it.
         """
@@ -126,16 +127,16 @@ class Formula:
         return self.run(leaf, _on_polynomials)
 
     def derivative(self, variable: str) -> Formula:
-        """The exact derivative, away from any jumps."""
+        """Return the exact derivative, away from any jumps."""
         return _derivative(self, variable)
 
     def positive(self) -> Formula:
-        """The formula that is 1 where this one is positive, and 0 elsewhere."""
+        """Return the formula that is 1 where this one is positive, and 0 elsewhere."""
         last = len(self.steps) - 1
         return Formula((*self.steps, 0.0, ("gt", last, last + 1)))
 
     def regions(self) -> Iterator[Formula]:
-        """The indicators of the parts that it is built from: its tests, and level sets it joins."""
+        """Yield the indicator functions of its tests, and of the level sets that it joins."""
         program = _Program(self.steps)
         for i, step in enumerate(self.steps[:-1]):
             if isinstance(step, tuple) and step[0] in (*_COMPARISONS, "and", "or"):
@@ -144,7 +145,7 @@ class Formula:
                 yield from (program.formula(k).positive() for k in step[1:])
 
     def switches(self) -> Iterator[Formula]:
-        """Formulas that change sign wherever this one may have a jump or a kink."""
+        """Yield formulas that change sign wherever this one may have a jump or a kink."""
         program = _Program(self.steps)
         rules = dict.fromkeys((*_COMPARISONS, "min", "max"), "a - b")
         rules |= {"abs": "a", "sign": "a", "floor": "sin(pi*a)", "mod": "sin(pi*a/b)"}
@@ -214,7 +215,7 @@ def _arguments(step: Step) -> tuple[int, ...]:
 
 
 def apply(xp: Any, name: str, *values: Any) -> Any:
-    """One operation of a formula, on arrays of `numpy` or `jax.numpy`."""
+    """Return one operation of a formula, on arrays of `numpy` or `jax.numpy`."""
     if name in _COMPARISONS:
         return 1.0 * getattr(operator, name)(*values)
     if name == "not":
@@ -246,7 +247,7 @@ class _Program:
         return len(self.steps) - 1
 
     def formula(self, result: int) -> Formula:
-        """The steps that `result` needs, renumbered."""
+        """Return the steps that `result` needs, renumbered."""
         needed = {result}
         for i in range(result, -1, -1):
             if i in needed:

@@ -20,13 +20,27 @@ MAX_SENSORS = 2**24
 
 @dataclass(frozen=True)
 class Input:
-    """Marks a slot as an input of the operator.
+    """An `Input` marks a slot as an input of the operator, and says which values are admissible.
 
-    `low`, `high`, `slope` and `curvature` bound the input and its first two derivatives along each
-    axis, and `mean` fixes its mean. `sensors` is a count or coordinates, for all axes or for each:
-    the input then is the interpolant of its readings. `field` describes what `generate` draws.
-    With `radius`, each sensor of a built model reads the mean over the ball of that radius, cut to
-    the domain (a square in 2D).
+    Args:
+        low: The least value.
+        high: The greatest value.
+        slope: A bound on the first derivative along each axis.
+        curvature: A bound on the second derivative along each axis.
+        mean: The mean, if that is fixed.
+        over: What it varies with: "space", "time", "space-time", or "scalar" for nothing.
+        sensors: A count or coordinates, for all axes or for each. The input then is the
+            interpolant of its readings, and the bounds apply to that.
+        interpolation: "linear", "constant", "average" or "fourier".
+        field: The random field that `generate` draws, such as {"kind": "rbf", "length": 0.2}.
+        radius: Each sensor of a built model reads the mean over the ball of this radius, cut to
+            the domain. In 2D the ball is a square.
+
+    Example:
+        >>> import branchwork as bw
+        >>> rod = bw.AdvectionDiffusion((0, 1), source=bw.Input(0, 1, slope=2))
+        >>> rod.inputs["source"].range
+        (0.0, 1.0)
     """
 
     low: float | None = None
@@ -67,7 +81,7 @@ class Input:
 
     @property
     def range(self) -> tuple[float, float]:
-        """`low` and `high`, infinite where they are not given."""
+        """Return `low` and `high`, which are infinite where they are not given."""
         return (
             -math.inf if self.low is None else self.low,
             math.inf if self.high is None else self.high,
@@ -75,7 +89,7 @@ class Input:
 
 
 def as_sensors(sensors: Any) -> Any:
-    """A count, or a tuple with counts or coordinates for each axis, or one axis's coordinates."""
+    """Check sensors, and return them as a count, coordinates, or one of those for each axis."""
     if not checks.is_sequence(sensors):
         return checks.whole("sensors", sensors, 1, MAX_SENSORS)
     if not 0 < len(sensors) <= MAX_SENSORS:
@@ -94,7 +108,7 @@ def as_sensors(sensors: Any) -> Any:
 
 
 def make_lines(axes: Sequence[Axis], sensors: Any, kind: str) -> tuple[Line, ...]:
-    """One `Line` for each axis, from a count or coordinates for all axes or for each."""
+    """Return one `Line` for each axis, from a count or coordinates for all axes or for each."""
     sensors = as_sensors(sensors)
     if isinstance(sensors, int) or (len(axes) == 1 and isinstance(sensors[0], float)):
         sensors = (sensors,) * len(axes)

@@ -38,23 +38,24 @@ _EXACT = _STEPPED | {"neg", "pos", "abs", "min", "max", "where"}
 
 
 class Interval(NamedTuple):
-    """Lower and upper bounds, of one shape."""
+    """An interval holds lower and upper bounds, as two arrays of one shape."""
 
     low: Array
     high: Array
 
     @property
     def magnitude(self) -> Array:
-        """The bound on the absolute value."""
+        """Return the bound on the absolute value."""
         return np.maximum(abs(self.low), abs(self.high))
 
     @property
     def width(self) -> Array:
+        """Return the distance between the bounds."""
         return self.high - self.low
 
 
 def enclose(formula: Formula, **box: Any) -> Interval:
-    """Bounds on the values over each box, from one pass over the formula.
+    """Bound a formula's values over each box, by one pass of interval arithmetic.
 
     They are sharp if each variable occurs once. Otherwise they are too wide by an amount in
     proportion to the box's size.
@@ -63,12 +64,12 @@ def enclose(formula: Formula, **box: Any) -> Interval:
 
 
 def may_jump(formula: Formula, **box: Any) -> Array:
-    """False for each box on which the formula is certainly continuous."""
+    """Return False for each box on which the formula is certainly continuous, and else True."""
     return _evaluate(formula, box)[1]
 
 
 def slope(formula: Formula, variable: str, **box: Any) -> Interval:
-    """Bounds on all difference quotients along `variable` in each box.
+    """Bound all of a formula's difference quotients along `variable` in each box.
 
     They allow for kinks, and are infinite where the formula may jump.
     """
@@ -78,7 +79,7 @@ def slope(formula: Formula, variable: str, **box: Any) -> Interval:
 
 
 def enclose_tightly(formula: Formula, **box: Any) -> Interval:
-    """The better of `enclose` and the mean value form f(centre) + ∇f(box)·(box − centre).
+    """Return the better of `enclose` and the mean value form f(centre) + ∇f(box)·(box − centre).
 
     Where the formula is smooth, the excess falls with the square of the box's size.
     """
@@ -98,7 +99,7 @@ def enclose_tightly(formula: Formula, **box: Any) -> Interval:
 
 
 def extremes(formula: Formula, tol: float = 1e-3, **box: Any) -> tuple[float, float]:
-    """Bounds on the least and the greatest value over one box, by branch and bound.
+    """Bound a formula's least and greatest value over one box, by branch and bound.
 
     They always hold. They exceed the true range by at most `tol` times the largest magnitude,
     unless the search runs into its limits first.

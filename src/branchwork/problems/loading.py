@@ -30,18 +30,18 @@ _NOT_STORED = "<a Python function>"
 
 @functools.cache
 def named() -> dict[str, Path]:
-    """The problem files that ship with the package, by name."""
+    """Return the problem files that ship with the package, by name."""
     paths = (Path(__file__).parent / "named").glob("*.toml")
     return dict(sorted((file.stem, file) for file in paths))
 
 
 def describe(name: str) -> str:
-    """A named problem in one line: the comment that opens its file."""
+    """Return a named problem in one line: the comment that opens its file."""
     return named()[name].read_text("utf-8").partition("\n")[0].lstrip("# ")
 
 
 def as_problem(problem: Any, overrides: Iterable[str] | None = None) -> Problem:
-    """The problem for a name, a path or a problem, with `KEY=VALUE` overrides applied."""
+    """Return the problem for a name, a path or a problem, with `KEY=VALUE` overrides applied."""
     if isinstance(problem, Problem):
         if not overrides:
             return problem
@@ -58,7 +58,7 @@ def as_problem(problem: Any, overrides: Iterable[str] | None = None) -> Problem:
 
 
 def from_table(table: Mapping[str, Any]) -> Problem:
-    """The problem that a TOML file, or `to_table`, describes."""
+    """Return the problem that a TOML file, or `to_table`, describes."""
     keys = dict(table)
     if "equation" not in keys:
         raise BranchworkError(f"The problem has no `equation`. Add one of: {', '.join(EQUATIONS)}.")
@@ -72,7 +72,7 @@ def from_table(table: Mapping[str, Any]) -> Problem:
 
 
 def is_problem(source: str | os.PathLike[str]) -> bool:
-    """Whether a name or a path stands for a problem, rather than for data."""
+    """Return whether a name or a path stands for a problem, rather than for data."""
     path = Path(source)
     return (
         path.suffix.lower() == ".toml"
@@ -82,7 +82,10 @@ def is_problem(source: str | os.PathLike[str]) -> bool:
 
 
 def to_table(problem: Problem) -> dict[str, Any]:
-    """A problem as plain data for JSON. Python functions are marked, and cannot be read back."""
+    """Return a problem as plain data for JSON.
+
+    Python functions are marked, and cannot be read back.
+    """
     return _plain(problem, keep_functions=False)
 
 

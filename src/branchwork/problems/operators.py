@@ -10,7 +10,7 @@ from branchwork.problems.formulas import parse
 
 @dataclass(frozen=True)
 class Antiderivative:
-    """The integral of u from the left end. With a `transform`, a formula in u, that of it."""
+    """This operator integrates u, or the formula `transform` in u, from the left end."""
 
     periodic = False
     transform: str | None = None
@@ -21,12 +21,13 @@ class Antiderivative:
 
     @property
     def linear(self) -> bool:
+        """Return whether the operator is linear, as it is without a transform."""
         return self.transform is None
 
 
 @dataclass(frozen=True)
 class Poisson:
-    """The w with −w″ = u that vanishes at both ends."""
+    """This operator solves −w″ = u, with w = 0 at both ends."""
 
     linear = True
     periodic = False
@@ -34,7 +35,7 @@ class Poisson:
 
 @dataclass(frozen=True)
 class Heat:
-    """The periodic w at `time`, where w_t = diffusion·w_xx and w starts from u."""
+    """This operator solves w_t = diffusion·w_xx on a circle, from w = u up to `time`."""
 
     linear = True
     periodic = True
@@ -50,7 +51,7 @@ BUILTIN = {"antiderivative": Antiderivative, "poisson": Poisson, "heat": Heat}
 
 
 def builtin(function: Any) -> Antiderivative | Poisson | Heat:
-    """The operator for a name, or for a table of `name` and parameters."""
+    """Return the operator for a name, or for a table of `name` and parameters."""
     keys = dict(function) if isinstance(function, Mapping) else {"name": function}
     name = checks.choice("built-in operator", keys.pop("name", None), BUILTIN)
     return checks.call(BUILTIN[name], keys, f"{name} operator")

@@ -34,7 +34,7 @@ LEVELLED = 0.6  # A flank ends at r if it has made this share of its fall up to 
 
 
 class Peaks(NamedTuple):
-    """`widths` are chords through the `centres`, infinite along axes where a peak is wide.
+    """Peaks have `centres`, and `widths` across them that are infinite along a wide axis.
 
     A peak stands for all that lies within `extents` of its centre: a ridge is a chain of peaks.
     """
@@ -46,7 +46,9 @@ class Peaks(NamedTuple):
 
 @dataclass(frozen=True)
 class PeakSearch:
-    """`function` maps points to values, and `enclose` bounds it between two arrays of corners.
+    """This searches the unit cube of dimension `rank` for a function's narrow peaks.
+
+    `function` maps points to values, and `enclose` bounds it between two arrays of corners.
 
     Without `enclose`, the cells of the scan are sampled evenly, with at least `nodes` along an
     axis. With `local`, heights are relative to the values nearby, not to the mean over the cube.
@@ -61,7 +63,7 @@ class PeakSearch:
     effort: float = 1.0
 
     def peaks(self, parts: Sequence["PeakSearch"] = ()) -> Peaks:
-        """The narrow peaks and troughs together.
+        """Return the narrow peaks and troughs together.
 
         A peak can hide in a cell that also holds a jump of its own height. So the `parts` that the
         function is built from propose places too.

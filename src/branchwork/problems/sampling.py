@@ -12,11 +12,14 @@ MAX_POINTS = 2**24
 
 @dataclass(frozen=True)
 class Sampling:
-    """`points` counts the output grid's nodes, for all axes or for each, and `tol` is its accuracy.
+    """This holds a problem's defaults for `generate`.
 
-    `sensors` says where inputs without sensors of their own are recorded, for all or by name.
-    `nodes` asks for the five-point solution on a grid of that many nodes a side, as some published
-    data sets hold, in place of the converged one.
+    Args:
+        points: The number of the output grid's nodes, for all axes or for each.
+        sensors: Where inputs without sensors of their own are recorded, for all or by name.
+        tol: The error allowed in each sample, relative to its max|u|.
+        nodes: Asks for the five-point solution on this many nodes a side, as some published data
+            sets hold, in place of the converged one.
     """
 
     points: Any = None

@@ -25,9 +25,20 @@ FOLLOWED_BREAKS = 64  # Along an axis. Grids in 2D do not all have a line at eac
 
 @dataclass(frozen=True)
 class Piecewise:
-    """`pieces[k]` holds from `breaks[k-1]` up to `breaks[k]`, and may be any slot value.
+    """This value of a slot is given piece by piece, so that the solvers can follow its jumps.
 
-    The breaks lie along the coordinate named `along`, by default the slot's first.
+    Args:
+        breaks: Increasing places inside the domain.
+        pieces: One more than the breaks. `pieces[k]` holds from `breaks[k-1]` up to `breaks[k]`,
+            and is a number, a formula, a function or another `Piecewise`.
+        along: The name of the coordinate of the breaks. By default it is the slot's first.
+
+    Example:
+        >>> import branchwork as bw
+        >>> sides = {"left": bw.Dirichlet(1), "right": "dirichlet"}
+        >>> wall = bw.AdvectionDiffusion((0, 1), bw.Piecewise([0.5], [1, 3]), boundary=sides)
+        >>> bw.solve(wall, [0.5]).round(6)
+        array([0.25])
     """
 
     breaks: tuple[float, ...]
@@ -51,7 +62,7 @@ class Piecewise:
 
 @dataclass(frozen=True, eq=False)
 class Interpolant:
-    """The function of the coordinates `names` that has these readings on these lines."""
+    """This is the function of the coordinates `names` that has these readings on these lines."""
 
     names: tuple[str, ...]
     lines: tuple[Line, ...]
@@ -75,7 +86,7 @@ def as_value(name: str, value: Any) -> Any:
 
 @dataclass(frozen=True)
 class Slot:
-    """A value with the coordinates that it may vary along, and those that are `fixed` for it."""
+    """A slot is one coefficient or datum, which varies along `axes` and has `fixed` coordinates."""
 
     name: str
     value: Any
@@ -119,7 +130,7 @@ class Slot:
 
     @cached_property
     def formula(self) -> Formula | None:
-        """The value as a `Formula`, which JAX can trace, if it is one or a number."""
+        """Return the value as a `Formula`, which JAX can trace, if it is one or a number."""
         if isinstance(self.value, float):
             return Formula((self.value,))
         if isinstance(self.value, Formula):
@@ -128,12 +139,12 @@ class Slot:
 
     @cached_property
     def constant(self) -> float | None:
-        """The one value of a slot that varies with nothing, and otherwise None."""
+        """Return the one value of a slot that varies with nothing, and otherwise None."""
         return None if self.variables or isinstance(self.value, Input) else float(self())
 
     @cached_property
     def variables(self) -> frozenset[str]:
-        """The names of the coordinates that the value varies with."""
+        """Return the names of the coordinates that the value varies with."""
         if isinstance(self.value, Input):
             return frozenset(axis.name for axis in self.input_axes)
         if isinstance(self.value, Piecewise):
@@ -142,7 +153,7 @@ class Slot:
         return names.difference(self.fixed)
 
     def derivative(self, name: str) -> Slot:
-        """The derivative between breaks: exact, except by differences for a Python function."""
+        """Return the derivative between breaks. That of a Python function is by differences."""
         if isinstance(self.value, Piecewise):
             pieces = tuple(one.derivative(name).value for one in self._pieces)
             return replace(self, value=replace(self.value, pieces=pieces))
@@ -158,7 +169,10 @@ class Slot:
 
     @cached_property
     def features(self) -> tuple[Features, ...]:
-        """The narrow peaks, dips and ridges of the value. Of a mask, those of what it keeps."""
+        """Return the narrow peaks, dips and ridges of the value.
+
+        Of a mask, those of what it keeps.
+        """
         axes = tuple(axis for axis in self.axes if axis.name in self.variables)
         if not axes or isinstance(self.value, Input) or "u" in self.variables:
             return ()
@@ -182,7 +196,7 @@ class Slot:
         return tuple(filter(len, found))
 
     def breaks(self, name: str) -> Array:
-        """The jumps and kinks that are known to lie across the inside of the axis `name`."""
+        """Return the jumps and kinks that are known to lie across the inside of the axis `name`."""
         if name not in self.variables or isinstance(self.value, Input):
             return np.empty(0)
         axis = next(axis for axis in self.axes if axis.name == name)
@@ -210,7 +224,7 @@ class Slot:
 
     @property
     def input_axes(self) -> tuple[Axis, ...]:
-        """The axes that an Input lives on, which are none for a scalar."""
+        """Return the axes that an Input lives on, which are none for a scalar."""
         over = self.value.over
         axes = tuple(a for a in self.axes if ("time" if a.name == "t" else "space") in over)
         if "time" in over and not any(axis.name == "t" for axis in axes):
@@ -226,7 +240,7 @@ class Slot:
         return axes
 
     def lines(self, counts: Any = None) -> tuple[Line, ...]:
-        """An Input's own sensors, or else `counts` even ones (for all axes or for each)."""
+        """Return an Input's own sensors, or else `counts` even ones (for all axes or for each)."""
         axes, sensors = self.input_axes, self.value.sensors
         if sensors is None and np.ndim(counts) == 1 and len(counts) == len(axes) == 1:
             counts = counts[0]
@@ -234,7 +248,7 @@ class Slot:
         return make_lines(axes, chosen, self.value.interpolation) if axes else ()
 
     def interpolant(self, lines: tuple[Line, ...], readings: Any) -> Interpolant | float:
-        """The value that an Input takes for one sample's readings."""
+        """Return the value that an Input takes for one sample's readings."""
         if not lines:
             return float(readings)
         shaped = np.reshape(readings, [len(line.nodes) for line in lines])

@@ -20,7 +20,7 @@ _SUFFIX = ".piece"
 
 
 def fingerprint(*settings: Any) -> str:
-    """A digest of plain values: what JSON holds, and arrays."""
+    """Return a digest of plain values: what JSON holds, and arrays."""
 
     def digest(values: Any) -> list[Any]:
         values = _numeric(values)
@@ -32,12 +32,12 @@ def fingerprint(*settings: Any) -> str:
 
 
 def beside(output: files.PathLike) -> Path:
-    """The folder in which a command keeps its unfinished work on `output`."""
+    """Return the folder in which a command keeps its unfinished work on `output`."""
     return Path(f"{os.path.realpath(output)}.checkpoint")
 
 
 class Checkpoint:
-    """Pieces of the work that `settings` fix, in `folder`. With no folder, nothing is kept.
+    """A checkpoint keeps finished pieces of work in a `folder`, or nothing if that is None.
 
     Settings, the names of pieces and the pieces are plain values; tuples come back as lists. Pieces
     of other settings or another version of Branchwork are never seen, and loading runs no code.
@@ -51,7 +51,7 @@ class Checkpoint:
         return self.folder is not None and self._path(name).exists()
 
     def load(self, name: Any) -> Any:
-        """A piece, or None if it is missing or damaged."""
+        """Return a piece, or None if it is missing or damaged."""
         if name not in self:
             return None
         try:
@@ -79,7 +79,7 @@ class Checkpoint:
             np.savez(stream, tree=tree, **arrays)
 
     def kept(self, name: Any, compute: Callable[[], Any]) -> Any:
-        """The piece from an earlier run, or else computed and kept."""
+        """Return the piece from an earlier run, or else computed and kept."""
         if (piece := self.load(name)) is None:
             self.save(name, piece := compute())
         return piece

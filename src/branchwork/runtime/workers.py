@@ -26,7 +26,7 @@ def results(
     executor: Executor | None = None,
     ahead: int = AHEAD,
 ) -> Generator[Result, None, None]:
-    """`function` of each task, in order, with at most `ahead` tasks in flight.
+    """Yield `function` of each task, in order, with at most `ahead` tasks in flight.
 
     A task whose worker died is submitted again. Where the executor is None, or is a pool that one
     death has broken for good, tasks run in this process. The function's own errors are raised.
@@ -70,7 +70,7 @@ def results(
 
 @contextlib.contextmanager
 def cluster(address: str | None) -> Iterator[Executor | None]:
-    """An executor on the Dask scheduler at `address`, or None without an address."""
+    """Yield an executor on the Dask scheduler at `address`, or None without an address."""
     if address is None:
         yield None
         return

@@ -25,41 +25,45 @@ TYPICAL_DRAW = 0.618  # Stands for a field's value where only the coordinates' p
 
 
 class SlotFunction:
-    """Values have samples first, and length 1 along the samples or any axis that they ignore."""
+    """This is the base of the functions that fill a slot for a batch of samples.
+
+    Values have samples first, and length 1 along the samples or any axis that they ignore.
+    """
 
     @property
     def variables(self) -> frozenset[str]:
+        """Return the names of the coordinates that the function varies with."""
         raise NotImplementedError
 
     @property
     def features(self) -> tuple[Features, ...]:
-        """The narrow features that all the samples share."""
+        """Return the narrow features that all the samples share."""
         return ()
 
     def at(self, **coordinates: Array) -> Array:
-        """The values at scattered points, each coordinate being a vector."""
+        """Return the values at scattered points, each coordinate being a vector."""
         raise NotImplementedError
 
     def on(self, **axes: Array) -> Array:
-        """The values on a grid, whose axes come in the order given."""
+        """Return the values on a grid, whose axes come in the order given."""
         return self.at(**dict(zip(axes, np.ix_(*axes.values()), strict=True)))
 
     def take(self, rows: Array) -> SlotFunction:
-        """The function for some of the samples."""
+        """Return the function for some of the samples."""
         return self
 
     def breaks(self, name: str) -> Array:
-        """The known jumps and kinks inside an axis."""
+        """Return the known jumps and kinks inside an axis."""
         return np.empty(0)
 
     def edges(self, axis: Axis, tol: float) -> Array:
-        """Cuts of an axis such that a dozen nodes between each two cannot overlook a feature."""
+        """Return cuts of an axis, such that a dozen nodes between each two see every feature."""
         return np.array([axis.low, axis.high])
 
 
 @dataclass(frozen=True, eq=False)
 class KnownFunction(SlotFunction):
-    """A slot that is the same for every sample."""
+    """This function is a slot of the problem itself, and so the same for every sample."""
 
     slot: Slot
     _found: dict[Any, Array] = field(default_factory=dict)
@@ -129,7 +133,7 @@ class KnownFunction(SlotFunction):
 
 @dataclass(frozen=True, eq=False)
 class WaveBasis:
-    """The functions cos(k·(x − origin) − phase), which vary over lengths of about `detail`."""
+    """This basis holds the waves cos(k·(x − origin) − phase), which vary over lengths `detail`."""
 
     wavenumbers: Array
     phases: Array
@@ -137,12 +141,13 @@ class WaveBasis:
     detail: float
 
     def matrix(self, x: Array) -> Array:
+        """Return the waves at the points x, as (points, waves)."""
         return np.cos(np.outer(x - self.origin, self.wavenumbers) - self.phases)
 
 
 @dataclass(frozen=True, eq=False)
 class Series(SlotFunction):
-    """Weights (n, *counts) on a product of bases: readings on lines, or a field's modes.
+    """A series has weights (n, *counts) on a product of bases: sensors' lines, or waves.
 
     With no bases, each sample is one number.
     """
@@ -188,7 +193,7 @@ class Series(SlotFunction):
 
 @dataclass(frozen=True, eq=False)
 class BumpSum(SlotFunction):
-    """Sums of Gaussian bumps. Heights, widths and each coordinate's centres are (n, bumps).
+    """This function sums Gaussian bumps, whose heights, widths and centres are (n, bumps).
 
     Along an axis with a period, distance is that across the circle, so the sum is periodic.
     """
@@ -227,7 +232,7 @@ class BumpSum(SlotFunction):
 
 @dataclass(frozen=True, eq=False)
 class Transformed(SlotFunction):
-    """A formula in u, the value of another function, and in the coordinates of its `axes`."""
+    """This function is a formula in the coordinates and in u, the value of an `inner` function."""
 
     inner: SlotFunction
     formula: Formula
@@ -281,7 +286,7 @@ class Transformed(SlotFunction):
 
 @dataclass(frozen=True, eq=False)
 class ProblemBatch:
-    """A problem with a function in every slot, for `count` samples."""
+    """A batch is a problem with a function in every slot, for `count` samples."""
 
     problem: Problem
     functions: Mapping[str, SlotFunction]
@@ -289,7 +294,7 @@ class ProblemBatch:
 
     @classmethod
     def of(cls, problem: Problem) -> ProblemBatch:
-        """The slots that are not inputs."""
+        """Return the slots that are not inputs."""
         functions: dict[str, SlotFunction] = {}
         for name, slot in problem.slots.items():
             if isinstance(value := slot.value, Interpolant):
@@ -300,16 +305,17 @@ class ProblemBatch:
         return cls(problem, functions)
 
     def filled(self, inputs: Mapping[str, SlotFunction], count: int) -> ProblemBatch:
+        """Return the batch with these functions, of `count` samples, as its inputs."""
         return ProblemBatch(self.problem, {**self.functions, **inputs}, count)
 
     def take(self, rows: Array) -> ProblemBatch:
-        """The samples at some indices."""
+        """Return the samples at some indices."""
         functions = {name: function.take(rows) for name, function in self.functions.items()}
         return ProblemBatch(self.problem, functions, len(rows))
 
     @property
     def features(self) -> tuple[Features, ...]:
-        """The narrow features of the problem's own data, and of the inputs' transforms."""
+        """Return the narrow features of the problem's own data, and of the inputs' transforms."""
         inputs = (f for name, f in self.functions.items() if name in self.problem.inputs)
         return (*self.problem.features, *(found for one in inputs for found in one.features))
 
@@ -317,13 +323,15 @@ class ProblemBatch:
         return self.functions[name]
 
     def is_zero(self, name: str) -> bool:
+        """Return whether a slot is the constant 0."""
         return self.problem.slots[name].constant == 0
 
 
 def midpoints(axis: Axis, count: int) -> Array:
+    """Return the midpoints of `count` equal cells of an axis."""
     return axis.low + (np.arange(count) + 0.5) * axis.length / count
 
 
 def peak(values: Array) -> Array:
-    """The largest size of each sample."""
+    """Return the largest size of each sample."""
     return np.abs(values).max(axis=tuple(range(1, values.ndim)), initial=0)

@@ -28,11 +28,11 @@ from branchwork.solvers.stepping import fourier
 from branchwork.solvers.targets import Targets
 from branchwork.solvers.volumes import finite_volumes
 
-ROUGH_TOL = 1e-2
+NONSMOOTH_TOL = 1e-2  # Shocks, masks and jumps in 2D converge at a low order.
 
 
 class Method(NamedTuple):
-    """A method's levels. If no tolerance is given, a slow one sets what it aims at and allows."""
+    """A method yields `levels`. A slow one sets its default tolerances, `aim` and `allowed`."""
 
     levels: Callable[[ProblemBatch, Targets, float], Levels]
     aim: float | None = None
@@ -40,6 +40,7 @@ class Method(NamedTuple):
 
 
 def choose(batch: ProblemBatch, targets: Targets, five_point: bool = False) -> Method:
+    """Choose the method for a batch. `five_point` asks for that scheme on a fixed grid."""
     problem = batch.problem
     if five_point:
         if not isinstance(problem, AdvectionDiffusion) or problem.time or "cut" in problem.sides:
@@ -58,7 +59,9 @@ def choose(batch: ProblemBatch, targets: Targets, five_point: bool = False) -> M
     if isinstance(problem, ConservationLaw):
         if characteristics.suffice(batch, targets):
             return Method(characteristics.levels)
-        return Method(finite_volumes.levels, ROUGH_TOL / 10 ** (2 - problem.dimension), ROUGH_TOL)
+        return Method(
+            finite_volumes.levels, NONSMOOTH_TOL / 10 ** (2 - problem.dimension), NONSMOOTH_TOL
+        )
     if not isinstance(problem, AdvectionDiffusion):
         return Method(operators.levels)
     if problem.dimension == 2:
@@ -73,18 +76,18 @@ def _in_the_plane(batch: ProblemBatch) -> Method:
         _jumps(f, problem.axes, between_breaks=True) or _has_narrow_jumps(f, between_breaks=True)
         for f in inside
     ):
-        return Method(transport.cut_cells, ROUGH_TOL, ROUGH_TOL)
+        return Method(transport.cut_cells, NONSMOOTH_TOL, NONSMOOTH_TOL)
     if any(
         _jumps(f, problem.axes) or _has_narrow_jumps(f, between_breaks=False)
         for f in batch.functions.values()
     ):
         # Elements follow these jumps, so a single solution may well reach the usual tolerance.
-        return Method(transport.spectral, ROUGH_TOL if problem.inputs else None, ROUGH_TOL)
+        return Method(transport.spectral, NONSMOOTH_TOL if problem.inputs else None, NONSMOOTH_TOL)
     return Method(transport.spectral)
 
 
 def chunk_size(batch: ProblemBatch, targets: Targets) -> int:
-    """How many samples to solve together: enough to fill the arrays, and few enough for cache."""
+    """Return how many samples to solve together: enough to fill arrays, but not the cache."""
     problem = batch.problem
     if problem.dimension == 2:
         fine = getattr(problem, "mask", None) is not None or problem.sampling.nodes

@@ -16,7 +16,7 @@ MAX_HELD = 2**27  # The numbers that the samples of a batch may hold together, w
 
 
 class Level(NamedTuple):
-    """The values at one resolution, each sample's max|u|, and the norm of a change in them.
+    """A level holds the values at one resolution, each sample's max|u|, and the norm of a change.
 
     `doubt` is an error that the method sees by itself. A `slow` method's rate is not to be assumed.
     """
@@ -49,6 +49,7 @@ class BatchTooLarge(Exception):
 
     @classmethod
     def check(cls, samples: int, numbers_each: float) -> None:
+        """Raise this error if several samples would together hold too many numbers."""
         if samples > 1 and samples * numbers_each > MAX_HELD:
             raise cls
 
@@ -60,9 +61,11 @@ class Stalled(Exception):
         self.time = time
 
     def agrees_with(self, other: "Stalled") -> bool:
+        """Return whether another level stalled at about the same time."""
         return self.time is None or abs(self.time - (other.time or 0)) <= 0.02 * self.time
 
     def explained(self) -> BranchworkError:
+        """Return the error for the user, with its likely causes."""
         if self.time is None:
             return BranchworkError(
                 "The solver did not converge to a steady solution. There may be none (the solution "
@@ -76,7 +79,7 @@ class Stalled(Exception):
 
 
 def refine(levels: Levels, tol: float, narrow: Features | None = None) -> tuple[Array, Array]:
-    """Each sample's finest values, and their estimated error relative to max|u|.
+    """Return each sample's finest values, and their estimated error relative to max|u|.
 
     The estimate is the change from the level before, which overstates the error of a scheme that
     at least halves it at each level. Where the changes shrink more slowly it is scaled up to match.
@@ -120,7 +123,7 @@ def refine(levels: Levels, tol: float, narrow: Features | None = None) -> tuple[
 def require(
     errors: Array, tol: float, first: int | None = None, narrow: Features | None = None
 ) -> float:
-    """The worst of the errors, which must meet `tol`.
+    """Return the worst of the errors, which must meet `tol`.
 
     `first` numbers the samples of a batch, and `narrow` is the narrowest feature of its data.
     """

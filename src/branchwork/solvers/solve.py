@@ -23,7 +23,7 @@ DEFAULT_TOL = 1e-8
 
 
 def solve(problem: Any, points: Any, tol: float | None = None) -> Array:
-    """The solution at `points`, as (q,), or (q, 2) for 2D Burgers.
+    """Solve a problem at some points, refining until the estimated error meets a tolerance.
 
     Args:
         problem: A problem with no `Input`, its name, or its TOML file.
@@ -32,8 +32,17 @@ def solve(problem: Any, points: Any, tol: float | None = None) -> Array:
         tol: The error allowed, relative to max|u|. The default is 1e-8; it is 1e-2 with a mask or
             jumps in 2D, and with shocks that only finite volumes can follow.
 
+    Returns:
+        The solution as (q,), or as (q, 2) for 2D Burgers.
+
     Raises:
         BranchworkError: With the accuracy reached, if refinement cannot meet `tol`.
+
+    Example:
+        >>> import branchwork as bw
+        >>> heat = bw.AdvectionDiffusion((0, "pi"), initial="sin(x)", time=1)
+        >>> bw.solve(heat, [1.5707963], tol=1e-6).round(4)  # exp(−1)
+        array([0.3679])
     """
     return solve_batch(as_problem(problem), {}, {}, points, tol)[0][0]
 
@@ -46,7 +55,7 @@ def solve_batch(
     tol: float | None = None,
     at_worst: float = 0.0,
 ) -> tuple[Array, float]:
-    """The solutions (n, q[, c]) whose inputs interpolate `readings`, and the accuracy reached.
+    """Solve for inputs that interpolate `readings`. Return (n, q[, c]) values and the accuracy.
 
     Each input's readings are (n, *sensor counts) on its `lines`, or (n,) for a scalar. The accuracy
     is the worst sample's estimated error relative to its max|u|. `NotConverged` carries it if it
@@ -74,7 +83,7 @@ def solve_batch(
 def solutions(
     batch: ProblemBatch, targets: Targets, tol: float | None, default: float, sampled: bool = False
 ) -> tuple[Array, Array, float]:
-    """A batch's values at the points wanted, each sample's error, and the error allowed.
+    """Return a batch's values at the points wanted, each sample's error, and the error allowed.
 
     `sampled` heeds the problem's `[sampling]` table, which may ask for an unconverged scheme.
     """

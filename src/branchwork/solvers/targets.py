@@ -24,7 +24,7 @@ FEW = 32
 
 @dataclass(frozen=True, eq=False)
 class Targets:
-    """Points (count, d) in the problem's `output_axes`, of which the first `wanted` were asked for.
+    """Targets are (count, d) points in the `output_axes`. The first `wanted` were asked for.
 
     The others are spread over the domain, so that a few points cannot seem converged by chance.
     """
@@ -35,6 +35,7 @@ class Targets:
 
     @classmethod
     def of(cls, problem: Problem, given: Any) -> Targets:
+        """Check the points that a user gave, and add some more if those are few."""
         axes = problem.output_axes
         if isinstance(given, tuple) and np.prod([float(np.size(x)) for x in given]) > MAX_POINTS:
             raise BranchworkError(f"The grid has more than {MAX_POINTS:,} points. Ask for fewer.")
@@ -55,41 +56,41 @@ class Targets:
 
     @cached_property
     def grid(self) -> tuple[Array, ...] | None:
-        """The axes of the grid that the points form, if they do."""
+        """Return the axes of the grid that the points form, if they do."""
         return (self.points[:, 0],) if self.points.shape[1] == 1 else grids.axes_of(self.points)
 
     @cached_property
     def times(self) -> Array:
-        """The time of each point, which is infinite in a steady problem."""
+        """Return the time of each point, which is infinite in a steady problem."""
         if self.points.shape[1] > self.problem.dimension:
             return self.points[:, -1]
         return np.full(len(self.points), self.problem.end or math.inf)
 
     @cached_property
     def later(self) -> Array:
-        """The distinct times after the start, in order."""
+        """Return the distinct times after the start, in order."""
         return np.unique(self.times[self.times > 0])
 
     @cached_property
     def start(self) -> Array:
-        """The indices of the points at t = 0."""
+        """Return the indices of the points at t = 0."""
         return np.flatnonzero(self.times == 0)
 
     def by_time(self) -> Iterator[tuple[float, Array, Array]]:
-        """Each time after the start, with its points' indices and their places in space."""
+        """Yield each time after the start, with its points' indices and their places in space."""
         order = np.argsort(self.times, kind="stable")
         starts = np.searchsorted(self.times[order], self.later)
         for time, columns in zip(self.later, np.split(order, starts)[1:], strict=True):
             yield float(time), columns, self.points[columns, : self.problem.dimension]
 
     def sample(self, function: SlotFunction, columns: Any = slice(None)) -> Array:
-        """A function's values at some of the points, as (n or 1, count or 1)."""
+        """Return a function's values at some of the points, as (n or 1, count or 1)."""
         places = zip((axis.name for axis in self.problem.space), self.points.T, strict=False)
         return function.at(**{name: x[columns] for name, x in places}, t=self.times[columns])
 
 
 def default_grid(problem: Problem, counts: Any = None) -> tuple[Array, ...]:
-    """An even grid over the output's axes, with `counts` nodes along all of them or along each."""
+    """Return an even grid over the output's axes, with `counts` nodes along all or along each."""
     axes = problem.output_axes
     if counts is None:
         counts = [128 if len(axes) == 1 else 32 + (not axis.periodic) for axis in axes]

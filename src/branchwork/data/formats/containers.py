@@ -33,7 +33,7 @@ Source = Any
 
 
 def path_of(source: Source) -> Path:
-    """What messages call a source."""
+    """Return what messages call a source."""
     if labelled.is_xarray(source):
         return Path("the xarray.Dataset")
     try:
@@ -46,7 +46,7 @@ def path_of(source: Source) -> Path:
 
 
 def open_entries(source: Source, named: Collection[str] = ()) -> Entries:
-    """What a file holds, with the arrays stacked where it has one for each sample.
+    """Return what a file holds, with the arrays stacked where it has one for each sample.
 
     NetCDF, HDF5 and Zarr are known by their content, and other formats by their suffix. The arrays
     in `DERIVED` are passed over unless they are `named`.
@@ -70,12 +70,12 @@ def open_entries(source: Source, named: Collection[str] = ()) -> Entries:
 
 
 def names_a_file(reference: str) -> bool:
-    """Whether text has the form FILE or FILE:NAME."""
+    """Return whether text has the form FILE or FILE:NAME."""
     return _has_suffix(reference) or _has_suffix(reference.rpartition(":")[0])
 
 
 def open_named(reference: PathLike) -> Entries:
-    """The arrays in FILE, or the one that FILE:NAME names."""
+    """Return the arrays in FILE, or the one that FILE:NAME names."""
     path, _, name = str(reference).rpartition(":")
     if _has_suffix(reference) or not _has_suffix(path):
         return open_entries(reference)

@@ -19,7 +19,7 @@ MOST_LISTED = 30
 
 @dataclass(frozen=True, eq=False)
 class Entry:
-    """An array of numbers or of text, with what its file says about it.
+    """An `Entry` is an array of numbers or of text, with what its file says about it.
 
     A format's reader fills in what it knows. The steps in `layouts` return copies with the samples
     first and, in the end, with their coordinates.
@@ -60,27 +60,27 @@ class Entry:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """The shape of the values."""
+        """Return the shape of the values."""
         return self.values.shape
 
     @property
     def lengths(self) -> tuple[int, ...]:
-        """The shape without its axes of length 1."""
+        """Return the shape without its axes of length 1."""
         return tuple(length for length in self.shape if length != 1)
 
     @property
     def long_axes(self) -> list[int]:
-        """The axes whose length is not 1."""
+        """Return the axes whose length is not 1."""
         return [k for k, length in enumerate(self.shape) if length != 1]
 
     @property
     def numeric(self) -> bool:
-        """Whether it holds numbers that can be used."""
+        """Return whether it holds numbers that can be used."""
         return self.values.dtype.kind in "biufc" and not self.passed_over
 
     @property
     def stacked(self) -> bool:
-        """Whether it was made from one array for each sample, so that its samples come first."""
+        """Return whether it was made from one array for each sample, so samples come first."""
         return bool(self.labels) and not self.tabular
 
     def usable(self, name: str) -> Entry:

@@ -25,7 +25,7 @@ MATLAB_NUMBERS = b"double", b"single", b"int", b"uint", b"logical"
 
 
 def entries(path: Path, named: Collection[str]) -> Entries:
-    """Each array by its path, and those attributes of groups that are `named`."""
+    """Return each array by its path, and those attributes of groups that are `named`."""
     with _opened(path) as file:
         items = dict(limits.walked(_walk(file, "", ()), path))
         arrays = {key: item for key, item in items.items() if isinstance(item, h5py.Dataset)}

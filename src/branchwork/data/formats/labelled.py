@@ -42,7 +42,7 @@ def library(name: str, need: str = "", extra: str = "netcdf") -> Any:
 
 
 def is_xarray(source: Any, kind: str = "Dataset") -> bool:
-    """Whether `source` is an xarray object of that kind. This imports nothing."""
+    """Return whether `source` is an xarray object of that kind. This imports nothing."""
     return isinstance(source, getattr(sys.modules.get("xarray"), kind, ()))
 
 
@@ -52,7 +52,7 @@ def is_zarr(path: Path) -> bool:
 
 
 def netcdf_entries(path: Path, engine: str) -> Entries:
-    """The variables of all groups in a NetCDF file."""
+    """Return the variables of all groups in a NetCDF file."""
     defaults = library("netCDF4").default_fillvals
     groups = _opened(path, engine=engine)
     variables = [x for group in groups.values() for x in group.variables.values()]
@@ -70,16 +70,17 @@ def netcdf_entries(path: Path, engine: str) -> Entries:
 
 
 def zarr_entries(path: Path) -> Entries:
-    """The variables of all groups in a Zarr store."""
+    """Return the variables of all groups in a Zarr store."""
     library("zarr")
     _check_store(path)
     return _grouped(_opened(path, engine="zarr", consolidated=False), path)
 
 
 def dataset_entries(dataset: Any, path: Path, prefix: str = "", ours: bool = False) -> Entries:
-    """The variables of an `xarray.Dataset`. Its numbers are read only when they are asked for.
+    """Return the variables of an `xarray.Dataset`.
 
-    If the file was opened by us, it is closed after each read, and so stays free for others.
+    Its numbers are read only when they are asked for. If the file was opened by us, it is closed
+    after each read, and so stays free for others.
     """
     entries, closing = {}, dataset if ours else nullcontext()
     for name, variable in dataset.variables.items():
@@ -105,7 +106,7 @@ def dataset_entries(dataset: Any, path: Path, prefix: str = "", ours: bool = Fal
 
 
 def decoded(values: Values, attributes: Mapping[str, Any]) -> Values:
-    """Packed values unpacked, and fill values made NaN, as the CF conventions define them."""
+    """Unpack packed values, and make fill values NaN, as the CF conventions define them."""
     if values.dtype.names:
         return lazy.by_sample(values, _complex)
     packing = {name: attributes[name] for name in PACKING.intersection(attributes)}
@@ -116,7 +117,7 @@ def decoded(values: Values, attributes: Mapping[str, Any]) -> Values:
 
 
 def unit_in(attributes: Mapping[str, Any]) -> str:
-    """The unit among an array's attributes, or nothing."""
+    """Return the unit among an array's attributes, or nothing."""
     names = set(attributes)  # One listing of HDF5's attributes is quicker than several lookups.
     unit = np.ravel(next((attributes[name] for name in UNIT_NAMES if name in names), ""))
     text = unit[0] if len(unit) == 1 else ""

@@ -24,7 +24,7 @@ HEAD_BYTES = 1024  # enough for a matrix's flags, shape and name
 
 
 def matrices(path: Path, skipped: Collection[str]) -> dict[str, Any]:
-    """The numeric matrices by name, but for those `skipped`, and an `Entry` for all else."""
+    """Return the numeric matrices by name, but for those `skipped`, and an `Entry` for all else."""
     from scipy.io import loadmat
     from scipy.io.matlab import matfile_version
 

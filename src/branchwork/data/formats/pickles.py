@@ -43,7 +43,10 @@ _NUMPY_NAMES = ("_reconstruct", "_frombuffer", "ndarray", "dtype", "scalar")
 
 
 def load(content: bytes) -> Any:
-    """The pickled tree of lists, dicts and records. `opened` turns a record into its value."""
+    """Return the pickled tree of lists, dicts and records.
+
+    `opened` turns a record into its value.
+    """
     for opcode, argument, _ in pickletools.genops(content):  # This checks each stated length.
         if opcode.name.endswith("PUT") and (argument or 0) > len(content):
             raise ValueError("its pickle is damaged")
@@ -51,7 +54,7 @@ def load(content: bytes) -> Any:
 
 
 def opened(item: Any) -> Any:
-    """A record as an array, or as the objects that it holds. Anything else is unchanged."""
+    """Return a record as an array, or as the objects that it holds. Anything else is unchanged."""
     if not isinstance(item, _Record):
         return item
     if type(item).__name__ == "_frombuffer":

@@ -23,7 +23,7 @@ Family = dict[str, str]
 
 
 def stacked(entries: Entries, named: Collection[str]) -> Entries:
-    """The entries with each family of arrays as one, unless a member of it is `named`."""
+    """Return the entries with each family of arrays as one, unless a member of it is `named`."""
     entries = dict(entries)
     for depth in range(max((name.count("/") for name in entries), default=0)):
         _replace(entries, _groups(entries, depth, named))

@@ -22,7 +22,7 @@ MOST_OF_FREE_DISK = 0.5
 
 
 def unpacked_once(values: Values, batch: int) -> Values:
-    """The same samples, made cheap to read `batch` at a time if they are not, and there is room."""
+    """Make compressed samples cheap to read `batch` at a time, if the disk has room for that."""
     if not isinstance(values, LazyArray) or not values.chunks or values.chunk_shape[0] <= batch:
         return values
     if values.nbytes > MOST_OF_FREE_DISK * shutil.disk_usage(tempfile.gettempdir()).free:

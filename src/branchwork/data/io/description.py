@@ -9,7 +9,7 @@ from branchwork.data.units import labelled, printable
 
 
 def described(data: Dataset) -> dict[str, str]:
-    """The number of samples, and each input and output with its shape, place and unit."""
+    """Return the number of samples, and each input and output with its shape, place and unit."""
     outputs = (
         f"{labelled(name, data.units.get(name, ''))} {data.given_output(name).shape[1:]}"
         + ", complex" * (name in data.legend.complex_outputs)

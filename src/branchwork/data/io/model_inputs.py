@@ -26,7 +26,7 @@ from branchwork.runtime.files import PathLike
 
 @dataclass(frozen=True)
 class InputSamples:
-    """A model's inputs as a file holds them, in the model's units.
+    """These are a model's inputs as read from a file, converted to the model's units.
 
     Attributes:
         values: For each input, its samples first, with NaN for a missing reading.
@@ -44,7 +44,7 @@ class InputSamples:
         return len(next(iter(self.values.values())))
 
     def batches(self, size: int) -> Iterator[dict[str, Array]]:
-        """The values in memory, `size` samples at a time."""
+        """Yield the values in memory, `size` samples at a time."""
         for start in range(0, len(self), size):
             yield {name: np.asarray(x[start : start + size]) for name, x in self.values.items()}
 
@@ -56,7 +56,7 @@ def read_inputs(
     split: str | None = None,
     legend: Legend | None = None,
 ) -> InputSamples:
-    """The readings for inputs whose samples a model holds in these `shapes`; a scalar's is ().
+    """Read a model's inputs. `shapes` has the shape of one sample of each; a scalar's is ().
 
     Arrays are matched by name, by a conventional layout, or by a shape that only one has. `inputs`
     overrides that, as `INPUT=ARRAY` with commas between, or as `ARRAY` for a lone input. An input
@@ -98,7 +98,7 @@ def read_inputs(
 
 
 def unlabelled(inputs: Any, shapes: Shapes, legend: Legend) -> tuple[Any, dict[str, Array]]:
-    """Inputs with xarray objects made plain, in the model's order and units, and their sensors."""
+    """Turn xarray inputs into arrays in the model's order and units, and return their sensors."""
     if labelled.is_xarray(inputs):
         inputs = {name: inputs[name] for name in shapes if name in inputs}
     elif labelled.is_xarray(inputs, "DataArray") and len(shapes) == 1:
@@ -136,7 +136,7 @@ def read_columns(path: PathLike) -> tuple[Array, units.Axes]:
 def read_points(
     path: PathLike, dimension: int, legend: Legend | None = None, of: str = "points"
 ) -> Array:
-    """Coordinates as (q, d), on the axes and in the units that a model's `legend` has for `of`.
+    """Read (q, d) coordinates, in the order and the units that a model's `legend` has for `of`.
 
     They are a data set's or a result's `points`, the variables named as the model's coordinates,
     or else what `read_columns` finds.

@@ -134,7 +134,7 @@ class _File:
     entries: Entries
 
     def select(self, names: list[str], role: str) -> Entries:
-        """The arrays that a user named, here or in other files."""
+        """Return the arrays that a user named, here or in other files."""
         found: Entries = {}
         for name in names:
             key = name if name in self.entries else roles.plain(name)
@@ -146,12 +146,12 @@ class _File:
         return found
 
     def coordinates(self, names: list[str], role: str) -> Named:
-        """The coordinates that a user named, in order. A dash leaves an axis its default."""
+        """Return the coordinates that a user named, in order. A dash leaves an axis its default."""
         found = {name: {"-": None} if name == "-" else self.select([name], role) for name in names}
         return [(key or name, entry) for name in names for key, entry in found[name].items()]
 
     def labels(self, names: list[str]) -> Entry | None:
-        """The array that was named for the groups, as a vector."""
+        """Return the array that was named for the groups, as a vector."""
         found = self.select(names, "groups")
         if len(found) > 1 or any(len(entry.lengths) > 1 for entry in found.values()):
             raise BranchworkError(f"The groups need one label a sample. Got {listing(found)}.")

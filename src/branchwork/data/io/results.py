@@ -57,7 +57,7 @@ def labelled(
     labels: Sequence[str] = (),
     sample: str = "sample",
 ) -> Any:
-    """An `xarray.Dataset` of arrays that have a value or a vector at each point, or one a sample.
+    """Make an `xarray.Dataset` of arrays with a value or a vector at each point, or one a sample.
 
     Points that form a grid give one dimension for each axis, with any scattered part as "point".
     """
@@ -90,7 +90,7 @@ def labelled(
 def predictions(
     given: Any, outputs: Mapping[str, tuple[int, ...]], points: Array, legend: Legend
 ) -> Any:
-    """What a model with these `outputs` predicted at `points`, as an `xarray.Dataset`."""
+    """Return what a model with these `outputs` predicted at `points`, as an `xarray.Dataset`."""
     given = given if isinstance(given, Mapping) else dict.fromkeys(outputs, given)
     arrays = {}
     for name, values in given.items():

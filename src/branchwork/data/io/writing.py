@@ -161,7 +161,7 @@ def fill(create: Create, chunks: Chunks, count: int) -> None:
 
 
 def key(name: str) -> str:
-    """A slash or a lone dot would mean a path to HDF5, so names are percent-encoded."""
+    """Percent-encode a name, since a slash or a lone dot would mean a path to HDF5."""
     return quote(name, safe=" ()[]").replace(".", "%2E")
 
 
@@ -209,6 +209,6 @@ def _titles(name: str, shape: tuple[int, ...], points: Array | None) -> list[str
 
 
 def as_cell(value: Any) -> Any:
-    """A spreadsheet would run a cell that starts like a formula, unless an apostrophe leads."""
+    """Put an apostrophe before text that a spreadsheet would otherwise run as a formula."""
     risky = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
     return f"'{value}" if risky else value

@@ -56,7 +56,7 @@ class _Factor:
 
     @property
     def auxiliary(self) -> bool:
-        """Whether the format marks it as a coordinate, but not as that of a dimension."""
+        """Return whether the format marks it as a coordinate, but not as that of a dimension."""
         return self.entry.declared and roles.short(self.name) not in self.entry.dimensions
 
     @property
@@ -66,7 +66,7 @@ class _Factor:
 
 
 def of_output(entry: Entry, named: Named, spare: Entries) -> Entry:
-    """An output at the coordinates that were `named`, or else at those among the `spare` arrays."""
+    """Return an output with the coordinates that were `named`, or else found among the `spare`."""
     if named:
         return _at_named(entry, named)
     if entry.coordinates is not None:
@@ -112,7 +112,10 @@ def of_input(
 
 
 def support(named: Named, spare: Entries, entry: Entry) -> int:
-    """How many axes of an output its coordinates span. Those that were named count double."""
+    """Return how many axes of an output its coordinates span.
+
+    Those that were named count double.
+    """
     given = [(name, x) for name, x in named if x] or _candidates(entry, spare).items()
     spans = (next(_factors(name, x, entry), None) for name, x in given)
     spanned = {(factor.name, k) for factor in spans if factor for k in factor.span}
@@ -120,7 +123,7 @@ def support(named: Named, spare: Entries, entry: Entry) -> int:
 
 
 def in_order(entry: Entry, dimensions: Sequence[str], first: int = 1) -> Entry:
-    """The array with its axes from `first` on in the order of these names, and any others last."""
+    """Sort an array's axes from `first` on into the order of these names, with any others last."""
     ranks = [[*dimensions, name].index(name) for name in entry.dimensions]
     rest = sorted(range(first, len(ranks)), key=ranks.__getitem__)
     return entry.with_axes([*range(first), *rest]) if ranks else entry

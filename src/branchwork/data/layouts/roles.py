@@ -44,7 +44,7 @@ Shapes = Mapping[str, Shape]
 
 @dataclass(frozen=True)
 class Roles:
-    """A file's arrays, sorted by the part that they play in a data set.
+    """`Roles` sorts a file's arrays by the part that they play in a data set.
 
     Attributes:
         points: The outputs' coordinates, if somebody named them.
@@ -62,7 +62,7 @@ class Roles:
 
     @property
     def arrays(self) -> list[tuple[str, Entry]]:
-        """The inputs and then the outputs, with their names."""
+        """Return the inputs and then the outputs, with their names."""
         return [*self.inputs.items(), *self.outputs.items()]
 
     def mapped(self, change: Callable[[Entry], Entry]) -> "Roles":
@@ -85,28 +85,28 @@ def assignments(texts: Iterable[str]) -> list[tuple[str, str]]:
 
 
 def short(name: str) -> str:
-    """A name without its group or sheet."""
+    """Return a name without its group or sheet."""
     return name.rpartition("/")[2]
 
 
 def letter(name: str) -> str:
-    """x, y, z or t if the name is that of such a coordinate, and else nothing."""
+    """Return x, y, z or t if the name is that of such a coordinate, and else an empty string."""
     found = _AXIS.fullmatch(short(name))
     return found[1].lower() if found else ""
 
 
 def is_mesh(name: str) -> bool:
-    """Whether the name is one for a list of points."""
+    """Return whether the name is one for a list of points."""
     return bool(_MESH.fullmatch(short(name)))
 
 
 def is_role(name: str) -> bool:
-    """Whether a group's name is that of a split or of a role."""
+    """Return whether a group's name is that of a split or of a role."""
     return name.lower() in (*INPUTS[:3], *OUTPUTS[:3], "sensors", "points") or not plain(name)
 
 
 def is_coordinate(name: str, entry: Entry) -> bool:
-    """Whether an array's name and shape, or its file, mark it as coordinates."""
+    """Return whether an array's name and shape, or its file, mark it as coordinates."""
     listed = is_mesh(name) or short(name).lower() == "points" or "sensors" in name.lower()
     return listed or entry.declared or (bool(letter(name)) and len(entry.lengths) == 1)
 
@@ -114,7 +114,7 @@ def is_coordinate(name: str, entry: Entry) -> bool:
 def choose_split(
     entries: Entries, split: str | None, default: str, path: Path
 ) -> tuple[Entries, str]:
-    """The arrays of one split under their plain names, with those that all splits share."""
+    """Return the arrays of one split under their plain names, with those that all splits share."""
     belongs = {name: split_of(name) for name in entries if plain(name)}
     splits = list(filter(None, dict.fromkeys(belongs.values())))
     chosen = split_of(split or default)
@@ -129,18 +129,18 @@ def choose_split(
 
 
 def split_of(name: str) -> str | None:
-    """The split that a name mentions."""
+    """Return the split that a name mentions."""
     found = _SPLIT.search(name)
     return found[1].lower() if found else None
 
 
 def plain(name: str) -> str:
-    """A name without its split: X0 for X_train0."""
+    """Return a name without its split: X0 for X_train0."""
     return _SPLIT.sub("", name).strip("_/ -") if _SPLIT.search(name) else name
 
 
 def under(entries: Entries, name: str) -> Entries:
-    """The array of that name, the arrays of a group so named, or the one so named in a group."""
+    """Find the array with this name, or all in a group of this name, or the one inside a group."""
     if name in entries:
         return {name: entries[name]}
     prefix = name.lower().strip("/") + "/"
@@ -150,7 +150,7 @@ def under(entries: Entries, name: str) -> Entries:
 
 
 def candidates(entries: Entries) -> Entries:
-    """The arrays that could be samples: not text, single numbers or plainly coordinates.
+    """Return the arrays that could be samples: not text, single numbers or plainly coordinates.
 
     One that was passed over counts if its shape is known, so that no other is taken in its place.
     """
@@ -163,7 +163,7 @@ def candidates(entries: Entries) -> Entries:
 
 
 def recognise(entries: Entries, path: Path) -> Roles:
-    """The roles in a file whose names are conventional."""
+    """Return the roles in a file whose names are conventional."""
     if found := _deepxde(entries) or _pdebench(entries):
         return found
     possible = candidates(entries)
@@ -178,14 +178,14 @@ def recognise(entries: Entries, path: Path) -> Roles:
 
 
 def named(entries: Entries, inputs: Entries, outputs: Entries) -> Roles:
-    """The roles of arrays that a user named. DeepXDE's keep their points."""
+    """Return the roles of arrays that a user named. DeepXDE's keep their points."""
     usual = _deepxde(entries)
     same = usual and (list(usual.inputs), list(usual.outputs)) == (list(inputs), list(outputs))
     return usual if usual and same else Roles(inputs, outputs)
 
 
 def remaining(entries: Entries, taken: Entries, role: str, path: Path) -> Entries:
-    """One role's arrays once the other's are `taken`: a table's other columns, or the one left."""
+    """Choose a role's arrays from those not `taken`: a table's other columns, or the one left."""
     used = [id(entry) for entry in taken.values()]
     left = {name: entry for name, entry in candidates(entries).items() if id(entry) not in used}
     counts = {entry.shape[:1] for entry in taken.values()}
@@ -243,7 +243,7 @@ def _without_coordinates(entries: Entries) -> Entries:
 
 
 def ambiguous(entries: Entries, path: Path, roles: str) -> BranchworkError:
-    """The error that lists a file's arrays and the options that choose among them."""
+    """Return the error that lists a file's arrays and the options that choose among them."""
     options = " and ".join(f"--{role}" for role in roles.split(" and "))
     keywords = " and ".join(f"{role}=" for role in roles.split(" and "))
     second = " --outputs also takes a second file." if len(entries) == 1 else ""

@@ -59,7 +59,7 @@ def gather(chosen: Roles, axes: Mapping[str, Sequence[str]] | None = None) -> Ro
 
 
 def coordinate_columns(entries: Entries, inputs: Collection[str], outputs: Entries) -> list[str]:
-    """The columns, such as x and t, that make a table long though nobody named them as points.
+    """Find the columns, such as x and t, that make a table long though nobody named them.
 
     They could be parameters too. So a run column must repeat with them, or else the `inputs`, if
     any were named, must leave them out and repeat.
@@ -125,11 +125,11 @@ class _Table:
         return cls(where, site, tuple(names), tuple(units), labels if repeats else None, tabular)
 
     def has_repeats(self, sample: Array) -> bool:
-        """Whether a sample would have two rows for one point."""
+        """Return whether a sample would have two rows for one point."""
         return _number(_joint(sample, self.site)) < len(sample)
 
     def place(self, row: int) -> str:
-        """A row's point, for a message."""
+        """Return a row's point, for a message."""
         return ", ".join(f"{k} = {x:g}" for k, x in zip(self.names, self.where[row], strict=True))
 
 

@@ -50,7 +50,7 @@ def samples_first(chosen: Roles, path: Path) -> Roles:
 
 
 def sample_dimension(shared: Iterable[str]) -> str | None:
-    """Of these names, the likeliest for the samples: "run" before "time", and that before "x"."""
+    """Choose the likeliest name for the samples' dimension: "run" before "time" before "x"."""
     ranks = {x: (not roles.SAMPLE.fullmatch(x), roles.letter(x) in list("xyz")) for x in shared}
     return min(ranks, key=ranks.__getitem__, default=None)
 
@@ -153,7 +153,7 @@ def complete(chosen: Roles) -> Roles:
 
 
 def left_out(samples: list[Any], reason: str) -> str:
-    """The note that lists samples which are not used."""
+    """Return the note that lists samples which are not used."""
     shown = ", ".join(map(str, samples[:5])) + ", ..." * (len(samples) > 5)
     return f"{len(samples):,} of the samples, {reason} ({shown})" if samples else ""
 

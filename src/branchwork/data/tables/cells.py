@@ -32,7 +32,7 @@ _EITHER = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}")
 
 @dataclass(frozen=True, eq=False)
 class Row:
-    """A row of a table. `numbers` is NaN where a cell is missing or is in `text`, by column.
+    """A row of a table has `numbers`, which are NaN where a cell is missing or is in `text`.
 
     The word "none" is kept in `nones`: it is a missing number, but it may be a category.
     """
@@ -44,13 +44,13 @@ class Row:
 
     @cached_property
     def count(self) -> int:
-        """The number of cells that hold a number."""
+        """Return the number of cells that hold a number."""
         return int(np.count_nonzero(~np.isnan(self.numbers)))
 
 
 @dataclass(frozen=True, eq=False)
 class Sheet:
-    """The rows that are not empty. `decimal` is their decimal mark, if anything shows it.
+    """A sheet holds a table's rows that are not empty, and its `decimal` mark if that is known.
 
     The `uncalculated` cells hold a formula with no value, and read as 0.
     """
@@ -66,7 +66,7 @@ class Sheet:
 
 
 def sheets(path: Path) -> dict[str, Sheet]:
-    """The tables in a file, by the name of their sheet. Hidden sheets are passed over."""
+    """Return the tables in a file, by the name of their sheet. Hidden sheets are passed over."""
     limits.check(path.stat().st_size, limits.TABLE_BYTES, f"bytes in {path}", "Save it as HDF5.")
     if path.suffix.lower() in TEXT_SUFFIXES:
         return {"": _text_sheet(path)}
@@ -90,7 +90,7 @@ def sheets(path: Path) -> dict[str, Sheet]:
 
 
 def number(text: str, decimal: str) -> float | None:
-    """The value of a numeral as people write it, or None. 1,234 needs the `decimal` mark."""
+    """Return the value of a numeral as people write it, or None. 1,234 needs the `decimal` mark."""
     if (either := _EITHER.fullmatch(text)) and not decimal and either[1] == ",":
         return None
     if (grouped := _GROUPED.fullmatch(text)) and not (either and either[1] == (decimal or ".")):

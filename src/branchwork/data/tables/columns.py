@@ -29,7 +29,7 @@ _DATE_OR_TIME = re.compile(r"\d\d?\.\d\d?\.\d{2,4}\b.*|\d\d?:\d\d\b.*")
 
 
 def read(path: Path, named: Collection[str] = ()) -> Entries:
-    """The functions and scalars in a CSV file or a workbook, named `sheet/name` if need be.
+    """Return the functions and scalars in a CSV file or a workbook, named `sheet/name` if need be.
 
     A column whose title is `named` is a scalar, though it looks like part of a function or like
     the samples' numbers. If it holds text, it is a category, whose values are strings.

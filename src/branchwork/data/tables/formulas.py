@@ -18,7 +18,7 @@ Cell = tuple[int, int]
 
 
 def uncalculated(path: Path) -> dict[str, set[Cell]]:
-    """For each sheet by name, the cells that hold a formula but not its value."""
+    """Return the cells that hold a formula but not its value, for each sheet by name."""
     if not zipfile.is_zipfile(path):
         return {}
     with zipfile.ZipFile(path) as archive:
@@ -38,7 +38,7 @@ def uncalculated(path: Path) -> dict[str, set[Cell]]:
 
 
 def column_number(letters: str) -> int:
-    """1 for A, and 27 for AA."""
+    """Convert a column's letters to its number: 1 for A, and 27 for AA."""
     return sum((ord(letter) - 64) * 26**k for k, letter in enumerate(letters.upper()[:9][::-1]))
 
 

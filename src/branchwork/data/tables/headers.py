@@ -25,7 +25,7 @@ _USUAL_UNIT = r"[cmkμn]?m|[mμ]?s|sec|min|hr?|d|days?|yr|ft|k?Hz|deg"
 
 @dataclass(frozen=True)
 class Heading:
-    """A column's title without its unit, and that title as a name and a position.
+    """A heading is a column's title without its unit, read as a name and a position.
 
     Attributes:
         counted: Whether the position may be a mere index, as in u_1, u_2, u_3.
@@ -48,7 +48,7 @@ class Heading:
 
     @property
     def dashed(self) -> bool:
-        """Whether it is like c-10, whose dash may be a minus sign or may only join two parts."""
+        """Return whether it is like c-10, whose dash may be a minus sign or a hyphen."""
         joined = self.title == self.name + self.written
         return bool(self.name) and joined and self.written.startswith("-")
 
@@ -92,7 +92,7 @@ def _name(before: str, position: str) -> str:
 
 
 def settled(headings: list[Heading], decimal: str) -> list[Heading]:
-    """A header in which each function's positions are read in one way and have one unit.
+    """Return a header in which each function's positions are read in one way and have one unit.
 
     A title that can be read in two ways follows the rest of the table. If that shows nothing, the
     function's titles get a `doubt`.
@@ -212,7 +212,7 @@ def _axis(x: Array, written: Array, columns: list[Heading]) -> tuple[Array, str]
 
 
 def coordinates(headings: list[Heading]) -> Array | None:
-    """The positions of one function's columns as (count, d), unless they only count them."""
+    """Return the positions of one function's columns as (count, d), unless they only count them."""
     if len({len(column.position) for column in headings}) > 1 or not headings[0].position:
         return None
     positions = np.array([column.position for column in headings])
@@ -222,7 +222,7 @@ def coordinates(headings: list[Heading]) -> Array | None:
 
 
 def holds_coordinates(first: Array, others: Array) -> bool | None:
-    """Whether a first row of numbers gives the columns' positions, or None if that is in doubt.
+    """Return whether a first row of numbers gives the columns' positions, or None if in doubt.
 
     Positions increase. A sample may too, so the row must also differ in kind from the `others`.
     """
@@ -243,7 +243,7 @@ def holds_coordinates(first: Array, others: Array) -> bool | None:
 
 
 def runs(positions: Array) -> list[Array]:
-    """The columns, cut wherever their positions start again."""
+    """Return the columns, cut wherever their positions start again."""
     return np.split(np.arange(len(positions)), np.flatnonzero(np.diff(positions) <= 0) + 1)
 
 

@@ -24,7 +24,7 @@ START = np.zeros(1)
 
 
 class Terms(NamedTuple):
-    """The linear part's coefficients, times the quadrature weights.
+    """These are the coefficients of the equation's linear part, times the quadrature weights.
 
     `diffusion` and `flow` have an entry for each axis, at local nodes along that axis. `boundary`
     is the reaction that the sides add.
@@ -37,7 +37,10 @@ class Terms(NamedTuple):
 
 
 class Galerkin:
-    """A batch's equations on a tensor product of meshes: mass·u_t + residual(u) = 0."""
+    """This is the spectral-element Galerkin form, mass·u_t + residual(u) = 0, on tensor meshes.
+
+    Nodal values u have the shape (samples, times, *nodes).
+    """
 
     def __init__(self, batch: ProblemBatch, meshes: tuple[Mesh, ...]) -> None:
         self.batch, self.meshes, self.problem = batch, meshes, batch.problem
@@ -56,35 +59,38 @@ class Galerkin:
 
     @cached_property
     def weights(self) -> Array:
-        """The quadrature weights at the local nodes."""
+        """Return the quadrature weights at the local nodes."""
         return math.prod(np.ix_(*(mesh.weights for mesh in self.meshes)))  # type: ignore[return-value]
 
     @cached_property
     def mass(self) -> Array:
+        """Return the diagonal of the lumped mass matrix."""
         return self.assemble(self.weights)
 
     @cached_property
     def free(self) -> Array:
-        """Which nodes no Dirichlet condition holds."""
+        """Return which nodes no Dirichlet condition holds."""
         free = np.ones(self.shape, bool)
         for side in self.held:
             free[self._end(side)] = False
         return free
 
     def varies(self, *names: str) -> bool:
-        """Whether any of these slots depends on time."""
+        """Return whether any of these slots depends on time."""
         functions = self.batch.functions
         return any("t" in functions[name].variables for name in names if name in functions)
 
     @property
     def coefficients(self) -> tuple[str, ...]:
+        """Return the names of the slots in the linear part."""
         return "diffusion", "reaction", *self.flows
 
     def terms(self, times: Array) -> Terms:
+        """Return the linear part's coefficients at these times."""
         return self._once(self._terms, times, *self.coefficients)
 
     def load(self, times: Array) -> Array:
-        """The source, and the data on sides that are not Dirichlet."""
+        """Return the source, and the data on sides that are not Dirichlet."""
         source = "forcing" if self.burgers else "source"
         inside = self._once(self._weighted, times, source)
         sides = [side for side in self.problem.sides if not self.batch.is_zero(side)]
@@ -93,14 +99,16 @@ class Galerkin:
         return inside + self._once(self._inflow, times, "diffusion", *sides)
 
     def held_values(self, times: Array) -> Array:
-        """The Dirichlet values at the nodes that are not `free`, as (samples, times, nodes)."""
+        """Return the Dirichlet values at the nodes not `free`, as (samples, times, nodes)."""
         return self._once(self._held_values, times, *self.problem.sides)
 
     def initial(self) -> Array:
+        """Return the initial data, projected on the nodes, as (samples, 1, *nodes)."""
         values = self._weighted(START, "initial") / self.mass
         return np.broadcast_to(values, (self.batch.count, 1, *self.shape)).copy()
 
     def residual(self, terms: Terms, load: Array, u: Array) -> Array:
+        """Return the weak residual, linear(u) + nonlinear(u) − load."""
         total = self.linear(terms, u)
         total -= load
         if self.nonlinear:
@@ -108,6 +116,7 @@ class Galerkin:
         return total
 
     def linear(self, terms: Terms, u: Array) -> Array:
+        """Apply the weak form of diffusion, advection and reaction to u."""
         total = (terms.reaction + terms.boundary) * u
         for k, mesh in zip(self.axes, self.meshes, strict=True):
             slope = mesh.slopes(u, k)
@@ -120,12 +129,13 @@ class Galerkin:
         return total
 
     def nonlinear_part(self, u: Array) -> Any:
+        """Return the weak form of Burgers' u·u_x, or of the nonlinearity."""
         if self.burgers:
             return u * self.meshes[0].weak_slopes(u)
         return 0.0 if self.nonlinearity is None else self.mass * self.nonlinearity(u=u)
 
     def linearised(self, terms: Terms, u: Array) -> Terms:
-        """The terms of the residual's Jacobian at u."""
+        """Return the terms of the residual's Jacobian at u."""
         if self.burgers:
             (mesh,) = self.meshes
             reaction = mesh.weak_slopes(u)
@@ -136,15 +146,15 @@ class Galerkin:
         return terms._replace(reaction=terms.reaction + self.mass * slope)
 
     def finished(self, u: Array) -> Array:
-        """The nodal values to interpolate outputs from."""
+        """Return the nodal values to interpolate outputs from."""
         return u
 
     def largest(self, u: Array) -> Array:
-        """Each sample's max|u|."""
+        """Return each sample's max|u|."""
         return peak(u)
 
     def tails(self, u: Array, scale: Array) -> list[Array]:
-        """How poorly each element of each mesh resolves u, relative to each sample's scale."""
+        """Return each element's highest Legendre terms of u, relative to each sample's scale."""
         relative = u / scale.clip(1e-300).reshape(-1, *[1] * (u.ndim - 1))
         return [mesh.tails(relative, k) for k, mesh in zip(self.axes, self.meshes, strict=True)]
 
@@ -155,7 +165,7 @@ class Galerkin:
         return values
 
     def sample(self, name: str, times: Array, side: str | None = None) -> Array:
-        """A slot at the local nodes, or at those on one side."""
+        """Return a slot at the local nodes, or at those on one side."""
         if name not in self.batch.functions:
             value = self.problem.viscosity if name == "diffusion" else 0.0
             return np.full((1, 1, *[1] * len(self.meshes)), value)
@@ -176,6 +186,7 @@ class Galerkin:
         return function.mapped(matrices, *axes)
 
     def diffusion(self, times: Array, side: str | None = None) -> Array:
+        """Return the diffusion at the local nodes, or at those on one side."""
         values, function = (
             self.sample("diffusion", times, side),
             self.batch.functions.get("diffusion"),

@@ -26,7 +26,7 @@ Solver = Callable[[Array], Array]
 
 
 def first_choice(space: Galerkin, terms: Terms) -> "Separable | Factored":
-    """The cheapest inverse that is likely to do. It leaves out any nonlinearity."""
+    """Return the cheapest inverse that is likely to do. It leaves out any nonlinearity."""
     if len(space.meshes) == 1:
         ratios = terms.diffusion[0] / space.weights, terms.reaction / space.mass
         level = all((np.ptp(r, axis=-1) <= 0.1 * np.abs(r).max(axis=-1)).all() for r in ratios)
@@ -38,7 +38,10 @@ def first_choice(space: Galerkin, terms: Terms) -> "Separable | Factored":
 
 
 class Separable:
-    """Diffusion and reaction at each sample's mean, inverted in each axis's own eigenvectors."""
+    """This inverts each sample's mean diffusion and reaction by fast diagonalisation.
+
+    The inverse of A + shift·M is `back(shifted(into(values)))`, in each axis's own eigenvectors.
+    """
 
     def __init__(self, space: Galerkin, terms: Terms) -> None:
         def mean(values: Array) -> Array:
@@ -53,21 +56,24 @@ class Separable:
         self.spectrum = mean(terms.diffusion[0]) * sum(np.ix_(*spectra)) + mean(terms.reaction)
 
     def into(self, values: Array) -> Array:
+        """Transform a right-hand side to the eigenvectors."""
         for k in self.axes:
             values = along(self.bases[k].T, values, k)
         return values
 
     def back(self, values: Array) -> Array:
+        """Transform coefficients of the eigenvectors to nodal values."""
         for k in self.axes:
             values = along(self.bases[k], values, k)
         return values
 
     def shifted(self, shifts: Array) -> Solver:
+        """Return the solver for A + shift·M, with one shift for each entry of the last axis."""
         return functools.partial(np.multiply, 1 / (self.spectrum[..., None] + shifts))
 
 
 class Balanced(Separable):
-    """For a steady problem whose diffusion d varies widely but smoothly.
+    """This is the separable inverse for a steady problem whose diffusion d varies smoothly.
 
     In terms of √d·u the diffusion is constant, but for a reaction that is left to the iteration.
     """
@@ -103,7 +109,7 @@ def _nodal_diffusion(space: Galerkin, terms: Terms) -> Array:
 
 
 class Factored:
-    """LU factors of the samples' matrices, which are averaged `over` the times or the samples too.
+    """This inverts by LU factors of matrices averaged `over` the times, or the samples too.
 
     The matrices lie along the diagonal of a single one: banded in 1D, and sparse in 2D.
     """
@@ -131,12 +137,15 @@ class Factored:
             )
 
     def into(self, values: Array) -> Array:
+        """Set the right-hand side to zero at the Dirichlet nodes."""
         return values * self.free
 
     def back(self, values: Array) -> Array:
+        """Return the solution unchanged, as it is nodal already."""
         return values
 
     def shifted(self, shifts: Array) -> Solver:
+        """Factor A + shift·M for each shift, and return the solver for all of them."""
         diagonal = np.tile(self.mass[self.order], self.count)
         factor = self._banded if self.banded else self._sparse
         solvers = [factor(shift * diagonal) for shift in shifts]

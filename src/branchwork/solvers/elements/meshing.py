@@ -20,7 +20,7 @@ DEGREES = (1, 2, 3, 4, 6, 8, 11, 15, 20, 26)
 
 
 def first_meshes(batch: ProblemBatch, tol: float, first_output: float) -> tuple[Mesh, ...]:
-    """Elements that end at the data's breaks, resolve its features and narrow in layers."""
+    """Return meshes that end at the data's breaks, resolve its features and narrow in layers."""
     problem, meshes = batch.problem, []
     flat = problem.dimension == 1
     scans = {name: scan(batch, name) for name in problem.slots if _shapes_layers(name)}
@@ -59,7 +59,7 @@ def finer(batch: ProblemBatch, meshes: Sequence[Mesh], tails: Sequence[Array], t
 
 
 def aligned(batch: ProblemBatch, axis: Axis, tol: float) -> Array:
-    """The ends of an axis, and the breaks that elements or time steps must end at.
+    """Return the ends of an axis, and the breaks that elements or time steps must end at.
 
     An input with many sensors need not be followed, since its exact moments stand in for it. That
     fails for a rough diffusion, whose mean does not tell how it conducts.
@@ -95,7 +95,7 @@ def merged(edges: Array, wishes: Sequence[Array]) -> Array:
 
 
 def scan(batch: ProblemBatch, name: str) -> Array:
-    """A slot's values on a coarse grid, as (samples, x[, y], t)."""
+    """Return a slot's values on a coarse grid, as (samples, x[, y], t)."""
     count = 64 if batch.problem.dimension == 1 else 12
     inner = np.linspace(1e-6, 1 - 1e-6, count)
     axes = {"t": inner[:1]} | {a.name: a.low + a.length * inner for a in batch.problem.axes}

@@ -17,6 +17,7 @@ from branchwork.solvers.targets import Targets
 
 
 def levels(batch: ProblemBatch, targets: Targets, tol: float) -> Levels:
+    """Yield ever finer spectral-element solutions on the widened interval."""
     problem, (window,) = batch.problem, batch.problem.space
     initial, forcing = (np.abs(meshing.scan(batch, k)).max() for k in ("initial", "forcing"))
     spread = math.sqrt(4 * problem.viscosity * problem.end * math.log(100 / tol))

@@ -17,7 +17,7 @@ NEWTON_STEPS = 60
 
 
 def steady(space: Galerkin, guess: Array | None, tol: float) -> Array:
-    """The solution (samples, 1, *nodes), iterated to `tol` of each sample's largest value."""
+    """Iterate to the steady solution, (samples, 1, *nodes), within `tol` of each sample's size."""
     terms, count = space.terms(START), space.batch.count
     u = np.zeros((count, 1, *space.shape)) if guess is None else guess
     u[..., ~space.free] = space.held_values(START)

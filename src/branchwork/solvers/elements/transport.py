@@ -44,13 +44,13 @@ class _Solution(NamedTuple):
 
 
 def spectral(batch: ProblemBatch, targets: Targets, tol: float) -> Levels:
-    """Spectral elements, refined in degree and where their tails are large."""
+    """Yield spectral-element solutions, refined in degree and where their tails are large."""
     first_output = targets.later[0]
     return _levels(Galerkin, meshing.first_meshes(batch, tol, first_output), batch, targets, tol)
 
 
 def cut_cells(batch: ProblemBatch, targets: Targets, tol: float) -> Levels:
-    """The five-point scheme on grids that halve, the first of which sees every narrow feature."""
+    """Yield five-point solutions on grids that halve, from one that sees every narrow feature."""
     plain, corners = {}, mixed_corners(batch.problem)
     # Lines at all the breaks of a detailed image cost no more than grading towards its features.
     most = FOLLOWED_BREAKS * (2 if batch.features and batch.problem.end is None else 1)
@@ -86,7 +86,7 @@ def _filled(meshes: tuple[Mesh, ...], limit: int) -> tuple[Mesh, ...]:
 
 
 def mixed_corners(problem: Problem) -> features.Features:
-    """Where a mask's Neumann or Robin edge meets a Dirichlet side, and the slope can blow up."""
+    """Find where a mask's open edge meets a Dirichlet side, as the slope can blow up there."""
     places = [np.empty((2, 0))]
     is_open = not isinstance(problem.sides.get("cut", Dirichlet()), Dirichlet)
     for side, (k, end) in SIDES.items():
@@ -110,7 +110,10 @@ def _limit(batch: ProblemBatch) -> int:
 
 
 def five_point(batch: ProblemBatch, targets: Targets, tol: float) -> Levels:
-    """The plain five-point solution on the problem's `nodes`. Only the iteration is refined."""
+    """Yield the plain five-point solution on the problem's `nodes`.
+
+    Only the iteration is refined.
+    """
     count = batch.problem.sampling.nodes
     assert count is not None
     meshes = tuple(

@@ -22,12 +22,13 @@ MAX_CROSSINGS = 2**24  # Of characteristics with the targets, at one time.
 
 
 def suffice(batch: ProblemBatch, targets: Targets) -> bool:
-    """Whether the characteristics give the entropy solution of every sample."""
+    """Return whether the characteristics give the entropy solution of every sample."""
     samples = (batch.take(np.array([i])) for i in range(batch.count))
     return all(_curvature(one) or not _cross(one, targets.times.max()) for one in samples)
 
 
 def levels(batch: ProblemBatch, targets: Targets, tol: float) -> Levels:
+    """Yield solutions along ever more closely spaced characteristics."""
     for level in range(7):
         values = np.zeros((batch.count, len(targets.points)))
         for i in range(batch.count):
@@ -46,11 +47,12 @@ def levels(batch: ProblemBatch, targets: Targets, tol: float) -> Levels:
 
 
 def fluxes(batch: ProblemBatch) -> list[SlotFunction]:
+    """Return the flux along each axis of space."""
     return [batch[name] for name in batch.problem.slots if name.startswith("flux")]
 
 
 def speeds(one: ProblemBatch) -> list[Speed]:
-    """The derivative of one sample's flux along each axis."""
+    """Return the derivative of one sample's flux along each axis."""
 
     def speed(flux: SlotFunction) -> Speed:
         if isinstance(flux, KnownFunction):

@@ -36,6 +36,7 @@ class _Start:
 
 
 def levels(batch: ProblemBatch, targets: Targets, tol: float) -> Levels:
+    """Yield the Cole–Hopf integral by ever finer quadrature."""
     (axis,), viscosity = batch.problem.space, batch.problem.viscosity
     spread = min(math.sqrt(2 * viscosity * targets.later[0]), axis.length / 8)
     for nodes, rule in _rules(batch["initial"], axis, spread, tol):

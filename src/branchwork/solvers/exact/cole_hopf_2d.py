@@ -17,7 +17,7 @@ MAX_NODES = 2100**2
 
 
 def levels(batch: ProblemBatch, targets: Targets, tol: float) -> Levels:
-    """The trapezoid rule on ever finer grids, which converges spectrally for smooth fields."""
+    """Yield the trapezoid rule on ever finer grids. It converges spectrally for smooth fields."""
     space, viscosity = batch.problem.space, batch.problem.viscosity
     spread = math.sqrt(2 * viscosity * targets.later[0])
     counts = [int(np.clip(1.2 * axis.length / spread, 24, 1400)) | 1 for axis in space]

@@ -21,7 +21,7 @@ STEEPEST = 690.0  # The range of Φ that float64 can hold.
 
 
 def suits(batch: ProblemBatch) -> bool:
-    """Whether the problem is of this form, and some sample's Φ has a deep well."""
+    """Return whether the problem is of this form, and some sample's Φ has a deep well."""
     problem = batch.problem
     held = [isinstance(side, Dirichlet) for side in problem.sides.values()]
     plain = problem.end is None and problem.nonlinearity is None and batch.is_zero("reaction")
@@ -37,7 +37,7 @@ def suits(batch: ProblemBatch) -> bool:
 
 
 def levels(batch: ProblemBatch, targets: Targets, tol: float) -> Levels:
-    """Gauss panels between the targets and the data's breaks, halved at each level."""
+    """Yield the integral on Gauss panels between the targets and breaks, halved at each level."""
     (axis,), x = batch.problem.space, targets.points[:, 0]
     functions = batch.functions.values()
     cuts = np.concatenate([x, *(np.r_[f.edges(axis, tol), f.breaks("x")] for f in functions)])

@@ -20,6 +20,7 @@ from branchwork.solvers.targets import Targets
 
 
 def levels(batch: ProblemBatch, targets: Targets, tol: float) -> Levels:
+    """Yield a built-in operator's values ever more accurately, or those of a user's function."""
     problem = batch.problem
     if problem.simulated:
         return _called(batch, targets)

@@ -28,7 +28,7 @@ Uniforms = Callable[[int], Array]
 
 
 def admissible(problem: Problem, lines: Lines, n: int, seed: int = 0) -> dict[str, Array]:
-    """Random readings on `lines` whose interpolants keep within each Input's bounds.
+    """Draw random readings on `lines` whose interpolants keep within each Input's bounds.
 
     They are (n, *sensor counts) by name, or (n,) for a scalar. Each Input's `field` is ignored.
     """
@@ -42,7 +42,7 @@ def admissible(problem: Problem, lines: Lines, n: int, seed: int = 0) -> dict[st
 def draw(
     problem: Problem, lines: Lines, seed: int, rows: range, interpolate: bool = False
 ) -> dict[str, SlotFunction]:
-    """The samples `rows` of every input.
+    """Return the samples `rows` of every input.
 
     One with sensors of its own, or any if `interpolate` is set, is the interpolant of its readings.
     """
@@ -67,7 +67,7 @@ def draw(
 
 
 def read(function: SlotFunction, slot: Slot, lines: Lines) -> Array:
-    """A function's readings at an input's sensors."""
+    """Return a function's readings at an input's sensors."""
     names, own = [axis.name for axis in slot.input_axes], lines.get(slot.name, ())
     if isinstance(function, Series) and tuple(function.bases.values()) == tuple(own):
         return function.weights

@@ -41,15 +41,26 @@ def generate(
 ) -> Dataset:
     """Draw `n` samples of a problem's inputs, and solve each.
 
-    Sample i depends on the seed and on i, and not on `n` or the executor. The data set's `metadata`
-    holds the problem, the seed and the `accuracy`: the worst error that refinement measured.
+    Sample i depends on the seed and on i, and not on `n` or the executor.
 
     Args:
         problem: A problem with at least one `Input`, its name, or its TOML file.
+        n: The number of samples.
+        seed: The seed of the random inputs.
         points: The outputs' coordinates, or the count of grid nodes along all axes or each.
         tol: The error allowed in each sample, relative to its max|u|. Both default to the problem
             file's `[sampling]`; otherwise `tol` is 1e-6 in 1D and 1e-4 in 2D.
-        executor: Where the chunks are solved. By default, on threads.
+        executor: Where the chunks are solved. By default they run on threads.
+
+    Returns:
+        A data set in memory. Its `metadata` holds the problem, the seed and the `accuracy`, which
+        is the worst error that refinement estimated.
+
+    Example:
+        >>> import branchwork as bw
+        >>> rod = bw.AdvectionDiffusion((0, 1), source=bw.Input(0, 1, slope=2))
+        >>> bw.generate(rod, 10, points=33)
+        <Dataset of 10 samples: source (33,) -> output (33,)>
     """
     plan = GenerationPlan.of(problem, n, seed, points, tol)
     if 8 * n * plan.values_per_sample > (free := resources.memory()):
@@ -69,7 +80,7 @@ def generate(
 
 
 class Chunk(NamedTuple):
-    """Consecutive samples from `start` on, and the worst of their errors."""
+    """A chunk holds consecutive samples from `start` on, and the worst of their errors."""
 
     start: int
     inputs: dict[str, Array]
@@ -79,7 +90,7 @@ class Chunk(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class GenerationPlan:
-    """All that fixes a data set. `chunk` is a pure function of it, and pickles with it."""
+    """A plan holds all that fixes a data set. It pickles, so any worker can solve any chunk."""
 
     batch: ProblemBatch
     n: int
@@ -92,6 +103,7 @@ class GenerationPlan:
 
     @classmethod
     def of(cls, problem: Any, n: int, seed: int, points: Any, tol: float | None) -> GenerationPlan:
+        """Check the arguments of `generate`, and fill in their defaults."""
         problem = as_problem(problem)
         if not problem.inputs:
             raise BranchworkError(
@@ -117,20 +129,23 @@ class GenerationPlan:
 
     @property
     def starts(self) -> range:
-        """The first sample of each chunk."""
+        """Return the first sample of each chunk."""
         return range(0, self.n, self.size)
 
     @property
     def input_shapes(self) -> dict[str, tuple[int, ...]]:
+        """Return the shape of one sample of each input."""
         return {k: tuple(len(line.nodes) for line in lines) for k, lines in self.lines.items()}
 
     @property
     def output_shape(self) -> tuple[int, ...]:
+        """Return the shape of one sample of the output."""
         grid = map(len, self.points) if isinstance(self.points, tuple) else [self.targets.wanted]
         return (*grid, *[2] * (self.batch.problem.components - 1))
 
     @property
     def values_per_sample(self) -> int:
+        """Return the number of input and output values in one sample."""
         return sum(int(np.prod(s)) for s in (self.output_shape, *self.input_shapes.values()))
 
     def chunk(self, start: int) -> Chunk:
@@ -157,6 +172,7 @@ class GenerationPlan:
         )
 
     def dataset(self, chunk: Chunk) -> Dataset:
+        """Return a chunk as a data set, with the problem, seed and accuracy as its metadata."""
         problem, points = self.batch.problem, self.points
         if not isinstance(points, tuple) and np.ndim(points) == 3:
             points = points[chunk.start : chunk.start + len(chunk.outputs)]
@@ -168,7 +184,7 @@ class GenerationPlan:
 def run(
     plan: GenerationPlan, starts: Iterable[int], executor: Executor | None = None
 ) -> Iterator[Chunk]:
-    """The chunks in order, with few enough in flight that memory does not grow with n."""
+    """Yield the chunks in order, with few enough in flight that memory does not grow with n."""
     # Freeing one large block makes glibc keep smaller ones, rather than map and clear each anew.
     np.empty(31 * 2**17)
     # A thread's chunk may hold `MAX_HELD` numbers.

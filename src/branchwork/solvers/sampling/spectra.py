@@ -20,7 +20,7 @@ MOST = (4096, 256, 48)
 def modes(
     field: fields.RandomField, axes: tuple[Axis, ...], sensors: tuple[int, ...]
 ) -> tuple[dict[str, WaveBasis], Array]:
-    """The waves along each axis, the constant first, and the amplitude of each product of them.
+    """Return a field's waves along each axis, constant first, and each product's amplitude.
 
     A rough field keeps the wavenumbers that its `sensors` can tell apart.
     """

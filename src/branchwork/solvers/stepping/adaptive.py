@@ -20,7 +20,7 @@ MAX_WORK = 3e8
 
 
 class Step(NamedTuple):
-    """The values at a step's stages, as (samples, stages, *nodes), and what else is known of it.
+    """A step holds the values at its stages, as (samples, stages, *nodes), and their error terms.
 
     `terms` are the last two of its series in time. `between` gives values at fractions of the step.
     """
@@ -32,7 +32,7 @@ class Step(NamedTuple):
 
 
 class Stepper:
-    """Takes a batch from 0 to the last of `outputs`, keeping each step's error near `tol`.
+    """A stepper takes a batch from 0 to the last of `outputs`, with each step's error near `tol`.
 
     Errors are relative to each sample's current size, or to `floor` if that is larger. `largest`
     gathers max|u| at the outputs, and `tails` how poorly each element was resolved on the way.
@@ -60,14 +60,15 @@ class Stepper:
         self.step_fading = 1.0 if space.nonlinear else 1.5
 
     def attempt(self, size: float) -> Step | None:
-        """The step of this size from the present time, or None if its iteration fails."""
+        """Return the step of this size from the present time, or None if its iteration fails."""
         raise NotImplementedError
 
     def accept(self, step: Step, size: float) -> None:
+        """Move on to the state at the end of a step."""
         self.u = step.stages[:, -1:].copy()
 
     def run(self, cuts: Array) -> Iterator[Array]:
-        """The values at the outputs, in order and a few at a time, as (samples, times, *nodes).
+        """Yield the values at the output times, a few at a time, as (samples, times, *nodes).
 
         Steps divide the intervals between `cuts` by powers of two, so that their sizes recur.
         """
@@ -109,7 +110,7 @@ class Stepper:
             size *= 2**doublings
 
     def times(self, size: float, fractions: Array) -> Array:
-        """Times within the step, kept off the breaks at the ends of its interval."""
+        """Return times within the step, kept off the breaks at the ends of its interval."""
         return (self.time + size * fractions).clip(*self.inside)
 
     def iterate(self, correction: Callable, guess: Array, size: float) -> tuple[Array, int | None]:

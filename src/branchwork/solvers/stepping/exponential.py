@@ -18,7 +18,7 @@ from branchwork.solvers.stepping.adaptive import Step, Stepper
 
 
 def suits(space: Galerkin, tol: float) -> bool:
-    """Whether the linear part is constant, and rounding leaves its modes accurate enough."""
+    """Return whether the linear part is constant, and rounding leaves its modes accurate enough."""
     slots = [space.problem.slots.get(name) for name in space.coefficients]
     if space.flows or "cut" in space.problem.sides or max(space.shape) > 600:
         return False
@@ -29,6 +29,8 @@ def suits(space: Galerkin, tol: float) -> bool:
 
 
 class Exponential(Stepper):
+    """This stepper integrates the linear modes exactly, and collocates the other terms."""
+
     most = 12
 
     def __init__(self, *arguments: Any) -> None:
@@ -95,7 +97,7 @@ def _by_mode(values: Array) -> Array:
 
 
 def phi_functions(z: Array, count: int) -> Array:
-    """φ₀(z) = eᶻ up to φ_count(z), where z·φₖ₊₁ = φₖ − 1/k!, along a new last axis.
+    """Return φ₀(z) = eᶻ up to φ_count(z), where z·φₖ₊₁ = φₖ − 1/k!, along a new last axis.
 
     The recurrence is stable upwards for large z, and downwards from a series for small z.
     """

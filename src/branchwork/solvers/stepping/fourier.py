@@ -25,7 +25,7 @@ GROWTH = 1.35
 
 
 def levels(batch: ProblemBatch, targets: Targets, tol: float) -> Levels:
-    """Ever more nodes and steps, or else elements where those would be the quicker."""
+    """Yield Fourier solutions with ever more nodes and steps, or elements if those are quicker."""
     if tol < TIGHTEST or len(batch["forcing"].breaks("t")):
         return transport.spectral(batch, targets, tol)
     (space, time), viscosity = batch.problem.axes, batch.problem.viscosity

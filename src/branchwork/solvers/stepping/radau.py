@@ -39,6 +39,8 @@ def _tableau(stages: int) -> _Tableau:
 
 
 class Radau(Stepper):
+    """This stepper is the implicit Radau IIA collocation method."""
+
     opening = 1 / 32
 
     def __init__(self, *arguments: Any) -> None:

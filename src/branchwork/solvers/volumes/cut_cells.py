@@ -22,7 +22,7 @@ VOID = 1e-7
 
 
 class FivePoint(Galerkin):
-    """Degree 1, whose diffusion is quicker by differences than by matrices."""
+    """This is the Galerkin form of degree 1, whose diffusion is quicker to apply by differences."""
 
     def linear(self, terms: Terms, u: Array) -> Array:
         if terms.flow or any(mesh.periodic for mesh in self.meshes):
@@ -40,6 +40,8 @@ class FivePoint(Galerkin):
 
 
 class CutCells(FivePoint):
+    """This is the five-point scheme, corrected in the cells that a mask or a jump cuts."""
+
     def __init__(self, batch: ProblemBatch, meshes: tuple[Mesh, ...]) -> None:
         super().__init__(batch, meshes)
         cut = self.problem.sides.get("cut")

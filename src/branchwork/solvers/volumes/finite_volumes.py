@@ -24,6 +24,7 @@ COURANT = 0.6
 
 
 def levels(batch: ProblemBatch, targets: Targets, tol: float) -> Levels:
+    """Yield finite-volume solutions on ever finer grids."""
     count, before = 128 if batch.problem.dimension == 1 else 32, None
     # Each cell takes its mean from four samples along an axis, and one must meet every feature.
     count = max(count, *(even_count(batch.features, axis) // 4 + 1 for axis in batch.problem.space))
