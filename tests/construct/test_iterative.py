@@ -17,8 +17,8 @@ from branchwork.circuits.network import Network
 from branchwork.construct.build import as_request, assemble
 from branchwork.construct.choice import choose
 from branchwork.construct.iterative.discretisation import dissection
-from branchwork.construct.iterative.ladder import RefinementEstimate
 from branchwork.construct.planning import probes
+from branchwork.construct.planning.estimation import RefinementEstimate
 from branchwork.problems.loading import as_problem
 
 SQUARE = ((0, 1), (0, 1))
@@ -373,7 +373,7 @@ def test_dissection_inverts_any_matrix_on_a_grid_with_holes(shape):
 
 @given(st.floats(0.5, 2), st.floats(1e-4, 0.1), st.integers(1, 4))
 def test_a_ladder_finds_the_least_count_for_a_power_law(order, allowed, unit):
-    ladder = RefinementEstimate(lambda count: count**-order, 8 * unit, 64 * unit)
-    count = ladder.fewest(allowed, 10**9, unit)
+    refinement = RefinementEstimate(lambda count: count**-order, 8 * unit, 64 * unit)
+    count = refinement.fewest(allowed, 10**9, unit)
     assert count**-order <= allowed * (1 + 1e-9)
     assert count == 8 * unit or (count - unit) ** -order > allowed * (1 - 1e-9)

@@ -10,8 +10,8 @@ import branchwork as bw
 from branchwork.construct.build import assemble
 from branchwork.construct.choice import choose
 from branchwork.construct.design import Request
-from branchwork.construct.iterative.discretisation.stages import GAMMA, Stages
-from branchwork.construct.iterative.survey import Survey
+from branchwork.construct.iterative.discretisation.sites import GAMMA, TimeStages
+from branchwork.construct.iterative.runs import SchemeRuns
 from branchwork.model.domain import Box
 from branchwork.model.mask import Mask
 from branchwork.numerics.interpolation import Line
@@ -32,7 +32,7 @@ def assert_within(model, readings, points, truth):
 def test_barriers_of_a_free_flow_are_those_of_the_flow_that_spreads():
     """The largest solution of −u″ + v·u′ = 1 over |v| ≤ 6 has v = 6·sign(x − ½) against it."""
     problem = bw.AdvectionDiffusion((0, 1), velocity=bw.Input(-6, 6, slope=1), source=1)
-    barriers = Survey.of(problem, False).barriers
+    barriers = SchemeRuns.of(problem, False).barriers
     highest = (exp(3) - 1 - 3) / 36
     assert barriers.extent[1] == pytest.approx(highest, rel=0.01)
     assert barriers.stability("source") == pytest.approx(highest, rel=0.01)
@@ -44,11 +44,11 @@ def test_stability_is_gronwalls_less_what_the_sides_take(sides, rate):
     problem = bw.AdvectionDiffusion(
         (0, 1), 0.3, nonlinearity="-4*u*(1 - u)", boundary=sides, initial=initial, time=1
     )
-    assert exp(rate) <= Survey.of(problem, False).barriers.stability("initial") < 1.5 * exp(rate)
+    assert exp(rate) <= SchemeRuns.of(problem, False).barriers.stability("initial") < 1.5 * exp(rate)
 
 
 def test_stages_keep_each_steps_integral_and_are_exact_for_lines():
-    line, stages = Line.even(41, 0, 2, False, "linear"), Stages(2.0, 5)
+    line, stages = Line.even(41, 0, 2, False, "linear"), TimeStages(2.0, 5)
     readings = np.random.default_rng(0).random(41)
     first, second = (stages.from_readings(line) @ readings).reshape(5, 2).T
     means = (readings[1:] + readings[:-1]).reshape(5, 8).mean(axis=1) / 2

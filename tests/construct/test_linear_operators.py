@@ -6,7 +6,7 @@ from plain import assert_is_relu_network
 from scipy.optimize import linprog
 
 import branchwork as bw
-from branchwork.construct.operators.functionals import reach
+from branchwork.construct.operators.kernels import functional_range
 from branchwork.model.inputs.admissible import Admissible
 from branchwork.numerics.interpolation import Line
 
@@ -152,7 +152,7 @@ def test_reach_holds_the_extremes_of_a_linear_programme(seed, periodic, ends):
     bounds = np.tile([-1, 0.5], (n, 1))
     for k, value in found.pinned.items():
         bounds[k] = value
-    (centre,), (radius,) = reach(weights[None], found)
+    (centre,), (radius,) = functional_range(weights[None], found)
     for sign in -1, 1:
         best = linprog(sign * weights, np.r_[rows, -rows], np.ones(2 * len(rows)), bounds=bounds)
         assert abs(sign * best.fun - centre) <= radius * (1 + 1e-4) + 1e-6

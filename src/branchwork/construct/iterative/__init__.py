@@ -1,5 +1,5 @@
 """Problems solved on a grid by matrix updates, iteration or time steps."""
 
-from branchwork.construct.iterative import blessed, unrolled
+from branchwork.construct.iterative import iteration, sherman_morrison
 
-CONSTRUCTIONS = (unrolled.CONSTRUCTION, blessed.CONSTRUCTION)
+CONSTRUCTIONS = (iteration.CONSTRUCTION, sherman_morrison.CONSTRUCTION)

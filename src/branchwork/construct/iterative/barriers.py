@@ -16,16 +16,16 @@ import numpy as np
 from scipy import sparse
 
 from branchwork.construct.iterative.discretisation import sweeps
-from branchwork.construct.iterative.discretisation.computing import Numbers
+from branchwork.construct.iterative.discretisation.arithmetic import ArrayArithmetic
 from branchwork.construct.iterative.discretisation.scheme import (
+    BatchReadings,
     Diverges,
-    Readings,
-    Scheme,
+    SplitScheme,
     factored,
 )
-from branchwork.construct.iterative.discretisation.stages import GAMMA
-from branchwork.construct.iterative.discretisation.stencils import Term, diagonal
-from branchwork.construct.iterative.discretisation.sweeps import Chebyshev, Stage
+from branchwork.construct.iterative.discretisation.sites import GAMMA
+from branchwork.construct.iterative.discretisation.stencils import StencilTerm, diagonal
+from branchwork.construct.iterative.discretisation.sweeps import Chebyshev, StageData
 from branchwork.numerics.arrays import Array
 
 # Backward Euler steps: the fewest, those for each e-fold of growth, and the most. They overstate
@@ -45,18 +45,18 @@ class Barriers:
     the highest and the lowest solution.
     """
 
-    def __init__(self, scheme: Scheme, probes: Readings, states: Array) -> None:
+    def __init__(self, scheme: SplitScheme, probes: BatchReadings, states: Array) -> None:
         self._found = states[:, : scheme.unknowns]
         if scheme.steps:
             growth = STEPS_PER_GROWTH * scheme.growth * scheme.stages.end
             scheme = replace(scheme, steps=int(np.clip(growth, LEAST_STEPS, MOST_STEPS)))
-        if bend := scheme.bend:
-            scheme = replace(scheme, bend=replace(bend, headroom=3))
+        if nonlinear := scheme.nonlinear:
+            scheme = replace(scheme, nonlinear=replace(nonlinear, headroom=3))
         inputs, cases = scheme.problem.inputs, {0}
         self._free = [x for x in scheme.varying if x.name in inputs and x.kind == "cells"]
         if any(x.name in inputs and x.kind != "cells" for x in scheme.varying):
             cases |= {states.max(axis=(0, 1)).argmax(), states.min(axis=(0, 1)).argmin()}
-        self.scheme, self._ops = scheme, Numbers(scheme, Chebyshev(1, 1, 0))
+        self.scheme, self._ops = scheme, ArrayArithmetic(scheme, Chebyshev(1, 1, 0))
         self._cases = [self._extreme_data(probes, case) for case in cases]
 
     @cached_property
@@ -111,12 +111,14 @@ class Barriers:
     @cached_property
     def _least_slopes(self) -> Array:
         """The least φ′ between the barriers, for each step and node."""
-        if not (bend := self.scheme.bend):
+        if not (nonlinear := self.scheme.nonlinear):
             return np.zeros((max(self.scheme.steps, 1), 1))
-        slopes = np.array([bend.least_slopes(*ends) for ends in zip(*self.envelope, strict=True)])
+        slopes = np.array(
+            [nonlinear.least_slopes(*ends) for ends in zip(*self.envelope, strict=True)]
+        )
         return (slopes[1:] + slopes[:-1]) / 2 if self.scheme.steps else slopes
 
-    def _extreme_data(self, probes: Readings, case: int) -> tuple[list[Stage], Array]:
+    def _extreme_data(self, probes: BatchReadings, case: int) -> tuple[list[StageData], Array]:
         """Each step's mean data, and the initial values. Sample 0 is least, and 1 largest."""
         scheme, readings = self.scheme, {}
         for name, (lines, values) in probes.items():
@@ -136,21 +138,21 @@ class Barriers:
             return stages, scheme.sampled("initial", cells, readings, self._ops.along)[0]
         return stages, np.c_[self._found[0].min(axis=1), self._found[0].max(axis=1)]
 
-    def _barrier(self, stages: Sequence[Stage], start: Array, sign: int) -> Array:
+    def _barrier(self, stages: Sequence[StageData], start: Array, sign: int) -> Array:
         """The upper barrier for `sign` 1. For −1 it is the lower one, found as the upper of −u."""
-        bend, k = self.scheme.bend, int(sign > 0)
+        nonlinear, k = self.scheme.nonlinear, int(sign > 0)
 
         def own(values: Array) -> Array:
             return sign * values[:, min(k, values.shape[1] - 1)]
 
         def tangent(_: int, w: Array) -> tuple[Any, Any]:
-            slope, offset = bend.tangent(sign * w) if bend else (0, 0)
+            slope, offset = nonlinear.tangent(sign * w) if nonlinear else (0, 0)
             return slope, sign * offset
 
         stages = [replace(x, source=own(x.source), sides=own(x.sides)) for x in stages]
         return sign * self._highest(stages, own(start), tangent)
 
-    def _highest(self, stages: Sequence[Stage], start: Array, tangent: Tangent) -> Array:
+    def _highest(self, stages: Sequence[StageData], start: Array, tangent: Tangent) -> Array:
         """The solution of the Bellman equation, as (steps + 1 or 1, unknowns)."""
         scheme, found = self.scheme, [start]
         rate = scheme.steps and scheme.steps / scheme.stages.end
@@ -169,12 +171,12 @@ class Barriers:
             found.append(w)
         return np.array(found if scheme.steps else found[1:])
 
-    def _worst(self, term: Term, state: Array) -> Any:
+    def _worst(self, term: StencilTerm, state: Array) -> Any:
         """The most that a term can take from each row's left side, as a matrix."""
         signs = np.sign(term.operand @ state)
-        return term.out @ diagonal(self.scheme.swing(term.name) * signs) @ term.operand
+        return term.out @ diagonal(self.scheme.half_range(term.name) * signs) @ term.operand
 
-    def _operators(self, stages: Sequence[Stage]) -> Iterator[Any]:
+    def _operators(self, stages: Sequence[StageData]) -> Iterator[Any]:
         """Each step's operator, with the free coefficients at the middle of their ranges."""
         scheme, before = self.scheme, None
         for stage in stages:
@@ -190,8 +192,8 @@ class Barriers:
 
         Centred differences have no comparison principle above a cell Péclet number of 1.
         """
-        count, swing = self.scheme.unknowns, self.scheme.swing
-        worst = sum((swing(x.name) * abs(x.out @ x.operand) for x in self._free), operator)
+        count, half_range = self.scheme.unknowns, self.scheme.half_range
+        worst = sum((half_range(x.name) * abs(x.out @ x.operand) for x in self._free), operator)
         excess = (worst[:, :count] - diagonal(worst.diagonal())).maximum(0)
         added = diagonal(excess.sum(axis=1)) - excess
         return operator + added @ sparse.eye_array(*operator.shape)

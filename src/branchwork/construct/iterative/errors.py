@@ -12,51 +12,50 @@ import numpy as np
 from branchwork.construct.design import OutOfReach, Unsuitable
 from branchwork.construct.iterative.discretisation.grid import link_edges
 from branchwork.construct.iterative.discretisation.scheme import Diverges
-from branchwork.construct.iterative.discretisation.spacing import interpolating
-from branchwork.construct.iterative.ladder import RefinementEstimate
+from branchwork.construct.iterative.runs import SchemeRuns
 from branchwork.construct.iterative.sensors import within_steps
-from branchwork.construct.iterative.survey import Survey
-from branchwork.construct.planning.estimation import estimate, from_refinement, remembered
+from branchwork.construct.planning.estimation import (
+    RefinementEstimate,
+    estimate,
+    from_refinement,
+)
 from branchwork.numerics.arrays import Array
-from branchwork.numerics.interpolation import Line, along
+from branchwork.numerics.axes import Line
+from branchwork.numerics.interpolation import along_axes, lagrange_matrix
 
 
-class Errors:
+class GridErrors:
     """Each error as a `RefinementEstimate` over its own count of cells, steps or frames.
 
-    The other count is held at the measured rung next below it.
+    The other count is held at the measured level next below it.
     """
 
-    def __init__(self, survey: Survey, first: int) -> None:
-        self.survey, limits = survey, survey.limits
-        self._cells = RefinementEstimate(float, first, limits.measured, 1.5 if survey.rough else 2)
-        self._steps = RefinementEstimate(float, survey.pilot.steps or 1, limits.measured_steps)
+    def __init__(self, runs: SchemeRuns, first: int) -> None:
+        self.runs, limits = runs, runs.limits
+        self._cells = RefinementEstimate(float, first, limits.measured, 1.5 if runs.rough else 2)
+        self._steps = RefinementEstimate(float, runs.coarse.steps or 1, limits.measured_steps)
         self._of_grid, self._of_steps = cache(self._grid), cache(self._stepping)
         self._of_hats, self._of_frames = cache(self._hats), cache(self._frames)
 
-    @classmethod
-    def of(cls, survey: Survey, first: int) -> "Errors":
-        return remembered(survey.problem, (survey, first), lambda: cls(survey, first))
-
-    def rungs(self, cells: int, steps: int) -> tuple[int, int]:
-        return self._cells.rung(cells), self._steps.rung(steps)
+    def levels(self, cells: int, steps: int) -> tuple[int, int]:
+        return self._cells.level(cells), self._steps.level(steps)
 
     def grid(self, steps: int) -> RefinementEstimate:
-        return replace(self._cells, measure=partial(self._of_grid, self._steps.rung(steps)))
+        return replace(self._cells, measure=partial(self._of_grid, self._steps.level(steps)))
 
     def stepping(self, cells: int) -> RefinementEstimate:
-        measure = partial(self._of_steps, self._cells.rung(cells))
-        return replace(self._steps, measure=measure, derived=partial(within_steps, self.survey))
+        measure = partial(self._of_steps, self._cells.level(cells))
+        return replace(self._steps, measure=measure, derived=partial(within_steps, self.runs))
 
     def hats(self, cells: int, steps: int) -> RefinementEstimate:
         """Of the trunk in space. A smooth solution needs no finer runs than the grid did."""
-        rung, steps = self.rungs(max(cells, self.survey.pilot_cells), steps)
-        ladder = replace(self._cells, measure=partial(self._of_hats, steps))
-        return ladder if self.survey.rough else replace(ladder, last=rung)
+        level, steps = self.levels(max(cells, self.runs.coarse_cells), steps)
+        refinement = replace(self._cells, measure=partial(self._of_hats, steps))
+        return refinement if self.runs.rough else replace(refinement, last=level)
 
     def frames(self, cells: int) -> RefinementEstimate:
         """Of the trunk in time."""
-        return replace(self._steps, measure=partial(self._of_frames, self._cells.rung(cells)))
+        return replace(self._steps, measure=partial(self._of_frames, self._cells.level(cells)))
 
     @contextmanager
     def explaining(self) -> Iterator[None]:
@@ -64,8 +63,8 @@ class Errors:
         try:
             yield
         except OutOfReach:
-            last = self._cells.rung(self._cells.last)
-            steps = self.survey.pilot.steps
+            last = self._cells.level(self._cells.last)
+            steps = self.runs.coarse.steps
             coarse, fine = (self._of_hats(steps, n) for n in (last // 2 or 1, last))
             if not fine >= 0.9 * coarse > 0:
                 raise
@@ -77,43 +76,44 @@ class Errors:
 
     def _grid(self, steps: int, cells: int) -> float:
         """At the finer grid's nodes, or at its own if the solution is too rough to interpolate."""
-        survey = self.survey
-        if not len(survey.stencils(cells).free):
+        runs = self.runs
+        if not len(runs.stencils(cells).free):
             return math.inf
-        pair = cells, survey.refined(cells)
+        pair = cells, runs.refined(cells)
         try:
-            coarse, fine = (survey.values(n, steps, steps + 1) for n in pair)
+            coarse, fine = (runs.values(n, steps, steps + 1) for n in pair)
         except Diverges:
-            if cells >= survey.pilot_cells:
+            if cells >= runs.coarse_cells:
                 raise
             return math.inf
-        (grid, finer), ratio = (survey.stencils(n).grid for n in pair), pair[1] // cells
-        if survey.rough:
+        (grid, finer), ratio = (runs.stencils(n).grid for n in pair), pair[1] // cells
+        if runs.rough:
             inside, shared = grid.inside.reshape(grid.shape), np.s_[::ratio,] * len(grid.shape)
             return from_refinement(coarse[inside], fine[shared][inside], ratio, order=1)
-        for k, (line, fine_line) in enumerate(zip(grid.lines, finer.lines, strict=True)):
-            coarse = along(interpolating(line, fine_line.nodes, 3), coarse, k)
-        return from_refinement(coarse, fine, ratio)
+        cubics = (
+            lagrange_matrix(a, b.nodes, 3) for a, b in zip(grid.lines, finer.lines, strict=True)
+        )
+        return from_refinement(along_axes(cubics, coarse, 0), fine, ratio)
 
     def _stepping(self, cells: int, steps: int) -> float:
-        if steps < self.survey.pilot.steps:
+        if steps < self.runs.coarse.steps:
             return math.inf
-        grid = self.survey.stencils(cells).grid
+        grid = self.runs.stencils(cells).grid
         inside = grid.inside.reshape(grid.shape)
-        coarse, fine = (self.survey.values(cells, n, 2 * steps + 1) for n in (steps, 2 * steps))
+        coarse, fine = (self.runs.values(cells, n, 2 * steps + 1) for n in (steps, 2 * steps))
         return from_refinement(coarse[inside], fine[inside])
 
     def _hats(self, steps: int, cells: int) -> float:
-        grid = self.survey.stencils(2 * cells).grid
+        grid = self.runs.stencils(2 * cells).grid
         fine, inside = (
-            self.survey.values(2 * cells, steps, steps + 1),
+            self.runs.values(2 * cells, steps, steps + 1),
             grid.inside.reshape(grid.shape),
         )
         return estimate(joined(fine, grid.lines)[inside], fine[inside])
 
     def _frames(self, cells: int, frames: int) -> float:
-        grid, steps = self.survey.stencils(cells).grid, max(frames, self.survey.pilot.steps)
-        fine = self.survey.values(cells, 2 * steps, 2 * frames + 1)[grid.inside.reshape(grid.shape)]
+        grid, steps = self.runs.stencils(cells).grid, max(frames, self.runs.coarse.steps)
+        fine = self.runs.values(cells, 2 * steps, 2 * frames + 1)[grid.inside.reshape(grid.shape)]
         fine = np.moveaxis(fine, 1, 0)
         return estimate(joined(fine, [Line.even(len(fine), 0, 1, False, "linear")]), fine)
 

@@ -5,14 +5,19 @@ from contextlib import suppress
 
 import numpy as np
 
-from branchwork.construct.iterative import trials
+from branchwork.construct.iterative import probes
 from branchwork.construct.iterative.discretisation import sweeps
-from branchwork.construct.iterative.discretisation.computing import Numbers
-from branchwork.construct.iterative.discretisation.scheme import Diverges, Readings, Scheme
+from branchwork.construct.iterative.discretisation.arithmetic import ArrayArithmetic
+from branchwork.construct.iterative.discretisation.scheme import (
+    BatchReadings,
+    Diverges,
+    SplitScheme,
+)
 from branchwork.construct.iterative.discretisation.sweeps import Chebyshev
 from branchwork.construct.iterative.errors import joined
-from branchwork.construct.iterative.survey import Survey
-from branchwork.construct.planning.estimation import SEED, remembered
+from branchwork.construct.iterative.runs import SchemeRuns
+from branchwork.construct.planning.adversary import Adversary
+from branchwork.construct.planning.probes import SEED, ProbeSet
 from branchwork.numerics.arrays import Array
 from branchwork.runtime import progress
 
@@ -22,61 +27,55 @@ SWEEPS = 16  # after which a flow that settles slowly stands out
 MOST_NODES = 2**11  # of a grid on which the search takes about a second
 
 
-def hardened(survey: Survey) -> Survey:
-    """The survey with the worst inputs that the search finds among its probes."""
-    return remembered(survey.problem, (hardened, survey), lambda: _hardened(survey))
-
-
-def _hardened(survey: Survey) -> Survey:
+def with_worst_inputs(runs: SchemeRuns) -> SchemeRuns:
+    """Return the runs with the worst inputs that an evolutionary search finds among their probes."""
     progress.report("Searching for the worst inputs")
-    problem, rng = survey.problem, np.random.default_rng(SEED)
-    pool = trials.together(survey.probes, trials.starts(problem, survey.probes, rng))
-    scores = _scores(survey, pool)
-    for _ in range(ROUNDS if survey.pilot.unknowns <= MOST_NODES else 0):
-        parents = trials.picked(pool, rng.choice(_worst(scores), CHILDREN))
-        children = trials.varied(problem, parents, pool, rng)
-        pool, scores = trials.together(pool, children), np.c_[scores, _scores(survey, children)]
-    known = trials.count(survey.probes)
-    if not len(new := np.setdiff1d(_worst(scores), np.arange(known))):
-        return survey
-    return Survey(problem, survey.spacing, trials.together(survey.probes, trials.picked(pool, new)))
+    known, rng = runs.probes, np.random.default_rng(SEED)
+    grids = dict.fromkeys(known.sets, (runs.coarse_cells, runs.coarse.steps))
+    adversary = Adversary(known.sets, grids, rng)
+    scores = _scores(runs, pool := probes.starts(runs.problem, known, adversary))
+    for _ in range(ROUNDS if runs.coarse.unknowns <= MOST_NODES else 0):
+        children = adversary.variations(pool[_worst(scores)], CHILDREN)
+        pool, scores = pool + children, np.c_[scores, _scores(runs, children)]
+    new = np.setdiff1d(_worst(scores), np.arange(len(known)))
+    return SchemeRuns(runs.problem, runs.spacing, known + pool[new]) if len(new) else runs
 
 
 def _worst(scores: Array) -> Array:
     return np.unique(np.argsort(-scores, axis=1, kind="stable")[:, :KEPT])
 
 
-def _scores(survey: Survey, inputs: Readings) -> Array:
+def _scores(runs: SchemeRuns, pool: ProbeSet) -> Array:
     """The (kinds, samples) sizes of the solution, of its errors, and of its response to a push."""
-    pilot, times = survey.pilot, survey.pilot.steps + 1
-    grid = pilot.stencils.grid
+    coarse, times, inputs = runs.coarse, runs.coarse.steps + 1, probes.as_batch(pool)
+    grid = coarse.stencils.grid
     inside = grid.inside.reshape(grid.shape)
 
-    def solved(scheme: Scheme, push: float = 0.0) -> Array:
-        numbers = survey.numbers(scheme, push=push)
+    def solved(scheme: SplitScheme, push: float = 0.0) -> Array:
+        numbers = runs.numbers(scheme, push=push)
         return sweeps.on_nodes(scheme, numbers, numbers.frames(inputs), times)
 
-    u = solved(pilot)
+    u = solved(coarse)
     parts = [u[inside], np.zeros((1, u.shape[-1]))]
-    if survey.pilot_cells % (2 * survey.spacing.unit) == 0:
+    if runs.coarse_cells % (2 * runs.spacing.unit) == 0:
         shared = np.s_[::2,] * inside.ndim
-        coarse = survey.scheme(survey.pilot_cells // 2, pilot.steps)
+        halved = runs.scheme(runs.coarse_cells // 2, coarse.steps)
         with suppress(Diverges):
-            parts[1] = (solved(coarse) - u[shared])[inside[shared]] if coarse.unknowns else parts[1]
+            parts[1] = (solved(halved) - u[shared])[inside[shared]] if halved.unknowns else parts[1]
         parts.append((joined(u, grid.lines) - u)[inside])
-    if pilot.steps:
-        parts.append((solved(survey.scheme(survey.pilot_cells, 2 * pilot.steps)) - u)[inside])
-    if pilot.bend:
-        parts.append((solved(pilot, survey.push) - u)[inside])
-    if pilot.drift and not pilot.steps and pilot.radius < 1:
-        parts += [_unsettled(pilot, inputs, shares) for shares in ((0.6, 0.5), (0.15, 0.15))]
+    if coarse.steps:
+        parts.append((solved(runs.scheme(runs.coarse_cells, 2 * coarse.steps)) - u)[inside])
+    if coarse.nonlinear:
+        parts.append((solved(coarse, runs.push) - u)[inside])
+    if coarse.drift and not coarse.steps and coarse.radius < 1:
+        parts += [_unsettled(coarse, inputs, shares) for shares in ((0.6, 0.5), (0.15, 0.15))]
     sizes = [abs(x).max(axis=tuple(range(x.ndim - 1)), initial=0) for x in parts]
-    return np.array(np.broadcast_arrays(*sizes, np.zeros(trials.count(inputs)))[:-1])
+    return np.array(np.broadcast_arrays(*sizes, np.zeros(len(pool)))[:-1])
 
 
-def _unsettled(scheme: Scheme, inputs: Readings, shares: tuple[float, float]) -> Array:
+def _unsettled(scheme: SplitScheme, inputs: BatchReadings, shares: tuple[float, float]) -> Array:
     """What the last of some sweeps still changes."""
-    numbers = Numbers(scheme, Chebyshev.around(scheme, *shares))
+    numbers = ArrayArithmetic(scheme, Chebyshev.around(scheme, *shares))
     stage = sweeps.steady_stage(scheme, numbers, inputs)
     start = scheme.solve(stage.load(scheme, numbers))
     with suppress(Diverges):

@@ -1,23 +1,21 @@
 """How many sensors each input needs, and what is lost between them."""
 
 import math
-from collections.abc import Mapping
 from functools import partial
-from typing import Any
 
 import numpy as np
 
-from branchwork.construct.design import OutOfReach, Request
-from branchwork.construct.iterative.survey import Survey
-from branchwork.construct.iterative.trials import admissible
+from branchwork.construct.design import OutOfReach
+from branchwork.construct.iterative.probes import admissible
+from branchwork.construct.iterative.runs import SchemeRuns
 from branchwork.construct.planning import probes, sensing
-from branchwork.construct.planning.tolerance import ToleranceSplit, fewest
+from branchwork.construct.planning.estimation import Margin
+from branchwork.construct.planning.planner import Planner, fewest
 from branchwork.model.inputs.admissible import Admissible
-from branchwork.numerics.interpolation import Line
+from branchwork.numerics.axes import Line
 from branchwork.problems.base import Problem
 from branchwork.problems.boundaries import Dirichlet
 
-MARGIN = 1.25  # less than for other estimates: this one takes the worst case in every cell at once
 MOST = (0, 2**14, 3600, 161)  # along each axis of an input with so many axes
 MANY = 2**15  # readings beyond which the sensors get a larger share of the tolerance
 CHECKED, CHECKED_TIMES = (0, 256, 48, 16), 6  # sensors along an axis, for probes of a few kinks
@@ -27,20 +25,20 @@ AT_STEP_END = 1 / 4
 SHARES = (0.2, 0.35, 0.5, 0.7)
 
 
-def error(survey: Survey, name: str, found: Admissible) -> float:
+def error(runs: SchemeRuns, name: str, found: Admissible) -> float:
     """The sensitivity to an input, times what the sensors miss of it."""
     if not peak_error(name, found):
         return 0.0
-    missed = _missed(survey, name, found)
-    total = survey.sensitivity(name) * missed
+    missed = _missed(runs, name, found)
+    total = runs.sensitivity(name) * missed
     means = found.radius or found.lines[0].kind == "average"
-    if means and any(term.key == (name, "walls") for term in survey.pilot.varying):
+    if means and any(term.key == (name, "walls") for term in runs.coarse.varying):
         # The flux through an open side takes the coefficient on the side itself, with no mean.
-        total += survey.sensitivity(name, "walls") * max(peak_error(name, found) - missed, 0)
-    return MARGIN * total
+        total += runs.sensitivity(name, "walls") * max(peak_error(name, found) - missed, 0)
+    return Margin.SENSORS * total
 
 
-def within_steps(survey: Survey, steps: int) -> float:
+def within_steps(runs: SchemeRuns, steps: int) -> float:
     """The effect of what the inputs do within a time step, which no probe need show.
 
     The stages keep an input's integral over each step. The rest, at most a peak ε, has an integral
@@ -48,7 +46,7 @@ def within_steps(survey: Survey, steps: int) -> float:
     the time in which the solution responds. Heat enters through a side as √Δt, and values given on
     a side are the solution. An Input's own sensors are covered by probes once steps resolve them.
     """
-    problem, total = survey.problem, 0.0
+    problem, total = runs.problem, 0.0
     step = problem.axes[-1].high / steps
     for name in problem.inputs:
         if "t" not in problem.slots[name].variables:
@@ -58,12 +56,12 @@ def within_steps(survey: Survey, steps: int) -> float:
             continue
         slope = sensing.steepest(found, -1) if found.interpolant else found.slope
         peak = min(found.high - found.low, slope * step / 2, found.curvature * step**2 / 8)
-        share = min(step * survey.pace / 2, 1)
+        share = min(step * runs.pace / 2, 1)
         if isinstance(problem.sides.get(name), Dirichlet):
             share = 1 if isinstance(problem.time, tuple) else AT_STEP_END
         elif name in problem.sides:
             share = math.sqrt(share)
-        total += survey.sensitivity(name) * peak * share
+        total += runs.sensitivity(name) * peak * share
     return total
 
 
@@ -77,11 +75,11 @@ def peak_error(name: str, found: Admissible) -> float:
     return min(found.high - found.low, found.slope * steps / 2)
 
 
-def _missed(survey: Survey, name: str, found: Admissible) -> float:
+def _missed(runs: SchemeRuns, name: str, found: Admissible) -> float:
     """The peak of the interpolation error, or only its mean where diffusion blurs many cells."""
-    problem, averages = survey.problem, found.lines[0].kind == "average"
+    problem, averages = runs.problem, found.lines[0].kind == "average"
     steps = [line.length / len(line.nodes) for line in found.lines]
-    reaches = [survey.blur(axis) for axis in problem.slots[name].input_axes]
+    reaches = [runs.blur(axis) for axis in problem.slots[name].input_axes]
     seen = 1 if name in problem.sides else min(np.divide(steps, reaches).max(), 1)
     mean = 1 / 2 if averages or found.curvature == math.inf else 2 / 3  # of a tent or a parabola
     missed = (mean + (1 - mean) * seen) * peak_error(name, found)
@@ -91,15 +89,13 @@ def _missed(survey: Survey, name: str, found: Admissible) -> float:
     return missed * min(seen + (missed / found.low if name == "diffusion" else 0), 1)
 
 
-def chosen(
-    request: Request, survey: Survey, purse: ToleranceSplit, cells: int
-) -> dict[str, Admissible]:
+def chosen(runs: SchemeRuns, planner: Planner, cells: int) -> dict[str, Admissible]:
     """Each input on its sensors. With neither `m` nor `tol`, those lie on a grid of `cells`."""
-    problem = request.problem
+    request, problem = planner.request, runs.problem
     axes = {name: len(problem.slots[name].input_axes) or 1 for name in problem.inputs}
 
     def error_at(name: str, count: int) -> float:
-        return error(survey, name, admissible(problem, name, count))
+        return error(runs, name, admissible(problem, name, count))
 
     if request.m or not request.tol:
         counts = {
@@ -123,25 +119,19 @@ def chosen(
             "Inputs' bounds, give each a `curvature`, or fix its `sensors`"
         )
     inputs = {name: admissible(problem, name, count) for name, count in counts.items()}
-    purse.spend("sensors", total, proved=all(x.interpolant for x in inputs.values()))
+    planner.spend("sensors", total, proved=all(x.interpolant for x in inputs.values()))
     return inputs
 
 
-def light_probes(problem: Problem, inputs: Mapping[str, Admissible]) -> dict[str, Any]:
-    """A design's `probes` and `probe_lines`, cut down to what the solver takes in seconds."""
-    readings = sum(math.prod(found.shape) for found in inputs.values())
+def probe_lines(problem: Problem, name: str, found: Admissible) -> tuple[Line, ...]:
+    """Return the lines of an input in the final check, coarse enough to be solved in seconds.
 
-    def lines(name: str, found: Admissible) -> tuple[Line, ...]:
-        """Kinks between nodes coarser than the sensors are admissible only with no curvature."""
-        axes = problem.slots[name].input_axes
-        counts = tuple(CHECKED_TIMES if x.name == "t" else CHECKED[len(axes)] for x in axes)
-        if found.interpolant or math.prod(found.shape) <= math.prod(counts):
-            return probes.finer(found)
-        if found.curvature < math.inf:
-            return found.lines
-        return probes.finer(admissible(problem, name, counts))
-
-    light: dict[str, Any] = {"probe_lines": {k: lines(k, found) for k, found in inputs.items()}}
-    if readings > 2**20:
-        light["probes"] = partial(probes.draw, problem, inputs, count=max(2**23 // readings, 3))
-    return light
+    Kinks between nodes that are coarser than the sensors are admissible only with no curvature.
+    """
+    axes = problem.slots[name].input_axes
+    counts = tuple(CHECKED_TIMES if x.name == "t" else CHECKED[len(axes)] for x in axes)
+    if found.interpolant or math.prod(found.shape) <= math.prod(counts):
+        return probes.finer(found)
+    if found.curvature < math.inf:
+        return found.lines
+    return probes.finer(admissible(problem, name, counts))

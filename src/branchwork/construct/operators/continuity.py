@@ -10,12 +10,14 @@ import numpy as np
 from scipy.spatial.distance import pdist
 
 from branchwork.construct.design import Request, Unsuitable
-from branchwork.construct.operators.expansions import Hats
-from branchwork.construct.operators.sensors import spread
+from branchwork.construct.operators.expansions import HatExpansion
+from branchwork.construct.operators.kernels import spread
 from branchwork.construct.operators.simulator import FINE_HATS, announced, resampled
 from branchwork.construct.planning import sensing
-from branchwork.construct.planning.estimation import SEED, estimate, remembered, sufficient
-from branchwork.construct.planning.tolerance import fewest
+from branchwork.construct.planning.cache import cached_on_problem
+from branchwork.construct.planning.estimation import estimate, sufficient
+from branchwork.construct.planning.planner import fewest
+from branchwork.construct.planning.probes import SEED
 from branchwork.model.inputs.admissible import Admissible
 from branchwork.numerics import grids
 from branchwork.numerics.arrays import Array
@@ -29,7 +31,7 @@ OFFSET = math.sqrt(2) - 1  # of a cell
 
 
 @dataclass(frozen=True)
-class Cube:
+class ReadingCube:
     """The readings of all the inputs, each between its bounds."""
 
     most_rows: ClassVar[int]  # of a table, each of which takes a run of the solver
@@ -51,8 +53,8 @@ class Cube:
         low, span = np.repeat(pairs, self.sizes, axis=0).T
         return low, span
 
-    def hats(self, p: int) -> Hats:
-        return Hats.even(self.problem.output_axes, p)
+    def hats(self, p: int) -> HatExpansion:
+        return HatExpansion.even(self.problem.output_axes, p)
 
     def outputs(self, places: Array, grid: tuple[Array, ...], tol: float) -> Array:
         """The solutions on `grid` when each reading in turn takes these places in [0, 1]."""
@@ -75,13 +77,13 @@ def _moved(found: Admissible, share: Any) -> Any:
     return lebesgue * (share * (found.high - found.low) + 2 * found.noise)
 
 
-class Promise(Cube):
+class HolderBound(ReadingCube):
     """An Operator with holder=(C, α), in the sup norm."""
 
     norm, most_rows = "sup", 2**16
 
     @classmethod
-    def on(cls, problem: Problem, m: int) -> "Promise":
+    def on(cls, problem: Problem, m: int) -> "HolderBound":
         if problem.holder is None:
             raise Unsuitable(
                 "nothing is known of the operator. Declare linear=True or holder=(C, alpha), "
@@ -131,7 +133,7 @@ class Promise(Cube):
             values = self._probed(hats)
         return estimate(hats.expand(values)[1], values) + 1e-8 * abs(values).max()
 
-    def _probed(self, hats: Hats) -> Array:
+    def _probed(self, hats: HatExpansion) -> Array:
         """The probes' outputs on a test grid. The promise is tested on them too."""
 
         def solve() -> Array:
@@ -140,7 +142,7 @@ class Promise(Cube):
             self._test(pdist(values.reshape(len(values), -1), "chebyshev"), apart, values)
             return values
 
-        return remembered(self.problem, ("holder", self.m, hats.p), solve)
+        return cached_on_problem(self.problem, ("holder", self.m, hats.p), solve)
 
     def outputs(self, places: Array, grid: tuple[Array, ...], tol: float) -> Array:
         """The promise is tested on all neighbours in the table, which costs no further call."""
@@ -165,7 +167,7 @@ class Promise(Cube):
             )
 
 
-class Contraction(Cube):
+class L1Stability(ReadingCube):
     """A conservation law, in L¹: ‖u − v‖ ≤ ‖u₀ − v₀‖ + t·TV·Lip(f − g) (Example 3.2).
 
     Over a span of time, the norm integrates over that too.
@@ -174,7 +176,7 @@ class Contraction(Cube):
     norm, most_rows = "l1", 2**13
 
     @classmethod
-    def on(cls, problem: Problem, m: int) -> "Contraction":
+    def on(cls, problem: Problem, m: int) -> "L1Stability":
         inputs = {
             name: spread(problem.slots[name], m, "average" if name == "initial" else "linear")
             for name in problem.inputs
@@ -211,7 +213,9 @@ class Contraction(Cube):
             counts = found.shape or [0] * len(space)
             return [n * _moved(found, 1) / a.length for n, a in zip(counts, space, strict=True)]
         nodes = np.ix_(*(grids.axis(a.low, a.high, 2 ** (14 // len(space)), True) for a in space))
-        values = self.problem.slots["initial"](**dict(zip("xy", nodes, strict=False)))
+        values = self.problem.slots["initial"](
+            **{a.name: x for a, x in zip(space, nodes, strict=True)}
+        )
         steps = (abs(values - np.roll(values, 1, k)).sum(axis=k).mean() for k in range(len(space)))
         return [float(total) / axis.length for total, axis in zip(steps, space, strict=True)]
 
@@ -246,11 +250,11 @@ class Contraction(Cube):
                 error += move * 2 * _moved(flux, most) / flux.lines[0].least_step
         return error
 
-    def hats(self, p: int) -> Hats:
+    def hats(self, p: int) -> HatExpansion:
         """Their nodes avoid round numbers, where jumps tend to lie and the solver has no value."""
         lines = super().hats(p).lines
         shifts = (OFFSET * line.least_step * line.periodic for line in lines)
-        return Hats(
+        return HatExpansion(
             tuple(replace(x, nodes=x.nodes + s) for x, s in zip(lines, shifts, strict=True))
         )
 

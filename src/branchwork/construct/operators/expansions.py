@@ -9,12 +9,11 @@ import numpy as np
 
 from branchwork.circuits.network import Network
 from branchwork.circuits.relu.gadgets import Cos
-from branchwork.model.trunks import nodal as trunks
 from branchwork.model.trunks.waves import waves
 from branchwork.numerics import grids
 from branchwork.numerics.arrays import Array
-from branchwork.numerics.interpolation import Line, along
-from branchwork.problems.inputs import Axis
+from branchwork.numerics.axes import Axis, Line
+from branchwork.numerics.interpolation import along, along_axes
 
 AIM = 0.8  # of the error allowed, so that one more refinement is seldom needed
 MOST_PARTS = 8  # into which a cell is cut at once: an unresolved error says little of the next
@@ -25,13 +24,13 @@ def _even(axis: Axis, cells: int) -> Array:
 
 
 @dataclass(frozen=True, eq=False)
-class Hats:
-    """Hats on a grid. The test grid has their nodes and the points halfway between."""
+class HatExpansion:
+    """HatExpansion on a grid. The test grid has their nodes and the points halfway between."""
 
     lines: tuple[Line, ...]
 
     @classmethod
-    def even(cls, axes: tuple[Axis, ...], count: int) -> "Hats":
+    def even(cls, axes: tuple[Axis, ...], count: int) -> "HatExpansion":
         """About `count`, with equally many along each axis."""
         side = max(round(count ** (1 / len(axes))), 2)
         return cls(tuple(Line.even(side, a.low, a.high, a.periodic, "linear") for a in axes))
@@ -56,7 +55,7 @@ class Hats:
             high = high.take((np.arange(len(x)) + 1) // 2, k, mode="wrap")
         return nodal.reshape(len(values), -1), (low + high) / 2
 
-    def refined(self, errors: Array, allowed: float) -> "Hats":
+    def refined(self, errors: Array, allowed: float) -> "HatExpansion":
         """Cut the cells that err too much on the test grid, along the axes that are to blame."""
         odd = np.indices(errors.shape) % 2
         whole = self._by_cell(errors)
@@ -65,7 +64,7 @@ class Hats:
         excess = whole * (whole > allowed) / (AIM * allowed)
         parts = np.sqrt(len(edges) * excess * blame / np.maximum(blame.sum(axis=0), 1e-300))
         worst = (np.moveaxis(x, k, 0).reshape(x.shape[k], -1).max(1) for k, x in enumerate(parts))
-        return Hats(tuple(map(_cut, self.lines, worst)))
+        return HatExpansion(tuple(map(_cut, self.lines, worst)))
 
     def _by_cell(self, errors: Array) -> Array:
         """The largest in each cell, with its sides."""
@@ -74,15 +73,11 @@ class Hats:
             errors = np.max([errors.take(first + j, k, mode="wrap") for j in range(3)], axis=0)
         return errors
 
-    def trunk(self) -> Network:
-        return trunks.hats(self.lines)
-
 
 def _at(line: Line, places: Array) -> Array:
     """The points so many cells from the start of a line."""
-    return np.interp(
-        places, np.arange(len(line.nodes) + 1), np.r_[line.nodes, line.nodes[0] + line.length]
-    )
+    nodes = line.extended(0, 1)[0]
+    return np.interp(places, np.arange(len(nodes)), nodes)
 
 
 def _cut(line: Line, parts: Array) -> Line:
@@ -96,7 +91,7 @@ def _cut(line: Line, parts: Array) -> Line:
 
 
 @dataclass(frozen=True)
-class Waves:
+class WaveExpansion:
     """The p longest waves, with Bochner–Riesz weights or, if `tapered`, weights 1 up to half way.
 
     An axis that is not periodic has cosines, or sines if the output `vanishes` at both its ends.
@@ -154,11 +149,9 @@ class Waves:
         coefficients = values.reshape(len(values), -1)[:, kept] * weights
         values = np.zeros(values.shape)
         values.reshape(len(values), -1)[:, kept] = coefficients
-        for k, table in enumerate(tables):
-            values = along(table, values, k + 1)
-        return coefficients, values
+        return coefficients, along_axes(tables, values)
 
-    def refined(self, errors: Array, allowed: float) -> "Waves":
+    def refined(self, errors: Array, allowed: float) -> "WaveExpansion":
         """More waves, as if the error fell at second order, or at fourth with the taper."""
         growth = (errors.max() / (AIM * allowed)) ** (1 / (4 if self.tapered else 2))
         most = 1.4 if self.tapered else 2  # a smooth output's error falls faster than any power
@@ -166,17 +159,10 @@ class Waves:
 
     @property
     def largest_angle(self) -> float:
-        reaches = (
-            k[n].max() * a.length
-            for (k, _), n, a in zip(self.factors, self.chosen[0], self.axes, strict=True)
-        )
-        return sum(reaches) + len(self.axes) * math.pi
+        parts = zip(self.factors, self.chosen[0], self.axes, strict=True)
+        return sum(k[n].max() * axis.length + math.pi for (k, _), n, axis in parts)
 
     def trunk(self, cos: Cos) -> Network:
-        wavenumbers, phases = (
-            np.stack(
-                [factor[k][n] for factor, n in zip(self.factors, self.chosen[0], strict=True)], 1
-            )
-            for k in (0, 1)
-        )
+        pairs = [np.array(x)[:, n] for x, n in zip(self.factors, self.chosen[0], strict=True)]
+        wavenumbers, phases = np.stack(pairs, -1)
         return waves(np.array([axis.low for axis in self.axes]), wavenumbers, phases, cos)

@@ -4,7 +4,6 @@ A table grows as cells^m, which is the curse of dimensionality, so these serve f
 """
 
 import math
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -13,12 +12,17 @@ from branchwork.circuits import recording as rec
 from branchwork.circuits.graph import Deferred, Wire
 from branchwork.construct import theorems
 from branchwork.construct.design import Construction, Design, OutOfReach, Request, Sweeps
-from branchwork.construct.operators.continuity import MOST_PROBES, Contraction, Cube, Promise
+from branchwork.construct.operators.continuity import (
+    MOST_PROBES,
+    HolderBound,
+    L1Stability,
+    ReadingCube,
+)
 from branchwork.construct.operators.simulator import expected_calls
-from branchwork.construct.planning.tolerance import MOST, ToleranceSplit, fewest
+from branchwork.construct.planning.planner import MOST, Planner, Readings, fewest
 from branchwork.model.trunks import nodal as trunks
 from branchwork.numerics.arrays import Array
-from branchwork.numerics.interpolation import Line
+from branchwork.numerics.axes import Line
 from branchwork.problems.base import Problem
 from branchwork.problems.equations import ConservationLaw, Operator
 
@@ -66,9 +70,9 @@ def interleaved_rows(table: Array, m: int, digits: int) -> Array:
     return table.reshape(*[2] * len(order), -1).transpose(*order, len(order))
 
 
-def cube_for(request: Request) -> Promise | Contraction:
+def cube_for(request: Request) -> HolderBound | L1Stability:
     """On the fewest sensors that leave half the tolerance, or on four if those leave enough."""
-    kind = Promise if isinstance(request.problem, Operator) else Contraction
+    kind = HolderBound if isinstance(request.problem, Operator) else L1Stability
     on, tol = partial(kind.on, request.problem), request.tol
     most = on(max(MOST_SENSORS // len(request.problem.inputs), 2))
     if request.m or tol is None:
@@ -77,7 +81,7 @@ def cube_for(request: Request) -> Promise | Contraction:
     return most if cube.m > MOST_SENSORS and most.sensor_error() < 0.8 * tol else cube
 
 
-def too_large(cube: Cube, cells: int, p: int | None) -> OutOfReach:
+def too_large(cube: ReadingCube, cells: int, p: int | None) -> OutOfReach:
     digits = cube.m * math.log10(cells + 1) + math.log10(cube.m + (p or 0))
     return OutOfReach(
         f"a table over {cube.m:,} readings with {cells:,} cells for each needs a size of at least "
@@ -86,7 +90,9 @@ def too_large(cube: Cube, cells: int, p: int | None) -> OutOfReach:
     )
 
 
-def rows_along(request: Request, cube: Cube, cells: int, interleaved: bool, p: int | None) -> int:
+def rows_along(
+    request: Request, cube: ReadingCube, cells: int, interleaved: bool, p: int | None
+) -> int:
     """The table's rows for each reading: one for each node, or for each of 2^digits cells."""
     side = 2 ** max(cells - 1, 1).bit_length() if interleaved else cells + 1
     most = cube.most_rows if not request.counting else MOST if interleaved else math.inf
@@ -96,7 +102,7 @@ def rows_along(request: Request, cube: Cube, cells: int, interleaved: bool, p: i
 
 
 def design(request: Request, interleaved: bool = False) -> Design:
-    cube, purse = cube_for(request), ToleranceSplit(request.tol, SHARES)
+    cube, planner = cube_for(request), Planner(request, SHARES)
     accuracy, inexact = cube.accuracy(request)
 
     def error(cells: int) -> float:
@@ -107,46 +113,47 @@ def design(request: Request, interleaved: bool = False) -> Design:
     if cube.m > MOST_SENSORS:
         allowed = (request.tol or cube.sensor_error()) / 2 or error(10)
         raise too_large(cube, fewest(error, allowed, 1), request.p)
-    purse.spend("sensors", cube.sensor_error(), "sensors" in cube.proved)
+    planner.spend("sensors", cube.sensor_error(), "sensors" in cube.proved)
     own = all(found.interpolant for found in cube.inputs.values())
     cells = 2**request.levels if request.levels else request.m if own else None
     if request.tol or cells:  # Refuse before the trunk is sized, which takes the solver.
-        least = cells or fewest(error, purse.allowance("discretisation"), 1)
+        least = cells or fewest(error, planner.allowance("discretisation"), 1)
         rows_along(request, cube, least, interleaved, request.p)
     # Advice on the tolerance is not worth a call to a user's function: the table sets the limit.
-    unmeasured = request.hasty and request.problem.simulated
+    unmeasured = request.first_feasible and request.problem.simulated
     p = request.p or (
-        cube.functions(purse.allowance("trunk")) if request.tol and not unmeasured else None
+        cube.functions(planner.allowance("trunk")) if request.tol and not unmeasured else None
     )
     hats = cube.hats(p or min(max(cells or 0, 32), 1024))
-    trunk_error = purse.allowance("trunk") if unmeasured else cube.trunk_error(hats.p)
-    purse.spend("trunk", trunk_error, "trunk" in cube.proved)
+    trunk_error = planner.allowance("trunk") if unmeasured else cube.trunk_error(hats.p)
+    planner.spend("trunk", trunk_error, "trunk" in cube.proved)
     if not cells:
         most = MOST if request.tol else int((cube.most_rows / 16) ** (1 / cube.m))
-        cells = fewest(error, purse.allowance("discretisation"), 1, most)
+        cells = fewest(error, planner.allowance("discretisation"), 1, most)
     side = rows_along(request, cube, cells, interleaved, hats.p)
     cells, digits = side - (not interleaved), side.bit_length() - 1
-    purse.spend("discretisation", error(cells), "discretisation" in cube.proved and not interleaved)
+    planner.spend(
+        "discretisation", error(cells), "discretisation" in cube.proved and not interleaved
+    )
 
     def table() -> Array:
         places = (np.arange(side) + interleaved / 2) / cells
         rows = cube.outputs(places, tuple(line.nodes for line in hats.lines), accuracy)
         return interleaved_rows(rows, cube.m, digits) if interleaved else rows
 
-    def branch(*readings: Wire) -> Wire:
+    def branch(readings: Readings) -> Wire:
         low, span = cube.bounds
-        x = (rec.concatenate([one.reshape(-1) for one in readings]) - low) / np.where(span, span, 1)
+        x = rec.concatenate([one.reshape(-1) for one in readings.values()])
+        x = (x - low) / np.where(span, span, 1)
         weights = interleaved_weights(x, digits) if interleaved else simplex_weights(x, cells)
         return weights @ Deferred((side**cube.m, hats.p), table)
 
-    graph = rec.trace(branch, *(found.shape for found in cube.inputs.values()))
-    budget = purse.budget(cube.norm)
-    if interleaved:
-        share = cube.m * digits * RAMP
-        note = f"It holds for all readings but a share {share:.0e} of their cube, and so in L^q."
-        budget = replace(budget, note=note)
+    share = cube.m * digits * RAMP
+    note = f"It holds for all readings but a share {share:.0e} of their cube, and so in L^q."
     details = {"cells": cells} | expected_calls(request.problem, MOST_PROBES, side**cube.m)
-    return Design(graph, hats.trunk(), hats.lines, dict(cube.inputs), budget, details)
+    return planner.design(
+        branch, cube.inputs, hats.lines, details, None, cube.norm, note * interleaved
+    )
 
 
 CONSTRUCTIONS = (

@@ -23,13 +23,12 @@ from branchwork.construct.design import (
     Unsuitable,
 )
 from branchwork.construct.planning import sensing
-from branchwork.construct.planning.estimation import remembered
-from branchwork.construct.planning.tolerance import MOST, ToleranceSplit, economical, fewest
+from branchwork.construct.planning.cache import cached_on_problem
+from branchwork.construct.planning.planner import MOST, Planner, Readings, fewest, plan
 from branchwork.model.inputs.admissible import Admissible
-from branchwork.model.trunks import nodal as trunks
 from branchwork.numerics import roots
 from branchwork.numerics.arrays import Array
-from branchwork.numerics.interpolation import Line
+from branchwork.numerics.axes import Line
 from branchwork.problems import intervals
 from branchwork.problems.base import Problem
 from branchwork.problems.equations import ConservationLaw
@@ -53,7 +52,7 @@ def has_fixed_flux(problem: Problem) -> bool:
 
 
 @dataclass(frozen=True)
-class Flux:
+class ConvexFlux:
     """A flux f that is convex or concave from `low` to `high`."""
 
     slot: Slot
@@ -103,10 +102,8 @@ class Flux:
         else:
             step = (self.high - self.low) / (STATES - 1)
             rises = SAMPLED_SHARE * np.diff(self._speeds) / step
-            limits, noise = (
-                np.array([rises.min(), rises.max()]),
-                1e-9 * abs(self._speeds).max() / step,
-            )
+            limits = np.array([rises.min(), rises.max()])
+            noise = 1e-9 * abs(self._speeds).max() / step
         least, most = np.where(abs(limits) <= noise, 0, limits)
         if not (least >= 0 or most <= 0) or not np.isfinite(self._speeds).all():
             raise Unsuitable(
@@ -133,24 +130,26 @@ class Flux:
 
 
 @dataclass(frozen=True)
-class Law:
+class LaxOleinik:
     """The flux, the first and last time of the output, and the initial values that are admitted.
 
     The output has `columns` cells in space. All errors are in L¹, over time too if it spans any.
     """
 
-    flux: Flux
+    flux: ConvexFlux
     first: float
     last: float
     inputs: Admissible
 
     @classmethod
-    def on(cls, problem: Problem, m: int) -> "Law":
+    def on(cls, problem: Problem, m: int) -> "LaxOleinik":
         found = sensing.admissible(problem.slots["initial"], m)
         low, high = found.low, found.high + 1e-9 * (found.largest or 1) * (found.low == found.high)
         if found.lines[0].kind == "fourier":
             low, high = found.widened().low, found.widened().high
-        flux = remembered(problem, "flux", lambda: Flux(problem.slots["flux"], low, high))
+        flux = cached_on_problem(
+            problem, "flux", lambda: ConvexFlux(problem.slots["flux"], low, high)
+        )
         first, last = np.broadcast_to(problem.time, 2).tolist()
         return cls(flux, first, last, found)
 
@@ -269,7 +268,7 @@ def _least(error: Callable[[int], float], allowed: float, unit: int, most: int) 
     return min(fewest(error, allowed, 1, most), multiple)
 
 
-def _columns(request: Request, law: Law) -> int:
+def _columns(request: Request, law: LaxOleinik) -> int:
     """Those that p asks for, or else the fewest that meet the tolerance."""
     m = len(law.line.nodes)
     if p := request.p:
@@ -285,7 +284,7 @@ def _columns(request: Request, law: Law) -> int:
     return max(_least(error, 0.99 * (request.tol - law.sensor_error(1)), m, MOST), 2)
 
 
-def _for_rough(request: Request, law: Law) -> Request:
+def _for_rough(request: Request, law: LaxOleinik) -> Request:
     """With sensors that split the columns evenly, and err half as much as those."""
     if request.p:
         columns = _columns(request, law)
@@ -298,37 +297,35 @@ def _for_rough(request: Request, law: Law) -> Request:
 
 
 def design(request: Request) -> Design:
-    problem, law = request.problem, Law.on(request.problem, 2)
+    problem, law = request.problem, LaxOleinik.on(request.problem, 2)
     if request.m is None and law.rough:
         request = _for_rough(request, law)
     elif request.m is None and request.tol is None:
         request = replace(request, m=_columns(request, law))
-    attempt = partial(_attempt, request)
-    return economical(request, lambda m: Law.on(problem, m).sensor_error(1), attempt, SPLITS)
+    return plan(request, lambda m: LaxOleinik.on(problem, m).sensor_error(1), _attempt, SPLITS)
 
 
-def _attempt(request: Request, m: int, purse: ToleranceSplit) -> Design:
-    law = Law.on(request.problem, m)
+def _attempt(m: int, planner: Planner) -> Design:
+    request, law = planner.request, LaxOleinik.on(planner.request.problem, m)
     proved, sensors = law.flux.proved, len(law.line.nodes)
     columns = _columns(request, law)
-    purse.spend("sensors", law.sensor_error(columns))
-    purse.spend("trunk", law.trunk_error(columns), proved)
+    planner.spend("sensors", law.sensor_error(columns))
+    planner.spend("trunk", law.trunk_error(columns), proved)
     error, split = partial(law.grid_error, columns), math.ceil(m / columns)
     if request.tol and not (request.m and law.inputs.interpolant):
         unit, most = math.lcm(sensors, columns) // columns, max(MOST // columns, 1)
-        split = _least(error, purse.allowance("discretisation"), unit, most)
-    purse.spend("discretisation", error(split), proved)
+        split = _least(error, planner.allowance("discretisation"), unit, most)
+    planner.spend("discretisation", error(split), proved)
     if (window := len(law.shifts(columns * split))) > 16 * MOST:
         raise OutOfReach(f"it needs a minimum over {window:.2g} points for each output")
-    purse.spend("gadgets", law.rounding(columns, columns * split))
-    graph = rec.trace(lambda u: law.means(u, columns, split), law.inputs.shape)
+    planner.spend("gadgets", law.rounding(columns, columns * split))
     lines, details = law.lines(columns), {"inner_cells": columns * split, "window": window}
-    inputs, probed = {"initial": law.inputs}, None
-    if law.rough:
-        probed = {"initial": (law.cells(PROBE_CELLS),)}
-    return Design(
-        graph, trunks.hats(lines), lines, inputs, purse.budget("l1"), details, None, probed
-    )
+
+    def means(readings: Readings) -> Wire:
+        return law.means(readings["initial"], columns, split)
+
+    made = planner.design(means, {"initial": law.inputs}, lines, details, norm="l1")
+    return replace(made, probe_lines={"initial": (law.cells(PROBE_CELLS),)}) if law.rough else made
 
 
 CONSTRUCTION = Construction("lax-oleinik", has_fixed_flux, design, theorem=theorems.continuous)

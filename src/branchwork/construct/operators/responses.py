@@ -8,13 +8,12 @@ from functools import cached_property
 import numpy as np
 
 from branchwork.construct.design import OutOfReach, Unsuitable
-from branchwork.construct.operators.expansions import Hats, Waves
+from branchwork.construct.operators.expansions import HatExpansion, WaveExpansion
 from branchwork.construct.operators.extension import extend, touching
-from branchwork.construct.operators.functionals import reach
-from branchwork.construct.operators.sensors import Gain
+from branchwork.construct.operators.kernels import KernelNorms, functional_range
 from branchwork.construct.operators.simulator import announced, resampled
-from branchwork.construct.planning import probes
-from branchwork.construct.planning.estimation import MARGIN, SEED
+from branchwork.construct.planning.estimation import Margin
+from branchwork.construct.planning.probes import ProbeSet
 from branchwork.model.inputs.admissible import Admissible
 from branchwork.numerics import grids
 from branchwork.numerics.arrays import Array
@@ -78,20 +77,24 @@ def _units(problem: Problem, name: str, found: Admissible, grid: tuple, tol: flo
 
 
 @dataclass(frozen=True, eq=False)
-class Responses:
+class UnitResponses:
     """The solution on an expansion's test grid is `fixed` + Σ reading·unit, over all the inputs."""
 
     problem: Problem
     inputs: Mapping[str, Admissible]
-    expansion: Hats | Waves
+    expansion: HatExpansion | WaveExpansion
     fixed: Array
     units: dict[str, Array]
     accuracy: float  # that the solver was asked for, relative to each response
 
     @classmethod
     def solve(
-        cls, problem: Problem, inputs: Mapping[str, Admissible], expansion: Hats | Waves, tol: float
-    ) -> "Responses":
+        cls,
+        problem: Problem,
+        inputs: Mapping[str, Admissible],
+        expansion: HatExpansion | WaveExpansion,
+        tol: float,
+    ) -> "UnitResponses":
         """Readings that are pinned belong to the fixed data."""
         grid, data = expansion.grid, data_slots(problem)
         units = {name: _units(problem, name, found, grid, tol) for name, found in inputs.items()}
@@ -105,12 +108,12 @@ class Responses:
         extend([fixed, *units.values()], grid, responses.inside)
         return responses
 
-    def resampled(self, expansion: Hats | Waves) -> "Responses":
+    def resampled(self, expansion: HatExpansion | WaveExpansion) -> "UnitResponses":
         """The responses interpolated to another expansion's grid. They serve only for planning."""
         old, new = self.expansion.grid, expansion.grid
         units = {name: resampled(values, old, new) for name, values in self.units.items()}
         fixed = resampled(self.fixed[None], old, new)[0]
-        return Responses(self.problem, self.inputs, expansion, fixed, units, math.inf)
+        return UnitResponses(self.problem, self.inputs, expansion, fixed, units, math.inf)
 
     @cached_property
     def inside(self) -> Array:
@@ -118,14 +121,14 @@ class Responses:
         if getattr(self.problem, "mask", None) is None:
             return np.ones(self.fixed.shape, bool)
         points = grids.flatten(self.expansion.grid)
-        return self.problem.inside(*points.T[:2]).reshape(self.fixed.shape)
+        return self.problem.inside(*points.T[: self.problem.dimension]).reshape(self.fixed.shape)
 
     @cached_property
-    def gains(self) -> dict[str, Gain]:
-        gains = dict.fromkeys(self.inputs, Gain())
+    def gains(self) -> dict[str, KernelNorms]:
+        gains = dict.fromkeys(self.inputs, KernelNorms())
         for name, found in self.inputs.items():
             for piece in _pieces(self.units[name][:, self.inside], 1):
-                gains[name] |= Gain.of(piece.reshape(*found.shape, -1))
+                gains[name] |= KernelNorms.of(piece.reshape(*found.shape, -1))
         return gains
 
     @cached_property
@@ -155,9 +158,11 @@ class Responses:
                 rows.append(coefficients)
                 defects.append((joined - piece).reshape(len(piece), -1))
             pieces = _pieces(np.concatenate(defects), 1)
-            middle, half = np.hstack([reach(x.T.reshape(-1, *found.shape), found) for x in pieces])
+            middle, half = np.hstack(
+                [functional_range(x.T.reshape(-1, *found.shape), found) for x in pieces]
+            )
             centre, radius, matrices[name] = centre + middle, radius + half, np.concatenate(rows)
-        errors = MARGIN * (abs(centre) + radius).reshape(self.fixed.shape)
+        errors = Margin.PROBES * (abs(centre) + radius).reshape(self.fixed.shape)
         return offset, matrices, errors * touching(self.inside)
 
     @property
@@ -191,8 +196,7 @@ class Responses:
         """
         lines = {name: found.lines for name, found in self.inputs.items()}
         count = PROBES if any(lines.values()) or isinstance(self.problem, Operator) else 3
-        with progress.listening(None):
-            readings = probes.draw(self.problem, self.inputs, lines, count, SEED)
+        readings = ProbeSet.draw(self.problem, self.inputs, count, lines=lines).values
         with announced(self.problem, count, "to test its linearity"):
             truth, accuracy = solved(self.problem, self.inputs, readings, self.expansion.grid, tol)
         # A solver that has stalled leaves that error twice: in the responses, and in this truth.

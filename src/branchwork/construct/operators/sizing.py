@@ -1,6 +1,6 @@
 """The search for a linear operator's sensors and trunk.
 
-Each sensor costs a run of the solver. So the sizes are planned with a few pilot sensors, and only
+Each sensor costs a run of the solver. So the sizes are planned with a few coarse_responses sensors, and only
 then confirmed with all.
 """
 
@@ -12,13 +12,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from branchwork.construct.design import OutOfReach, Request, Unsuitable
-from branchwork.construct.operators.expansions import Hats, Waves
-from branchwork.construct.operators.responses import Responses
-from branchwork.construct.operators.sensors import Gain, spread
+from branchwork.construct.operators.expansions import HatExpansion, WaveExpansion
+from branchwork.construct.operators.kernels import KernelNorms, spread
+from branchwork.construct.operators.responses import UnitResponses
 from branchwork.construct.operators.simulator import FINE_HATS, resolves
+from branchwork.construct.planning.cache import cached_on_problem
 from branchwork.construct.planning.corners import meeting_neighbours
-from branchwork.construct.planning.estimation import remembered
-from branchwork.construct.planning.tolerance import ToleranceSplit, fewest
+from branchwork.construct.planning.planner import Planner, fewest
 from branchwork.model.inputs.admissible import Admissible
 from branchwork.problems.base import Problem
 from branchwork.problems.boundaries import Dirichlet
@@ -28,7 +28,7 @@ from branchwork.problems.inputs import make_lines
 
 SHARE = 0.88  # of the tolerance, for the sensors and the trunk together
 ROUGH_SHARE = 0.5  # the same with a Neumann or Robin mask, where the solver is of first order
-PILOT = {0: 1, 1: 48, 2: 7, 3: 4}  # sensors along each axis, by the number of axes
+COARSE_SENSORS = {0: 1, 1: 48, 2: 7, 3: 4}  # sensors along each axis, by the number of axes
 FIRST_HATS = {1: 12, 2: 6**2, 3: 4**3}
 LOOSE = 1e-2  # the least accuracy asked of the solver
 MOST_SENSORS = 2**13
@@ -43,14 +43,15 @@ NARROWEST = 1e-7  # of an axis: an error that outlasts such cells comes from a j
 COSINE = 800  # weights, about
 
 Inputs = Mapping[str, Admissible]
+Expansion = HatExpansion | WaveExpansion
 
 
 @dataclass(frozen=True)
-class Plan:
-    """The sensors, and the responses that show the trunk's error: theirs or the pilot's."""
+class LinearPlan:
+    """The sensors, and the responses that show the trunk's error: theirs or the coarse_responses's."""
 
     inputs: Inputs
-    known: Responses
+    known: UnitResponses
     sensor_error: float
 
     @property
@@ -67,7 +68,7 @@ class Plan:
 
 
 @dataclass(frozen=True)
-class Search:
+class LinearSearch:
     """`accuracy` is what the solver is asked for, relative to each response."""
 
     request: Request
@@ -75,8 +76,10 @@ class Search:
 
     @property
     def spares_calls(self) -> bool:
-        """Whether a user's function is called for the pilot alone, as no network will be made."""
-        return self.request.problem.simulated and (self.request.counting or self.request.hasty)
+        """Whether a user's function is called for the coarse_responses alone, as no network will be made."""
+        return self.request.problem.simulated and (
+            self.request.counting or self.request.first_feasible
+        )
 
     @property
     def allowed(self) -> float:
@@ -84,61 +87,66 @@ class Search:
         rough = not isinstance(self.request.problem.sides.get("cut", Dirichlet()), Dirichlet)
         return (ROUGH_SHARE if rough else SHARE) * (self.request.tol or 0)
 
-    def piloted(self, trunk: str, most: float = math.inf) -> Plan:
+    def planned(self, trunk: str, most: float = math.inf) -> LinearPlan:
         """A plan with this kind of trunk, given up once its size passes `most`."""
-        request, known = self.request, pilot(self.request.problem)
+        request, known = self.request, coarse_responses(self.request.problem)
         axes = request.problem.output_axes
-        p = request.p or (None if request.tol else max(request.m or 2, 2))
+        p = request.given_p
         if trunk != "hat":
-            waves = Waves(axes, p or 2 ** len(axes), known.vanishes, tapered=trunk == "fourier")
+            waves = WaveExpansion(
+                axes, p or 2 ** len(axes), known.vanishes, tapered=trunk == "fourier"
+            )
             _require_within({}, waves, most)
             if p is None and most == math.inf:
                 self._refuse_jumps()
             known = self._solve(known, known.inputs, waves, True)
         elif p:
-            known = self._solve(known, known.inputs, Hats.even(axes, p), True)
+            known = self._solve(known, known.inputs, HatExpansion.even(axes, p), True)
         elif request.problem.simulated:
             known = known.resampled(_first_hats(request.problem))
         return self._refined(known, True, most)
 
-    def confirmed(self, plan: Plan) -> Plan:
+    def confirmed(self, plan: LinearPlan) -> LinearPlan:
         """With all the sensors, unless the network will not be made and they cost too much."""
-        piloting = self.request.hasty or self.spares_calls or not plan.solvable
-        inputs = plan.known.inputs if piloting else plan.inputs
-        return self._refined(
-            self._solve(plan.known, inputs, plan.known.expansion, piloting), piloting
-        )
+        coarse = self.request.first_feasible or self.spares_calls or not plan.solvable
+        inputs = plan.known.inputs if coarse else plan.inputs
+        return self._refined(self._solve(plan.known, inputs, plan.known.expansion, coarse), coarse)
 
     def _refuse_jumps(self) -> None:
-        """Hats find a jump in a few cheap steps, where waves would grow to their limit."""
+        """HatExpansion find a jump in a few cheap steps, where waves would grow to their limit."""
         problem = self.request.problem
-        loose = Request(problem, max(self.request.tol or 0, pilot(problem).size / 5), counting=True)
+        loose = Request(
+            problem, max(self.request.tol or 0, coarse_responses(problem).size / 5), counting=True
+        )
         with suppress(OutOfReach):
-            remembered(problem, loose.tol, lambda: Search(loose, LOOSE).piloted("hat").error)
+            cached_on_problem(
+                problem, loose.tol, lambda: LinearSearch(loose, LOOSE).planned("hat").error
+            )
 
-    def _refined(self, known: Responses, piloting: bool, most: float = math.inf) -> Plan:
+    def _refined(self, known: UnitResponses, coarse: bool, most: float = math.inf) -> LinearPlan:
         request = self.request
         while True:
-            plan, expansion = self._sensed(known, piloting), known.expansion
+            plan, expansion = self._sensed(known, coarse), known.expansion
             self._require_affordable(plan)
-            if request.tol and plan.error > self.allowed * (0.95 if piloting else 1):
-                ToleranceSplit(self.allowed, {}).spend("sensors", plan.sensor_error)
-                allowed = (self.allowed - plan.sensor_error) * (0.9 if piloting else 1)
+            if request.tol and plan.error > self.allowed * (0.95 if coarse else 1):
+                Planner(Request(request.problem, self.allowed), {}).spend(
+                    "sensors", plan.sensor_error
+                )
+                allowed = (self.allowed - plan.sensor_error) * (0.9 if coarse else 1)
                 if not request.p and known.trunk_error > allowed:
                     _require_continuous(known)
                     expansion = expansion.refined(known.trunk_errors, allowed)
             _require_within(plan.inputs, expansion, most)
-            if not (piloting and request.counting):
+            if not (coarse and request.counting):
                 _require_solvable(plan.inputs, expansion)
-            piloting &= request.problem.simulated or _readings(plan.inputs) > _readings(
-                known.inputs
-            )
-            inputs = known.inputs if piloting else plan.inputs
+            more = _readings(plan.inputs) > _readings(known.inputs)
+            coarse &= request.problem.simulated or more
+            inputs = known.inputs if coarse else plan.inputs
             if expansion is known.expansion and _shapes(inputs) == _shapes(known.inputs):
                 return plan
-            known = self._solve(known, inputs, expansion, piloting)
+            known = self._solve(known, inputs, expansion, coarse)
 
-    def _require_affordable(self, plan: Plan) -> None:
+    def _require_affordable(self, plan: LinearPlan) -> None:
         """Refuse at once a 2D plan for a tolerance that would fail only after many dear solves."""
         request, problem, expansion = self.request, self.request.problem, plan.known.expansion
         if problem.dimension == 1 or not request.tol or request.counting:
@@ -150,51 +158,47 @@ class Search:
                     f"it needs {max(found.shape)} sensors on the {name} side, and the solver "
                     f"resolves {most}. Lower that Input's `curvature` or `slope`"
                 )
-        if isinstance(expansion, Waves) and waves_are_slow(problem) and not request.p:
+        if isinstance(expansion, WaveExpansion) and waves_are_slow(problem) and not request.p:
             needed = expansion.p * (plan.known.trunk_error / request.tol) ** len(expansion.axes)
             if needed > MOST_SLOW_WAVES:
                 raise OutOfReach(f"it needs about {needed:.1g} waves to follow the boundary data")
 
     def _solve(
-        self, known: Responses, inputs: Inputs, expansion: Hats | Waves, piloting: bool
-    ) -> Responses:
+        self, known: UnitResponses, inputs: Inputs, expansion: Expansion, coarse: bool
+    ) -> UnitResponses:
         """The responses of `inputs` for `expansion`, which `known` may already hold."""
         _require_solvable(inputs, expansion)
-        if piloting and self.request.problem.simulated:
-            fine = pilot(self.request.problem)
-            if self.request.hasty or resolves(fine.expansion.grid, expansion.grid):
+        if coarse and self.request.problem.simulated:
+            fine = coarse_responses(self.request.problem)
+            if self.request.first_feasible or resolves(fine.expansion.grid, expansion.grid):
                 return fine.resampled(expansion)
         same_grid = all(map(np.array_equal, known.expansion.grid, expansion.grid))
-        if (
-            same_grid
-            and _shapes(inputs) == _shapes(known.inputs)
-            and known.accuracy <= self.accuracy
-        ):
+        same_sensors = _shapes(inputs) == _shapes(known.inputs)
+        if same_grid and same_sensors and known.accuracy <= self.accuracy:
             return known if expansion is known.expansion else replace(known, expansion=expansion)
-        return Responses.solve(self.request.problem, inputs, expansion, self.accuracy)
+        return UnitResponses.solve(self.request.problem, inputs, expansion, self.accuracy)
 
-    def _sensed(self, known: Responses, piloting: bool) -> Plan:
+    def _sensed(self, known: UnitResponses, coarse: bool) -> LinearPlan:
         """On the sensors that are asked for, or else the fewest that keep to their share."""
         request, inputs, total = self.request, {}, 0.0
-        m = request.m or (None if request.tol else request.p)
         for name, found in known.inputs.items():
             slot = request.problem.slots[name]
-            gain = known.gains[name] | pilot(request.problem).gains[name]
-            if m or found.interpolant:
-                found = _admissible(request.problem, name, m or 2)
+            gain = known.gains[name] | coarse_responses(request.problem).gains[name]
+            if request.given_m or found.interpolant:
+                found = _admissible(request.problem, name, request.given_m or 2)
             else:
                 allowed = self._allowance(known, name, gain)
-                if piloting or gain.sensor_error(slot, found) > allowed * (1 if request.p else 1.2):
+                if coarse or gain.sensor_error(slot, found) > allowed * (1 if request.p else 1.2):
                     found = self._fewest(name, gain, allowed * (0.95 if request.p else 1))
             inputs[name], total = found, total + gain.sensor_error(slot, found)
-        return Plan(inputs, known, total)
+        return LinearPlan(inputs, known, total)
 
-    def _allowance(self, known: Responses, name: str, gain: Gain) -> float:
+    def _allowance(self, known: UnitResponses, name: str, gain: KernelNorms) -> float:
         """For one input's sensors. An error of first order gets more, as it is dearer to reduce."""
         found, both = known.inputs[name], self.allowed
         allowed = both * (2 / 3 if found.curvature == math.inf else 1 / 2)
         if self.request.p:
-            ToleranceSplit(both, {}).spend("trunk", known.trunk_error)
+            Planner(Request(known.problem, both), {}).spend("trunk", known.trunk_error)
             allowed = both - known.trunk_error
         allowed /= sum(not one.interpolant for one in known.inputs.values())
         blur = gain.blur(found)
@@ -205,7 +209,7 @@ class Search:
             )
         return max(allowed, blur + allowed / 8)
 
-    def _fewest(self, name: str, gain: Gain, allowed: float) -> Admissible:
+    def _fewest(self, name: str, gain: KernelNorms, allowed: float) -> Admissible:
         def on(m: int) -> Admissible:
             return _admissible(self.request.problem, name, m)
 
@@ -229,7 +233,7 @@ def _admissible(problem: Problem, name: str, m: int) -> Admissible:
     return meeting_neighbours(problem, name, spread(problem.slots[name], m))
 
 
-def pilot(problem: Problem) -> Responses:
+def coarse_responses(problem: Problem) -> UnitResponses:
     """The responses to a coarse set of sensors, from which the real sizes are planned.
 
     A user's function is called on a fine grid, so that no trial trunk needs calls of its own. An
@@ -238,37 +242,39 @@ def pilot(problem: Problem) -> Responses:
 
     def few(name: str) -> Admissible:
         found, axes = _admissible(problem, name, 2), problem.slots[name].input_axes
-        side = PILOT[len(axes)]
+        side = COARSE_SENSORS[len(axes)]
         if found.interpolant and math.prod(found.shape) <= side ** len(axes):
             return found
         return replace(found, lines=make_lines(axes, side, found.lines[0].kind))
 
-    def solve() -> Responses:
+    def solve() -> UnitResponses:
         axes = problem.output_axes
-        hats = Hats.even(axes, FINE_HATS[len(axes)]) if problem.simulated else _first_hats(problem)
+        hats = (
+            HatExpansion.even(axes, FINE_HATS[len(axes)])
+            if problem.simulated
+            else _first_hats(problem)
+        )
         accuracy = 1e-5 if isinstance(problem, Operator) else LOOSE
-        known = Responses.solve(problem, {k: few(k) for k in problem.inputs}, hats, accuracy)
-        if (
-            isinstance(problem, Operator)
-            and (gap := known.mismatch(1e-5)) > MOST_MISMATCH * known.size
-        ):
+        known = UnitResponses.solve(problem, {k: few(k) for k in problem.inputs}, hats, accuracy)
+        gap = known.mismatch(1e-5) if isinstance(problem, Operator) else 0
+        if gap > MOST_MISMATCH * known.size:
             raise Unsuitable(
                 f"the operator is declared linear and is not: G(Σ cₖuₖ) and Σ cₖG(uₖ) differ by "
                 f"{gap:.2g}. Remove linear=True, and give holder=(C, alpha) or use `fit`"
             )
         return known
 
-    return remembered(problem, "linear pilot", solve)
+    return cached_on_problem(problem, coarse_responses, solve)
 
 
-def _first_hats(problem: Problem) -> Hats:
+def _first_hats(problem: Problem) -> HatExpansion:
     """A few even hats, and more where the test grid would miss a narrow feature of the data."""
     axes = problem.output_axes
     lines = []
-    for axis, line in zip(axes, Hats.even(axes, FIRST_HATS[len(axes)]).lines, strict=True):
+    for axis, line in zip(axes, HatExpansion.even(axes, FIRST_HATS[len(axes)]).lines, strict=True):
         edges = graded(np.union1d(line.nodes, axis.high), axis.name, problem.features, 1 / 2, 4)
         lines.append(replace(line, nodes=edges[:-1] if axis.periodic else edges))
-    return Hats(tuple(lines))
+    return HatExpansion(tuple(lines))
 
 
 def _shapes(inputs: Inputs) -> list[tuple[int, ...]]:
@@ -279,24 +285,24 @@ def _readings(inputs: Inputs) -> int:
     return sum(map(math.prod, _shapes(inputs)))
 
 
-def _size(inputs: Inputs, expansion: Hats | Waves) -> int:
-    own = 10 if isinstance(expansion, Hats) else COSINE * 2 ** (len(expansion.axes) - 1)
+def _size(inputs: Inputs, expansion: Expansion) -> int:
+    own = 10 if isinstance(expansion, HatExpansion) else COSINE * 2 ** (len(expansion.axes) - 1)
     return expansion.p * (_readings(inputs) + own)
 
 
-def _require_within(inputs: Inputs, expansion: Hats | Waves, most: float) -> None:
+def _require_within(inputs: Inputs, expansion: Expansion, most: float) -> None:
     if _size(inputs, expansion) > most:
         raise OutOfReach("another trunk is smaller")
 
 
-def _solvable(inputs: Inputs, expansion: Hats | Waves) -> bool:
-    if isinstance(expansion, Waves) and expansion.p > MOST_WAVES ** len(expansion.axes):
+def _solvable(inputs: Inputs, expansion: Expansion) -> bool:
+    if isinstance(expansion, WaveExpansion) and expansion.p > MOST_WAVES ** len(expansion.axes):
         return False
     m = _readings(inputs)
     return m <= MOST_SENSORS and m * math.prod(map(len, expansion.grid)) <= MOST_VALUES
 
 
-def _require_solvable(inputs: Inputs, expansion: Hats | Waves) -> None:
+def _require_solvable(inputs: Inputs, expansion: Expansion) -> None:
     if not _solvable(inputs, expansion):
         m = _readings(inputs)
         raise OutOfReach(
@@ -306,7 +312,7 @@ def _require_solvable(inputs: Inputs, expansion: Hats | Waves) -> None:
         )
 
 
-def _require_continuous(known: Responses) -> None:
+def _require_continuous(known: UnitResponses) -> None:
     """Refuse an output whose worst error stays where the hats are already very narrow."""
     grid = known.expansion.grid
     worst = np.unravel_index(known.trunk_errors.argmax(), known.trunk_errors.shape)

@@ -27,7 +27,7 @@ def inverse(matrix: Any, index: Array, box: int = 4) -> Callable[[Wire], Wire]:
         dense = np.linalg.inv(matrix.toarray())
         return lambda load: rec.along(dense, load)
     inner, outer = np.flatnonzero(~on_lines), np.flatnonzero(on_lines)
-    growth = 2 if index.shape[1] == 2 else 4
+    growth = 2 if index.shape[1] > 1 else 4
     if not len(inner):
         return inverse(matrix, index, growth * box)
     within = _block_inverse(matrix[inner][:, inner], index[inner] // box)

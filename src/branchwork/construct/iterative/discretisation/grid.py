@@ -8,9 +8,10 @@ from functools import cached_property, reduce
 import numpy as np
 from scipy import sparse
 
-from branchwork.numerics import grids, roots
+from branchwork.numerics import grids
 from branchwork.numerics.arrays import Array
-from branchwork.numerics.interpolation import Line
+from branchwork.numerics.axes import Line
+from branchwork.problems import masks
 from branchwork.problems.base import Problem
 from branchwork.problems.boundaries import SIDES, Dirichlet
 
@@ -30,7 +31,7 @@ def cell_edges(line: Line) -> Array:
 
 
 @dataclass(frozen=True, eq=False)
-class Grid:
+class VolumeGrid:
     """Arrays over nodes, or over the links along one axis, are flat and in C order."""
 
     problem: Problem
@@ -98,7 +99,7 @@ class Grid:
         """Which nodes the mask keeps."""
         if self.problem.mask is None:
             return np.ones(self.size, bool)
-        return self._keeps(self.points.T)
+        return masks.keeps(self.problem, self.points.T)
 
     @cached_property
     def active(self) -> Array:
@@ -112,32 +113,15 @@ class Grid:
         first, second = self.ends(axis)
         cut = np.flatnonzero(self.inside[first] != self.inside[second])
         start = self.points[first[cut]].T
-        stride = np.outer(np.eye(2)[axis], self.lengths(axis)[cut])
-
-        def is_past(part: Array) -> Array:
-            return self._keeps(start + part * stride) == self.inside[second[cut]]
-
-        part = roots.bisect(is_past, np.zeros(len(cut)), np.ones(len(cut)), 16)
+        stride = np.outer(np.eye(len(self.lines))[axis], self.lengths(axis)[cut])
+        part = masks.crossing(self.problem, start, stride, 16)
         return cut, part.clip(1e-4, 1 - 1e-4), (start + part * stride).T
 
-    def _keeps(self, coordinates: Sequence[Array] | Array) -> Array:
-        """The mask, read just within the box so that a side's own nodes count as inside."""
-        within = []
-        for x, line in zip(coordinates, self.lines, strict=True):
-            x = line.low + (x - line.low) % line.length if line.periodic else x
-            within.append(x.clip(line.low + 1e-9 * line.length, line.high - 1e-9 * line.length))
-        return self.problem.inside(*within)
-
     def _open(self, edges: Sequence[Array], counts: Sequence[int]) -> Array | float:
-        """The share of each box that lies inside a mask with a Neumann or Robin edge."""
+        """Return the share of each box that lies inside a mask with a Neumann or Robin edge."""
         if self.pinned or self.problem.mask is None:
             return 1.0
-        spread = (
-            (e[:-1, None] + np.outer(np.diff(e), np.arange(0.5, n) / n)).ravel()
-            for e, n in zip(edges, counts, strict=True)
-        )
-        kept = self._keeps(np.ix_(*spread))
-        return kept.reshape(len(edges[0]) - 1, counts[0], -1, counts[1]).mean(axis=(1, 3)).ravel()
+        return masks.open_fraction(self.problem, *map(masks.cell_samples, edges, counts)).ravel()
 
 
 def _outer(factors: Sequence[Array]) -> Array:

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from branchwork.construct.iterative.discretisation.scheme import Scheme
+from branchwork.construct.iterative.discretisation.scheme import SplitScheme
 from branchwork.construct.iterative.discretisation.stencils import diagonal
 from branchwork.numerics.arrays import Array
 
 
 @dataclass(frozen=True, eq=False)
-class Rows:
+class RemainderRows:
     """Its maps are linear, and take the coefficients of all the varying terms in a row.
 
     A row of the scheme is R + W, with R the reference's. Where the diffusion varies, the row is
@@ -21,7 +21,7 @@ class Rows:
     numerator, in which the diffusion stands only through its differences.
     """
 
-    scheme: Scheme
+    scheme: SplitScheme
 
     @cached_property
     def _factors(self) -> tuple[Any, Any]:
@@ -40,7 +40,7 @@ class Rows:
     def excess(self) -> Any:
         """The map to each row's mean diffusion over the reference's, less 1."""
         out, operand = self._factors
-        if not self.scheme.relative_swing:
+        if not self.scheme.relative_half_range:
             return sparse.csr_array(out.shape)
         shares = abs(out * operand.T) @ diagonal(self._spread("diffusion".__eq__))
         return diagonal(1 / shares.sum(axis=1) / self.scheme.middle("diffusion")) @ shares
@@ -74,4 +74,6 @@ class Rows:
     @cached_property
     def largest(self) -> Array:
         """A bound on each weight."""
-        return (abs(self.weights) @ self._spread(self.scheme.swing)).reshape(self.columns.shape)
+        return (abs(self.weights) @ self._spread(self.scheme.half_range)).reshape(
+            self.columns.shape
+        )

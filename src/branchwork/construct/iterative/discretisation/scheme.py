@@ -11,18 +11,15 @@ from scipy import sparse
 from scipy.sparse.linalg import splu
 
 from branchwork.construct.design import Unsuitable
-from branchwork.construct.iterative.discretisation.places import Places
-from branchwork.construct.iterative.discretisation.spacing import flows
-from branchwork.construct.iterative.discretisation.stages import GAMMA, Stages
-from branchwork.construct.iterative.discretisation.stencils import Stencils, Term, diagonal
+from branchwork.construct.iterative.discretisation.sites import GAMMA, CoefficientSites, TimeStages
+from branchwork.construct.iterative.discretisation.stencils import Stencils, StencilTerm, diagonal
 from branchwork.numerics.arrays import Array
-from branchwork.numerics.interpolation import Line
+from branchwork.numerics.axes import Axis, Line
 from branchwork.problems.base import Problem, scan
 from branchwork.problems.features import Features
-from branchwork.problems.inputs import Axis
 from branchwork.problems.slots import Slot
 
-Readings = Mapping[str, tuple[tuple[Line, ...], Any]]  # (*sensors, samples) on their lines
+BatchReadings = Mapping[str, tuple[tuple[Line, ...], Any]]  # (*sensors, samples) on their lines
 
 
 class Diverges(Unsuitable):
@@ -48,7 +45,7 @@ def factored(matrix: Any) -> Callable[[Array], Array]:
 
 
 @dataclass(frozen=True, eq=False)
-class Bend:
+class NonlinearRemainder:
     """The nonlinearity from `low` to `high`, as a straight line and what bends away from it.
 
     A `headroom` above 1 follows the nonlinearity so many times further, with the same line.
@@ -104,9 +101,8 @@ class Bend:
     def _spikes(self) -> Array:
         if not (formula := getattr(self.slot, "formula", None)) or not formula.variables:
             return np.empty(0)
-        return Features.of_formula("nonlinearity", formula, (Axis("u", *self._knots(1)),)).centres[
-            0
-        ]
+        axis = Axis("u", *self._knots(1))
+        return Features.of_formula("nonlinearity", formula, (axis,)).centres[0]
 
     def polyline(self, cells: int) -> tuple[Array, Array]:
         knots = self._knots(cells)
@@ -119,7 +115,7 @@ class Bend:
 
 
 @dataclass(frozen=True, eq=False)
-class Scheme:
+class SplitScheme:
     """The reference has every fixed coefficient, and the middle of the range of the others.
 
     An evolving problem takes `steps` steps of two stages, each of which is a steady problem with
@@ -128,7 +124,7 @@ class Scheme:
 
     stencils: Stencils
     steps: int = 0
-    bend: Bend | None = None
+    nonlinear: NonlinearRemainder | None = None
 
     @property
     def problem(self) -> Problem:
@@ -143,8 +139,8 @@ class Scheme:
         return self.steps / (GAMMA * self.problem.axes[-1].high) if self.steps else 0.0
 
     @property
-    def stages(self) -> Stages:
-        return Stages(self.problem.end or 0.0, self.steps)
+    def stages(self) -> TimeStages:
+        return TimeStages(self.problem.end or 0.0, self.steps)
 
     @cached_property
     def ranges(self) -> dict[str, tuple[float, float]]:
@@ -157,23 +153,25 @@ class Scheme:
         }
 
     @property
-    def varying(self) -> list[Term]:
-        return [term for term in self.stencils.terms if self.swing(term.name)]
+    def varying(self) -> list[StencilTerm]:
+        return [term for term in self.stencils.terms if self.half_range(term.name)]
 
     @property
     def direct(self) -> bool:
         """Whether each sample has a linear system of its own, and only one."""
-        return bool(self.varying) and not self.steps and not self.bend
+        return bool(self.varying) and not self.steps and not self.nonlinear
 
-    def swing(self, name: str) -> float:
+    def half_range(self, name: str) -> float:
         """How far a coefficient may lie from the reference's."""
         low, high = self.ranges.get(name, (0, 0))
         return (high - low) / 2
 
     @property
-    def relative_swing(self) -> float:
+    def relative_half_range(self) -> float:
         """That of the diffusion, as a share of the reference's."""
-        return self.swing("diffusion") and self.swing("diffusion") / self.middle("diffusion")
+        return self.half_range("diffusion") and self.half_range("diffusion") / self.middle(
+            "diffusion"
+        )
 
     def middle(self, name: str) -> float:
         return sum(self.ranges[name]) / 2
@@ -181,7 +179,7 @@ class Scheme:
     @cached_property
     def reference(self) -> Any:
         """The reference operator, from the whole state."""
-        added = self.shift + (self.bend.slope if self.bend else 0)
+        added = self.shift + (self.nonlinear.slope if self.nonlinear else 0)
         return self.transport + added * sparse.eye_array(*self.transport.shape, format="csr")
 
     @cached_property
@@ -192,7 +190,7 @@ class Scheme:
             if term.name in self.ranges:
                 total += self.middle(term.name) * term.out @ term.operand
             else:
-                values = term.places.known(self.problem, term.name, self.stages)
+                values = term.sites.known(self.problem, term.name, self.stages)
                 total += term.out @ diagonal(values.ravel()) @ term.operand
         return total
 
@@ -215,7 +213,7 @@ class Scheme:
         """The least reaction in the reference, with the nonlinearity's straight line."""
         low, high = bounds(self.problem.slots["reaction"])
         own = (low + high) / 2 if "reaction" in self.ranges else low
-        return own + (self.bend.slope if self.bend else 0)
+        return own + (self.nonlinear.slope if self.nonlinear else 0)
 
     @cached_property
     def least_rate(self) -> float:
@@ -231,25 +229,25 @@ class Scheme:
     @property
     def growth(self) -> float:
         """Grönwall's rate max(0, −r − φ′), over the ranges of both."""
-        least = self.bend.slopes[0] if self.bend else 0
+        least = self.nonlinear.slopes[0] if self.nonlinear else 0
         return max(-bounds(self.problem.slots["reaction"])[0] - least, 0)
 
     @cached_property
     def radius(self) -> float:
         """How far diffusion and reaction can move the preconditioned spectrum away from 1."""
-        least, most = self.bend.slopes if self.bend else (0, 0)
-        swing = self.swing("reaction") + (most - least) / 2
-        if not swing and not self.varying:
+        least, most = self.nonlinear.slopes if self.nonlinear else (0, 0)
+        half_range = self.half_range("reaction") + (most - least) / 2
+        if not half_range and not self.varying:
             return 0.0
         if self.least_rate <= 0 or (self.steps and self.growth > self.shift / 2):
             return math.inf
-        held, ratio = min((self.floor + self.shift) / self.least_rate, 1), self.relative_swing
-        return max(ratio, ratio * (1 - held) + swing / self.least_rate)
+        held, ratio = min((self.floor + self.shift) / self.least_rate, 1), self.relative_half_range
+        return max(ratio, ratio * (1 - held) + half_range / self.least_rate)
 
     @cached_property
     def drift(self) -> float:
         """The same for the flow, which moves it mostly along the imaginary axis."""
-        speed = math.hypot(*map(self.swing, flows(self.problem)))
+        speed = math.hypot(*map(self.half_range, self.problem.velocities))
         if not speed:
             return 0.0
         diffusion = sum(bounds(self.problem.slots["diffusion"])) / 2
@@ -257,7 +255,9 @@ class Scheme:
         rate = abs(self.least_rate)
         return speed / max(math.sqrt(diffusion * rate), step * rate / 2)
 
-    def sampled(self, name: str, places: Places, readings: Readings, apply: Any) -> Any:
+    def sampled(
+        self, name: str, places: CoefficientSites, readings: BatchReadings, apply: Any
+    ) -> Any:
         """A slot at some places, as (stages, places, samples) with axes of length 1 if it can."""
         if name not in readings:
             return places.known(self.problem, name, self.stages)

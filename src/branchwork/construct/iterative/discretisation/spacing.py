@@ -4,15 +4,14 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse
 
-from branchwork.numerics import roots
+from branchwork.numerics import grids
 from branchwork.numerics.arrays import Array
-from branchwork.numerics.interpolation import Line
+from branchwork.numerics.axes import Axis, Line
 from branchwork.problems import features
 from branchwork.problems.base import Problem, scan
 from branchwork.problems.boundaries import SIDES, Dirichlet
-from branchwork.problems.inputs import Axis
+from branchwork.problems.scales import jumps, layer_width
 from branchwork.solvers.elements.transport import mixed_corners
 
 Map = tuple[Array, Array]  # a broken line from shares of the nodes to places on an axis
@@ -20,7 +19,7 @@ FEW = 7  # breaks across an axis. More are not followed on a mask, nor do they d
 
 
 @dataclass(frozen=True, eq=False)
-class Spacing:
+class NodeSpacing:
     """For each axis, the places that shares of its nodes reach. Cells are a multiple of `unit`."""
 
     axes: tuple[Axis, ...]
@@ -28,12 +27,12 @@ class Spacing:
     unit: int = 1
 
     @classmethod
-    def even(cls, problem: Problem) -> "Spacing":
+    def even(cls, problem: Problem) -> "NodeSpacing":
         ends = [(np.array([0.0, 1.0]), np.array([axis.low, axis.high])) for axis in problem.space]
         return cls(problem.space, tuple(ends))
 
     @classmethod
-    def fitted(cls, problem: Problem, most: int) -> "Spacing":
+    def fitted(cls, problem: Problem, most: int) -> "NodeSpacing":
         """With nodes on the jumps and on a mask's straight edges, if `most` cells allow that.
 
         They are also drawn towards the data's narrow features.
@@ -44,7 +43,7 @@ class Spacing:
         maps = [_graded(problem, x) for x in space] if smooth else list(cls.even(problem).maps)
         maps = [_towards_features(problem, *pair) for pair in zip(space, maps, strict=True)]
         shares = [np.r_[0, np.interp(b, x, s), 1] for b, (s, x) in zip(breaks, maps, strict=True)]
-        corners = len(breaks) == 2 and all(0 < len(x) <= FEW for x in breaks)
+        corners = len(breaks) > 1 and all(0 < len(x) <= FEW for x in breaks)
         for unit in range(1, most + 1):
             snapped = [np.round(share * unit) / unit for share in shares]
             pairs = list(zip(snapped, shares, strict=True))
@@ -60,35 +59,13 @@ class Spacing:
         )
 
 
-def jumps(problem: Problem, axis: Axis) -> Array:
-    """Where the flux's coefficients may jump across an axis, which puts a kink in the solution.
-
-    Those are the diffusion, and a conservative flow along that axis.
-    """
-    found = _jumps(problem, "diffusion", axis)
-    if problem.conservative:
-        flow = _jumps(problem, flows(problem)[problem.space.index(axis)], axis)
-        return roots.distinct(np.r_[found, flow], axis.low, axis.high)[1:-1]
-    return found
-
-
-def _jumps(problem: Problem, name: str, axis: Axis) -> Array:
-    slot = problem.slots[name]
-    if name not in problem.inputs or axis not in slot.input_axes:
-        return slot.breaks(axis.name)
-    if slot.value.sensors is None:
-        return np.empty(0)
-    line = slot.lines()[slot.input_axes.index(axis)]
-    return line.breaks[1:-1] if line.level else np.empty(0)
-
-
 def _straight_edges(problem: Problem, axis: Axis) -> Array:
     """Where a mask has an edge across an axis, if there are few such places."""
     if problem.mask is None:
         return np.empty(0)
     breaks = problem.region.breaks(axis.name)[:, None]
-    (other,) = (one for one in problem.space if one != axis)
-    across = {other.name: np.linspace(other.low, other.high, 257)}
+    others = {x.name: np.linspace(x.low, x.high, 257) for x in problem.space if x != axis}
+    across = dict(zip(others, grids.flatten(list(others.values())).T, strict=True))
     before, after = (
         problem.inside(**across, **{axis.name: breaks + way * 1e-7 * axis.length})
         for way in (-1, 1)
@@ -134,23 +111,18 @@ def _towards_features(problem: Problem, axis: Axis, known: Map) -> Map:
     return both / both[-1], x
 
 
-def flows(problem: Problem) -> list[str]:
-    """The velocity's slot for each axis."""
-    return [name for name in problem.slots if name.startswith("velocity")]
-
-
 def _graded(problem: Problem, axis: Axis) -> Map:
     """Each thin layer at a Dirichlet side draws up to half as many nodes as the rest has."""
     k = problem.space.index(axis)
     diffusion = scan(problem.slots["diffusion"]).min()
-    rate = max(scan(problem.slots["reaction"]).max(), 0)
-    flow = scan(problem.slots[flows(problem)[k]])
+    rate = scan(problem.slots["reaction"]).max()
+    flow = scan(problem.slots[problem.velocities[k]])
     x = (1 - np.cos(np.linspace(0, math.pi, 4097))) / 2
     shares = x
     for side, (along, end) in SIDES.items():
         if along == k and diffusion > 0 and isinstance(problem.sides.get(side), Dirichlet):
             outflow = ((2 * end - 1) * flow).max()
-            steepness = max(outflow / diffusion, math.sqrt(rate / diffusion)) * axis.length
+            steepness = axis.length / layer_width(diffusion, outflow, rate)
             weight = np.clip(steepness / 40 - 0.25, 0, 0.5)
             shares = shares + weight * (2 * end - 1) * np.exp(-abs(x - end) * steepness / 2.5)
         if side in problem.inputs and isinstance(problem.sides[side], Dirichlet):
@@ -159,19 +131,3 @@ def _graded(problem: Problem, axis: Axis) -> Map:
             for corner in ([end] if along == k else [0, 1]) if sloped else []:
                 shares = shares + (1 - 2 * corner) * np.sqrt(abs(x - corner)) / 2
     return (shares - shares[0]) / np.ptp(shares), np.interp(x, (0, 1), (axis.low, axis.high))
-
-
-def interpolating(line: Line, x: Array, degree: int) -> sparse.csr_array:
-    """The map from values at the nodes to the polynomial through those nearest to each x."""
-    count = len(line.nodes)
-    degree = min(degree, count - 1)
-    first = np.searchsorted(line.nodes, x, side="right") - (degree + 1) // 2
-    near = (first if line.periodic else first.clip(0, count - degree - 1))[:, None]
-    near = near + np.arange(degree + 1)
-    knots = line.nodes[near % count] + near // count * line.length
-    same = np.eye(degree + 1, dtype=bool)
-    factors = (x[:, None, None] - knots[:, None]) / (knots[..., None] - knots[:, None] + same)
-    weights = np.where(same, 1, factors).prod(axis=2)
-    used = abs(weights) > 1e-12
-    places = np.nonzero(used)[0], near[used] % count
-    return sparse.csr_array((weights[used], places), (len(x), count))

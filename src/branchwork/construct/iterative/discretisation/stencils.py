@@ -12,9 +12,8 @@ import numpy as np
 from scipy import sparse
 from scipy.spatial import KDTree
 
-from branchwork.construct.iterative.discretisation.grid import Grid
-from branchwork.construct.iterative.discretisation.places import Places
-from branchwork.construct.iterative.discretisation.spacing import flows
+from branchwork.construct.iterative.discretisation.grid import VolumeGrid
+from branchwork.construct.iterative.discretisation.sites import CoefficientSites
 from branchwork.numerics.arrays import Array
 from branchwork.problems.boundaries import SIDES, Dirichlet
 
@@ -26,12 +25,12 @@ def diagonal(values: Array) -> Any:
 
 
 @dataclass(frozen=True, eq=False)
-class Term:
+class StencilTerm:
     """The coefficient is the slot `name` at `places`. `key` names the term on every grid."""
 
     name: str
     kind: str
-    places: Places
+    sites: CoefficientSites
     operand: Any
     out: Any
 
@@ -47,7 +46,7 @@ class Stencils:
     side's data at each node, and then cut down to what is used.
     """
 
-    def __init__(self, grid: Grid) -> None:
+    def __init__(self, grid: VolumeGrid) -> None:
         self.grid, self.problem = grid, grid.problem
         self._blocks = ["solution", *self.problem.sides]
         free, self._values = grid.active, 0 * self._block("solution")
@@ -57,7 +56,7 @@ class Stencils:
                 free = free & ~grid.on(side)
         self._values += diagonal(free) @ self._block("solution")
         self.free = np.flatnonzero(free)
-        self.cells = Places(grid.edges(), True, self.free)
+        self.cells = CoefficientSites(grid.edges(), True, self.free)
 
         terms = [term for term in self._terms() if self.problem.slots[term.name].constant != 0]
         terms, nodal = [self._on_free_nodes(term) for term in terms], self._continued()
@@ -76,28 +75,35 @@ class Stencils:
         terms = [replace(term, operand=term.operand[:, used.ravel()]) for term in terms]
         self.terms = [self._on_free_nodes(term, again=True) for term in terms if term.operand.nnz]
 
-    def _terms(self) -> Iterator[Term]:
+    def _terms(self) -> Iterator[StencilTerm]:
         grid, every = self.grid, np.arange(self.grid.size)
-        cells, per_volume = Places(grid.edges(), True, every), diagonal(1 / grid.volumes)
-        for k, flow in enumerate(flows(self.problem)):
+        cells, per_volume = CoefficientSites(grid.edges(), True, every), diagonal(1 / grid.volumes)
+        for k, flow in enumerate(self.problem.velocities):
             out = per_volume @ grid.across(k, -1, 1).T @ diagonal(grid.areas(k))
-            links, slopes = Places(grid.edges(k), True, np.arange(out.shape[1])), self._slopes(k)
-            yield Term("diffusion", "xy"[k], replace(links, series=k), slopes, out)
+            links, slopes = (
+                CoefficientSites(grid.edges(k), True, np.arange(out.shape[1])),
+                self._slopes(k),
+            )
+            yield StencilTerm(
+                "diffusion", self.problem.space[k].name, replace(links, series=k), slopes, out
+            )
             if self.problem.conservative:
                 values = self._values + diagonal(~grid.inside) @ self._edge_values
-                yield Term(flow, "links", links, grid.across(k, 0.5, 0.5) @ values, -out)
+                yield StencilTerm(flow, "links", links, grid.across(k, 0.5, 0.5) @ values, -out)
                 walls = per_volume @ diagonal(self._normals[k])
-                yield Term(flow, "walls", self._at_nodes(every), values, walls)
+                yield StencilTerm(flow, "walls", self._at_nodes(every), values, walls)
             else:
-                yield Term(flow, "cells", cells, self._centred(k, slopes), diagonal(every >= 0))
-        yield Term("reaction", "cells", cells, self._values, diagonal(every >= 0))
+                yield StencilTerm(
+                    flow, "cells", cells, self._centred(k, slopes), diagonal(every >= 0)
+                )
+        yield StencilTerm("reaction", "cells", cells, self._values, diagonal(every >= 0))
         if walls := {side: self._wall(side) for side in self._open}:
             total = np.sum(list(walls.values()), axis=0)
             loss = sum(
                 diagonal(-area / total.clip(1e-300)) @ self._outward(side)
                 for side, area in walls.items()
             )
-            yield Term(
+            yield StencilTerm(
                 "diffusion", "walls", self._at_nodes(every), loss, per_volume @ diagonal(total)
             )
 
@@ -122,8 +128,8 @@ class Stencils:
         offset = size * self._blocks.index(name)
         return sparse.eye_array(size, size * len(self._blocks), k=offset, format="csr")
 
-    def _at_nodes(self, picks: Array) -> Places:
-        return Places(tuple(line.nodes for line in self.grid.lines), False, picks)
+    def _at_nodes(self, picks: Array) -> CoefficientSites:
+        return CoefficientSites(tuple(line.nodes for line in self.grid.lines), False, picks)
 
     def _wall(self, side: str) -> Array:
         """The size of a side in each cell."""
@@ -132,7 +138,7 @@ class Stencils:
         normals = [normal.copy() for normal in self._normals]
         for other in SIDES.keys() & self.problem.sides:
             normals[SIDES[other][0]][self.grid.on(other)] = 0
-        return np.hypot(*normals)
+        return np.linalg.norm(normals, axis=0)
 
     def _outward(self, side: str) -> Any:
         """The normal derivative that a Neumann or Robin condition gives."""
@@ -161,12 +167,12 @@ class Stencils:
                 centred = diagonal(~grid.on(side)) @ centred + given
         return centred
 
-    def _on_free_nodes(self, term: Term, again: bool = False) -> Term:
+    def _on_free_nodes(self, term: StencilTerm, again: bool = False) -> StencilTerm:
         """The term's rows for the unknowns, with only the places that those need."""
         out = term.out.tocsr() if again else term.out.tocsr()[self.free]
         kept = np.flatnonzero((abs(out).sum(axis=0) > 0) & (abs(term.operand).sum(axis=1) > 0))
-        places = replace(term.places, picks=term.places.picks[kept])
-        return replace(term, places=places, operand=term.operand.tocsr()[kept], out=out[:, kept])
+        places = replace(term.sites, picks=term.sites.picks[kept])
+        return replace(term, sites=places, operand=term.operand.tocsr()[kept], out=out[:, kept])
 
     def _continued(self) -> Any:
         """The value at every node. Just outside a mask it lies on a plane fitted within."""
@@ -174,7 +180,7 @@ class Stencils:
         if grid.active.all() or not grid.active.any():
             return self._values
         points, values = [grid.points[grid.active]], [self._values[grid.active]]
-        for k in range(2 * grid.pinned):
+        for k in range(len(grid.lines) * grid.pinned):
             cut, part, where = grid.crossings(k)
             first, second = (self._edge_values[end[cut]] for end in grid.ends(k))
             points.append(where)

@@ -10,25 +10,25 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from branchwork.construct.iterative.discretisation.scheme import Readings, Scheme
-from branchwork.construct.iterative.discretisation.spacing import interpolating
-from branchwork.construct.iterative.discretisation.stages import GAMMA
-from branchwork.construct.iterative.discretisation.stencils import Term
-from branchwork.numerics.interpolation import Line
+from branchwork.construct.iterative.discretisation.scheme import BatchReadings, SplitScheme
+from branchwork.construct.iterative.discretisation.sites import GAMMA
+from branchwork.construct.iterative.discretisation.stencils import StencilTerm
+from branchwork.numerics.axes import Line
+from branchwork.numerics.interpolation import lagrange_matrix
 
 Sweep = Callable[[Any], Any]
 
 
-class Linear(Protocol):
+class LinearOperations(Protocol):
     def along(self, matrix: Any, x: Any, axis: int = 0) -> Any: ...
     def join(self, arrays: Sequence[Any], axis: int) -> Any: ...
 
 
-class Arithmetic(Linear, Protocol):
+class Arithmetic(LinearOperations, Protocol):
     """What differs between computing the scheme and recording it."""
 
-    def product(self, term: Term, coefficient: Any, operand: Any) -> Any: ...
-    def bend(self, u: Any) -> Any: ...
+    def product(self, term: StencilTerm, coefficient: Any, operand: Any) -> Any: ...
+    def nonlinear(self, u: Any) -> Any: ...
     def solve(self, load: Any) -> Any: ...
     def settle(self, sweep: Sweep, start: Any) -> Any: ...
     def march(self, step: Callable[..., Any], start: Any, rows: Sequence[Any]) -> Any: ...
@@ -43,7 +43,7 @@ class Chebyshev:
     height: float
 
     @classmethod
-    def around(cls, scheme: Scheme, longer: float, higher: float) -> "Chebyshev":
+    def around(cls, scheme: SplitScheme, longer: float, higher: float) -> "Chebyshev":
         """The interval that diffusion and reaction give, widened by shares of the flow's drift."""
         extra = longer * scheme.drift
         low, high = (1 - scheme.radius) / (1 + extra) ** 2, 1 + scheme.radius + extra
@@ -66,27 +66,27 @@ class Chebyshev:
 
 
 @dataclass(frozen=True)
-class Stage:
+class StageData:
     """The data of one steady solve. The coefficients are those of the remainder."""
 
     source: Any
     sides: Any
     coefficients: Sequence[Any]
 
-    def state(self, ops: Linear, u: Any) -> Any:
+    def state(self, ops: LinearOperations, u: Any) -> Any:
         return ops.join([u, self.sides], 0)
 
-    def load(self, scheme: Scheme, ops: Linear) -> Any:
+    def load(self, scheme: SplitScheme, ops: LinearOperations) -> Any:
         if not scheme.lift.nnz:
             return self.source
         return self.source - ops.along(scheme.lift, self.sides)
 
-    def sweep(self, scheme: Scheme, ops: Arithmetic) -> Sweep:
+    def sweep(self, scheme: SplitScheme, ops: Arithmetic) -> Sweep:
         """U ↦ G(load − remainder(U)), whose fixed point is the solution."""
         load = self.load(scheme, ops)
 
         def sweep(u: Any) -> Any:
-            rest, state = load - ops.bend(u) if scheme.bend else load, self.state(ops, u)
+            rest, state = load - ops.nonlinear(u) if scheme.nonlinear else load, self.state(ops, u)
             for term, coefficient in zip(scheme.varying, self.coefficients, strict=True):
                 flux = ops.product(term, coefficient, ops.along(term.operand, state))
                 rest = rest - ops.along(term.out, flux)
@@ -94,28 +94,30 @@ class Stage:
 
         return sweep
 
-    def solution(self, scheme: Scheme, ops: Arithmetic, guess: Any = None) -> Any:
-        exact = not scheme.varying and not scheme.bend
+    def solution(self, scheme: SplitScheme, ops: Arithmetic, guess: Any = None) -> Any:
+        exact = not scheme.varying and not scheme.nonlinear
         if exact or guess is None:
             guess = ops.solve(self.load(scheme, ops))
         return guess if exact else ops.settle(self.sweep(scheme, ops), guess)
 
 
-def tables(scheme: Scheme, ops: Linear, readings: Readings) -> list[Any]:
+def tables(scheme: SplitScheme, ops: LinearOperations, readings: BatchReadings) -> list[Any]:
     """The source, each side's data and the coefficients, each as (stages or 1, places, samples)."""
     stencils, sampled = scheme.stencils, partial(scheme.sampled, readings=readings, apply=ops.along)
     return [
         sampled("source", stencils.cells),
         *(sampled(side, places) for side, places in stencils.data.items()),
         *(
-            _within(ops, sampled(x.name, x.places) - scheme.middle(x.name), scheme.swing(x.name))
+            _within(
+                ops, sampled(x.name, x.sites) - scheme.middle(x.name), scheme.half_range(x.name)
+            )
             for x in scheme.varying
         ),
     ]
 
 
-def _within(ops: Linear, table: Any, swing: float) -> Any:
-    """A coefficient's table kept within ±swing, with the same integral over each step.
+def _within(ops: LinearOperations, table: Any, half_range: float) -> Any:
+    """A coefficient's table kept within ±half_range, with the same integral over each step.
 
     A first stage can pass the range if the coefficient turns within its step. The second stage,
     which then lies far inside, takes over the excess.
@@ -123,22 +125,22 @@ def _within(ops: Linear, table: Any, swing: float) -> Any:
     if table.shape[0] == 1:
         return table
     first, second = table[::2], table[1::2]
-    kept = (abs(first + swing) - abs(first - swing)) / 2
+    kept = (abs(first + half_range) - abs(first - half_range)) / 2
     second = second + (first - kept) * (1 / GAMMA - 1)
     return ops.join([kept, second], 1).reshape(*table.shape)
 
 
-def stage(scheme: Scheme, ops: Linear, rows: Sequence[Any]) -> Stage:
+def stage(scheme: SplitScheme, ops: LinearOperations, rows: Sequence[Any]) -> StageData:
     """From one row of each table."""
     count = 1 + len(scheme.stencils.data)
-    return Stage(rows[0], ops.join([np.zeros((0, 1)), *rows[1:count]], 0), rows[count:])
+    return StageData(rows[0], ops.join([np.zeros((0, 1)), *rows[1:count]], 0), rows[count:])
 
 
-def steady_stage(scheme: Scheme, ops: Linear, readings: Readings) -> Stage:
+def steady_stage(scheme: SplitScheme, ops: LinearOperations, readings: BatchReadings) -> StageData:
     return stage(scheme, ops, [table[0] for table in tables(scheme, ops, readings)])
 
 
-def frames(scheme: Scheme, ops: Arithmetic, readings: Readings) -> Any:
+def frames(scheme: SplitScheme, ops: Arithmetic, readings: BatchReadings) -> Any:
     """The state as (frames, entries, samples): at every step if `time` is a pair, else once."""
     if not scheme.steps:
         only = steady_stage(scheme, ops, readings)
@@ -147,7 +149,7 @@ def frames(scheme: Scheme, ops: Arithmetic, readings: Readings) -> Any:
     moving = [k for k, table in enumerate(data) if table.shape[0] > 1]
     whole = isinstance(scheme.problem.time, tuple)
 
-    def solved(rows: Sequence[Any], half: int, base: Any, guess: Any) -> tuple[Stage, Any]:
+    def solved(rows: Sequence[Any], half: int, base: Any, guess: Any) -> tuple[StageData, Any]:
         now = {k: row[half] for k, row in zip(moving, rows, strict=True)}
         one = stage(scheme, ops, [now[k] if k in now else x[0] for k, x in enumerate(data)])
         return one, replace(one, source=one.source + base * scheme.shift).solution(
@@ -168,13 +170,13 @@ def frames(scheme: Scheme, ops: Arithmetic, readings: Readings) -> Any:
     return ops.join([first.state(ops, start)[None], *collected], 0)
 
 
-def on_nodes(scheme: Scheme, ops: Linear, states: Any, count: int) -> Any:
+def on_nodes(scheme: SplitScheme, ops: LinearOperations, states: Any, count: int) -> Any:
     """From frames to (*nodes, `count` even times if `time` is a pair or else 1, samples)."""
     problem, stencils = scheme.problem, scheme.stencils
     if isinstance(problem.time, tuple):
         start, end = problem.time
         steps = Line.even(scheme.steps + 1, 0, end, False, "linear")
-        states = ops.along(interpolating(steps, np.linspace(start, end, count), 3), states)
+        states = ops.along(lagrange_matrix(steps, np.linspace(start, end, count), 3), states)
     values = ops.along(stencils.nodal, states.transpose(1, 0, 2))
     return values.reshape(*stencils.grid.shape, *values.shape[1:])
 

@@ -1,26 +1,24 @@
 """A transport problem's input sets, and its probes: the usual ones and the hardest flows."""
 
-import itertools
 import math
 from collections.abc import Callable
-from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from branchwork.construct.iterative.discretisation.scheme import Readings, bounds
+from branchwork.construct.iterative.discretisation.scheme import BatchReadings, bounds
 from branchwork.construct.planning import sensing
+from branchwork.construct.planning.adversary import Adversary
 from branchwork.construct.planning.corners import meeting_neighbours
-from branchwork.construct.planning.estimation import Trial
-from branchwork.construct.planning.probes import made_admissible
+from branchwork.construct.planning.probes import ProbeSet, made_admissible
 from branchwork.model.inputs.admissible import Admissible
 from branchwork.numerics.arrays import Array
-from branchwork.numerics.interpolation import Line
 from branchwork.problems.base import Problem, scan
 from branchwork.problems.boundaries import Dirichlet
 
 SENSORS = (0, 65, 33, 9)  # along each axis of an input with so many axes
-CENTRES, PATCHED = 6, 24  # of the flows, and of the corners, among the search's starts
+CENTRES, STARTS = 6, 36  # of the flows, and of the adversary's inputs, among the search's starts
 NEAR = np.geomspace(1e-6, 0.3, 11)  # growth by more than 1e6 leaves no tolerance within reach
 
 
@@ -28,106 +26,50 @@ def admissible(problem: Problem, name: str, counts: int | tuple[int, ...]) -> Ad
     return meeting_neighbours(problem, name, sensing.admissible(problem.slots[name], counts))
 
 
-def probes(problem: Problem) -> Readings:
-    slots = {name: problem.slots[name] for name in problem.inputs}
-    inputs = {k: admissible(problem, k, SENSORS[len(x.input_axes)]) for k, x in slots.items()}
-    trial, readings = Trial(problem, inputs, 12 if problem.end else 15), {}
-    for name, lines in trial.lines.items():
-        exact = _exact(problem, name, lines)
-        hard = [_corners(problem, name, exact, (0.5, 0.5)), _alternating(exact)]
-        values = np.concatenate([made_admissible(exact, np.concatenate(hard)), trial.values[name]])
-        readings[name] = lines, np.moveaxis(values, 0, -1)
-    return readings
+def standard(problem: Problem) -> ProbeSet:
+    """Return the probes of every estimate: the hardest flows, stripes, and the usual ones."""
+    counts = {name: SENSORS[len(problem.slots[name].input_axes)] for name in problem.inputs}
+    inputs = {name: admissible(problem, name, count) for name, count in counts.items()}
+    usual, middle = ProbeSet.draw(problem, inputs, 12 if problem.end else 15), np.full(3, 0.5)
+
+    def hardest(name: str, found: Admissible) -> Array:
+        return np.concatenate([_corners(problem, name, found, middle), _alternating(found)])
+
+    return _like(usual, hardest) + usual
 
 
-def count(inputs: Readings) -> int:
-    return next(iter(inputs.values()))[1].shape[-1]
+def as_batch(probes: ProbeSet) -> BatchReadings:
+    """Return the probes as the scheme reads them: each input's lines and (*nodes, n) values."""
+    return {k: (probes.lines[k], np.moveaxis(x, 0, -1)) for k, x in probes.values.items()}
 
 
-def picked(inputs: Readings, samples: Array) -> Readings:
-    return {name: (lines, values[..., samples]) for name, (lines, values) in inputs.items()}
+def starts(problem: Problem, known: ProbeSet, adversary: Adversary) -> ProbeSet:
+    """Return the inputs from which the search for the worst starts, the `known` probes first.
 
-
-def together(first: Readings, second: Readings) -> Readings:
-    return {k: (lines, np.concatenate([x, second[k][1]], -1)) for k, (lines, x) in first.items()}
-
-
-def starts(problem: Problem, known: Readings, rng: np.random.Generator) -> Readings:
-    """Where the search for the worst inputs starts, besides the `known` probes.
-
-    These are flows that spread or gather off the middle, corners of the inputs' box with and
-    without one patch at the other end of the range, and inputs near states that may be unstable.
+    The others are the adversary's, flows that spread or gather off the middle of the domain, and
+    data near constant states that may be unstable.
     """
-    centres = np.c_[np.linspace(0.1, 0.9, CENTRES), rng.permutation(np.linspace(0.1, 0.9, CENTRES))]
-
-    def sample(name: str, found: Admissible, values: Array) -> Array:
-        parts = []
-        if any(k.startswith("velocity") for k in known):
-            parts += [_corners(problem, name, found, centre)[[0, 1]] for centre in centres]
-        ends = _at_ends(found, rng, PATCHED)
-        patches = _patches(found, rng, PATCHED) * _column(np.arange(PATCHED) % 4 > 0, found)
-        parts.append(ends + patches * (found.low + found.high - 2 * ends))
-        if "nonlinearity" in problem.slots:
-            parts.append(_near_rest(problem, name, found, values, rng))
-        return np.concatenate(parts)
-
-    return _mapped(problem, known, sample)
+    pool, rng = known + adversary.starts(STARTS), adversary.rng
+    if any(name.startswith("velocity") for name in problem.inputs):
+        shares = np.tile(np.linspace(0.1, 0.9, CENTRES), (problem.dimension, 1))
+        for centre in rng.permuted(shares, axis=1).T:
+            pool += _like(known, partial(_corners, problem, centre=centre))[:2]
+    if "nonlinearity" in problem.slots:
+        pool += _like(known, lambda k, found: _near_rest(problem, k, found, known.values[k], rng))
+    return pool
 
 
-def varied(
-    problem: Problem, parents: Readings, pool: Readings, rng: np.random.Generator
-) -> Readings:
-    """Each parent with a patch set to an end of the range, or moved towards one of the `pool`."""
-    children = count(parents)
-    mates = picked(pool, rng.integers(count(pool), size=children))
-
-    def sample(name: str, found: Admissible, values: Array) -> Array:
-        patched = _patches(found, rng, children) * (_at_ends(found, rng, children) - values)
-        part = _column(10 ** rng.uniform(-3, 0, children), found)
-        moved = part * (np.moveaxis(mates[name][1], -1, 0) - values)
-        changes = _column(rng.random(children) < 2 / (1 + len(parents)), found)
-        blends = _column(np.arange(children) % 3 == 0, found)
-        return values + changes * np.where(blends, moved, patched)
-
-    return _mapped(problem, parents, sample)
-
-
-def _exact(problem: Problem, name: str, lines: tuple[Line, ...]) -> Admissible:
-    """The admissible inputs that are interpolants on these lines."""
-    found = admissible(problem, name, SENSORS[len(lines)])
-    return replace(found, lines=lines, interpolant=True)
-
-
-def _mapped(problem: Problem, inputs: Readings, sample: Callable[..., Array]) -> Readings:
-    """`sample(name, set, values)` for each input, made admissible. It has samples first."""
-    mapped = {}
-    for name, (lines, values) in inputs.items():
-        found = _exact(problem, name, lines)
-        values = made_admissible(found, sample(name, found, np.moveaxis(values, -1, 0)))
-        mapped[name] = lines, np.moveaxis(values, 0, -1)
-    return mapped
+def _like(known: ProbeSet, sample: Callable[[str, Admissible], Array]) -> ProbeSet:
+    """Return probes on the lines of `known`, from the (n, *shape) values `sample(name, set)`."""
+    sets = known.sets
+    return ProbeSet(
+        sets, {k: made_admissible(found, sample(k, found)) for k, found in sets.items()}
+    )
 
 
 def _column(values: Array, found: Admissible) -> Array:
     """One number for each sample, shaped to multiply (n, *shape) readings."""
     return values.reshape(-1, *[1] * len(found.lines))
-
-
-def _at_ends(found: Admissible, rng: np.random.Generator, samples: int) -> Array:
-    return _column(rng.choice([found.low, found.high], samples), found)
-
-
-def _patches(found: Admissible, rng: np.random.Generator, samples: int) -> Array:
-    """Functions that are 1 in a random box and 0 around it, with edges as steep as allowed.
-
-    A box is from one node to the whole axis wide, and one in three lies at an end of the axis.
-    """
-    patches = np.ones((samples, *found.shape))
-    for patch, (axis, line) in itertools.product(patches[:, None], enumerate(found.lines)):
-        node = line.nodes[int(np.clip(rng.uniform(-0.25, 1.25), 0, 0.999) * len(line.nodes))]
-        half = 0.7 * line.length * max(1 / len(line.nodes), 1 / 32) ** rng.random()
-        patch *= _ramp(found, axis, node - half) * (1 - _ramp(found, axis, node + half))
-    return patches
 
 
 def _near_rest(
@@ -141,7 +83,7 @@ def _near_rest(
     states = _states_of_rest(problem)
     samples = 3 * len(NEAR) * len(states)
     if name not in ("initial", "source", *problem.sides):
-        return np.broadcast_to(_at_ends(found, rng, samples), (samples, *found.shape))
+        return np.multiply.outer(rng.choice([found.low, found.high], samples), np.ones(found.shape))
     way, share, state = (x.ravel() for x in np.meshgrid(np.arange(3), NEAR, states))
     far = values[rng.integers(len(values), size=samples)]
     far[way == 0], far[way == 1] = found.low, found.high
@@ -174,7 +116,8 @@ def _corners(problem: Problem, name: str, found: Admissible, centre: Any) -> Arr
     axes = [axis.name for axis in problem.slots[name].input_axes]
     low, high = np.full(found.shape, found.low), np.full(found.shape, found.high)
     if name.startswith("velocity"):
-        own, other = "yx" if name.endswith("y") else "xy"
+        k = problem.velocities.index(name)
+        own, other = problem.space[k].name, problem.space[k - 1].name if problem.space[1:] else ""
         rising = {
             axis: low + (high - low) * _ramp(found, k, line.low + centre[k] * line.length)
             for k, (axis, line) in enumerate(zip(axes, found.lines, strict=True))
@@ -195,7 +138,7 @@ def _alternating(found: Admissible) -> Array:
     return np.where(np.array([index[:1].sum(axis=0), index.sum(axis=0)]) % 2, found.high, found.low)
 
 
-def detail(problem: Problem) -> float:
+def resolving_cells(problem: Problem) -> float:
     """The cells along an axis at which no datum can cross its whole range within one cell."""
     cells = [0.0]
     for name, slot in problem.slots.items():
@@ -206,7 +149,7 @@ def detail(problem: Problem) -> float:
             rises = [sensing.steepest(found, k) * found.lines[k].length for k in axes]
         else:
             values = np.nan_to_num(scan(slot, 2**16), posinf=0, neginf=0)
-            span, axes = np.ptp(values), list(range(len(slot.variables & {"x", "y"})))
+            span, axes = np.ptp(values), list(range(len(slot.variables - {"t", "u"})))
             rises = [abs(np.diff(values, axis=k)).max() * values.shape[k] for k in axes]
         cells += [rise / span for rise in rises if span]
     return max(cells)

@@ -2,21 +2,25 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from branchwork.construct.iterative.discretisation import sweeps
+from branchwork.circuits import recording as rec
+from branchwork.circuits.graph import Wire, wire
+from branchwork.circuits.relu.gadgets import Product
+from branchwork.construct.iterative.discretisation import dissection, sweeps
 from branchwork.construct.iterative.discretisation.scheme import (
+    BatchReadings,
     Diverges,
-    Readings,
-    Scheme,
+    SplitScheme,
     factored,
 )
-from branchwork.construct.iterative.discretisation.stencils import Term, diagonal
+from branchwork.construct.iterative.discretisation.stencils import StencilTerm, diagonal
 from branchwork.construct.iterative.discretisation.sweeps import Chebyshev, Sweep
 from branchwork.numerics import interpolation
 from branchwork.numerics.arrays import Array
@@ -29,23 +33,23 @@ NO_CONTRACTION = (
 )
 
 
-def settled(scheme: Scheme) -> float:
+def sweep_tolerance(scheme: SplitScheme) -> float:
     """The relative change at which sweeps stop: well below the error of the finest grid."""
-    return 1e-6 if scheme.problem.dimension == 2 else 1e-7 if scheme.steps else 1e-10
+    return 1e-6 if scheme.problem.dimension > 1 else 1e-7 if scheme.steps else 1e-10
 
 
 @dataclass
-class Numbers:
+class ArrayArithmetic:
     """Takes `count` sweeps, or else as many as it needs, and notes each operand's `largest` size.
 
-    `nudge(term, operand)` is an error put into each product, and `push` one put into the
+    `perturbation(term, operand)` is an error put into each product, and `push` one put into the
     source.
     """
 
-    scheme: Scheme
+    scheme: SplitScheme
     acceleration: Chebyshev
     count: int | None = None
-    nudge: Callable[[Term, Array], Any] | None = None
+    perturbation: Callable[[StencilTerm, Array], Any] | None = None
     push: float = 0.0
     largest: dict[tuple[str, str], float] = field(default_factory=lambda: defaultdict(float))
     extent: tuple[float, float] = (np.inf, -np.inf)  # of the values that the sweeps settled on
@@ -59,14 +63,14 @@ class Numbers:
             return full[0]
         return np.concatenate([np.broadcast_to(x, (*x.shape[:-1], samples)) for x in arrays], axis)
 
-    def product(self, term: Term, coefficient: Array, operand: Array) -> Array:
+    def product(self, term: StencilTerm, coefficient: Array, operand: Array) -> Array:
         self.largest[term.key] = max(self.largest[term.key], operand.max(), -operand.min())
-        if self.nudge is None:
+        if self.perturbation is None:
             return coefficient * operand
-        return coefficient * operand - self.nudge(term, operand)
+        return coefficient * operand - self.perturbation(term, operand)
 
-    def bend(self, u: Array) -> Array:
-        return self.scheme.bend(u) if self.scheme.bend else 0 * u
+    def nonlinear(self, u: Array) -> Array:
+        return self.scheme.nonlinear(u) if self.scheme.nonlinear else 0 * u
 
     def solve(self, load: Array) -> Array:
         return self.scheme.solve(load + self.push if self.push else load)
@@ -81,7 +85,7 @@ class Numbers:
             yield u, before
 
     def settle(self, sweep: Sweep, start: Array) -> Array:
-        enough, first = settled(self.scheme), 0.0
+        enough, first = sweep_tolerance(self.scheme), 0.0
         for count, (u, before) in enumerate(self.iterates(sweep, start), 1):
             change = abs(u - before).max()
             if not change <= 1e4 * (first := first or change):
@@ -98,14 +102,14 @@ class Numbers:
             collected += kept
         return [u, np.stack(collected)] if collected else [u]
 
-    def frames(self, readings: Readings) -> Array:
+    def frames(self, readings: BatchReadings) -> Array:
         """As `sweeps.frames`. Linear steady equations are solved directly, sample by sample."""
         scheme = self.scheme
         if not scheme.direct:
             return sweeps.frames(scheme, self, readings)
         return self.directly(sweeps.steady_stage(scheme, self, readings))[None]
 
-    def directly(self, stage: sweeps.Stage) -> Array:
+    def directly(self, stage: sweeps.StageData) -> Array:
         """The (entries, samples) states of a steady linear scheme."""
         scheme, count = self.scheme, self.scheme.unknowns
         terms = list(zip(scheme.varying, stage.coefficients, strict=True))
@@ -124,7 +128,53 @@ class Numbers:
             )
             solve = factored(matrix + outs @ diagonal(coefficients[:, own].T.ravel()) @ operands)
             state[:count, own] = solve(load[:, own].T.ravel()).reshape(-1, count).T
-            if nudge := self.nudge:
-                errors = sum(t.out @ nudge(t, t.operand @ state[:, own]) for t in scheme.varying)
+            if perturbation := self.perturbation:
+                errors = sum(
+                    t.out @ perturbation(t, t.operand @ state[:, own]) for t in scheme.varying
+                )
                 state[:count, own] += solve(np.ravel(errors, "F")).reshape(-1, count).T
         return state
+
+
+class WireOperations:
+    """The linear steps, which are exact."""
+
+    def along(self, matrix: Any, x: Any, axis: int = 0) -> Wire:
+        return rec.along(matrix, wire(x), axis)
+
+    def join(self, arrays: Sequence[Any], axis: int) -> Any:
+        return rec.concatenate(arrays, axis) if any(x.size for x in arrays) else arrays[0]
+
+
+@dataclass
+class WireArithmetic(WireOperations):
+    """`count` sweeps, with a gadget for each term of an input and a polyline for the nonlinear."""
+
+    scheme: SplitScheme
+    acceleration: Chebyshev
+    count: int
+    gadgets: Mapping[tuple[str, str], Product]
+    polyline: tuple[Array, ...]  # its knots and values, if there is a nonlinear
+
+    def product(self, term: StencilTerm, coefficient: Any, operand: Wire) -> Wire:
+        gadget = self.gadgets.get(term.key)
+        return gadget(coefficient, operand) if gadget else operand * coefficient
+
+    def nonlinear(self, u: Wire) -> Wire:
+        return rec.polyline(u, *self.polyline)
+
+    def solve(self, load: Any) -> Wire:
+        return self._inverse(wire(load))
+
+    def settle(self, sweep: Sweep, start: Wire) -> Wire:
+        weights = np.array(list(itertools.islice(self.acceleration.weights(), self.count)))
+        return rec.loop(partial(self.acceleration.step, sweep), [start, start], [weights])[0]
+
+    def march(self, step: Callable[..., Any], start: Any, rows: Sequence[Any]) -> Any:
+        return rec.loop(step, [start], rows, self.scheme.steps)
+
+    @cached_property
+    def _inverse(self) -> Callable[[Wire], Wire]:
+        return dissection.inverse(
+            self.scheme.matrix, np.transpose(self.scheme.stencils.cells.index)
+        )

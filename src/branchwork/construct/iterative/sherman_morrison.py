@@ -14,33 +14,34 @@ import numpy as np
 
 from branchwork.circuits import recording as rec
 from branchwork.circuits.graph import Deferred, Wire
-from branchwork.circuits.relu.gadgets import MOST_LEVELS, SLACK, Product, Quotient
+from branchwork.circuits.relu.gadgets import SLACK, Product, Quotient
 from branchwork.construct import theorems
 from branchwork.construct.design import Construction, Design, Request, Sweeps, Unsuitable
-from branchwork.construct.iterative import plan
+from branchwork.construct.iterative import sizing
 from branchwork.construct.iterative.discretisation import sweeps
-from branchwork.construct.iterative.discretisation.rows import Rows
-from branchwork.construct.iterative.discretisation.scheme import Readings, Scheme, bounds
-from branchwork.construct.iterative.discretisation.spacing import flows, jumps
-from branchwork.construct.iterative.discretisation.wiring import Wiring
-from branchwork.construct.iterative.plan import Plan
-from branchwork.construct.iterative.survey import Survey
-from branchwork.construct.planning.estimation import MARGIN, remembered
+from branchwork.construct.iterative.discretisation.arithmetic import WireOperations
+from branchwork.construct.iterative.discretisation.rows import RemainderRows
+from branchwork.construct.iterative.discretisation.scheme import BatchReadings, SplitScheme, bounds
+from branchwork.construct.iterative.runs import SchemeRuns
+from branchwork.construct.iterative.sizing import GridPlan
+from branchwork.construct.planning.cache import cached_on_problem
+from branchwork.construct.planning.estimation import Margin
 from branchwork.numerics.arrays import Array
 from branchwork.problems.base import Problem
 from branchwork.problems.equations import AdvectionDiffusion
+from branchwork.problems.scales import jumps
 
 STUDIED_CELLS = (
     (4, 6, 8, 12, 16),
     (),
-)  # along an axis, in a study: the size grows as their 6th power
+)  # along an axis, in a study: the size grows as cells⁶
 MOST_GROWTH = 100  # the error of its gadgets rises with the fourth power of this
 
 
 def applies(problem: Problem) -> bool:
     if not isinstance(problem, AdvectionDiffusion) or problem.dimension != 2 or problem.end:
         return False
-    moving = () if problem.conservative else flows(problem)
+    moving = () if problem.conservative else problem.velocities
     coefficients = problem.inputs.keys() - {"source"}
     return (
         problem.nonlinearity is None
@@ -51,12 +52,12 @@ def applies(problem: Problem) -> bool:
 
 def peclet(problem: Problem, cells: int) -> float:
     """The largest cell Péclet number, speed × step / (2 × diffusion)."""
-    speeds = (max(map(abs, bounds(problem.slots[name]))) for name in flows(problem))
+    speeds = (max(map(abs, bounds(problem.slots[name]))) for name in problem.velocities)
     crossing = max(speed * axis.length for speed, axis in zip(speeds, problem.space, strict=True))
     return crossing / (2 * cells * bounds(problem.slots["diffusion"])[0])
 
 
-class Gadgets(NamedTuple):
+class UpdateGadgets(NamedTuple):
     weigh: Product  # wᵀT
     reciprocal: Quotient  # 1/(1 + wᵀTe)
     scale: Product  # those two together
@@ -67,7 +68,7 @@ class Gadgets(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Ranges:
+class UpdateRanges:
     """Bounds on an entry of T, a weight, a row's weights together, a denominator and the load."""
 
     entry: float
@@ -77,10 +78,10 @@ class Ranges:
     load: Array
     relative: float  # the diffusion lies within this share of the reference's
 
-    def gadgets(self, levels: int) -> Gadgets:
+    def gadgets(self, levels: int) -> UpdateGadgets:
         reach, load = self.row * self.entry, self.load.max() or 1.0
         divisors = (1 - self.relative) / SLACK, (1 + self.relative) * SLACK
-        return Gadgets(
+        return UpdateGadgets(
             Product(self.weight, self.entry, levels),
             Quotient.at(1 / self.spread, self.spread, self.spread, levels),
             Product(reach, SLACK * self.spread, levels),
@@ -102,75 +103,73 @@ class Ranges:
         return len(self.load) * (stage * self.load.sum() + applied)
 
 
-def _ranges(settled: Plan, rows: Rows) -> Ranges:
+def _ranges(plan: GridPlan, rows: RemainderRows) -> UpdateRanges:
     """T's entries are estimated: the reference's, times how much more the probes respond."""
-    scheme, problem = settled.scheme, settled.scheme.problem
+    scheme, problem = plan.scheme, plan.scheme.problem
     point = np.arange(scheme.unknowns) == scheme.solve(np.ones(scheme.unknowns)).argmax()
-    relative = scheme.relative_swing
+    relative = scheme.relative_half_range
     contrast = (1 + relative) / (1 - relative)
-    entry = MARGIN * max(_growth(settled.survey), contrast) * scheme.solve(point * 1.0).max()
-    entry *= settled.request.headroom
-    cell = peclet(problem, settled.cells) * any(map(scheme.swing, flows(problem)))
-    spread = contrast * (1 + cell) / (1 - cell) * (1 + scheme.swing("reaction") * entry)
+    entry = Margin.PROBES * max(_growth(plan.runs), contrast) * scheme.solve(point * 1.0).max()
+    entry *= plan.planner.request.headroom
+    cell = peclet(problem, plan.cells) * any(map(scheme.half_range, problem.velocities))
+    spread = contrast * (1 + cell) / (1 - cell) * (1 + scheme.half_range("reaction") * entry)
 
     sides = _sides(scheme)
     load = max(map(abs, bounds(problem.slots["source"]))) + abs(scheme.lift @ sides)
     for term in scheme.varying:
         given = term.operand[:, scheme.unknowns :] @ sides
-        load += scheme.swing(term.name) * abs(term.out) @ abs(given)
+        load += scheme.half_range(term.name) * abs(term.out) @ abs(given)
     weights, load = SLACK * rows.largest / (1 - relative), load / (1 - relative)
     weight, row = (x.max() or 1.0 for x in (weights, weights.sum(axis=1)))
-    return Ranges(entry, weight, row, SLACK * spread, load, relative)
+    return UpdateRanges(entry, weight, row, SLACK * spread, load, relative)
 
 
-def _sides(scheme: Scheme) -> Array:
+def _sides(scheme: SplitScheme) -> Array:
     data = scheme.stencils.data.items()
     known = (places.known(scheme.problem, side, scheme.stages)[0] for side, places in data)
     return np.concatenate([np.zeros((0, 1)), *known])
 
 
-def _growth(survey: Survey) -> float:
+def _growth(runs: SchemeRuns) -> float:
     """The largest response of a probe to a unit source, over that of the reference."""
 
     def measure() -> float:
-        scheme = survey.pilot
-        numbers = survey.numbers(scheme)
-        stage = sweeps.steady_stage(scheme, numbers, survey.probes)
-        unit = sweeps.Stage(np.ones((scheme.unknowns, 1)), 0 * stage.sides, stage.coefficients)
+        scheme = runs.coarse
+        numbers = runs.numbers(scheme)
+        stage = sweeps.steady_stage(scheme, numbers, runs.batch)
+        unit = sweeps.StageData(np.ones((scheme.unknowns, 1)), 0 * stage.sides, stage.coefficients)
         return abs(numbers.directly(unit)).max() / abs(scheme.solve(unit.source)).max()
 
-    return remembered(survey.problem, _growth, measure)
+    return cached_on_problem(runs.problem, _growth, measure)
 
 
-def _require_mild(survey: Survey) -> None:
-    if not (growth := _growth(survey)) < MOST_GROWTH:
+def _require_mild(runs: SchemeRuns) -> None:
+    if not (growth := _growth(runs)) < MOST_GROWTH:
         raise Unsuitable(
             f"some inputs raise the solution {growth:.2g} times, and beyond {MOST_GROWTH} its "
             "gadgets need ranges that float64 cannot hold. Narrow the bounds"
         )
 
 
-def branch(settled: Plan) -> tuple[Callable[[Readings], Wire], dict[str, int]]:
-    scheme, count, problem = settled.scheme, settled.scheme.unknowns, settled.scheme.problem
-    if (cell := peclet(problem, settled.cells)) >= 1:
-        needed = (math.floor(cell * settled.cells) + 2) ** 2
+def branch(plan: GridPlan) -> tuple[Callable[[BatchReadings], Wire], dict[str, int]]:
+    scheme, count, problem = plan.scheme, plan.scheme.unknowns, plan.scheme.problem
+    if (cell := peclet(problem, plan.cells)) >= 1:
+        needed = (math.floor(cell * plan.cells) + 2) ** 2
         raise Unsuitable(
             f"its cell Péclet number is {cell:.2g}, and must be below 1. It needs m = {needed} or "
             'more; "iteration" has no such limit'
         )
-    rows = Rows(scheme)
-    ranges, width = _ranges(settled, rows), rows.columns.shape[1]
-    levels = settled.purse.choose(
-        "gadgets", lambda n: ranges.error(n, width), settled.request.levels, 1, MOST_LEVELS, False
-    )
+    rows = RemainderRows(scheme)
+    ranges, width = _ranges(plan, rows), rows.columns.shape[1]
+    levels = plan.planner.choose_levels(lambda n: ranges.error(n, width), proved=False)
     each = ranges.gadgets(levels)
 
     def stage(inverse: Wire, weights: Wire, columns: Wire, k: Wire) -> Wire:
         row = each.weigh(weights[:, None], inverse[columns]).sum(0)
         return inverse - each.update(inverse[:, k], each.scale(row, each.reciprocal(1, 1 + row[k])))
 
-    def states(readings: Readings) -> Wire:
-        ops, sides = Wiring(), _sides(scheme)
+    def states(readings: BatchReadings) -> Wire:
+        ops, sides = WireOperations(), _sides(scheme)
         data = sweeps.steady_stage(scheme, ops, readings)
         load = data.source - scheme.lift @ sides
         for term, coefficient in zip(scheme.varying, data.coefficients, strict=True):
@@ -204,7 +203,7 @@ def design(request: Request) -> Design:
             f"a cell Péclet number below 1 takes {needed:.0f} cells along each axis, too many for "
             'it. "iteration" has no such limit'
         )
-    return plan.design(
+    return sizing.design(
         request, branch, _require_mild, even=True, least=max(4, math.ceil(min(needed, 128)))
     )
 

@@ -3,45 +3,47 @@
 import contextlib
 import math
 from dataclasses import replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from branchwork.construct.design import Unsuitable
-from branchwork.construct.iterative import trials
+from branchwork.construct.iterative import probes
 from branchwork.construct.iterative.barriers import Barriers
 from branchwork.construct.iterative.discretisation import sweeps
-from branchwork.construct.iterative.discretisation.computing import NO_CONTRACTION, Numbers
-from branchwork.construct.iterative.discretisation.grid import Grid, link_edges
+from branchwork.construct.iterative.discretisation.arithmetic import NO_CONTRACTION, ArrayArithmetic
+from branchwork.construct.iterative.discretisation.grid import VolumeGrid, link_edges
 from branchwork.construct.iterative.discretisation.scheme import (
-    Bend,
+    BatchReadings,
     Diverges,
-    Readings,
-    Scheme,
+    NonlinearRemainder,
+    SplitScheme,
     bounds,
     factored,
 )
-from branchwork.construct.iterative.discretisation.spacing import Spacing, flows, jumps
+from branchwork.construct.iterative.discretisation.spacing import NodeSpacing
 from branchwork.construct.iterative.discretisation.stencils import Stencils, diagonal
 from branchwork.construct.iterative.discretisation.sweeps import Chebyshev
-from branchwork.construct.planning.estimation import SEED, remembered
+from branchwork.construct.planning.cache import cached_on_problem
+from branchwork.construct.planning.probes import SEED, ProbeSet
 from branchwork.numerics.arrays import Array
+from branchwork.numerics.axes import Axis
 from branchwork.problems import features
 from branchwork.problems.base import Problem
 from branchwork.problems.boundaries import Dirichlet
 from branchwork.problems.features import Features
-from branchwork.problems.inputs import Axis
+from branchwork.problems.scales import jumps, layer_width
 from branchwork.runtime import progress
 
-NUDGE = 0.002  # the relative change from which a response is measured
+PERTURBATION = 0.002  # the relative change from which a response is measured
 ROOM = 0.2  # of the solutions' range, added at each end of the nonlinearity's
 
 
-class Limits(NamedTuple):
-    """Cells along an axis: of the pilot grid, the last that is refined, the most. Then steps."""
+class GridLimits(NamedTuple):
+    """Cells along an axis: of the coarse grid, the last that is refined, the most. Then steps."""
 
-    pilot: int
+    coarse: int
     measured: int
     cells: int
     measured_steps: int = 0
@@ -50,39 +52,40 @@ class Limits(NamedTuple):
 
 # By the dimension, and whether the problem evolves.
 LIMITS = {
-    (1, False): Limits(64, 2**11, 2**14),
-    (2, False): Limits(16, 64, 256),
-    (1, True): Limits(32, 256, 2**11, 128, 2**11),
-    (2, True): Limits(16, 32, 160, 32, 256),
+    (1, False): GridLimits(64, 2**11, 2**14),
+    (2, False): GridLimits(16, 64, 256),
+    (1, True): GridLimits(32, 256, 2**11, 128, 2**11),
+    (2, True): GridLimits(16, 32, 160, 32, 256),
 }
 
 
-class Survey:
+class SchemeRuns:
     """The scheme on the grids of one `spacing`, for some `probes`."""
 
-    def __init__(self, problem: Problem, spacing: Spacing, probes: Readings) -> None:
+    def __init__(self, problem: Problem, spacing: NodeSpacing, known: ProbeSet) -> None:
         self.problem, self.limits = problem, _limits(problem)
-        self.spacing, self.probes = spacing, probes
-        self.run, self.sensitivity = cache(self._run), cache(self._sensitivity)
+        self.spacing, self.probes, self.batch = spacing, known, probes.as_batch(known)
+        self.run, self.sensitivity, self.blur = map(
+            cache, (self._run, self._sensitivity, self._blur)
+        )
 
     @classmethod
-    def of(cls, problem: Problem, fitted: bool) -> "Survey":
+    def of(cls, problem: Problem, fitted: bool) -> "SchemeRuns":
         """With `fitted`, the nodes follow jumps and boundary layers; otherwise they are even."""
 
-        def make() -> Survey:
+        def make() -> SchemeRuns:
             _require_anchor(problem)
             most = _limits(problem).measured
-            spacing = Spacing.fitted(problem, most) if fitted else Spacing.even(problem)
-            probes = remembered(problem, trials.probes, lambda: trials.probes(problem))
-            return cls(problem, spacing, probes)
+            spacing = NodeSpacing.fitted(problem, most) if fitted else NodeSpacing.even(problem)
+            return cls(problem, spacing, probes.standard(problem))
 
-        return remembered(problem, ("survey", fitted), make)
+        return cached_on_problem(problem, ("runs", fitted), make)
 
     def stencils(self, cells: int) -> Stencils:
         def make() -> Stencils:
-            return Stencils(Grid(self.problem, self.spacing.lines(cells)))
+            return Stencils(VolumeGrid(self.problem, self.spacing.lines(cells)))
 
-        return remembered(self.problem, (self.spacing, cells), make)
+        return cached_on_problem(self.problem, (self.spacing, cells), make)
 
     @cached_property
     def rough(self) -> bool:
@@ -92,7 +95,9 @@ class Survey:
 
     def refined(self, cells: int) -> int:
         """The grid that one is compared with. Two grids that both miss the data's detail agree."""
-        detail = remembered(self.problem, trials.detail, lambda: trials.detail(self.problem))
+        detail = cached_on_problem(
+            self.problem, "detail", partial(probes.resolving_cells, self.problem)
+        )
         while (cells < detail or self.missed(cells)) and 2 * cells <= self.limits.measured:
             cells *= 2
         return 2 * cells
@@ -116,27 +121,29 @@ class Survey:
         return cells
 
     @cached_property
-    def pilot(self) -> Scheme:
+    def coarse(self) -> SplitScheme:
         """The scheme on a coarse grid, with a nonlinearity whose range holds the barriers.
 
         The barriers ignore slopes and means. If they lie so far out that the sweeps would not
         contract, the range stays that of the probes.
         """
         scheme = self._settling
-        if bend := scheme.bend:
+        if nonlinear := scheme.nonlinear:
             low, high = self.barriers.extent
             room = ROOM / 2 * (high - low)
-            bend = replace(bend, low=min(bend.low, low - room), high=max(bend.high, high + room))
+            nonlinear = replace(
+                nonlinear, low=min(nonlinear.low, low - room), high=max(nonlinear.high, high + room)
+            )
             with contextlib.suppress(Diverges):
-                if bend.high - bend.low > scheme.bend.high - scheme.bend.low:
-                    self.numbers(wider := replace(scheme, bend=bend)).frames(self.probes)
+                if nonlinear.high - nonlinear.low > scheme.nonlinear.high - scheme.nonlinear.low:
+                    self.numbers(wider := replace(scheme, nonlinear=nonlinear)).frames(self.batch)
                     return wider
         return scheme
 
     @cached_property
-    def _settling(self) -> Scheme:
+    def _settling(self) -> SplitScheme:
         """The scheme on a coarse grid, with the fewest steps at which the probes' sweeps settle."""
-        problem, stencils, counts = self.problem, self.stencils(self.pilot_cells), [0]
+        problem, stencils, counts = self.problem, self.stencils(self.coarse_cells), [0]
         if problem.end:
             most = {"t": np.linspace(0, problem.end, self.limits.steps // 2 + 1)}
             if found := features.missed(problem.features, most):
@@ -145,27 +152,27 @@ class Survey:
             counts = sorted({max(least, steps) for steps in (8, 32, 128, 512)})
         for steps in counts:
             with contextlib.suppress(Diverges):
-                if (scheme := self._with_bend(Scheme(stencils, steps))).steps:
-                    self.numbers(scheme).frames(self.probes)
+                if (scheme := self._with_nonlinearity(SplitScheme(stencils, steps))).steps:
+                    self.numbers(scheme).frames(self.batch)
                 return scheme
         raise Unsuitable(NO_CONTRACTION)
 
     @cached_property
     def barriers(self) -> Barriers:
         scheme = self._settling
-        return Barriers(scheme, self.probes, self.numbers(scheme).frames(self.probes))
+        return Barriers(scheme, self.batch, self.numbers(scheme).frames(self.batch))
 
     @cached_property
-    def pilot_cells(self) -> int:
-        return self.first_cells(self.limits.pilot)
+    def coarse_cells(self) -> int:
+        return self.first_cells(self.limits.coarse)
 
-    def scheme(self, cells: int, steps: int) -> Scheme:
-        return replace(self.pilot, stencils=self.stencils(cells), steps=steps)
+    def scheme(self, cells: int, steps: int) -> SplitScheme:
+        return replace(self.coarse, stencils=self.stencils(cells), steps=steps)
 
-    def numbers(self, scheme: Scheme, **options: Any) -> Numbers:
+    def numbers(self, scheme: SplitScheme, **options: Any) -> ArrayArithmetic:
         """With an acceleration that is safe rather than quick."""
         shares = (0.2, 0.5) if scheme.steps else (0.6, 0.6)
-        return Numbers(scheme, Chebyshev.around(scheme, *shares), **options)
+        return ArrayArithmetic(scheme, Chebyshev.around(scheme, *shares), **options)
 
     def values(self, cells: int, steps: int, times: int) -> Array:
         """The solutions as (*nodes, times, probes)."""
@@ -174,8 +181,8 @@ class Survey:
 
     @cached_property
     def green(self) -> Array:
-        """The pilot reference's Green function for some nodes, as columns. In time, of one step."""
-        scheme = replace(self.pilot, steps=min(self.pilot.steps, 1))
+        """The coarse reference's Green function for some nodes, as columns. In time, of one step."""
+        scheme = replace(self.coarse, steps=min(self.coarse.steps, 1))
         # The shift of so long a step may not outweigh the growth, which `sensitivity` holds.
         matrix = scheme.matrix - diagonal(
             np.full(scheme.unknowns, scheme.steps and min(scheme.floor, 0))
@@ -185,9 +192,9 @@ class Survey:
 
     def _worst_signs(self, name: str, kind: str | None) -> dict[tuple[str, str], Array]:
         """The signs of errors in a coefficient that add up to most at one node, term by term."""
-        states = self.run(self.pilot_cells, self.pilot.steps)[-1]
+        states = self.run(self.coarse_cells, self.coarse.steps)[-1]
         effects, total = {}, np.zeros(self.green.shape[1])
-        for term in self.pilot.varying:
+        for term in self.coarse.varying:
             counted = term.name == name and kind in (None, term.kind)
             effects[term.key] = term.out.T @ self.green * counted
             total += abs(term.operand @ states).max(axis=1) @ abs(effects[term.key])
@@ -202,23 +209,20 @@ class Survey:
 
     @property
     def _rate(self) -> float:
-        bend, reaction = self.pilot.bend, self.problem.slots["reaction"]
-        return np.abs(bounds(reaction)).max() + (np.abs(bend.slopes).max() if bend else 0)
+        nonlinear, reaction = self.coarse.nonlinear, self.problem.slots["reaction"]
+        return np.abs(bounds(reaction)).max() + (np.abs(nonlinear.slopes).max() if nonlinear else 0)
 
     @property
     def _speed(self) -> float:
-        return np.abs([bounds(self.problem.slots[name]) for name in flows(self.problem)]).max()
-
-    def blur(self, axis: Axis) -> float:
-        """The least distance along an axis over which the solution feels an input."""
-        return remembered(self.problem, (self, axis), lambda: self._blur(axis))
+        return np.abs([bounds(self.problem.slots[name]) for name in self.problem.velocities]).max()
 
     def _blur(self, axis: Axis) -> float:
-        problem, speed = self.problem, self._speed
-        rate = self._rate + 1 / max(np.min(problem.time or math.inf), 1e-100)
+        """Return the least distance along an axis over which the solution feels an input."""
+        problem = self.problem
         diffusion = max(bounds(problem.slots["diffusion"])[0], 1e-100)
-        shortest = min(one.length for one in problem.space)
-        reach = 1 / max(2 / shortest, math.sqrt(rate / diffusion), speed / diffusion)
+        time = max(np.min(problem.time or math.inf), 1e-100)
+        reach = layer_width(diffusion, self._speed, self._rate, time)
+        reach = min(reach, *(one.length / 2 for one in problem.space))
         return min(reach**2 / diffusion, axis.length / 2) if axis.name == "t" else reach
 
     def _sensitivity(self, name: str, kind: str | None = None) -> float:
@@ -228,48 +232,54 @@ class Survey:
         a coefficient acts through the solution, so that response is measured on the probes: in
         all of its terms, or in those of one `kind`.
         """
-        if swing := self.pilot.swing(name):
-            signs, change = self._worst_signs(name, kind), NUDGE * swing
+        if half_range := self.coarse.half_range(name):
+            signs, change = self._worst_signs(name, kind), PERTURBATION * half_range
             return (
-                self._moved(self.probes, nudge=lambda t, x: change * abs(x) * signs[t.key]) / change
+                self._moved(self.batch, perturbation=lambda t, x: change * abs(x) * signs[t.key])
+                / change
             )
         if name == "source":
-            moved = self._moved(self.probes, push=self.push) / self.push
+            moved = self._moved(self.batch, push=self.push) / self.push
         else:
-            lines, values = self.probes[name]
-            if not (change := NUDGE * np.ptp(values)):
+            lines, values = self.batch[name]
+            if not (change := PERTURBATION * np.ptp(values)):
                 return 0.0
-            moved = self._moved({**self.probes, name: (lines, values + change)}) / change
+            moved = self._moved({**self.batch, name: (lines, values + change)}) / change
         return max(moved, self.barriers.stability(name) or 0)
 
     @cached_property
     def push(self) -> float:
-        """A change of the source that moves the solution by about `NUDGE` of its size."""
-        return NUDGE * (self.size or 1.0) * abs(self.pilot.least_rate) / max(self.pilot.steps, 1)
+        """A change of the source that moves the solution by about `PERTURBATION` of its size."""
+        return (
+            PERTURBATION
+            * (self.size or 1.0)
+            * abs(self.coarse.least_rate)
+            / max(self.coarse.steps, 1)
+        )
 
     @cached_property
     def size(self) -> float:
         """The largest value that a probe's solution takes."""
-        return float(abs(self.run(self.pilot_cells, self.pilot.steps)).max())
+        return float(abs(self.run(self.coarse_cells, self.coarse.steps)).max())
 
-    def _moved(self, probes: Any, **errors: Any) -> float:
-        before = self.run(self.pilot_cells, self.pilot.steps)
-        return float(abs(self.numbers(self.pilot, **errors).frames(probes) - before).max())
+    def _moved(self, batch: BatchReadings, **errors: Any) -> float:
+        before = self.run(self.coarse_cells, self.coarse.steps)
+        return float(abs(self.numbers(self.coarse, **errors).frames(batch) - before).max())
 
     def _run(self, cells: int, steps: int) -> Array:
         """The probes' states, as (frames, entries, probes)."""
         progress.report("Refining the grid")
-        return self.numbers(self.scheme(cells, steps)).frames(self.probes)
+        return self.numbers(self.scheme(cells, steps)).frames(self.batch)
 
-    def _with_bend(self, scheme: Scheme) -> Scheme:
+    def _with_nonlinearity(self, scheme: SplitScheme) -> SplitScheme:
         """Widen the nonlinearity's range until it holds the solutions that it gives."""
         if "nonlinearity" not in self.problem.slots:
             return scheme
         slot, (low, high) = self.problem.slots["nonlinearity"], self._seed(scheme)
         for _ in range(40):
-            scheme = replace(scheme, bend=Bend(slot, low, high))
+            scheme = replace(scheme, nonlinear=NonlinearRemainder(slot, low, high))
             numbers = self.numbers(scheme)
-            numbers.frames(self.probes)
+            numbers.frames(self.batch)
             (least, most), span = numbers.extent, high - low
             room = ROOM * (most - least or abs(most))
             if low <= least - 0.8 * room and most + 0.8 * room <= high:
@@ -278,13 +288,13 @@ class Survey:
             high = float(np.clip(most + room, high, high + span))
         raise Diverges(NO_CONTRACTION)
 
-    def _seed(self, scheme: Scheme) -> tuple[float, float]:
+    def _seed(self, scheme: SplitScheme) -> tuple[float, float]:
         """A range to start from: the initial values', or a small part of a damped solution's."""
         length = min(axis.length for axis in self.problem.space)
         rate = bounds(self.problem.slots["diffusion"])[1] / length**2 + scheme.shift
-        damped = replace(scheme, bend=Bend(lambda u: rate * u, -1, 1))
+        damped = replace(scheme, nonlinear=NonlinearRemainder(lambda u: rate * u, -1, 1))
         numbers = self.numbers(damped)
-        tables = sweeps.tables(damped, numbers, self.probes)
+        tables = sweeps.tables(damped, numbers, self.batch)
         stages = (
             sweeps.stage(damped, numbers, [table[k % len(table)] for table in tables])
             for k in range(max(2 * scheme.steps, 1))
@@ -292,7 +302,7 @@ class Survey:
         driven = [damped.solve(stage.load(damped, numbers)) / 8 for stage in stages]
         if scheme.steps:
             driven.append(
-                scheme.sampled("initial", scheme.stencils.cells, self.probes, numbers.along)
+                scheme.sampled("initial", scheme.stencils.cells, self.batch, numbers.along)
             )
         low, high = min(x.min() for x in driven), max(x.max() for x in driven)
         return low, max(high, low + 1e-3 * abs(low), low + 1e-100)
@@ -305,7 +315,7 @@ def _too_narrow(found: Features) -> Unsuitable:
     )
 
 
-def _limits(problem: Problem) -> Limits:
+def _limits(problem: Problem) -> GridLimits:
     return LIMITS[problem.dimension, problem.end is not None]
 
 
