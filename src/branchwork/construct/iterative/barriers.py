@@ -38,11 +38,12 @@ Tangent = Callable[[int, Array], tuple[Any, Any]]
 
 
 class Barriers:
-    """The barriers on a scheme's grid. `states` are the (frames, entries, probes) solutions.
+    """An upper and a lower bound on every solution of a scheme, and its stability constants.
 
-    A diffusion or a conservative flow is shared by two rows, so no row is free to choose it. Those
-    take their values from the first probe, whose diffusion is least, and from the two probes with
-    the highest and the lowest solution.
+    `states` are the solutions of the `probes`, as (frames, entries, probes). A diffusion or a
+    conservative flow is shared by two rows, so no row is free to choose it. Those take their values
+    from the first probe, whose diffusion is least, and from the two probes with the highest and the
+    lowest solution.
     """
 
     def __init__(self, scheme: SplitScheme, probes: BatchReadings, states: Array) -> None:
@@ -78,7 +79,7 @@ class Barriers:
         return min(lower.min(), self._found.min()), max(upper.max(), self._found.max())
 
     def stability(self, name: str) -> float | None:
-        """The most that a change of 1 in the source, the initial values or a side's data moves u.
+        """Return the most that a change of 1 in the source, the initial values or a side moves u.
 
         The difference w of two solutions solves the linear equation with φ′(ξ)·w for φ, where ξ
         lies between the barriers. In time the result is at most Grönwall's exp(t·max(0, −r − φ′)),
@@ -188,7 +189,7 @@ class Barriers:
             yield operator
 
     def _monotone(self, operator: Any) -> Any:
-        """With the least added diffusion that leaves no positive entry off the diagonal.
+        """Add to an operator the least diffusion that leaves no positive entry off the diagonal.
 
         Centred differences have no comparison principle above a cell Péclet number of 1.
         """

@@ -25,9 +25,11 @@ from branchwork.numerics.interpolation import along_axes, lagrange_matrix
 
 
 class GridErrors:
-    """Each error as a `RefinementEstimate` over its own count of cells, steps or frames.
+    """The errors of the grid, the time steps and the trunk, as `RefinementEstimate`s.
 
-    The other count is held at the measured level next below it.
+    Each is a function of one count: cells along an axis, steps, or frames of the output. While it
+    is measured, the other count is held at the refinement level next below its own value. `first`
+    is the coarsest grid.
     """
 
     def __init__(self, runs: SchemeRuns, first: int) -> None:
@@ -38,28 +40,34 @@ class GridErrors:
         self._of_hats, self._of_frames = cache(self._hats), cache(self._frames)
 
     def levels(self, cells: int, steps: int) -> tuple[int, int]:
+        """Return the cells and the steps at which the errors of these counts are measured."""
         return self._cells.level(cells), self._steps.level(steps)
 
     def grid(self, steps: int) -> RefinementEstimate:
+        """Return the scheme's error in space, as a function of the cells."""
         return replace(self._cells, measure=partial(self._of_grid, self._steps.level(steps)))
 
     def stepping(self, cells: int) -> RefinementEstimate:
+        """Return the scheme's error in time, as a function of the steps."""
         measure = partial(self._of_steps, self._cells.level(cells))
         return replace(self._steps, measure=measure, derived=partial(within_steps, self.runs))
 
     def hats(self, cells: int, steps: int) -> RefinementEstimate:
-        """Of the trunk in space. A smooth solution needs no finer runs than the grid did."""
+        """Return the trunk's error in space, as a function of its cells.
+
+        A smooth solution needs no finer runs than those that sized the grid.
+        """
         level, steps = self.levels(max(cells, self.runs.coarse_cells), steps)
         refinement = replace(self._cells, measure=partial(self._of_hats, steps))
         return refinement if self.runs.rough else replace(refinement, last=level)
 
     def frames(self, cells: int) -> RefinementEstimate:
-        """Of the trunk in time."""
+        """Return the trunk's error in time, as a function of its intervals."""
         return replace(self._steps, measure=partial(self._of_frames, self._cells.level(cells)))
 
     @contextmanager
     def explaining(self) -> Iterator[None]:
-        """Where a tolerance is missed because the solution jumps, say that instead."""
+        """Where a tolerance is missed because the solution jumps, give that as the reason."""
         try:
             yield
         except OutOfReach:
@@ -75,7 +83,7 @@ class GridErrors:
             ) from None
 
     def _grid(self, steps: int, cells: int) -> float:
-        """At the finer grid's nodes, or at its own if the solution is too rough to interpolate."""
+        """Compare with a finer grid: at its nodes, or at the coarse ones if the solution has kinks."""
         runs = self.runs
         if not len(runs.stencils(cells).free):
             return math.inf
@@ -119,7 +127,11 @@ class GridErrors:
 
 
 def joined(values: Array, lines: Sequence[Line]) -> Array:
-    """What hats through every other node give at all the nodes, on the first axes."""
+    """Interpolate (*nodes, ...) values from every other node to all, by the trunk's simplex hats.
+
+    With z the offset from a node in units of cells, that node's hat is max(0, 1 − max(0, z₁, …) +
+    min(0, z₁, …)).
+    """
     ends, parts = [], []
     for k, line in enumerate(lines):
         j, x = np.arange(len(line.nodes)), link_edges(line)

@@ -1,4 +1,9 @@
-"""Any advection-diffusion problem, by preconditioned sweeps and time steps that are unrolled."""
+"""The "iteration" network: preconditioned sweeps and implicit time steps, unrolled.
+
+With the scheme's matrix split as A₀ + R, a sweep is U ← A₀⁻¹(f − R·U − ψ(U)), with Chebyshev
+acceleration. A₀⁻¹ is exact, R·U takes product gadgets, and the nonlinear remainder ψ is a broken
+line. It takes any advection-diffusion problem whose sweeps contract.
+"""
 
 import contextlib
 import itertools
@@ -48,7 +53,7 @@ COUNTS = (1, 2, 3, 4, 6, 8, 11, 16, 23, 32, 45, 64)  # of sweeps in one stage of
 
 
 class SweepErrors:
-    """The error that is left after some sweeps, on a grid of the runs."""
+    """The error that is left after a number of sweeps, measured on the probes on one grid."""
 
     def __init__(self, runs: SchemeRuns, cells: int, steps: int) -> None:
         self.runs, self.truth = runs, runs.run(cells, steps)
@@ -60,7 +65,11 @@ class SweepErrors:
         self._more = self._in_time() if steps else _steady(self.numbers, runs, self.truth)
 
     def fewest(self, allowed: float) -> tuple[int, float]:
-        """The sweeps that are needed, and their error. It falls no lower than the truth's own."""
+        """Return the fewest sweeps whose error is allowed, and that error.
+
+        No less is asked for than 30 times the error of the converged solution that stands for the
+        truth.
+        """
         scheme = self.numbers.scheme
         own = 1e-13 if scheme.direct else arithmetic.sweep_tolerance(scheme)
         floor = 30 * own * abs(self.truth).max()
@@ -84,6 +93,7 @@ _REMEDY = "Narrow the bounds of the coefficients, or use `fit`"
 def _steady(
     numbers: ArrayArithmetic, runs: SchemeRuns, truth: Array
 ) -> Iterator[tuple[int, float]]:
+    """Yield each number of sweeps with its error, until that has grown a thousandfold."""
     scheme = numbers.scheme
     stage = sweeps.steady_stage(scheme, numbers, runs.batch)
     start, first = scheme.solve(stage.load(scheme, numbers)), 0.0
@@ -95,7 +105,7 @@ def _steady(
 
 
 def _quickest(runs: SchemeRuns) -> tuple[float, float]:
-    """The shares with which all the probes settle soonest on the coarse grid. Refuses if none do."""
+    """Return the `SHARES` with which the probes converge soonest, or refuse if they never do."""
     if not runs.coarse.radius < 1:
         raise Unsuitable(NO_CONTRACTION)
     if runs.coarse.steps or not runs.coarse.drift:
@@ -118,7 +128,10 @@ def _quickest(runs: SchemeRuns) -> tuple[float, float]:
 
 
 def _sweeps(plan: GridPlan) -> tuple[SweepErrors, Chebyshev, int]:
-    """Stopping the sweeps is an error in true arithmetic, so it counts as discretisation."""
+    """Choose the acceleration and the number of sweeps.
+
+    Stopping the sweeps is an error in exact arithmetic too, so it counts as discretisation.
+    """
     runs, planner, scheme = plan.runs, plan.planner, plan.scheme
     key = SweepErrors, runs, plan.levels
     settling = cached_on_problem(runs.problem, key, lambda: SweepErrors(runs, *plan.levels))
@@ -136,10 +149,10 @@ def _sweeps(plan: GridPlan) -> tuple[SweepErrors, Chebyshev, int]:
 def _factor_bounds(
     runs: SchemeRuns, scheme: SplitScheme, term: StencilTerm, error: float
 ) -> tuple[float, float]:
-    """Bounds on a term's coefficient, less the reference's, and on its operand.
+    """Bound a term's coefficient, less the reference's, and its operand.
 
-    The operand is linear in the state, whose entries lie between the barriers or in the range of
-    a side's data, up to the gadgets' own `error`. So a slope is at most the solution's oscillation
+    The operand is linear in the state, whose entries lie between the barriers or in the range of a
+    side's data, up to the gadgets' own `error`. So a slope is at most the solution's oscillation
     over the shortest link.
     """
     stencils, operand = scheme.stencils, term.operand
@@ -158,7 +171,7 @@ def _factor_bounds(
 
 
 def _gain(runs: SchemeRuns, term: StencilTerm) -> float:
-    """How far the solution moves if each of a term's products errs by 1, with the worst sign.
+    """Return how far the solution moves if each of a term's products errs by 1, at the worst sign.
 
     It is the stability constant for the source, times Σ|outᵀG| / ΣG for the reference's Green
     function G. That ratio is 1 for a term in the cells, and one over a length for a flux. The
@@ -172,7 +185,7 @@ def _gain(runs: SchemeRuns, term: StencilTerm) -> float:
 
 
 def _ranges(plan: GridPlan, settling: SweepErrors) -> dict[StencilTerm, tuple[float, float]]:
-    """Bounds on the two factors in each term of an input. No probe may come near the second."""
+    """Bound the two factors of each term of an input, with a margin over what any probe reaches."""
     runs, scheme, found = plan.runs, plan.scheme, {}
     error = plan.planner.allowance("gadgets")
     for term in scheme.varying:
@@ -184,6 +197,7 @@ def _ranges(plan: GridPlan, settling: SweepErrors) -> dict[StencilTerm, tuple[fl
 
 
 def branch(plan: GridPlan) -> tuple[Callable[[BatchReadings], Wire], dict[str, int]]:
+    """Choose the sweeps and the gadgets, and return the branch with those counts."""
     runs, planner, scheme = plan.runs, plan.planner, plan.scheme
     if not scheme.varying and not scheme.nonlinear:
         planner.spend("gadgets", 0)

@@ -1,4 +1,4 @@
-"""A transport problem's input sets, and its probes: the usual ones and the hardest flows."""
+"""The probes that are particular to transport: hard flows, and data near unstable states."""
 
 import math
 from collections.abc import Callable
@@ -23,6 +23,7 @@ NEAR = np.geomspace(1e-6, 0.3, 11)  # growth by more than 1e6 leaves no toleranc
 
 
 def admissible(problem: Problem, name: str, counts: int | tuple[int, ...]) -> Admissible:
+    """Return an input's set on `counts` sensors, with the end values that its neighbours fix."""
     return meeting_neighbours(problem, name, sensing.admissible(problem.slots[name], counts))
 
 
@@ -68,14 +69,14 @@ def _like(known: ProbeSet, sample: Callable[[str, Admissible], Array]) -> ProbeS
 
 
 def _column(values: Array, found: Admissible) -> Array:
-    """One number for each sample, shaped to multiply (n, *shape) readings."""
+    """Shape one number for each sample so that it multiplies (n, *shape) readings."""
     return values.reshape(-1, *[1] * len(found.lines))
 
 
 def _near_rest(
     problem: Problem, name: str, found: Admissible, values: Array, rng: np.random.Generator
 ) -> Array:
-    """Data that lie off a state of rest by ever smaller shares of the way to an end or a probe.
+    """Return data that lie off a state of rest by ever smaller shares of the way to other data.
 
     Growth from an unstable state magnifies every error, but only for data this near to it. A
     coefficient takes ends of its range.
@@ -94,7 +95,7 @@ def _near_rest(
 
 
 def _states_of_rest(problem: Problem) -> Array:
-    """0, and the constants near the initial values at which φ(u) + r·u − f falls through 0."""
+    """Return 0, and the constants near the initial values at which φ(u) + r·u − f falls through 0."""
     states = [0.0]
     if "initial" in problem.inputs:
         low, high = problem.inputs["initial"].range
@@ -108,9 +109,9 @@ def _states_of_rest(problem: Problem) -> Array:
 
 
 def _corners(problem: Problem, name: str, found: Admissible, centre: Any) -> Array:
-    """Five cases that the inputs make together, in which most is put in and least is lost.
+    """Return one input's part of five joint cases, in which most is put in and least is lost.
 
-    The flow spreads from a `centre`, given as shares of x and y, gathers there, turns round it,
+    The flow spreads from a `centre`, given as a share of each axis, gathers there, turns round it,
     and runs fastest either way.
     """
     axes = [axis.name for axis in problem.slots[name].input_axes]
@@ -133,13 +134,13 @@ def _corners(problem: Problem, name: str, found: Admissible, centre: Any) -> Arr
 
 
 def _alternating(found: Admissible) -> Array:
-    """Stripes and a chequerboard, from one node to the next."""
+    """Return stripes and a chequerboard that alternate from one node to the next."""
     index = np.indices(found.shape)
     return np.where(np.array([index[:1].sum(axis=0), index.sum(axis=0)]) % 2, found.high, found.low)
 
 
 def resolving_cells(problem: Problem) -> float:
-    """The cells along an axis at which no datum can cross its whole range within one cell."""
+    """Return the cells along an axis at which no datum can cross its whole range within one cell."""
     cells = [0.0]
     for name, slot in problem.slots.items():
         if name in problem.inputs:
@@ -156,7 +157,7 @@ def resolving_cells(problem: Problem) -> float:
 
 
 def _ramp(found: Admissible, axis: int, place: float) -> Array:
-    """A rise from 0 to 1 at a place on an axis, as steeply as the input may cross its range."""
+    """Return a rise from 0 to 1 at a place on an axis, as steep as the input may be."""
     line, half = found.lines[axis], (found.high - found.low) / 2 or 1e-300
     rate = min(found.slope / half, math.sqrt(found.curvature / half), 1e6 / line.length)
     values = (1 + np.sin((rate * (line.nodes - place)).clip(-math.pi / 2, math.pi / 2))) / 2

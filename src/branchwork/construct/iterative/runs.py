@@ -41,7 +41,11 @@ ROOM = 0.2  # of the solutions' range, added at each end of the nonlinearity's
 
 
 class GridLimits(NamedTuple):
-    """Cells along an axis: of the coarse grid, the last that is refined, the most. Then steps."""
+    """The limits of the cells along an axis, and of the time steps.
+
+    `coarse` is the grid for sensitivities and the search. Errors are `measured` up to the second
+    count and extrapolated beyond it, up to the most `cells` or `steps` that a network may have.
+    """
 
     coarse: int
     measured: int
@@ -60,7 +64,12 @@ LIMITS = {
 
 
 class SchemeRuns:
-    """The scheme on the grids of one `spacing`, for some `probes`."""
+    """The scheme's solutions for a set of probes, on any grid of one `NodeSpacing`.
+
+    Three methods are cached: `run(cells, steps)` gives the probes' states, `sensitivity(name)` the
+    change of the solution for a unit error in a slot, and `blur(axis)` the least distance over
+    which the solution feels an input.
+    """
 
     def __init__(self, problem: Problem, spacing: NodeSpacing, known: ProbeSet) -> None:
         self.problem, self.limits = problem, _limits(problem)
@@ -71,7 +80,10 @@ class SchemeRuns:
 
     @classmethod
     def of(cls, problem: Problem, fitted: bool) -> "SchemeRuns":
-        """With `fitted`, the nodes follow jumps and boundary layers; otherwise they are even."""
+        """Return the runs of the standard probes, which are kept with the problem.
+
+        With `fitted`, the nodes follow jumps and boundary layers. Otherwise they are even.
+        """
 
         def make() -> SchemeRuns:
             _require_anchor(problem)
@@ -82,6 +94,8 @@ class SchemeRuns:
         return cached_on_problem(problem, ("runs", fitted), make)
 
     def stencils(self, cells: int) -> Stencils:
+        """Return the stencils on the grid with so many cells along each axis."""
+
         def make() -> Stencils:
             return Stencils(VolumeGrid(self.problem, self.spacing.lines(cells)))
 
@@ -94,7 +108,10 @@ class SchemeRuns:
         return problem.mask is not None or any(len(jumps(problem, x)) for x in problem.space)
 
     def refined(self, cells: int) -> int:
-        """The grid that one is compared with. Two grids that both miss the data's detail agree."""
+        """Return the cells of the grid against which this one's error is measured.
+
+        That grid resolves the data, since two grids that both miss a detail would agree.
+        """
         detail = cached_on_problem(
             self.problem, "detail", partial(probes.resolving_cells, self.problem)
         )
@@ -103,12 +120,12 @@ class SchemeRuns:
         return 2 * cells
 
     def missed(self, cells: int) -> Features | None:
-        """The data's features that are narrower than the cells around them, if any."""
+        """Return the data's features that are narrower than the cells around them, if any."""
         pairs = zip(self.problem.space, self.spacing.lines(cells), strict=True)
         return features.missed(self.problem.features, {a.name: link_edges(x) for a, x in pairs})
 
     def first_cells(self, least: int = 8) -> int:
-        """The coarsest grid from `least` cells that follows the jumps and sees all the data."""
+        """Return the fewest cells, from `least` up, that follow the jumps and see all the data."""
         cells = self.spacing.unit
         while found := self.missed(cells):
             if (cells := 2 * cells) > 2 * self.limits.measured:
@@ -159,29 +176,35 @@ class SchemeRuns:
 
     @cached_property
     def barriers(self) -> Barriers:
+        """The bounds on all solutions that the comparison principle gives on the coarse grid."""
         scheme = self._settling
         return Barriers(scheme, self.batch, self.numbers(scheme).frames(self.batch))
 
     @cached_property
     def coarse_cells(self) -> int:
+        """The cells along each axis of the coarse grid."""
         return self.first_cells(self.limits.coarse)
 
     def scheme(self, cells: int, steps: int) -> SplitScheme:
+        """Return the scheme on any grid, with the coarse scheme's nonlinear remainder."""
         return replace(self.coarse, stencils=self.stencils(cells), steps=steps)
 
     def numbers(self, scheme: SplitScheme, **options: Any) -> ArrayArithmetic:
-        """With an acceleration that is safe rather than quick."""
+        """Return the arithmetic that solves a scheme, with a safe rather than quick acceleration."""
         shares = (0.2, 0.5) if scheme.steps else (0.6, 0.6)
         return ArrayArithmetic(scheme, Chebyshev.around(scheme, *shares), **options)
 
     def values(self, cells: int, steps: int, times: int) -> Array:
-        """The solutions as (*nodes, times, probes)."""
+        """Return the probes' solutions at the nodes, as (*nodes, times, probes)."""
         scheme = self.scheme(cells, steps)
         return sweeps.on_nodes(scheme, self.numbers(scheme), self.run(cells, steps), times)
 
     @cached_property
     def green(self) -> Array:
-        """The coarse reference's Green function for some nodes, as columns. In time, of one step."""
+        """The Green function of the coarse reference operator, as (unknowns, up to 256 nodes).
+
+        For an evolving problem it is that of one step over the whole time.
+        """
         scheme = replace(self.coarse, steps=min(self.coarse.steps, 1))
         # The shift of so long a step may not outweigh the growth, which `sensitivity` holds.
         matrix = scheme.matrix - diagonal(
@@ -191,7 +214,7 @@ class SchemeRuns:
         return factored(matrix.T)(1.0 * (np.arange(scheme.unknowns)[:, None] == nodes))
 
     def _worst_signs(self, name: str, kind: str | None) -> dict[tuple[str, str], Array]:
-        """The signs of errors in a coefficient that add up to most at one node, term by term."""
+        """Return, term by term, the signs of errors in a coefficient that add up most at a node."""
         states = self.run(self.coarse_cells, self.coarse.steps)[-1]
         effects, total = {}, np.zeros(self.green.shape[1])
         for term in self.coarse.varying:
@@ -226,11 +249,11 @@ class SchemeRuns:
         return min(reach**2 / diffusion, axis.length / 2) if axis.name == "t" else reach
 
     def _sensitivity(self, name: str, kind: str | None = None) -> float:
-        """How far the solution moves for each unit of error in a slot.
+        """Return how far the solution moves for each unit of error in a slot.
 
-        For data it is the barriers' stability constant, unless a probe moves further. An error in
-        a coefficient acts through the solution, so that response is measured on the probes: in
-        all of its terms, or in those of one `kind`.
+        For data it is the barriers' stability constant, unless a probe moves further. An error in a
+        coefficient acts through the solution, so that response is measured on the probes: in all of
+        its terms, or in those of one `kind`.
         """
         if half_range := self.coarse.half_range(name):
             signs, change = self._worst_signs(name, kind), PERTURBATION * half_range
@@ -267,7 +290,7 @@ class SchemeRuns:
         return float(abs(self.numbers(self.coarse, **errors).frames(batch) - before).max())
 
     def _run(self, cells: int, steps: int) -> Array:
-        """The probes' states, as (frames, entries, probes)."""
+        """Return the probes' states, as (frames, entries, probes)."""
         progress.report("Refining the grid")
         return self.numbers(self.scheme(cells, steps)).frames(self.batch)
 
@@ -289,7 +312,7 @@ class SchemeRuns:
         raise Diverges(NO_CONTRACTION)
 
     def _seed(self, scheme: SplitScheme) -> tuple[float, float]:
-        """A range to start from: the initial values', or a small part of a damped solution's."""
+        """Return a first range for u: the initial values', or a small part of a damped solution's."""
         length = min(axis.length for axis in self.problem.space)
         rate = bounds(self.problem.slots["diffusion"])[1] / length**2 + scheme.shift
         damped = replace(scheme, nonlinear=NonlinearRemainder(lambda u: rate * u, -1, 1))

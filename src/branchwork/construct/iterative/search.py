@@ -28,11 +28,11 @@ MOST_NODES = 2**11  # of a grid on which the search takes about a second
 
 
 def with_worst_inputs(runs: SchemeRuns) -> SchemeRuns:
-    """Return the runs with the worst inputs that an evolutionary search finds among their probes."""
+    """Return the runs with the worst inputs that an evolutionary search finds as further probes."""
     progress.report("Searching for the worst inputs")
     known, rng = runs.probes, np.random.default_rng(SEED)
-    grids = dict.fromkeys(known.sets, (runs.coarse_cells, runs.coarse.steps))
-    adversary = Adversary(known.sets, grids, rng)
+    # Waves that beat with the coarse grid say nothing of the final one, so none are asked for.
+    adversary = Adversary(known.sets, dict.fromkeys(known.sets, ()), rng)
     scores = _scores(runs, pool := probes.starts(runs.problem, known, adversary))
     for _ in range(ROUNDS if runs.coarse.unknowns <= MOST_NODES else 0):
         children = adversary.variations(pool[_worst(scores)], CHILDREN)
@@ -42,11 +42,12 @@ def with_worst_inputs(runs: SchemeRuns) -> SchemeRuns:
 
 
 def _worst(scores: Array) -> Array:
+    """Return the samples that are among the `KEPT` worst in some row of the scores."""
     return np.unique(np.argsort(-scores, axis=1, kind="stable")[:, :KEPT])
 
 
 def _scores(runs: SchemeRuns, pool: ProbeSet) -> Array:
-    """The (kinds, samples) sizes of the solution, of its errors, and of its response to a push."""
+    """Measure the solution, its errors and its response to the source, as (kinds, samples)."""
     coarse, times, inputs = runs.coarse, runs.coarse.steps + 1, probes.as_batch(pool)
     grid = coarse.stencils.grid
     inside = grid.inside.reshape(grid.shape)
@@ -74,7 +75,7 @@ def _scores(runs: SchemeRuns, pool: ProbeSet) -> Array:
 
 
 def _unsettled(scheme: SplitScheme, inputs: BatchReadings, shares: tuple[float, float]) -> Array:
-    """What the last of some sweeps still changes."""
+    """Return what the last of `SWEEPS` sweeps still changes, as (unknowns, samples)."""
     numbers = ArrayArithmetic(scheme, Chebyshev.around(scheme, *shares))
     stage = sweeps.steady_stage(scheme, numbers, inputs)
     start = scheme.solve(stage.load(scheme, numbers))

@@ -26,7 +26,10 @@ SHARES = (0.2, 0.35, 0.5, 0.7)
 
 
 def error(runs: SchemeRuns, name: str, found: Admissible) -> float:
-    """The sensitivity to an input, times what the sensors miss of it."""
+    """Estimate the error in the solution that an input's sensors cause.
+
+    It is the sensitivity to that input, times what the sensors miss of it.
+    """
     if not peak_error(name, found):
         return 0.0
     missed = _missed(runs, name, found)
@@ -39,7 +42,7 @@ def error(runs: SchemeRuns, name: str, found: Admissible) -> float:
 
 
 def within_steps(runs: SchemeRuns, steps: int) -> float:
-    """The effect of what the inputs do within a time step, which no probe need show.
+    """Estimate the effect of what the inputs do within a time step, which no probe need show.
 
     The stages keep an input's integral over each step. The rest, at most a peak ε, has an integral
     below ε·Δt/2, and so moves the solution by the share Δt/2τ of what a lasting ε would, where τ is
@@ -66,7 +69,10 @@ def within_steps(runs: SchemeRuns, steps: int) -> float:
 
 
 def peak_error(name: str, found: Admissible) -> float:
-    """How far an input may lie from its interpolant. Refuses one that points say nothing of."""
+    """Bound the distance of an input from the interpolant of its readings.
+
+    An input that is read at points and has no `slope` is refused.
+    """
     if found.interpolant or found.low == found.high:
         return 0.0
     if found.lines[0].kind != "average":
@@ -76,7 +82,7 @@ def peak_error(name: str, found: Admissible) -> float:
 
 
 def _missed(runs: SchemeRuns, name: str, found: Admissible) -> float:
-    """The peak of the interpolation error, or only its mean where diffusion blurs many cells."""
+    """Return the peak interpolation error, or only its mean where diffusion blurs many cells."""
     problem, averages = runs.problem, found.lines[0].kind == "average"
     steps = [line.length / len(line.nodes) for line in found.lines]
     reaches = [runs.blur(axis) for axis in problem.slots[name].input_axes]
@@ -90,7 +96,11 @@ def _missed(runs: SchemeRuns, name: str, found: Admissible) -> float:
 
 
 def chosen(runs: SchemeRuns, planner: Planner, cells: int) -> dict[str, Admissible]:
-    """Each input on its sensors. With neither `m` nor `tol`, those lie on a grid of `cells`."""
+    """Choose each input's sensors, spend their error, and return the admissible sets by name.
+
+    The allowance is shared in proportion to each input's error to the power 2/3. With neither `m`
+    nor `tol`, the sensors lie on the nodes of a grid of `cells`.
+    """
     request, problem = planner.request, runs.problem
     axes = {name: len(problem.slots[name].input_axes) or 1 for name in problem.inputs}
 

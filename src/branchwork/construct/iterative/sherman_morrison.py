@@ -1,8 +1,12 @@
-"""Steady 2D problems as in the paper (Theorems 2.8, 4.13 and 4.14): the "blessed" network.
+"""The "sherman-morrison" network for steady 2D problems: the paper's Theorems 2.8, 4.13 and 4.14.
 
-It holds the whole inverse T of the five-point matrix, and brings in the coefficients one row at a
-time by the Sherman–Morrison formula. A diffusion a that is an input is first divided out, which
-leaves the flow −∇a/a and the source f/a (Section 4.8).
+It holds the whole inverse T of the five-point matrix, and brings in the coefficients one row wₖ at
+a time:
+
+    T ← T − (T·eₖ)(wₖᵀT)/(1 + wₖᵀT·eₖ).
+
+A diffusion a that is an input is first divided out, which leaves the flow −∇a/a and the source f/a
+(Section 4.8). The paper calls this its "blessed" network.
 """
 
 import math
@@ -39,6 +43,7 @@ MOST_GROWTH = 100  # the error of its gadgets rises with the fourth power of thi
 
 
 def applies(problem: Problem) -> bool:
+    """Tell whether the problem is steady, linear and 2D, with a coefficient among its inputs."""
     if not isinstance(problem, AdvectionDiffusion) or problem.dimension != 2 or problem.end:
         return False
     moving = () if problem.conservative else problem.velocities
@@ -51,13 +56,15 @@ def applies(problem: Problem) -> bool:
 
 
 def peclet(problem: Problem, cells: int) -> float:
-    """The largest cell Péclet number, speed × step / (2 × diffusion)."""
+    """Return the largest cell Péclet number, speed × step / (2 × diffusion), on an even grid."""
     speeds = (max(map(abs, bounds(problem.slots[name]))) for name in problem.velocities)
     crossing = max(speed * axis.length for speed, axis in zip(speeds, problem.space, strict=True))
     return crossing / (2 * cells * bounds(problem.slots["diffusion"])[0])
 
 
 class UpdateGadgets(NamedTuple):
+    """The products and quotients of one Sherman–Morrison update."""
+
     weigh: Product  # wᵀT
     reciprocal: Quotient  # 1/(1 + wᵀTe)
     scale: Product  # those two together
@@ -69,7 +76,11 @@ class UpdateGadgets(NamedTuple):
 
 @dataclass(frozen=True)
 class UpdateRanges:
-    """Bounds on an entry of T, a weight, a row's weights together, a denominator and the load."""
+    """Bounds on the numbers in an update, from which its gadgets are sized.
+
+    `entry` bounds an entry of T, `weight` one of wₖ, and `row` Σ|wₖ|. `load` bounds the right-hand
+    side, as (unknowns,).
+    """
 
     entry: float
     weight: float
@@ -79,6 +90,7 @@ class UpdateRanges:
     relative: float  # the diffusion lies within this share of the reference's
 
     def gadgets(self, levels: int) -> UpdateGadgets:
+        """Return the gadgets for these ranges, with so many sawtooth levels."""
         reach, load = self.row * self.entry, self.load.max() or 1.0
         divisors = (1 - self.relative) / SLACK, (1 + self.relative) * SLACK
         return UpdateGadgets(
@@ -92,7 +104,10 @@ class UpdateRanges:
         )
 
     def error(self, levels: int, width: int) -> float:
-        """To first order: every stage moves each entry of T, and the load weighs those."""
+        """Return the gadgets' error in the solution, for rows of `width` weights.
+
+        It is taken to first order: every update moves each entry of T, and the load weighs those.
+        """
         each, reach = self.gadgets(levels), self.row * self.entry
         summed, applied = width * each.weigh.error, each.apply.error
         if self.relative:
@@ -104,7 +119,7 @@ class UpdateRanges:
 
 
 def _ranges(plan: GridPlan, rows: RemainderRows) -> UpdateRanges:
-    """T's entries are estimated: the reference's, times how much more the probes respond."""
+    """Estimate the ranges. T's is the reference's, times how much more the probes respond."""
     scheme, problem = plan.scheme, plan.scheme.problem
     point = np.arange(scheme.unknowns) == scheme.solve(np.ones(scheme.unknowns)).argmax()
     relative = scheme.relative_half_range
@@ -125,13 +140,14 @@ def _ranges(plan: GridPlan, rows: RemainderRows) -> UpdateRanges:
 
 
 def _sides(scheme: SplitScheme) -> Array:
+    """Return the (entries, 1) boundary data, which no input changes here."""
     data = scheme.stencils.data.items()
     known = (places.known(scheme.problem, side, scheme.stages)[0] for side, places in data)
     return np.concatenate([np.zeros((0, 1)), *known])
 
 
 def _growth(runs: SchemeRuns) -> float:
-    """The largest response of a probe to a unit source, over that of the reference."""
+    """Return the largest response of a probe to a unit source, over that of the reference."""
 
     def measure() -> float:
         scheme = runs.coarse
@@ -152,6 +168,7 @@ def _require_mild(runs: SchemeRuns) -> None:
 
 
 def branch(plan: GridPlan) -> tuple[Callable[[BatchReadings], Wire], dict[str, int]]:
+    """Choose the gadgets' levels, and return the branch with its counts."""
     scheme, count, problem = plan.scheme, plan.scheme.unknowns, plan.scheme.problem
     if (cell := peclet(problem, plan.cells)) >= 1:
         needed = (math.floor(cell * plan.cells) + 2) ** 2
@@ -190,6 +207,7 @@ def branch(plan: GridPlan) -> tuple[Callable[[BatchReadings], Wire], dict[str, i
 
 
 def design(request: Request) -> Design:
+    """Design the network on an even grid, or refuse a problem outside the theorems' conditions."""
     problem = request.problem
     if bounds(problem.slots["reaction"])[0] < 0:
         raise Unsuitable('it needs a reaction of at least 0; "iteration" takes a negative one')

@@ -1,4 +1,4 @@
-"""From a request to sensors, a grid, time steps and a trunk, which all these networks share."""
+"""From a request to the sensors, grid, time steps and trunk, which both grid networks share."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -30,7 +30,11 @@ ROUNDING = 1e-9  # of the solution: float64 times the condition number of the fi
 
 @dataclass(frozen=True)
 class GridPlan:
-    """What is settled before the gadgets. `levels` are the cells and steps that were measured."""
+    """All that is settled before a branch chooses its gadgets.
+
+    `cells` lie along each axis of the grid of `scheme`. `levels` are the cells and the steps of the
+    run on which that grid's error was measured.
+    """
 
     runs: SchemeRuns
     planner: Planner
@@ -50,9 +54,10 @@ def design(
     even: bool = False,
     least: int = 8,
 ) -> Design:
-    """The design round a branch, on `least` or more cells along each axis unless they are given.
+    """Size the sensors, the grid, the steps and the trunk, and then design the `branch` on them.
 
-    `check` may refuse the problem before any grid is refined.
+    `check` may refuse the problem before any grid is refined. The grid has `least` or more cells
+    along each axis unless they are given, and with `even` its nodes follow no jump or layer.
     """
     problem, given, planner = request.problem, _given_cells(request), Planner(request, SHARES)
     with one_blas_thread():
@@ -109,12 +114,15 @@ def _naming_growth(runs: SchemeRuns) -> Iterator[None]:
 
 
 def _cells_for(nodes: int, axes: Any) -> int:
-    """Along each of the axes, for about so many nodes in all."""
+    """Return the cells along each of the axes that give about so many nodes in all."""
     return max(round(nodes ** (1 / len(axes))) - (not all(x.periodic for x in axes)), 2)
 
 
 def _given_cells(request: Request) -> int | None:
-    """With no tolerance the grid is that of the sensors, as in the paper, or else of the trunk."""
+    """Return the cells that the request fixes along an axis, if it does.
+
+    With no tolerance the grid is that of the sensors, as in the paper, or else that of the trunk.
+    """
     problem = request.problem
     if request.given_cells:
         return max(round(request.given_cells ** (1 / problem.dimension)), 2)
@@ -126,7 +134,7 @@ def _given_cells(request: Request) -> int | None:
 
 
 def _grid(found: GridErrors, planner: Planner, given: int | None) -> tuple[int, int]:
-    """The cells and the steps. Each is measured with the other near its final count."""
+    """Choose the cells and the steps. Each is measured with the other near its final count."""
     runs, limits = found.runs, found.runs.limits
     allowed, steps = planner.allowance("discretisation"), runs.coarse.steps
     if steps and planner.tol:
@@ -149,7 +157,7 @@ def _grid(found: GridErrors, planner: Planner, given: int | None) -> tuple[int, 
 
 
 def _trunk_allowance(planner: Planner) -> float:
-    """On a simplex the errors of its edges in space and in time add as their square roots do."""
+    """Return the trunk's allowance in space, and in time: on a simplex their square roots add."""
     return planner.allowance("trunk") / (
         4 if isinstance(planner.request.problem.time, tuple) else 1
     )
@@ -158,7 +166,7 @@ def _trunk_allowance(planner: Planner) -> float:
 def _trunk(
     found: GridErrors, planner: Planner, cells: int, steps: int, given: bool
 ) -> tuple[int, tuple[Line, ...]]:
-    """The trunk's lines, and the grid's cells, which follow them if the solution is rough."""
+    """Choose the trunk's lines, and return the grid's cells, which follow them if u has kinks."""
     request, runs, hats = planner.request, found.runs, found.hats(cells, steps)
     problem, allowed = request.problem, _trunk_allowance(planner)
     whole = isinstance(problem.time, tuple)

@@ -32,7 +32,11 @@ OFFSET = math.sqrt(2) - 1  # of a cell
 
 @dataclass(frozen=True)
 class ReadingCube:
-    """The readings of all the inputs, each between its bounds."""
+    """The cube of the readings of all the inputs, each between its bounds.
+
+    A subclass knows the operator's modulus of continuity, and from it the errors of a table over
+    the cube, in its `norm`.
+    """
 
     most_rows: ClassVar[int]  # of a table, each of which takes a run of the solver
     problem: Problem
@@ -40,10 +44,12 @@ class ReadingCube:
 
     @property
     def sizes(self) -> list[int]:
+        """The number of readings of each input."""
         return [math.prod(found.shape) for found in self.inputs.values()]
 
     @property
     def m(self) -> int:
+        """The number of all readings, which is the cube's dimension."""
         return sum(self.sizes)
 
     @property
@@ -54,10 +60,11 @@ class ReadingCube:
         return low, span
 
     def hats(self, p: int) -> HatExpansion:
+        """Return about p even hats on the output's domain."""
         return HatExpansion.even(self.problem.output_axes, p)
 
     def outputs(self, places: Array, grid: tuple[Array, ...], tol: float) -> Array:
-        """The solutions on `grid` when each reading in turn takes these places in [0, 1]."""
+        """Return the (len(places)^m, *grid) solutions, with each reading at these places in [0, 1]."""
         return self._solved(grids.flatten([places] * self.m), grid, tol, "for the table")
 
     def _solved(self, rows: Array, grid: tuple[Array, ...], tol: float, purpose: str) -> Array:
@@ -78,12 +85,13 @@ def _moved(found: Admissible, share: Any) -> Any:
 
 
 class HolderBound(ReadingCube):
-    """An Operator with holder=(C, α), in the sup norm."""
+    """The cube of an Operator with holder=(C, α), that is ‖Gu − Gv‖ ≤ C·‖u − v‖^α in the sup norm."""
 
     norm, most_rows = "sup", 2**16
 
     @classmethod
     def on(cls, problem: Problem, m: int) -> "HolderBound":
+        """Return the cube of about m sensors, or refuse an operator with no declared bound."""
         if problem.holder is None:
             raise Unsuitable(
                 "nothing is known of the operator. Declare linear=True or holder=(C, alpha), "
@@ -93,11 +101,11 @@ class HolderBound(ReadingCube):
 
     @property
     def proved(self) -> set[str]:
-        """A function of the user's defines the operator, where a solver only comes near it."""
+        """The budget's parts that are proved. A table from a solver, not a function, is inexact."""
         return {"sensors", "discretisation"} if self.problem.simulated else {"sensors"}
 
     def accuracy(self, request: Request) -> tuple[float, float]:
-        """What is asked of the solver, and what that costs. The trunk's estimate covers it."""
+        """Return the solver's tolerance and its cost, which the trunk's estimate already covers."""
         return 1e-9, 0.0
 
     def _change(self, distance: Any) -> Any:
@@ -105,18 +113,26 @@ class HolderBound(ReadingCube):
         return constant * distance**exponent
 
     def sensor_error(self) -> float:
+        """Return C·ε^α, for the sensors' interpolation error ε."""
         return self._change(sensing.interpolation_error("input", self.inputs["input"]))
 
     def joined_error(self, cells: float) -> float:
-        """Of hats over the cube: the mean distance to a simplex's corners is m/(m + 1) cells."""
+        """Bound the error of interpolating a table with so many cells for each reading.
+
+        The weighted mean distance to a simplex's corners is at most m/(m + 1) cells.
+        """
         return self._change(_moved(self.inputs["input"], self.m / (self.m + 1) / cells))
 
     def nearest_error(self, cells: float) -> float:
+        """Bound the error of taking the table's nearest row, which is within half a cell."""
         return self._change(_moved(self.inputs["input"], 0.5 / cells))
 
     @cached_property
     def probes(self) -> Array:
-        """Five places for each reading, as (n, m). For a user's function, the corners and some."""
+        """Points of the unit cube, as (n, m): five places for each reading, corners first.
+
+        A user's function gets only the first `MOST_PROBES`.
+        """
         rows = np.random.default_rng(SEED).permutation(
             grids.flatten([np.linspace(0, 1, 5)] * self.m)
         )
@@ -124,7 +140,10 @@ class HolderBound(ReadingCube):
         return corners_first[: MOST_PROBES if self.problem.simulated else None]
 
     def trunk_error(self, p: int) -> float:
-        """Estimated on the probes. One round of calls to a user's function serves all small p."""
+        """Estimate the error of p hats on the probes.
+
+        One round of calls to a user's function serves all small p.
+        """
         hats = self.hats(p)
         fine = self.hats(FINE_HATS[len(hats.lines)])
         if self.problem.simulated and 4 ** len(hats.lines) * hats.p <= fine.p:
@@ -134,7 +153,7 @@ class HolderBound(ReadingCube):
         return estimate(hats.expand(values)[1], values) + 1e-8 * abs(values).max()
 
     def _probed(self, hats: HatExpansion) -> Array:
-        """The probes' outputs on a test grid. The promise is tested on them too."""
+        """Return the probes' outputs on a test grid, and test the declared bound on them."""
 
         def solve() -> Array:
             values = self._solved(self.probes, hats.grid, 1e-9, "to size the trunk")
@@ -145,7 +164,7 @@ class HolderBound(ReadingCube):
         return cached_on_problem(self.problem, ("holder", self.m, hats.p), solve)
 
     def outputs(self, places: Array, grid: tuple[Array, ...], tol: float) -> Array:
-        """The promise is tested on all neighbours in the table, which costs no further call."""
+        """Return the table, and test the declared bound on its neighbouring rows at no more calls."""
         values = super().outputs(places, grid, tol)
         table = values.reshape(*[len(places)] * self.m, -1)
         moved = np.array([abs(np.diff(table, axis=k)).max(initial=0) for k in range(self.m)])
@@ -153,6 +172,7 @@ class HolderBound(ReadingCube):
         return values
 
     def functions(self, allowed: float) -> int:
+        """Return a number of hats whose error is allowed."""
         axes = len(self.problem.output_axes)
         return sufficient(self.trunk_error, allowed, 8 if axes == 1 else 16, MOST_TESTED, 2 / axes)
 
@@ -168,15 +188,17 @@ class HolderBound(ReadingCube):
 
 
 class L1Stability(ReadingCube):
-    """A conservation law, in L¹: ‖u − v‖ ≤ ‖u₀ − v₀‖ + t·TV·Lip(f − g) (Example 3.2).
+    """The cube of a conservation law, whose solution is stable in L¹ (Example 3.2).
 
-    Over a span of time, the norm integrates over that too.
+    For fluxes f and g, ‖u − v‖ ≤ ‖u₀ − v₀‖ + t·TV·Lip(f − g). Over a span of time, the norm
+    integrates over that too.
     """
 
     norm, most_rows = "l1", 2**13
 
     @classmethod
     def on(cls, problem: Problem, m: int) -> "L1Stability":
+        """Return the cube of about m sensors for each input: averaging ones for the initial value."""
         inputs = {
             name: spread(problem.slots[name], m, "average" if name == "initial" else "linear")
             for name in problem.inputs
@@ -190,24 +212,25 @@ class L1Stability(ReadingCube):
 
     @property
     def proved(self) -> set[str]:
-        """The variation of a fixed initial value comes from a scan."""
+        """The budget's parts that are proved. A fixed initial value's variation is only scanned."""
         if "initial" not in self.inputs:
             return {"sensors"} if all(x.interpolant for x in self.inputs.values()) else set()
         return {"sensors", "trunk"} if len(self.problem.output_axes) == 1 else {"sensors"}
 
     @property
     def measure(self) -> float:
+        """The volume of the output's domain."""
         return math.prod(axis.length for axis in self.problem.output_axes)
 
     def accuracy(self, request: Request) -> tuple[float, float]:
-        """What is asked of the solver, and what that costs."""
+        """Return the solver's relative tolerance, and the error in L¹ that it may leave."""
         scale = self.measure * abs(scan(self.problem.slots["initial"])).max() or 1.0
         accuracy = float(np.clip((request.tol or 3e-2 * scale) / scale / 10, 1e-4, 3e-2))
         return accuracy, SHORTFALL * accuracy * scale
 
     @cached_property
     def variations(self) -> list[float]:
-        """Per unit length along each axis, for any initial value in the cube, however steep."""
+        """The total variation per unit length along each axis, of any initial value in the cube."""
         space = self.problem.space
         if found := self.inputs.get("initial"):
             counts = found.shape or [0] * len(space)
@@ -226,6 +249,7 @@ class L1Stability(ReadingCube):
         return list(zip(names, moves, strict=True))
 
     def sensor_error(self) -> float:
+        """Bound the effect of what the sensors miss of the initial value and the fluxes."""
         error = 0.0
         if found := self.inputs.get("initial"):
             error += self.measure * sensing.interpolation_error("initial", found)
@@ -235,10 +259,15 @@ class L1Stability(ReadingCube):
         return error
 
     def joined_error(self, cells: float) -> float:
-        """In the mean, one reading is half a cell from a simplex's corners, and all m/(m + 1)."""
+        """Bound the error of interpolating a table with so many cells for each reading.
+
+        In the weighted mean, one reading is half a cell from a simplex's corners, and the farthest
+        m/(m + 1) cells.
+        """
         return self._change(0.5 / cells, self.m / (self.m + 1) / cells)
 
     def nearest_error(self, cells: float) -> float:
+        """Bound the error of taking the table's nearest row, which is within half a cell."""
         return self._change(0.5 / cells, 0.5 / cells)
 
     def _change(self, each: float, most: float) -> float:
@@ -251,7 +280,7 @@ class L1Stability(ReadingCube):
         return error
 
     def hats(self, p: int) -> HatExpansion:
-        """Their nodes avoid round numbers, where jumps tend to lie and the solver has no value."""
+        """Return about p hats whose nodes avoid round numbers, where jumps tend to lie."""
         lines = super().hats(p).lines
         shifts = (OFFSET * line.least_step * line.periodic for line in lines)
         return HatExpansion(
@@ -259,7 +288,7 @@ class L1Stability(ReadingCube):
         )
 
     def trunk_error(self, p: int) -> float:
-        """Half a cell's worth of the variation along each axis, and of a time step's motion."""
+        """Bound the error of p hats: ½·Σ variation × cell, and the like for a time step's motion."""
         lines = self.hats(p).lines
         error = sum(x * line.least_step for x, line in zip(self.variations, lines, strict=False))
         if len(lines) > self.problem.dimension:
@@ -276,4 +305,5 @@ class L1Stability(ReadingCube):
         ]
 
     def functions(self, allowed: float) -> int:
+        """Return the fewest hats whose error is allowed."""
         return fewest(self.trunk_error, allowed, 2)

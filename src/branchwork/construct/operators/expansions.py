@@ -25,29 +25,34 @@ def _even(axis: Axis, cells: int) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class HatExpansion:
-    """HatExpansion on a grid. The test grid has their nodes and the points halfway between."""
+    """Interpolation by the hats on a tensor grid.
+
+    Its test grid has their nodes and the points halfway between.
+    """
 
     lines: tuple[Line, ...]
 
     @classmethod
     def even(cls, axes: tuple[Axis, ...], count: int) -> "HatExpansion":
-        """About `count`, with equally many along each axis."""
+        """Return about `count` even hats, with equally many along each axis."""
         side = max(round(count ** (1 / len(axes))), 2)
         return cls(tuple(Line.even(side, a.low, a.high, a.periodic, "linear") for a in axes))
 
     @property
     def p(self) -> int:
+        """The number of hats."""
         return math.prod(len(line.nodes) for line in self.lines)
 
     @cached_property
     def grid(self) -> tuple[Array, ...]:
+        """The test grid's coordinates along each axis."""
         return tuple(
             _at(line, np.arange(2 * len(line.nodes) - (not line.periodic)) / 2)
             for line in self.lines
         )
 
     def expand(self, values: Array) -> tuple[Array, Array]:
-        """From (n, *grid) values, the (n, p) coefficients and what they give on the grid."""
+        """Return the (n, p) coefficients of (n, *grid) values, and what they give on the grid."""
         low = high = nodal = values[(slice(None), *[slice(None, None, 2)] * len(self.lines))]
         # A test point lies midway between the lowest and the highest node around it.
         for k, x in enumerate(self.grid, 1):
@@ -67,7 +72,7 @@ class HatExpansion:
         return HatExpansion(tuple(map(_cut, self.lines, worst)))
 
     def _by_cell(self, errors: Array) -> Array:
-        """The largest in each cell, with its sides."""
+        """Return the largest of the (*grid) errors in each cell, with its sides."""
         for k, line in enumerate(self.lines):
             first = 2 * np.arange(len(line.nodes) - (not line.periodic))
             errors = np.max([errors.take(first + j, k, mode="wrap") for j in range(3)], axis=0)
@@ -92,9 +97,11 @@ def _cut(line: Line, parts: Array) -> Line:
 
 @dataclass(frozen=True)
 class WaveExpansion:
-    """The p longest waves, with Bochner–Riesz weights or, if `tapered`, weights 1 up to half way.
+    """A weighted Fourier sum of the p longest waves.
 
-    An axis that is not periodic has cosines, or sines if the output `vanishes` at both its ends.
+    With r a wavenumber over the first that is left out, the weights are Bochner and Riesz's (1 −
+    r²)^δ or, if `tapered`, de la Vallée Poussin's min(2 − 2r, 1). An axis that is not periodic has
+    cosines, or sines if the output `vanishes` at both its ends.
     """
 
     axes: tuple[Axis, ...]
@@ -125,7 +132,10 @@ class WaveExpansion:
 
     @cached_property
     def grid(self) -> tuple[Array, ...]:
-        """Eight points on the shortest wave in 1D, and otherwise four. Small trunks share one."""
+        """The test grid: eight points on the shortest wave in 1D, and otherwise four.
+
+        Small trunks share one grid, and so the solver's responses.
+        """
         each, least = (4, 256) if len(self.axes) == 1 else (2, 16)
         return tuple(
             _even(axis, max(each * (picks.max() + 2), least))
@@ -134,10 +144,11 @@ class WaveExpansion:
 
     @property
     def lines(self) -> tuple[Line, ...]:
+        """The test grid as lines, on which the model predicts by default."""
         return tuple(Line(x, *axis[1:]) for x, axis in zip(self.grid, self.axes, strict=True))
 
     def expand(self, values: Array) -> tuple[Array, Array]:
-        """From (n, *grid) values, the (n, p) coefficients and what they give on the grid."""
+        """Return the (n, p) coefficients of (n, *grid) values, and what they give on the grid."""
         (picks, weights), tables = self.chosen, []
         for k, (axis, x) in enumerate(zip(self.axes, self.grid, strict=True)):
             wavenumbers, phases = (one[: picks[k].max() + 1] for one in self.factors[k])
@@ -152,17 +163,19 @@ class WaveExpansion:
         return coefficients, along_axes(tables, values)
 
     def refined(self, errors: Array, allowed: float) -> "WaveExpansion":
-        """More waves, as if the error fell at second order, or at fourth with the taper."""
+        """Return more waves, as if the error fell at second order, or at fourth with the taper."""
         growth = (errors.max() / (AIM * allowed)) ** (1 / (4 if self.tapered else 2))
         most = 1.4 if self.tapered else 2  # a smooth output's error falls faster than any power
         return replace(self, p=math.ceil(self.p * min(growth, most) ** len(self.axes)))
 
     @property
     def largest_angle(self) -> float:
+        """A bound on the argument of the cosine gadget."""
         parts = zip(self.factors, self.chosen[0], self.axes, strict=True)
         return sum(k[n].max() * axis.length + math.pi for (k, _), n, axis in parts)
 
     def trunk(self, cos: Cos) -> Network:
+        """Return the network of the p waves, made with this cosine gadget."""
         pairs = [np.array(x)[:, n] for x, n in zip(self.factors, self.chosen[0], strict=True)]
         wavenumbers, phases = np.stack(pairs, -1)
         return waves(np.array([axis.low for axis in self.axes]), wavenumbers, phases, cos)

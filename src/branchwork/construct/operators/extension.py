@@ -37,7 +37,7 @@ def extend(batches: list[Array], grid: tuple[Array, ...], inside: Array) -> None
 
 
 def touching(inside: Array) -> Array:
-    """The test points inside and next to those: the error in a cut cell's corner shows there."""
+    """Mark the test points inside a mask and next to those, where a cut cell's error shows."""
     neighbours = np.ones((3, 3, *[1] * (inside.ndim - 2)))
     return inside if inside.all() else ndimage.binary_dilation(inside, neighbours)
 

@@ -32,6 +32,7 @@ RAMP = 2.0**-30  # the width of the step from which a binary digit is read
 
 
 def is_continuous(problem: Problem) -> bool:
+    """Tell whether the problem is a conservation law, or an Operator that is not just linear."""
     if isinstance(problem, Operator):
         return problem.holder is not None or not problem.linear
     return isinstance(problem, ConservationLaw)
@@ -45,14 +46,15 @@ def _hats(lines: list[Line], x: Wire) -> Wire:
 
 
 def simplex_weights(x: Wire, cells: int) -> Wire:
-    """The hats of a grid on the unit cube, at x."""
+    """Return the ((cells + 1)^m,) hats of an even grid on the unit cube, at the (m,) point x."""
     return _hats([Line.even(cells + 1, 0, 1, False, "linear")] * x.size, rec.clip(x, 0, 1))
 
 
 def interleaved_weights(x: Wire, digits: int) -> Wire:
-    """1 for the cell that holds x, and 0 for the others: cells are numbered by interleaved digits.
+    """Return 1 for the cell that holds the (m,) point x, and 0 for the other 2^(m·digits) − 1.
 
-    Sawteeth read the digits. Their steps lie a little above ½, so that round numbers miss them.
+    Cells are numbered by the interleaved binary digits of x, which sawteeth read. Their steps lie a
+    little above ½, so that round numbers miss them.
     """
 
     def step(rest: Wire, number: Wire) -> tuple[Wire, Wire]:
@@ -65,13 +67,13 @@ def interleaved_weights(x: Wire, digits: int) -> Wire:
 
 
 def interleaved_rows(table: Array, m: int, digits: int) -> Array:
-    """A table's rows, from the order of the readings to that of their interleaved digits."""
+    """Reorder a table's rows, from the order of the readings to that of their interleaved digits."""
     order = np.arange(m * digits).reshape(m, digits).T.ravel()
     return table.reshape(*[2] * len(order), -1).transpose(*order, len(order))
 
 
 def cube_for(request: Request) -> HolderBound | L1Stability:
-    """On the fewest sensors that leave half the tolerance, or on four if those leave enough."""
+    """Choose the fewest sensors that leave half the tolerance, or four if those leave enough."""
     kind = HolderBound if isinstance(request.problem, Operator) else L1Stability
     on, tol = partial(kind.on, request.problem), request.tol
     most = on(max(MOST_SENSORS // len(request.problem.inputs), 2))
@@ -82,6 +84,7 @@ def cube_for(request: Request) -> HolderBound | L1Stability:
 
 
 def too_large(cube: ReadingCube, cells: int, p: int | None) -> OutOfReach:
+    """Return the refusal of a table that is too large, with the size that it would have."""
     digits = cube.m * math.log10(cells + 1) + math.log10(cube.m + (p or 0))
     return OutOfReach(
         f"a table over {cube.m:,} readings with {cells:,} cells for each needs a size of at least "
@@ -93,7 +96,7 @@ def too_large(cube: ReadingCube, cells: int, p: int | None) -> OutOfReach:
 def rows_along(
     request: Request, cube: ReadingCube, cells: int, interleaved: bool, p: int | None
 ) -> int:
-    """The table's rows for each reading: one for each node, or for each of 2^digits cells."""
+    """Return the table's rows for each reading: one for each node, or for each of 2^digits cells."""
     side = 2 ** max(cells - 1, 1).bit_length() if interleaved else cells + 1
     most = cube.most_rows if not request.counting else MOST if interleaved else math.inf
     if side**cube.m > most or cells >= MOST:
@@ -102,6 +105,11 @@ def rows_along(
 
 
 def design(request: Request, interleaved: bool = False) -> Design:
+    """Design the network that looks the output up in a table of solutions.
+
+    It interpolates the table by hats (Theorem 3.3) or, if `interleaved`, takes the nearest row
+    (Theorem B.3).
+    """
     cube, planner = cube_for(request), Planner(request, SHARES)
     accuracy, inexact = cube.accuracy(request)
 

@@ -1,4 +1,4 @@
-"""Where an operator's sensors go, and what a linear one loses between them."""
+"""What a linear operator's kernel makes of admissible inputs, and of what their sensors miss."""
 
 import math
 from dataclasses import astuple, dataclass, replace
@@ -14,7 +14,7 @@ from branchwork.problems.slots import Slot
 
 
 def spread(slot: Slot, total: int, kind: str = "linear") -> Admissible:
-    """The admissible set on the Input's own sensors, or on about `total` with like steps."""
+    """Return the admissible set on the Input's own sensors, or on about `total` with like steps."""
     lengths = [axis.length for axis in slot.input_axes]
     density = (total / math.prod(lengths)) ** (1 / max(len(lengths), 1))
     return sensing.admissible(slot, tuple(max(round(density * x), 2) for x in lengths), kind)
@@ -22,10 +22,11 @@ def spread(slot: Slot, total: int, kind: str = "linear") -> Admissible:
 
 @dataclass(frozen=True)
 class KernelNorms:
-    """What a linear operator's kernel makes of an error in the input, at the worst output point.
+    """Norms of the kernel k in (Gu)(y) = ∫k(x, y)·u(x) dx, each at its worst output point y.
 
-    `mass` is the operator's norm, of which `peaked` lies within a cell or so. `variation` is the
-    kernel's, with each axis of the input scaled to unit length.
+    `mass` is ∫|k| dx, the operator's norm, of which `peaked` lies within a cell or so. `variation`
+    is the total variation of k in x, with each axis of the input scaled to unit length. `a | b`
+    takes the larger of each.
     """
 
     mass: float = 0.0
@@ -34,7 +35,7 @@ class KernelNorms:
 
     @classmethod
     def of(cls, responses: Array) -> "KernelNorms":
-        """From the (*sensors, points) responses."""
+        """Estimate the norms from the (*sensors, points) unit responses, which approach from below."""
         *shape, points = responses.shape
         mass = abs(responses).reshape(-1, points).sum(axis=0)
         changes = np.zeros((len(shape), points))
@@ -47,12 +48,12 @@ class KernelNorms:
         return KernelNorms(*map(max, astuple(self), astuple(other)))
 
     def blur(self, found: Admissible) -> float:
-        """The part of the sensor error that comes from their radius, which no number removes."""
+        """Return the sensors' error that comes from their radius, whatever their number."""
         moved = found.radius and len(found.lines) * found.slope * found.radius
         return Margin.SENSORS * self.mass * moved
 
     def sensor_error(self, slot: Slot, found: Admissible) -> float:
-        """On any sensors."""
+        """Estimate the output's error from reading the input only at the sensors of `found`."""
         if found.interpolant:
             return 0.0
         if found.lines[0].kind == "average":
@@ -71,7 +72,10 @@ class KernelNorms:
 
 
 def functional_range(weights: Array, found: Admissible) -> tuple[Array, Array]:
-    """For (n, *shape) weights, a centre and a radius within which each Σ weight·reading lies."""
+    """Bound Σ weight·reading over the admissible inputs, for (n, *shape) weights.
+
+    The result is the (n,) centres and the (n,) radii of intervals that hold the sums.
+    """
     known: Array | float = 0.0
     if pinned := found.pinned:
         # Weight put on a known reading is free, so let it cancel the total, and the tilt if it can.

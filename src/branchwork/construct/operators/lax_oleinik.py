@@ -42,7 +42,7 @@ SAMPLED_SHARE = 0.9  # of the least f″ that samples show, which is taken for t
 
 
 def has_fixed_flux(problem: Problem) -> bool:
-    """A conservation law on a line whose one input is the initial function."""
+    """Tell whether this is a conservation law on a line whose one input is the initial function."""
     return (
         isinstance(problem, ConservationLaw)
         and problem.dimension == 1
@@ -60,15 +60,17 @@ class ConvexFlux:
     high: float
 
     def speed(self, u: Array) -> Array:
+        """Return the characteristic speed f′(u)."""
         return self.slot.derivative("u")(u=u)
 
     @cached_property
     def speeds(self) -> Array:
-        """At even states, in increasing order."""
+        """The speeds at `STATES` even states, in increasing order."""
         return self._speeds[:: self.sign]
 
     @property
     def fastest(self) -> float:
+        """The largest |f′|."""
         return float(abs(self.speeds).max())
 
     @cached_property
@@ -114,7 +116,7 @@ class ConvexFlux:
 
     @property
     def sign(self) -> int:
-        """1 if it is convex, and −1 if it is concave."""
+        """The sign of f″: 1 if the flux is convex, and −1 if it is concave."""
         return 1 if self._curvatures[0] >= 0 else -1
 
     @property
@@ -123,7 +125,7 @@ class ConvexFlux:
         return min(map(abs, self._curvatures))
 
     def cost(self, distances: Array, times: Array) -> Array:
-        """t·f*(distance/t): the largest sign·(distance·u − t·f(u)) over the states."""
+        """Return t·f*(distance/t): the largest sign·(distance·u − t·f(u)) over the states."""
         low, high = (np.broadcast_arrays(x, distances, times)[0] for x in (self.low, self.high))
         u = roots.bisect(lambda u: self.sign * (times * self.speed(u) - distances) > 0, low, high)
         return self.sign * (distances * u - times * self.slot(u=u))
@@ -131,9 +133,11 @@ class ConvexFlux:
 
 @dataclass(frozen=True)
 class LaxOleinik:
-    """The flux, the first and last time of the output, and the initial values that are admitted.
+    """The Lax–Oleinik network's errors and its branch, for one set of initial values.
 
-    The output has `columns` cells in space. All errors are in L¹, over time too if it spans any.
+    The output runs from the `first` to the `last` time, and has `columns` cells in space. The
+    minimum is taken on a grid that cuts each column in `split` cells. All errors are in L¹, over
+    time too if the output spans any.
     """
 
     flux: ConvexFlux
@@ -143,6 +147,7 @@ class LaxOleinik:
 
     @classmethod
     def on(cls, problem: Problem, m: int) -> "LaxOleinik":
+        """Set up the network for m sensors, or for the Input's own."""
         found = sensing.admissible(problem.slots["initial"], m)
         low, high = found.low, found.high + 1e-9 * (found.largest or 1) * (found.low == found.high)
         if found.lines[0].kind == "fourier":
@@ -155,14 +160,17 @@ class LaxOleinik:
 
     @property
     def line(self) -> Line:
+        """The sensors' line."""
         return self.inputs.lines[0]
 
     @property
     def duration(self) -> float:
+        """The length of the output's span of time, or 1 for a single time."""
         return self.last - self.first or 1.0
 
     @property
     def span(self) -> float:
+        """The width of the range of u."""
         return self.flux.high - self.flux.low
 
     @property
@@ -173,7 +181,10 @@ class LaxOleinik:
 
     @cached_property
     def variation(self) -> float:
-        """Of the output. It never grows, and it falls as Oleinik's inequality says."""
+        """A bound on the output's total variation.
+
+        It never exceeds the initial value's, nor Oleinik's 2L/(t·min|f″|).
+        """
         start = math.inf if self.rough else scans.total_variation(self.inputs)
         spreading = self.first * self.flux.convexity
         found = min(start, 2 * self.line.length / spreading if spreading else math.inf)
@@ -185,12 +196,15 @@ class LaxOleinik:
         return found
 
     def frames(self, columns: int) -> int:
-        """How many times the output is taken at: so many that they err as the columns do."""
+        """Return the number of output times with which time errs as much as the columns do."""
         travel = (self.last - self.first) * self.flux.fastest * columns / self.line.length
         return 1 + max(math.ceil(travel / 1.5), self.last > self.first)
 
     def sensor_error(self, columns: int) -> float:
-        """The solution operator is a contraction: in L¹, and on antiderivatives in the sup norm."""
+        """Bound what the sensors miss.
+
+        The solution operator is a contraction: in L¹, and on antiderivatives in the sup norm.
+        """
         if self.rough:
             change = columns * self.span / (2 * len(self.line.nodes))
         else:
@@ -199,13 +213,13 @@ class LaxOleinik:
         return self.duration * self.line.length * (change + self.inputs.noise)
 
     def trunk_error(self, columns: int) -> float:
-        """From joining the means over the columns, and the frames."""
+        """Bound the error of interpolating the columns' means in space, and the frames in time."""
         step = (self.last - self.first) / max(self.frames(columns) - 1, 1)
         moved = self.line.length / columns / 2 + self.flux.fastest * step / 3
         return self.duration * self.variation * moved
 
     def grid_error(self, columns: int, split: int) -> float:
-        """From taking the minimum on a grid that splits each column."""
+        """Bound the error of taking the minimum over y on a grid only."""
         step = self.line.length / (columns * split)
         slope = sensing.steepest(self.inputs)
         if self.line.level:
@@ -222,12 +236,13 @@ class LaxOleinik:
         return bool(abs(places - places.round()).max() <= 1e-14 * cells)
 
     def shifts(self, cells: int) -> range:
-        """The values of x − y, in cells, that the characteristics span: the largest first."""
+        """Return the values of x − y, in cells, that the characteristics span, largest first."""
         reach = np.outer(self.flux.speeds[[0, -1]], [self.first, self.last])
         reach *= cells / self.line.length
         return range(math.ceil(reach.max()), math.floor(reach.min()) - 1, -1)
 
     def rounding(self, columns: int, cells: int) -> float:
+        """Bound the rounding in float64 of the running sums, as magnified by their differences."""
         shifts, sensors = self.shifts(cells), len(self.line.nodes)
         turns = 1 + (len(shifts) + abs(shifts[0])) / cells
         extent = turns * self.line.length + max(-self.line.low, self.line.high)
@@ -236,7 +251,7 @@ class LaxOleinik:
         return 16 * UNIT * self.duration * columns * (summed + self.last * flux)
 
     def means(self, readings: Wire, columns: int, split: int) -> Wire:
-        """Those of u over each column, in each frame."""
+        """Record the means of u over each column in each frame, as (columns·frames,)."""
         flux, cells, frames = self.flux, columns * split, self.frames(columns)
         shifts, step = self.shifts(cells), self.line.length / cells
         edges = np.linspace(self.line.low, self.line.high, cells + 1)
@@ -252,24 +267,28 @@ class LaxOleinik:
         return rec.clip(means, flux.low, flux.high).reshape(-1)
 
     def lines(self, columns: int) -> tuple[Line, ...]:
-        """The trunk's nodes: the middles of the columns, and the frames if there are several."""
+        """Return the trunk's nodes: the middles of the columns, and the frames if several."""
         middles = replace(self.cells(columns), kind="linear")
         if self.first == self.last:
             return (middles,)
         return middles, Line.even(self.frames(columns), self.first, self.last, False, "linear")
 
     def cells(self, count: int) -> Line:
+        """Return the line of so many even cells, on which a function is piecewise constant."""
         return Line.even(count, self.line.low, self.line.high, True, "constant")
 
 
 def _least(error: Callable[[int], float], allowed: float, unit: int, most: int) -> int:
-    """The least count that is allowed. Multiples of `unit` do better: they hold the jumps."""
+    """Return the least count that is allowed.
+
+    Multiples of `unit` do better: they hold the jumps.
+    """
     multiple = unit * fewest(lambda k: error(k * unit), allowed, 1, max(most // unit, 1))
     return min(fewest(error, allowed, 1, most), multiple)
 
 
 def _columns(request: Request, law: LaxOleinik) -> int:
-    """Those that p asks for, or else the fewest that meet the tolerance."""
+    """Return the columns that p asks for, or else the fewest that meet the tolerance."""
     m = len(law.line.nodes)
     if p := request.p:
         return fewest(lambda n: p / (n * law.frames(n)), 1, 2)
@@ -285,7 +304,7 @@ def _columns(request: Request, law: LaxOleinik) -> int:
 
 
 def _for_rough(request: Request, law: LaxOleinik) -> Request:
-    """With sensors that split the columns evenly, and err half as much as those."""
+    """Fix m and p, with sensors that split the columns evenly and err half as much as those."""
     if request.p:
         columns = _columns(request, law)
     else:
@@ -297,6 +316,7 @@ def _for_rough(request: Request, law: LaxOleinik) -> Request:
 
 
 def design(request: Request) -> Design:
+    """Design the network, with a budget in L¹ that is proved where the flux's convexity is."""
     problem, law = request.problem, LaxOleinik.on(request.problem, 2)
     if request.m is None and law.rough:
         request = _for_rough(request, law)

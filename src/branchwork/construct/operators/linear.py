@@ -30,10 +30,15 @@ FINEST = {1: 1e-11, 2: 1e-5}  # the best accuracy asked of the solver, by the di
 
 
 def is_linear(problem: Problem) -> bool:
+    """Tell whether the output is an affine function of all the problem's inputs together."""
     return set(problem.inputs) <= set(data_slots(problem))
 
 
 def design(request: Request, trunk: str | None = None) -> Design:
+    """Design the network readings ↦ offset + Σ readings·matrix, with hats or waves as its trunk.
+
+    A row of a matrix holds the trunk's coefficients of the solver's response to one sensor.
+    """
     search, trunk = _search(request), trunk or request.trunk
     if trunk is None:
         trunk, plan = _smallest(search)
@@ -65,7 +70,10 @@ def design(request: Request, trunk: str | None = None) -> Design:
 
 
 def _search(request: Request) -> LinearSearch:
-    """In 2D the solver is slow to sharpen a narrow response, whose errors hardly add up."""
+    """Choose the solver's first accuracy.
+
+    In 2D it is loose: the solver is slow to sharpen a narrow response, whose errors hardly add up.
+    """
     if request.problem.dimension > 1:
         return LinearSearch(request, LOOSE)
     wanted = request.tol / coarse_responses(request.problem).size / 3 if request.tol else 1e-6
@@ -73,7 +81,7 @@ def _search(request: Request) -> LinearSearch:
 
 
 def _smallest(search: LinearSearch) -> tuple[str, LinearPlan]:
-    """HatExpansion, or tapered waves if the tolerance needs so few that they outweigh their gadgets."""
+    """Plan with hats, or with tapered waves if so few are needed that they outweigh their gadgets."""
     request = search.request
     if not request.tol or request.p or request.first_feasible or waves_are_slow(request.problem):
         return "hat", search.planned("hat")
@@ -89,7 +97,7 @@ def _smallest(search: LinearSearch) -> tuple[str, LinearPlan]:
 
 
 def _sharpened(search: LinearSearch, plan: LinearPlan) -> tuple[LinearPlan, float]:
-    """The plan confirmed with responses that are accurate enough, and the error that they keep."""
+    """Confirm the plan with responses that are accurate enough, and return their error too."""
     request = search.request
     while True:
         plan = search.confirmed(plan)
@@ -106,6 +114,7 @@ def _sharpened(search: LinearSearch, plan: LinearPlan) -> tuple[LinearPlan, floa
 
 
 def _trunk(known: UnitResponses, planner: Planner) -> Network | None:
+    """Return the trunk of waves and spend its gadgets' error, or None for hats, which are exact."""
     request, expansion = planner.request, known.expansion
     if isinstance(expansion, HatExpansion):
         return None

@@ -31,7 +31,7 @@ PIECE = 2**18  # numbers
 
 
 def data_slots(problem: Problem) -> list[str]:
-    """The slots on which the solution depends linearly."""
+    """List the slots on which the solution depends linearly."""
     if isinstance(problem, Operator):
         return ["input"] * problem.linear
     if isinstance(problem, AdvectionDiffusion) and problem.nonlinearity is None:
@@ -46,7 +46,7 @@ def solved(
     grid: tuple[Array, ...],
     tol: float,
 ) -> tuple[Array, float]:
-    """The (n, *grid) solutions for the readings, and their accuracy: `tol`, or what is reached."""
+    """Return the (n, *grid) solutions for the readings, and the accuracy that the solver reached."""
     lines = {name: found.lines for name, found in inputs.items()}
     try:
         with progress.listening(None):
@@ -62,7 +62,10 @@ def solved(
 
 
 def _units(problem: Problem, name: str, found: Admissible, grid: tuple, tol: float) -> Array:
-    """The (m, *grid) responses to one reading of 1 and no other data. A pinned one has none."""
+    """Return the (m, *grid) responses to one reading of 1 and no other data.
+
+    A pinned one gives 0.
+    """
     alone = problem.substitute(**{other: 0.0 for other in data_slots(problem) if other != name})
     m = math.prod(found.shape)
     units = np.zeros((m, *map(len, grid)))
@@ -78,7 +81,11 @@ def _units(problem: Problem, name: str, found: Admissible, grid: tuple, tol: flo
 
 @dataclass(frozen=True, eq=False)
 class UnitResponses:
-    """The solution on an expansion's test grid is `fixed` + Σ reading·unit, over all the inputs."""
+    """A linear problem's solution on an expansion's test grid: `fixed` + Σ reading·unit.
+
+    `fixed`, of shape (*grid), is the response to the data that are no inputs. `units` holds the (m,
+    *grid) responses to each reading, by input.
+    """
 
     problem: Problem
     inputs: Mapping[str, Admissible]
@@ -95,7 +102,7 @@ class UnitResponses:
         expansion: HatExpansion | WaveExpansion,
         tol: float,
     ) -> "UnitResponses":
-        """Readings that are pinned belong to the fixed data."""
+        """Compute the responses to the accuracy `tol`. Pinned readings count as fixed data."""
         grid, data = expansion.grid, data_slots(problem)
         units = {name: _units(problem, name, found, grid, tol) for name, found in inputs.items()}
         pinned = {name: np.zeros((1, len(x))) for name, x in units.items()}
@@ -109,7 +116,7 @@ class UnitResponses:
         return responses
 
     def resampled(self, expansion: HatExpansion | WaveExpansion) -> "UnitResponses":
-        """The responses interpolated to another expansion's grid. They serve only for planning."""
+        """Interpolate the responses to another expansion's grid. They then serve only to plan."""
         old, new = self.expansion.grid, expansion.grid
         units = {name: resampled(values, old, new) for name, values in self.units.items()}
         fixed = resampled(self.fixed[None], old, new)[0]
@@ -125,6 +132,7 @@ class UnitResponses:
 
     @cached_property
     def gains(self) -> dict[str, KernelNorms]:
+        """The norms of the operator's kernel for each input."""
         gains = dict.fromkeys(self.inputs, KernelNorms())
         for name, found in self.inputs.items():
             for piece in _pieces(self.units[name][:, self.inside], 1):
@@ -139,6 +147,7 @@ class UnitResponses:
 
     @property
     def size(self) -> float:
+        """A bound on the output anywhere, or 1 if that is 0."""
         return float(self.extent.max()) or 1.0
 
     @property
@@ -167,6 +176,7 @@ class UnitResponses:
 
     @property
     def offset(self) -> Array:
+        """The (p,) coefficients of the fixed response."""
         return self._expanded[0]
 
     @property
@@ -181,6 +191,7 @@ class UnitResponses:
 
     @property
     def trunk_error(self) -> float:
+        """The largest of the `trunk_errors`."""
         return float(self.trunk_errors.max())
 
     @property
@@ -190,9 +201,10 @@ class UnitResponses:
         return float(sum(parts, abs(self.offset).sum()))
 
     def mismatch(self, tol: float, allowed: float = math.inf) -> float:
-        """How far sums of the responses lie from the solutions for probes, solved to `tol`.
+        """Return how far sums of the responses lie from the probes' solutions, solved to `tol`.
 
-        If the solver's own error is more than is `allowed`, no better responses can help.
+        If the solver's own error is more than is `allowed`, no better responses can help, and this
+        refuses.
         """
         lines = {name: found.lines for name, found in self.inputs.items()}
         count = PROBES if any(lines.values()) or isinstance(self.problem, Operator) else 3

@@ -21,7 +21,7 @@ CHECKS = 50  # Calls for the default tolerance, the tests of linearity and the f
 
 
 def expected_calls(problem: Problem, each_round: int, once: int = 0) -> dict[str, int]:
-    """The entry of a design's details that tells how often `build` may call a user's function."""
+    """Return the entry of a design's details that tells how often `build` may call the function."""
     return {"calls": ROUNDS * each_round + once + CHECKS} if problem.simulated else {}
 
 
@@ -36,12 +36,12 @@ def announced(problem: Problem, calls: int, purpose: str) -> Iterator[None]:
 
 
 def resolves(fine: tuple[Array, ...], grid: tuple[Array, ...]) -> bool:
-    """Whether values on the planning grid can stand in for calls on `grid`."""
+    """Tell whether values on the `fine` planning grid can stand in for calls on `grid`."""
     return all(np.diff(x).max() < 1.01 * np.diff(y).min() for x, y in zip(fine, grid, strict=True))
 
 
 def resampled(values: Array, fine: tuple[Array, ...], grid: tuple[Array, ...]) -> Array:
-    """(n, *fine) values on another grid, by cubic splines."""
+    """Interpolate (n, *fine) values to another grid, by cubic splines."""
     for axis, (x, y) in enumerate(zip(fine, grid, strict=True), 1):
         values = make_interp_spline(x, values, axis=axis)(y)
     return values

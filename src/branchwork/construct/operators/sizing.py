@@ -1,7 +1,7 @@
 """The search for a linear operator's sensors and trunk.
 
-Each sensor costs a run of the solver. So the sizes are planned with a few coarse_responses sensors, and only
-then confirmed with all.
+Each sensor costs a run of the solver. So the sizes are planned from the responses to a coarse set
+of sensors, and only then confirmed with all.
 """
 
 import math
@@ -48,7 +48,11 @@ Expansion = HatExpansion | WaveExpansion
 
 @dataclass(frozen=True)
 class LinearPlan:
-    """The sensors, and the responses that show the trunk's error: theirs or the coarse_responses's."""
+    """A choice of sensors and trunk for a linear operator.
+
+    `known` holds the trunk, and the responses that show its error: those of `inputs`, or those of
+    the coarse sensors.
+    """
 
     inputs: Inputs
     known: UnitResponses
@@ -56,27 +60,33 @@ class LinearPlan:
 
     @property
     def error(self) -> float:
+        """The error of the sensors and the trunk together."""
         return self.sensor_error + self.known.trunk_error
 
     @property
     def size(self) -> int:
+        """An estimate of the network's weights."""
         return _size(self.inputs, self.known.expansion)
 
     @property
     def solvable(self) -> bool:
+        """Whether the solver can supply every response within the limits of memory."""
         return _solvable(self.inputs, self.known.expansion)
 
 
 @dataclass(frozen=True)
 class LinearSearch:
-    """`accuracy` is what the solver is asked for, relative to each response."""
+    """Finds the `LinearPlan` for a request.
+
+    `accuracy` is what the solver is asked for, relative to each response.
+    """
 
     request: Request
     accuracy: float
 
     @property
     def spares_calls(self) -> bool:
-        """Whether a user's function is called for the coarse_responses alone, as no network will be made."""
+        """Whether a user's function is called for the coarse sensors only: no network is made."""
         return self.request.problem.simulated and (
             self.request.counting or self.request.first_feasible
         )
@@ -88,7 +98,7 @@ class LinearSearch:
         return (ROUGH_SHARE if rough else SHARE) * (self.request.tol or 0)
 
     def planned(self, trunk: str, most: float = math.inf) -> LinearPlan:
-        """A plan with this kind of trunk, given up once its size passes `most`."""
+        """Plan with this kind of trunk from the coarse sensors, unless the size passes `most`."""
         request, known = self.request, coarse_responses(self.request.problem)
         axes = request.problem.output_axes
         p = request.given_p
@@ -107,13 +117,13 @@ class LinearSearch:
         return self._refined(known, True, most)
 
     def confirmed(self, plan: LinearPlan) -> LinearPlan:
-        """With all the sensors, unless the network will not be made and they cost too much."""
+        """Plan again with all the sensors, unless those are too dear for a mere count."""
         coarse = self.request.first_feasible or self.spares_calls or not plan.solvable
         inputs = plan.known.inputs if coarse else plan.inputs
         return self._refined(self._solve(plan.known, inputs, plan.known.expansion, coarse), coarse)
 
     def _refuse_jumps(self) -> None:
-        """HatExpansion find a jump in a few cheap steps, where waves would grow to their limit."""
+        """Look for a jump with hats, which takes a few steps where waves would reach their limit."""
         problem = self.request.problem
         loose = Request(
             problem, max(self.request.tol or 0, coarse_responses(problem).size / 5), counting=True
@@ -124,6 +134,7 @@ class LinearSearch:
             )
 
     def _refined(self, known: UnitResponses, coarse: bool, most: float = math.inf) -> LinearPlan:
+        """Choose sensors, refine the trunk and solve again, until both keep to the tolerance."""
         request = self.request
         while True:
             plan, expansion = self._sensed(known, coarse), known.expansion
@@ -166,7 +177,7 @@ class LinearSearch:
     def _solve(
         self, known: UnitResponses, inputs: Inputs, expansion: Expansion, coarse: bool
     ) -> UnitResponses:
-        """The responses of `inputs` for `expansion`, which `known` may already hold."""
+        """Return the responses of `inputs` for `expansion`, which `known` may already hold."""
         _require_solvable(inputs, expansion)
         if coarse and self.request.problem.simulated:
             fine = coarse_responses(self.request.problem)
@@ -179,7 +190,7 @@ class LinearSearch:
         return UnitResponses.solve(self.request.problem, inputs, expansion, self.accuracy)
 
     def _sensed(self, known: UnitResponses, coarse: bool) -> LinearPlan:
-        """On the sensors that are asked for, or else the fewest that keep to their share."""
+        """Plan on the sensors that are asked for, or else on the fewest that keep to their share."""
         request, inputs, total = self.request, {}, 0.0
         for name, found in known.inputs.items():
             slot = request.problem.slots[name]
@@ -194,7 +205,7 @@ class LinearSearch:
         return LinearPlan(inputs, known, total)
 
     def _allowance(self, known: UnitResponses, name: str, gain: KernelNorms) -> float:
-        """For one input's sensors. An error of first order gets more, as it is dearer to reduce."""
+        """Return one input's share of the error. It is more at first order, which is dearer."""
         found, both = known.inputs[name], self.allowed
         allowed = both * (2 / 3 if found.curvature == math.inf else 1 / 2)
         if self.request.p:
@@ -234,10 +245,10 @@ def _admissible(problem: Problem, name: str, m: int) -> Admissible:
 
 
 def coarse_responses(problem: Problem) -> UnitResponses:
-    """The responses to a coarse set of sensors, from which the real sizes are planned.
+    """Return the responses to a coarse set of sensors, from which the real sizes are planned.
 
-    A user's function is called on a fine grid, so that no trial trunk needs calls of its own. An
-    Operator that proves not to be linear is refused.
+    A user's function is called on a fine grid, so that no candidate trunk needs calls of its own.
+    An Operator that proves not to be linear is refused.
     """
 
     def few(name: str) -> Admissible:
@@ -268,7 +279,7 @@ def coarse_responses(problem: Problem) -> UnitResponses:
 
 
 def _first_hats(problem: Problem) -> HatExpansion:
-    """A few even hats, and more where the test grid would miss a narrow feature of the data."""
+    """Return a few even hats, and more where the test grid would miss a narrow feature."""
     axes = problem.output_axes
     lines = []
     for axis, line in zip(axes, HatExpansion.even(axes, FIRST_HATS[len(axes)]).lines, strict=True):

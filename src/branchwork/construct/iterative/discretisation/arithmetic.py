@@ -1,4 +1,4 @@
-"""The scheme computed in NumPy for a batch of probes, in true arithmetic."""
+"""The two forms of `sweeps.Arithmetic`: exact on NumPy arrays, and with gadgets on wires."""
 
 import itertools
 from collections import defaultdict
@@ -34,14 +34,15 @@ NO_CONTRACTION = (
 
 
 def sweep_tolerance(scheme: SplitScheme) -> float:
-    """The relative change at which sweeps stop: well below the error of the finest grid."""
+    """Return the relative change at which sweeps stop: well below the finest grid's error."""
     return 1e-6 if scheme.problem.dimension > 1 else 1e-7 if scheme.steps else 1e-10
 
 
 @dataclass
 class ArrayArithmetic:
-    """Takes `count` sweeps, or else as many as it needs, and notes each operand's `largest` size.
+    """The scheme computed for a batch of probes, with exact products.
 
+    It takes `count` sweeps, or else as many as converge, and notes each operand's `largest` size.
     `perturbation(term, operand)` is an error put into each product, and `push` one put into the
     source.
     """
@@ -55,28 +56,33 @@ class ArrayArithmetic:
     extent: tuple[float, float] = (np.inf, -np.inf)  # of the values that the sweeps settled on
 
     def along(self, matrix: Any, x: Array, axis: int = 0) -> Array:
+        """Apply a matrix along an axis."""
         return matrix @ x if x.ndim == 2 and not axis else interpolation.along(matrix, x, axis)
 
     def join(self, arrays: Sequence[Array], axis: int) -> Array:
+        """Concatenate along an axis, after broadcasting to the same number of samples."""
         samples = max(x.shape[-1] for x in arrays)
         if len(full := [x for x in arrays if x.size]) == 1:
             return full[0]
         return np.concatenate([np.broadcast_to(x, (*x.shape[:-1], samples)) for x in arrays], axis)
 
     def product(self, term: StencilTerm, coefficient: Array, operand: Array) -> Array:
+        """Multiply, note the operand's size, and add any perturbation."""
         self.largest[term.key] = max(self.largest[term.key], operand.max(), -operand.min())
         if self.perturbation is None:
             return coefficient * operand
         return coefficient * operand - self.perturbation(term, operand)
 
     def nonlinear(self, u: Array) -> Array:
+        """Return ψ(u), or zeros if the problem is linear."""
         return self.scheme.nonlinear(u) if self.scheme.nonlinear else 0 * u
 
     def solve(self, load: Array) -> Array:
+        """Return A₀⁻¹(load + push)."""
         return self.scheme.solve(load + self.push if self.push else load)
 
     def iterates(self, sweep: Sweep, u: Array) -> Iterator[tuple[Array, Array]]:
-        """Each iterate with the one before it."""
+        """Yield each accelerated iterate with the one before it, up to `MOST_SWEEPS`."""
         if not self.acceleration.low > 1e-6:
             raise Diverges(NO_CONTRACTION)
         before = u
@@ -85,6 +91,7 @@ class ArrayArithmetic:
             yield u, before
 
     def settle(self, sweep: Sweep, start: Array) -> Array:
+        """Return the last iterate, or raise `Diverges`."""
         enough, first = sweep_tolerance(self.scheme), 0.0
         for count, (u, before) in enumerate(self.iterates(sweep, start), 1):
             change = abs(u - before).max()
@@ -96,6 +103,7 @@ class ArrayArithmetic:
         raise Diverges(NO_CONTRACTION)
 
     def march(self, step: Callable[..., Any], start: Array, rows: Sequence[Array]) -> list[Array]:
+        """Take the time steps in a loop. Return the last u, and the stack of what they collect."""
         self.extent, u, collected = (start.min(), start.max()), start, []
         for k in range(self.scheme.steps):
             u, *kept = step(u, *(row[k] for row in rows))
@@ -103,14 +111,14 @@ class ArrayArithmetic:
         return [u, np.stack(collected)] if collected else [u]
 
     def frames(self, readings: BatchReadings) -> Array:
-        """As `sweeps.frames`. Linear steady equations are solved directly, sample by sample."""
+        """Return `sweeps.frames`, but solve linear steady equations directly."""
         scheme = self.scheme
         if not scheme.direct:
             return sweeps.frames(scheme, self, readings)
         return self.directly(sweeps.steady_stage(scheme, self, readings))[None]
 
     def directly(self, stage: sweeps.StageData) -> Array:
-        """The (entries, samples) states of a steady linear scheme."""
+        """Return the (entries, samples) states of a steady linear scheme, by LU for each sample."""
         scheme, count = self.scheme, self.scheme.unknowns
         terms = list(zip(scheme.varying, stage.coefficients, strict=True))
         samples = max(x.shape[-1] for x in (stage.source, stage.sides, *stage.coefficients))
@@ -137,40 +145,50 @@ class ArrayArithmetic:
 
 
 class WireOperations:
-    """The linear steps, which are exact."""
+    """The linear operations recorded on wires. They are exact."""
 
     def along(self, matrix: Any, x: Any, axis: int = 0) -> Wire:
+        """Record a matrix along an axis."""
         return rec.along(matrix, wire(x), axis)
 
     def join(self, arrays: Sequence[Any], axis: int) -> Any:
+        """Record a concatenation along an axis."""
         return rec.concatenate(arrays, axis) if any(x.size for x in arrays) else arrays[0]
 
 
 @dataclass
 class WireArithmetic(WireOperations):
-    """`count` sweeps, with a gadget for each term of an input and a polyline for the nonlinear."""
+    """The scheme recorded as a graph with `count` sweeps for each solve.
+
+    Each term of an input has its product gadget, and ψ is the broken line `polyline`.
+    """
 
     scheme: SplitScheme
     acceleration: Chebyshev
     count: int
     gadgets: Mapping[tuple[str, str], Product]
-    polyline: tuple[Array, ...]  # its knots and values, if there is a nonlinear
+    polyline: tuple[Array, ...]  # its knots and values, if the problem is nonlinear
 
     def product(self, term: StencilTerm, coefficient: Any, operand: Wire) -> Wire:
+        """Record the term's gadget, or an exact product if its coefficient is known."""
         gadget = self.gadgets.get(term.key)
         return gadget(coefficient, operand) if gadget else operand * coefficient
 
     def nonlinear(self, u: Wire) -> Wire:
+        """Record ψ's broken line."""
         return rec.polyline(u, *self.polyline)
 
     def solve(self, load: Any) -> Wire:
+        """Record A₀⁻¹ as sparse layers, by nested dissection."""
         return self._inverse(wire(load))
 
     def settle(self, sweep: Sweep, start: Wire) -> Wire:
+        """Record the sweeps as one loop node."""
         weights = np.array(list(itertools.islice(self.acceleration.weights(), self.count)))
         return rec.loop(partial(self.acceleration.step, sweep), [start, start], [weights])[0]
 
     def march(self, step: Callable[..., Any], start: Any, rows: Sequence[Any]) -> Any:
+        """Record the time steps as one loop node."""
         return rec.loop(step, [start], rows, self.scheme.steps)
 
     @cached_property

@@ -18,9 +18,10 @@ DENSE = 24  # unknowns that are not worth dividing
 
 
 def inverse(matrix: Any, index: Array, box: int = 4) -> Callable[[Wire], Wire]:
-    """Solves with a matrix whose unknowns lie at the (count, d) `index` of a grid.
+    """Return the solver, on wires, of a matrix whose unknowns lie at a grid's (count, d) `index`.
 
-    The grid lines at multiples of `box` part the other unknowns into boxes, which are eliminated.
+    The grid lines at multiples of `box` part the other unknowns into boxes. Those are eliminated,
+    and the Schur complement on the lines is treated alike with larger boxes (George 1973).
     """
     on_lines = (index % box == 0).any(axis=1)
     if len(index) <= DENSE or box > 2 * index.max():
@@ -46,7 +47,7 @@ def inverse(matrix: Any, index: Array, box: int = 4) -> Callable[[Wire], Wire]:
 
 
 def _block_inverse(matrix: Any, boxes: Array) -> Any:
-    """Of a matrix that couples only unknowns of the same box."""
+    """Return the sparse inverse of a matrix that couples only unknowns of the same box."""
     _, box, counts = np.unique(boxes, axis=0, return_inverse=True, return_counts=True)
     order, filled = np.argsort(box, kind="stable"), np.arange(counts.max()) < counts[:, None]
     members, rank = np.zeros(filled.shape, int), np.empty_like(order)

@@ -14,10 +14,10 @@ from branchwork.numerics.arrays import Array
 
 @dataclass(frozen=True, eq=False)
 class RemainderRows:
-    """Its maps are linear, and take the coefficients of all the varying terms in a row.
+    """The remainder's weights in each row, as linear maps of all the varying coefficients.
 
-    A row of the scheme is R + W, with R the reference's. Where the diffusion varies, the row is
-    divided by 1 + `excess`, which leaves R + (W − excess·R)/(1 + excess). `weights` gives that
+    A row of the scheme is A + W, with A the reference's. Where the diffusion varies, the row is
+    divided by 1 + `excess`, which leaves A + (W − excess·A)/(1 + excess). `weights` gives that
     numerator, in which the diffusion stands only through its differences.
     """
 
@@ -68,12 +68,12 @@ class RemainderRows:
 
     @property
     def weights(self) -> Any:
-        """The map to the weights, in the order of `columns`."""
+        """The sparse (rows·width, coefficients) map to the weights, in the order of `columns`."""
         return self._entries[1]
 
     @cached_property
     def largest(self) -> Array:
-        """A bound on each weight."""
+        """A bound on each weight, as (rows, width)."""
         return (abs(self.weights) @ self._spread(self.scheme.half_range)).reshape(
             self.columns.shape
         )

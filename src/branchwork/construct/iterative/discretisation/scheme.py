@@ -23,11 +23,11 @@ BatchReadings = Mapping[str, tuple[tuple[Line, ...], Any]]  # (*sensors, samples
 
 
 class Diverges(Unsuitable):
-    """The sweeps do not settle on this grid."""
+    """The sweeps do not converge on this grid, or its matrix is singular."""
 
 
 def bounds(slot: Slot) -> tuple[float, float]:
-    """The range of an Input, or of a known slot on a grid and at its narrow features."""
+    """Return the range of an Input, or of a known slot on a grid and at its narrow features."""
     values = scan(slot).ravel()
     for found in slot.features:
         at = {axis.name: np.clip(found.along(axis.name)[0], *axis[1:3]) for axis in slot.axes}
@@ -36,6 +36,7 @@ def bounds(slot: Slot) -> tuple[float, float]:
 
 
 def factored(matrix: Any) -> Callable[[Array], Array]:
+    """Return the solver of a sparse matrix, by its LU factors."""
     try:
         return splu(matrix.tocsc(), "MMD_AT_PLUS_A", 0.01).solve
     except RuntimeError:
@@ -46,9 +47,10 @@ def factored(matrix: Any) -> Callable[[Array], Array]:
 
 @dataclass(frozen=True, eq=False)
 class NonlinearRemainder:
-    """The nonlinearity from `low` to `high`, as a straight line and what bends away from it.
+    """The remainder ψ(u) = φ(u) − slope·u of a nonlinearity φ, for u from `low` to `high`.
 
-    A `headroom` above 1 follows the nonlinearity so many times further, with the same line.
+    The straight part joins the reference operator, so the sweeps see only ψ. A `headroom` above 1
+    follows φ over a range so many times wider, with the same slope.
     """
 
     slot: Callable[..., Array]
@@ -58,7 +60,7 @@ class NonlinearRemainder:
 
     @cached_property
     def _table(self) -> tuple[Array, Array]:
-        """Where it is not defined, the nearest values stand in."""
+        """Even values of u and φ(u), without those at which φ is not defined."""
         room = (self.headroom - 1) * (self.high - self.low) / 2
         u = np.linspace(self.low - room, self.high + room, 2**14 + 1)
         with np.errstate(all="ignore"):
@@ -67,27 +69,29 @@ class NonlinearRemainder:
 
     @cached_property
     def slopes(self) -> tuple[float, float]:
+        """The least and the largest φ′ from `low` to `high`."""
         u = np.linspace(self.low, self.high, 129)
         slopes = np.diff(np.interp(u, *replace(self, headroom=1)._table)) / np.diff(u)
         return slopes.min(), slopes.max()
 
     @property
     def slope(self) -> float:
+        """The middle of the range of φ′, which makes the largest |ψ′| least."""
         return sum(self.slopes) / 2
 
     def __call__(self, u: Array) -> Array:
-        """The rest, which stays level beyond the range."""
+        """Return ψ(u), which stays level beyond the range."""
         u = u.clip(self._table[0][0], self._table[0][-1])
         return self.slot(u=u) - self.slope * u
 
     def tangent(self, u: Array) -> tuple[Array, Array]:
-        """The slope and the offset of the nonlinearity's tangent at each u."""
+        """Return the slope and the offset of φ's tangent at each u."""
         step = 1e-6 * (self.high - self.low)
         slope = (self(u + step) - self(u - step)) / (2 * step)
         return slope + self.slope, self(u) - slope * u
 
     def least_slopes(self, lower: Array, upper: Array) -> Array:
-        """The nonlinearity's least slope on each interval from `lower` to `upper`."""
+        """Return the least φ′ on each interval from `lower` to `upper`."""
         u, values = self._table
         slopes = np.diff(values) / np.diff(u)
         first, last = (np.searchsorted(u[1:-1], x) for x in (lower, upper))
@@ -105,21 +109,23 @@ class NonlinearRemainder:
         return Features.of_formula("nonlinearity", formula, (axis,)).centres[0]
 
     def polyline(self, cells: int) -> tuple[Array, Array]:
+        """Return the knots and the values of ψ's broken line with so many even cells."""
         knots = self._knots(cells)
         return knots, self(knots)
 
     def error(self, cells: int) -> float:
-        """The polyline's largest error, sought at eight places in each cell and at any spike."""
+        """Return the broken line's largest error, sought at eight places a cell and at any spike."""
         u = np.r_[self._knots(8 * cells + 1024), self._spikes]
         return float(abs(np.interp(u, *self.polyline(cells)) - self(u)).max())
 
 
 @dataclass(frozen=True, eq=False)
 class SplitScheme:
-    """The reference has every fixed coefficient, and the middle of the range of the others.
+    """A problem's scheme, with its matrix split as a fixed reference A₀ and a remainder R.
 
-    An evolving problem takes `steps` steps of two stages, each of which is a steady problem with
-    `shift` added to the reaction.
+    A₀ has every fixed coefficient, and the middle of the range of the others. The state holds the
+    unknowns and then the boundary data. An evolving problem takes `steps` steps of two stages, each
+    of which is a steady problem with `shift` added to the reaction.
     """
 
     stencils: Stencils
@@ -128,23 +134,27 @@ class SplitScheme:
 
     @property
     def problem(self) -> Problem:
+        """The problem that is discretised."""
         return self.stencils.problem
 
     @property
     def unknowns(self) -> int:
+        """The number of nodes whose values are solved for."""
         return len(self.stencils.free)
 
     @property
     def shift(self) -> float:
+        """The reaction 1/(γ·Δt) that an implicit stage adds, or 0 if the problem is steady."""
         return self.steps / (GAMMA * self.problem.axes[-1].high) if self.steps else 0.0
 
     @property
     def stages(self) -> TimeStages:
+        """The time steps and their stages."""
         return TimeStages(self.problem.end or 0.0, self.steps)
 
     @cached_property
     def ranges(self) -> dict[str, tuple[float, float]]:
-        """Of the coefficients that differ from sample to sample or from step to step."""
+        """The ranges of the coefficients that differ between samples or between steps, by name."""
         slots = {term.name: self.problem.slots[term.name] for term in self.stencils.terms}
         return {
             name: bounds(slot)
@@ -154,6 +164,7 @@ class SplitScheme:
 
     @property
     def varying(self) -> list[StencilTerm]:
+        """The terms that make up the remainder R."""
         return [term for term in self.stencils.terms if self.half_range(term.name)]
 
     @property
@@ -162,23 +173,23 @@ class SplitScheme:
         return bool(self.varying) and not self.steps and not self.nonlinear
 
     def half_range(self, name: str) -> float:
-        """How far a coefficient may lie from the reference's."""
+        """Return how far a coefficient may lie from the reference's."""
         low, high = self.ranges.get(name, (0, 0))
         return (high - low) / 2
 
     @property
     def relative_half_range(self) -> float:
-        """That of the diffusion, as a share of the reference's."""
-        return self.half_range("diffusion") and self.half_range("diffusion") / self.middle(
-            "diffusion"
-        )
+        """The diffusion's half range, as a share of the reference's diffusion."""
+        half = self.half_range("diffusion")
+        return half and half / self.middle("diffusion")
 
     def middle(self, name: str) -> float:
+        """Return the reference's value of a varying coefficient."""
         return sum(self.ranges[name]) / 2
 
     @cached_property
     def reference(self) -> Any:
-        """The reference operator, from the whole state."""
+        """The reference operator A₀, as a sparse (unknowns, state) matrix."""
         added = self.shift + (self.nonlinear.slope if self.nonlinear else 0)
         return self.transport + added * sparse.eye_array(*self.transport.shape, format="csr")
 
@@ -196,16 +207,17 @@ class SplitScheme:
 
     @cached_property
     def matrix(self) -> Any:
-        """Its part on the unknowns."""
+        """The (unknowns, unknowns) part of A₀."""
         return self.reference[:, : self.unknowns]
 
     @cached_property
     def lift(self) -> Any:
-        """Its part on the boundary data."""
+        """The (unknowns, boundary data) part of A₀."""
         return self.reference[:, self.unknowns :]
 
     @cached_property
     def solve(self) -> Callable[[Array], Array]:
+        """The function that applies A₀⁻¹ to an (unknowns, ...) load."""
         return factored(self.matrix)
 
     @cached_property
@@ -217,7 +229,7 @@ class SplitScheme:
 
     @cached_property
     def least_rate(self) -> float:
-        """About the reference's least eigenvalue, from below: two steps of inverse iteration.
+        """An estimate from below of A₀'s least eigenvalue λ, by two steps of inverse iteration.
 
         A strong reaction would hide the diffusion's share from them, so it is taken out first.
         """
@@ -234,7 +246,10 @@ class SplitScheme:
 
     @cached_property
     def radius(self) -> float:
-        """How far diffusion and reaction can move the preconditioned spectrum away from 1."""
+        """How far diffusion and reaction can move an eigenvalue of A₀⁻¹R away from 0.
+
+        It is about max(Δa/ā, (Δr + Δφ′)/λ), for the half ranges Δ. The sweeps need it below 1.
+        """
         least, most = self.nonlinear.slopes if self.nonlinear else (0, 0)
         half_range = self.half_range("reaction") + (most - least) / 2
         if not half_range and not self.varying:
@@ -246,7 +261,7 @@ class SplitScheme:
 
     @cached_property
     def drift(self) -> float:
-        """The same for the flow, which moves it mostly along the imaginary axis."""
+        """How far the flow can move those eigenvalues, mostly along the imaginary axis: Δv/√(āλ)."""
         speed = math.hypot(*map(self.half_range, self.problem.velocities))
         if not speed:
             return 0.0
@@ -258,7 +273,7 @@ class SplitScheme:
     def sampled(
         self, name: str, places: CoefficientSites, readings: BatchReadings, apply: Any
     ) -> Any:
-        """A slot at some places, as (stages, places, samples) with axes of length 1 if it can."""
+        """Return a slot at some sites, as (stages, sites, samples), with length 1 where it can."""
         if name not in readings:
             return places.known(self.problem, name, self.stages)
         return places.read(self.problem.slots[name], *readings[name], self.stages, apply)

@@ -1,4 +1,4 @@
-"""The values of a slot where a scheme needs them, as (times, places, samples)."""
+"""The values of a slot where and when the scheme needs them, as (stages, sites, samples)."""
 
 import math
 from dataclasses import dataclass
@@ -23,21 +23,30 @@ FEW_SPOTS = 8  # features of one slot, each of which adds some 200 points along 
 
 @dataclass(frozen=True)
 class TimeStages:
-    """Even steps from 0 to `end`. Each map has a row for each stage, in the order of time."""
+    """Even time steps from 0 to `end`, and the values that data take in their two stages.
+
+    A step of Alexander's scheme adds Δt·((1 − γ)·F₁ + γ·F₂), and its second stage lies at its end.
+    So the second stage takes a datum's value there, and the first the value with which that sum is
+    the datum's exact integral over the step. No wave or pulse can then hide between the stages.
+    """
 
     end: float
     steps: int
 
     @property
     def edges(self) -> Array:
+        """The (steps + 1,) times at which steps start and end."""
         return np.linspace(0, self.end, self.steps + 1)
 
     def from_readings(self, line: Line) -> Any:
-        """The map from an Input's readings on a line in time."""
+        """Return the (2·steps, sensors) map from an Input's readings on a line in time."""
         return self._from_steps(line.integrals(self.edges), line.matrix(self._ends))
 
     def from_values(self, cuts: Array) -> tuple[Array, Any]:
-        """Some times, and the map from values there of a function that is smooth between `cuts`."""
+        """Return times, and the (2·steps, times) map from values of a function there.
+
+        The function is smooth between `cuts`.
+        """
         cuts = np.union1d(self.edges, cuts)
         times, weights = (x.ravel() for x in polynomials.panels(cuts, 2))
         step = np.searchsorted(self.edges, cuts[:-1], side="right").repeat(2) - 1
@@ -58,9 +67,11 @@ class TimeStages:
 
 @dataclass(frozen=True, eq=False)
 class CoefficientSites:
-    """Some points of a tensor grid with these `spans`, or some boxes with them as edges.
+    """The points or the boxes of a tensor grid at which a coefficient is needed.
 
-    A box takes the mean over it. That of a known function is harmonic along the axis `series`.
+    `spans` holds the coordinates along each axis, of the points or, with `boxes`, of the boxes'
+    edges. `picks` are the flat indices that are used. A box takes the mean over it, and for a known
+    function that mean is harmonic along the axis `series`, as for conductors in series.
     """
 
     spans: tuple[Array, ...]
@@ -70,10 +81,14 @@ class CoefficientSites:
 
     @property
     def index(self) -> tuple[Array, ...]:
+        """Each site's index along each axis."""
         return np.unravel_index(self.picks, [len(span) - self.boxes for span in self.spans])
 
     def known(self, problem: Problem, name: str, stages: TimeStages) -> Array:
-        """The values of a slot that is no Input. One that does not vary in time has one row."""
+        """Return the values of a number, formula or function, as (stages, sites, 1).
+
+        A slot that does not vary in time has one stage.
+        """
         slot = problem.slots[name]
         if slot.constant is not None:
             return np.full((1, len(self.picks), 1), slot.constant)
@@ -97,7 +112,10 @@ class CoefficientSites:
     def read(
         self, slot: Slot, lines: tuple[Line, ...], x: Any, stages: TimeStages, apply: Any
     ) -> Any:
-        """An Input's values, from readings (*sensors, samples). `apply` is `along` or its like."""
+        """Return an Input's values as (stages, sites, samples), from (*sensors, samples) readings.
+
+        `apply(matrix, x, axis)` applies a matrix along an axis, of an array or of a wire.
+        """
         picks, count = np.zeros_like(self.picks), 1
         for k, (axis, line) in enumerate(zip(slot.input_axes, lines, strict=True)):
             if axis.name == "t":

@@ -20,7 +20,11 @@ FEW = 7  # breaks across an axis. More are not followed on a mask, nor do they d
 
 @dataclass(frozen=True, eq=False)
 class NodeSpacing:
-    """For each axis, the places that shares of its nodes reach. Cells are a multiple of `unit`."""
+    """Where the nodes lie along each axis, for any number of cells.
+
+    Node j of n lies where the axis's map takes j/n. If n is a multiple of `unit`, there are nodes
+    on the jumps.
+    """
 
     axes: tuple[Axis, ...]
     maps: tuple[Map, ...]
@@ -28,14 +32,16 @@ class NodeSpacing:
 
     @classmethod
     def even(cls, problem: Problem) -> "NodeSpacing":
+        """Return the spacing with equal cells."""
         ends = [(np.array([0.0, 1.0]), np.array([axis.low, axis.high])) for axis in problem.space]
         return cls(problem.space, tuple(ends))
 
     @classmethod
     def fitted(cls, problem: Problem, most: int) -> "NodeSpacing":
-        """With nodes on the jumps and on a mask's straight edges, if `most` cells allow that.
+        """Return a spacing with nodes on the jumps and straight edges, if `most` cells allow that.
 
-        They are also drawn towards the data's narrow features.
+        Nodes are also drawn towards boundary layers, singular corners and the data's narrow
+        features.
         """
         space = problem.space
         breaks = [np.union1d(jumps(problem, x), _straight_edges(problem, x)) for x in space]
@@ -53,6 +59,7 @@ class NodeSpacing:
         return cls(space, tuple(maps))
 
     def lines(self, cells: int) -> tuple[Line, ...]:
+        """Return the nodes along each axis, for so many cells."""
         return tuple(
             Line(np.interp(np.arange(cells + (not axis.periodic)) / cells, *one), *axis[1:])
             for axis, one in zip(self.axes, self.maps, strict=True)
@@ -75,7 +82,7 @@ def _straight_edges(problem: Problem, axis: Axis) -> Array:
 
 
 def _drawn(shares: Array, ends: Array) -> Map:
-    """The same map, with the nodes drawn to the breaks, whose crossings are singular points."""
+    """Return the map from `shares` to `ends`, with nodes drawn to the breaks, where u is singular."""
     pieces = len(ends) - 1
     piece, part = np.divmod(np.arange(512 * pieces + 1) / 512, 1)
     start, stop = (np.where(piece == k, 1 / 2, end) for k, end in ((0, 0), (pieces - 1, 1)))
@@ -112,7 +119,10 @@ def _towards_features(problem: Problem, axis: Axis, known: Map) -> Map:
 
 
 def _graded(problem: Problem, axis: Axis) -> Map:
-    """Each thin layer at a Dirichlet side draws up to half as many nodes as the rest has."""
+    """Grade an axis towards the thin layers and the singular corners of Dirichlet sides.
+
+    Each draws up to half as many nodes as the rest has.
+    """
     k = problem.space.index(axis)
     diffusion = scan(problem.slots["diffusion"]).min()
     rate = scan(problem.slots["reaction"]).max()

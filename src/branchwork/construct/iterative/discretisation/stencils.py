@@ -1,6 +1,6 @@
-"""The five-point scheme (three-point in 1D), as a sum of terms out · (coefficient ∘ operand).
+"""The (2d + 1)-point finite-volume scheme, as a sum of terms out · (coefficient ∘ operand · state).
 
-An operand is linear in the state: the unknowns, and after them the boundary data.
+The state holds the unknowns, and after them the boundary data.
 """
 
 from collections.abc import Iterator
@@ -21,12 +21,18 @@ BAND = 3  # cells beyond a mask's edge into which the solution is continued
 
 
 def diagonal(values: Array) -> Any:
+    """Return the sparse diagonal matrix with these values."""
     return sparse.diags_array(np.asarray(values, float), format="csr")
 
 
 @dataclass(frozen=True, eq=False)
 class StencilTerm:
-    """The coefficient is the slot `name` at `places`. `key` names the term on every grid."""
+    """One term out · (coefficient ∘ operand · state) of the scheme.
+
+    The coefficient is the slot `name` at `sites`. `operand` is a sparse (sites, state) matrix and
+    `out` a sparse (unknowns, sites) one. `kind` is an axis for a diffusive flux, or else "links",
+    "walls" or "cells".
+    """
 
     name: str
     kind: str
@@ -36,14 +42,17 @@ class StencilTerm:
 
     @property
     def key(self) -> tuple[str, str]:
+        """The name and the kind, which identify the term on every grid."""
         return self.name, self.kind
 
 
 class Stencils:
-    """The terms on a grid. `data` says where each side's values are needed, in the state's order.
+    """The scheme's `terms` on one grid.
 
-    The terms are first written for a full state, with a value of the solution and one of every
-    side's data at each node, and then cut down to what is used.
+    `free` lists the nodes that are unknowns, and `cells` are their sites. `data` gives the sites of
+    each side's values, in the state's order. `nodal` is the (nodes, state) map to the value at
+    every node. The terms are first written for a full state, with a value of the solution and one
+    of every side's data at each node, and then cut down to what is used.
     """
 
     def __init__(self, grid: VolumeGrid) -> None:
@@ -145,7 +154,7 @@ class Stencils:
         return self._block(side) - self._open[side] * self._values
 
     def _slopes(self, axis: int) -> Any:
-        """Along each link. One that crosses a Dirichlet edge ends there (Shortley and Weller)."""
+        """Return the slope along each link, which ends at a Dirichlet edge (Shortley and Weller)."""
         grid, lengths = self.grid, self.grid.lengths(axis)
         slopes = grid.across(axis, -1 / lengths, 1 / lengths)
         if not grid.pinned:

@@ -1,6 +1,6 @@
 """Preconditioned sweeps and time steps, written once for NumPy arrays and for a graph's wires.
 
-Arrays are (places, samples). A graph handles one sample, so its last axis has length 1.
+Arrays are (sites, samples). A graph handles one sample, so its last axis has length 1.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -20,23 +20,40 @@ Sweep = Callable[[Any], Any]
 
 
 class LinearOperations(Protocol):
-    def along(self, matrix: Any, x: Any, axis: int = 0) -> Any: ...
-    def join(self, arrays: Sequence[Any], axis: int) -> Any: ...
+    """The linear operations of the scheme, on arrays or on wires."""
+
+    def along(self, matrix: Any, x: Any, axis: int = 0) -> Any:
+        """Apply a matrix along an axis."""
+
+    def join(self, arrays: Sequence[Any], axis: int) -> Any:
+        """Concatenate along an axis."""
 
 
 class Arithmetic(LinearOperations, Protocol):
     """What differs between computing the scheme and recording it."""
 
-    def product(self, term: StencilTerm, coefficient: Any, operand: Any) -> Any: ...
-    def nonlinear(self, u: Any) -> Any: ...
-    def solve(self, load: Any) -> Any: ...
-    def settle(self, sweep: Sweep, start: Any) -> Any: ...
-    def march(self, step: Callable[..., Any], start: Any, rows: Sequence[Any]) -> Any: ...
+    def product(self, term: StencilTerm, coefficient: Any, operand: Any) -> Any:
+        """Multiply a term's coefficient and its operand."""
+
+    def nonlinear(self, u: Any) -> Any:
+        """Apply the nonlinear remainder ψ."""
+
+    def solve(self, load: Any) -> Any:
+        """Apply the reference's inverse A₀⁻¹."""
+
+    def settle(self, sweep: Sweep, start: Any) -> Any:
+        """Repeat an accelerated sweep from `start`, and return the last iterate."""
+
+    def march(self, step: Callable[..., Any], start: Any, rows: Sequence[Any]) -> Any:
+        """Take the time steps, each with its `rows`. Return the last u, and what they collect."""
 
 
 @dataclass(frozen=True)
 class Chebyshev:
-    """Acceleration for a spectrum in the ellipse from `low` to `high` that is 2·`height` high."""
+    """Chebyshev acceleration for a spectrum in an ellipse (Manteuffel 1977).
+
+    The ellipse reaches from `low` to `high` on the real axis, and `height` to either side of it.
+    """
 
     low: float
     high: float
@@ -44,16 +61,18 @@ class Chebyshev:
 
     @classmethod
     def around(cls, scheme: SplitScheme, longer: float, higher: float) -> "Chebyshev":
-        """The interval that diffusion and reaction give, widened by shares of the flow's drift."""
+        """Return the interval of diffusion and reaction, widened by shares of the flow's drift."""
         extra = longer * scheme.drift
         low, high = (1 - scheme.radius) / (1 + extra) ** 2, 1 + scheme.radius + extra
         return cls(low, high, higher * scheme.drift)
 
     @property
     def centre(self) -> float:
+        """The centre of the ellipse."""
         return (self.low + self.high) / 2
 
     def weights(self) -> Iterator[float]:
+        """Yield ω₁ = 1, ω₂ = 1/(1 − c/2) and ωₖ₊₁ = 1/(1 − c·ωₖ/4), with c = (focus/centre)²."""
         focus = (((self.high - self.low) / 2) ** 2 - self.height**2) / self.centre**2
         yield 1.0
         weight = 2.0
@@ -61,28 +80,31 @@ class Chebyshev:
             yield (weight := 1 / (1 - focus * weight / 4))
 
     def step(self, sweep: Sweep, u: Any, before: Any, weight: Any) -> tuple[Any, Any]:
+        """Return the next iterate and `u`, from `u`, the iterate `before` it and the weight ω."""
         swept = sweep(u) if self.centre == 1 else u + (sweep(u) - u) / self.centre
         return before + (swept - before) * weight, u
 
 
 @dataclass(frozen=True)
 class StageData:
-    """The data of one steady solve. The coefficients are those of the remainder."""
+    """The data of one steady solve, as (sites, samples): source, sides, remainder's coefficients."""
 
     source: Any
     sides: Any
     coefficients: Sequence[Any]
 
     def state(self, ops: LinearOperations, u: Any) -> Any:
+        """Return the unknowns `u` followed by the boundary data."""
         return ops.join([u, self.sides], 0)
 
     def load(self, scheme: SplitScheme, ops: LinearOperations) -> Any:
+        """Return the source, less what the boundary data give through the reference."""
         if not scheme.lift.nnz:
             return self.source
         return self.source - ops.along(scheme.lift, self.sides)
 
     def sweep(self, scheme: SplitScheme, ops: Arithmetic) -> Sweep:
-        """U ↦ G(load − remainder(U)), whose fixed point is the solution."""
+        """Return the map U ↦ A₀⁻¹(load − R·U − ψ(U)), whose fixed point is the solution."""
         load = self.load(scheme, ops)
 
         def sweep(u: Any) -> Any:
@@ -95,6 +117,7 @@ class StageData:
         return sweep
 
     def solution(self, scheme: SplitScheme, ops: Arithmetic, guess: Any = None) -> Any:
+        """Return the unknowns, by sweeps from `guess` or else from the reference's solution."""
         exact = not scheme.varying and not scheme.nonlinear
         if exact or guess is None:
             guess = ops.solve(self.load(scheme, ops))
@@ -102,7 +125,7 @@ class StageData:
 
 
 def tables(scheme: SplitScheme, ops: LinearOperations, readings: BatchReadings) -> list[Any]:
-    """The source, each side's data and the coefficients, each as (stages or 1, places, samples)."""
+    """Return the source, the sides' data and the coefficients, as (stages or 1, sites, samples)."""
     stencils, sampled = scheme.stencils, partial(scheme.sampled, readings=readings, apply=ops.along)
     return [
         sampled("source", stencils.cells),
@@ -131,17 +154,18 @@ def _within(ops: LinearOperations, table: Any, half_range: float) -> Any:
 
 
 def stage(scheme: SplitScheme, ops: LinearOperations, rows: Sequence[Any]) -> StageData:
-    """From one row of each table."""
+    """Return the data of one stage, from one row of each of the `tables`."""
     count = 1 + len(scheme.stencils.data)
     return StageData(rows[0], ops.join([np.zeros((0, 1)), *rows[1:count]], 0), rows[count:])
 
 
 def steady_stage(scheme: SplitScheme, ops: LinearOperations, readings: BatchReadings) -> StageData:
+    """Return the data of a steady problem."""
     return stage(scheme, ops, [table[0] for table in tables(scheme, ops, readings)])
 
 
 def frames(scheme: SplitScheme, ops: Arithmetic, readings: BatchReadings) -> Any:
-    """The state as (frames, entries, samples): at every step if `time` is a pair, else once."""
+    """Solve for the (frames, entries, samples) states: at every step if `time` is a pair, or once."""
     if not scheme.steps:
         only = steady_stage(scheme, ops, readings)
         return only.state(ops, only.solution(scheme, ops))[None]
@@ -171,7 +195,7 @@ def frames(scheme: SplitScheme, ops: Arithmetic, readings: BatchReadings) -> Any
 
 
 def on_nodes(scheme: SplitScheme, ops: LinearOperations, states: Any, count: int) -> Any:
-    """From frames to (*nodes, `count` even times if `time` is a pair or else 1, samples)."""
+    """Turn frames into (*nodes, times, samples): `count` even times if `time` is a pair, or one."""
     problem, stencils = scheme.problem, scheme.stencils
     if isinstance(problem.time, tuple):
         start, end = problem.time
