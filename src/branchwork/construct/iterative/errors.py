@@ -14,11 +14,7 @@ from branchwork.construct.iterative.discretisation.grid import link_edges
 from branchwork.construct.iterative.discretisation.scheme import Diverges
 from branchwork.construct.iterative.runs import SchemeRuns
 from branchwork.construct.iterative.sensors import within_steps
-from branchwork.construct.planning.estimation import (
-    RefinementEstimate,
-    estimate,
-    from_refinement,
-)
+from branchwork.construct.planning.estimation import RefinementEstimate, estimate, from_refinement
 from branchwork.numerics.arrays import Array
 from branchwork.numerics.axes import Line
 from branchwork.numerics.interpolation import along_axes, lagrange_matrix
@@ -83,7 +79,7 @@ class GridErrors:
             ) from None
 
     def _grid(self, steps: int, cells: int) -> float:
-        """Compare with a finer grid: at its nodes, or at the coarse ones if the solution has kinks."""
+        """Compare with a finer grid: at its nodes, or at the coarse ones if u has kinks."""
         runs = self.runs
         if not len(runs.stencils(cells).free):
             return math.inf

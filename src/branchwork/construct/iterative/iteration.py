@@ -49,6 +49,7 @@ READING_SLACK = 4e-6  # of a coefficient's size, for readings that pass the guar
 # Shares of the flow's drift by which the spectrum may reach along and across the real axis.
 SHARES = tuple(itertools.product((0.3, 0.6, 0.15, 0.0), (0.3, 0.5, 0.15, 0.0)))
 SPARE = 1.2  # more sweeps than the probes need, for a flow that is slower to settle than theirs
+MOST_KNOTS = 2**14  # of the broken line: the resolution at which the nonlinearity is tabulated
 COUNTS = (1, 2, 3, 4, 6, 8, 11, 16, 23, 32, 45, 64)  # of sweeps in one stage of a time step
 
 
@@ -140,9 +141,7 @@ def _sweeps(plan: GridPlan) -> tuple[SweepErrors, Chebyshev, int]:
     if scheme.steps:
         # Shorter steps contract faster, but the error that each one leaves adds up.
         count += math.ceil(math.log(scheme.steps / plan.levels[1], 4))
-    acceleration = (
-        runs.numbers(scheme).acceleration if scheme.steps else settling.numbers.acceleration
-    )
+    acceleration = (runs.numbers(scheme) if scheme.steps else settling.numbers).acceleration
     return settling, acceleration, round(count * (SPARE if runs.coarse.drift else 1))
 
 
@@ -211,12 +210,8 @@ def branch(plan: GridPlan) -> tuple[Callable[[BatchReadings], Wire], dict[str, i
         nonlinear = replace(scheme.nonlinear, headroom=plan.planner.request.headroom)
         gain = Margin.PROBES * runs.sensitivity("source")
         share = allowed / (2 if factors else 1.01)
-        levels = planner.request.levels
-        knots = (
-            2 ** min(levels, 14)
-            if levels
-            else fewest(lambda n: gain * nonlinear.error(n), share, 2, 2**14)
-        )
+        given = planner.request.levels and min(2**planner.request.levels, MOST_KNOTS)
+        knots = given or fewest(lambda n: gain * nonlinear.error(n), share, 2, MOST_KNOTS)
         error, polyline = gain * nonlinear.error(knots), nonlinear.polyline(knots)
         details["knots"] = knots + 1
     levels = 0

@@ -95,7 +95,7 @@ def _near_rest(
 
 
 def _states_of_rest(problem: Problem) -> Array:
-    """Return 0, and the constants near the initial values at which φ(u) + r·u − f falls through 0."""
+    """Return 0, and constants near the initial values at which φ(u) + r·u − f falls through 0."""
     states = [0.0]
     if "initial" in problem.inputs:
         low, high = problem.inputs["initial"].range
@@ -140,7 +140,7 @@ def _alternating(found: Admissible) -> Array:
 
 
 def resolving_cells(problem: Problem) -> float:
-    """Return the cells along an axis at which no datum can cross its whole range within one cell."""
+    """Return the cells along an axis at which no datum crosses its whole range within one cell."""
     cells = [0.0]
     for name, slot in problem.slots.items():
         if name in problem.inputs:

@@ -3,7 +3,7 @@
 import contextlib
 import math
 from dataclasses import replace
-from functools import cache, cached_property, partial
+from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -95,11 +95,8 @@ class SchemeRuns:
 
     def stencils(self, cells: int) -> Stencils:
         """Return the stencils on the grid with so many cells along each axis."""
-
-        def make() -> Stencils:
-            return Stencils(VolumeGrid(self.problem, self.spacing.lines(cells)))
-
-        return cached_on_problem(self.problem, (self.spacing, cells), make)
+        grid = VolumeGrid(self.problem, self.spacing.lines(cells))
+        return cached_on_problem(self.problem, (self.spacing, cells), lambda: Stencils(grid))
 
     @cached_property
     def rough(self) -> bool:
@@ -112,9 +109,8 @@ class SchemeRuns:
 
         That grid resolves the data, since two grids that both miss a detail would agree.
         """
-        detail = cached_on_problem(
-            self.problem, "detail", partial(probes.resolving_cells, self.problem)
-        )
+        problem = self.problem
+        detail = cached_on_problem(problem, "detail", lambda: probes.resolving_cells(problem))
         while (cells < detail or self.missed(cells)) and 2 * cells <= self.limits.measured:
             cells *= 2
         return 2 * cells
@@ -190,7 +186,7 @@ class SchemeRuns:
         return replace(self.coarse, stencils=self.stencils(cells), steps=steps)
 
     def numbers(self, scheme: SplitScheme, **options: Any) -> ArrayArithmetic:
-        """Return the arithmetic that solves a scheme, with a safe rather than quick acceleration."""
+        """Return the arithmetic that solves a scheme, with a cautious acceleration."""
         shares = (0.2, 0.5) if scheme.steps else (0.6, 0.6)
         return ArrayArithmetic(scheme, Chebyshev.around(scheme, *shares), **options)
 
@@ -207,9 +203,8 @@ class SchemeRuns:
         """
         scheme = replace(self.coarse, steps=min(self.coarse.steps, 1))
         # The shift of so long a step may not outweigh the growth, which `sensitivity` holds.
-        matrix = scheme.matrix - diagonal(
-            np.full(scheme.unknowns, scheme.steps and min(scheme.floor, 0))
-        )
+        growth = np.full(scheme.unknowns, scheme.steps and min(scheme.floor, 0))
+        matrix = scheme.matrix - diagonal(growth)
         nodes = np.random.default_rng(SEED).permutation(scheme.unknowns)[:256]
         return factored(matrix.T)(1.0 * (np.arange(scheme.unknowns)[:, None] == nodes))
 
@@ -312,7 +307,7 @@ class SchemeRuns:
         raise Diverges(NO_CONTRACTION)
 
     def _seed(self, scheme: SplitScheme) -> tuple[float, float]:
-        """Return a first range for u: the initial values', or a small part of a damped solution's."""
+        """Return a first range for u: the initial values', or an eighth of a damped solution's."""
         length = min(axis.length for axis in self.problem.space)
         rate = bounds(self.problem.slots["diffusion"])[1] / length**2 + scheme.shift
         damped = replace(scheme, nonlinear=NonlinearRemainder(lambda u: rate * u, -1, 1))

@@ -35,10 +35,7 @@ from branchwork.problems.base import Problem
 from branchwork.problems.equations import AdvectionDiffusion
 from branchwork.problems.scales import jumps
 
-STUDIED_CELLS = (
-    (4, 6, 8, 12, 16),
-    (),
-)  # along an axis, in a study: the size grows as cells⁶
+STUDIED_CELLS = ((4, 6, 8, 12, 16), ())  # along an axis, in a study: the size grows as cells⁶
 MOST_GROWTH = 100  # the error of its gadgets rises with the fourth power of this
 
 

@@ -23,7 +23,9 @@ from branchwork.numerics.axes import Line
 from branchwork.numerics.interpolation import lagrange_matrix
 from branchwork.runtime.resources import one_blas_thread
 
-SHARES = {"sensors": 0.2, "discretisation": 0.4, "trunk": 0.3, "gadgets": 0.1}
+# The grid gets most, as its sweeps cost far more weights for each node than the trunk does.
+SHARES = {"sensors": 0.2, "discretisation": 0.48, "trunk": 0.22, "gadgets": 0.1}
+ROUGH_SHARES = SHARES | {"discretisation": 0.4, "trunk": 0.3}  # where the hats stand on the grid
 NOTABLE_GROWTH = 20  # the magnification of errors from which a refusal names it
 ROUNDING = 1e-9  # of the solution: float64 times the condition number of the finest grids
 
@@ -59,9 +61,10 @@ def design(
     `check` may refuse the problem before any grid is refined. The grid has `least` or more cells
     along each axis unless they are given, and with `even` its nodes follow no jump or layer.
     """
-    problem, given, planner = request.problem, _given_cells(request), Planner(request, SHARES)
+    problem, given = request.problem, _given_cells(request)
     with one_blas_thread():
         runs = SchemeRuns.of(problem, not even and not (given and request.tol is None))
+        planner = Planner(request, ROUGH_SHARES if runs.rough else SHARES)
         for name in problem.inputs:
             sensors.peak_error(name, probes.admissible(problem, name, 2))
         check(runs)

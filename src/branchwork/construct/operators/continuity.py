@@ -11,7 +11,6 @@ from scipy.spatial.distance import pdist
 
 from branchwork.construct.design import Request, Unsuitable
 from branchwork.construct.operators.expansions import HatExpansion
-from branchwork.construct.operators.kernels import spread
 from branchwork.construct.operators.simulator import FINE_HATS, announced, resampled
 from branchwork.construct.planning import sensing
 from branchwork.construct.planning.cache import cached_on_problem
@@ -64,7 +63,7 @@ class ReadingCube:
         return HatExpansion.even(self.problem.output_axes, p)
 
     def outputs(self, places: Array, grid: tuple[Array, ...], tol: float) -> Array:
-        """Return the (len(places)^m, *grid) solutions, with each reading at these places in [0, 1]."""
+        """Return the (len(places)^m, *grid) solutions, for readings at these places in [0, 1]."""
         return self._solved(grids.flatten([places] * self.m), grid, tol, "for the table")
 
     def _solved(self, rows: Array, grid: tuple[Array, ...], tol: float, purpose: str) -> Array:
@@ -85,7 +84,7 @@ def _moved(found: Admissible, share: Any) -> Any:
 
 
 class HolderBound(ReadingCube):
-    """The cube of an Operator with holder=(C, α), that is ‖Gu − Gv‖ ≤ C·‖u − v‖^α in the sup norm."""
+    """The cube of an Operator with holder=(C, α): ‖Gu − Gv‖ ≤ C·‖u − v‖^α in the sup norm."""
 
     norm, most_rows = "sup", 2**16
 
@@ -97,7 +96,7 @@ class HolderBound(ReadingCube):
                 "nothing is known of the operator. Declare linear=True or holder=(C, alpha), "
                 "or use `fit`"
             )
-        return cls(problem, {"input": spread(problem.slots["input"], m)})
+        return cls(problem, {"input": sensing.spread(problem.slots["input"], m)})
 
     @property
     def proved(self) -> set[str]:
@@ -164,7 +163,7 @@ class HolderBound(ReadingCube):
         return cached_on_problem(self.problem, ("holder", self.m, hats.p), solve)
 
     def outputs(self, places: Array, grid: tuple[Array, ...], tol: float) -> Array:
-        """Return the table, and test the declared bound on its neighbouring rows at no more calls."""
+        """Return the table, and test the declared bound on its neighbouring rows."""
         values = super().outputs(places, grid, tol)
         table = values.reshape(*[len(places)] * self.m, -1)
         moved = np.array([abs(np.diff(table, axis=k)).max(initial=0) for k in range(self.m)])
@@ -198,9 +197,11 @@ class L1Stability(ReadingCube):
 
     @classmethod
     def on(cls, problem: Problem, m: int) -> "L1Stability":
-        """Return the cube of about m sensors for each input: averaging ones for the initial value."""
+        """Return the cube of about m sensors an input, averaging ones for the initial value."""
         inputs = {
-            name: spread(problem.slots[name], m, "average" if name == "initial" else "linear")
+            name: sensing.spread(
+                problem.slots[name], m, "average" if name == "initial" else "linear"
+            )
             for name in problem.inputs
         }
         for name in inputs.keys() - {"initial"}:
@@ -288,7 +289,7 @@ class L1Stability(ReadingCube):
         )
 
     def trunk_error(self, p: int) -> float:
-        """Bound the error of p hats: ½·Σ variation × cell, and the like for a time step's motion."""
+        """Bound the error of p hats: ½·Σ variation × cell, and the like in time."""
         lines = self.hats(p).lines
         error = sum(x * line.least_step for x, line in zip(self.variations, lines, strict=False))
         if len(lines) > self.problem.dimension:

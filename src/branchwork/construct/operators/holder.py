@@ -67,7 +67,7 @@ def interleaved_weights(x: Wire, digits: int) -> Wire:
 
 
 def interleaved_rows(table: Array, m: int, digits: int) -> Array:
-    """Reorder a table's rows, from the order of the readings to that of their interleaved digits."""
+    """Reorder a table's rows by the interleaved digits of their readings."""
     order = np.arange(m * digits).reshape(m, digits).T.ravel()
     return table.reshape(*[2] * len(order), -1).transpose(*order, len(order))
 
@@ -96,7 +96,7 @@ def too_large(cube: ReadingCube, cells: int, p: int | None) -> OutOfReach:
 def rows_along(
     request: Request, cube: ReadingCube, cells: int, interleaved: bool, p: int | None
 ) -> int:
-    """Return the table's rows for each reading: one for each node, or for each of 2^digits cells."""
+    """Return the table's rows for each reading: its nodes, or its 2^digits cells."""
     side = 2 ** max(cells - 1, 1).bit_length() if interleaved else cells + 1
     most = cube.most_rows if not request.counting else MOST if interleaved else math.inf
     if side**cube.m > most or cells >= MOST:

@@ -13,13 +13,6 @@ from branchwork.numerics.axes import Line
 from branchwork.problems.slots import Slot
 
 
-def spread(slot: Slot, total: int, kind: str = "linear") -> Admissible:
-    """Return the admissible set on the Input's own sensors, or on about `total` with like steps."""
-    lengths = [axis.length for axis in slot.input_axes]
-    density = (total / math.prod(lengths)) ** (1 / max(len(lengths), 1))
-    return sensing.admissible(slot, tuple(max(round(density * x), 2) for x in lengths), kind)
-
-
 @dataclass(frozen=True)
 class KernelNorms:
     """Norms of the kernel k in (Gu)(y) = ∫k(x, y)·u(x) dx, each at its worst output point y.
@@ -35,7 +28,7 @@ class KernelNorms:
 
     @classmethod
     def of(cls, responses: Array) -> "KernelNorms":
-        """Estimate the norms from the (*sensors, points) unit responses, which approach from below."""
+        """Estimate the norms, from below, from the (*sensors, points) unit responses."""
         *shape, points = responses.shape
         mass = abs(responses).reshape(-1, points).sum(axis=0)
         changes = np.zeros((len(shape), points))

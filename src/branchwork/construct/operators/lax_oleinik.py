@@ -15,13 +15,7 @@ from branchwork.circuits import recording as rec
 from branchwork.circuits.graph import Deferred, Wire
 from branchwork.circuits.relu.gadgets import UNIT
 from branchwork.construct import scans, theorems
-from branchwork.construct.design import (
-    Construction,
-    Design,
-    OutOfReach,
-    Request,
-    Unsuitable,
-)
+from branchwork.construct.design import Construction, Design, OutOfReach, Request, Unsuitable
 from branchwork.construct.planning import sensing
 from branchwork.construct.planning.cache import cached_on_problem
 from branchwork.construct.planning.planner import MOST, Planner, Readings, fewest, plan

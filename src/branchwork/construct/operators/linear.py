@@ -81,7 +81,7 @@ def _search(request: Request) -> LinearSearch:
 
 
 def _smallest(search: LinearSearch) -> tuple[str, LinearPlan]:
-    """Plan with hats, or with tapered waves if so few are needed that they outweigh their gadgets."""
+    """Plan with hats, or with tapered waves if those make the smaller network."""
     request = search.request
     if not request.tol or request.p or request.first_feasible or waves_are_slow(request.problem):
         return "hat", search.planned("hat")

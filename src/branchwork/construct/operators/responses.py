@@ -46,7 +46,7 @@ def solved(
     grid: tuple[Array, ...],
     tol: float,
 ) -> tuple[Array, float]:
-    """Return the (n, *grid) solutions for the readings, and the accuracy that the solver reached."""
+    """Return the (n, *grid) solutions for the readings, and the accuracy that was reached."""
     lines = {name: found.lines for name, found in inputs.items()}
     try:
         with progress.listening(None):

@@ -8,14 +8,16 @@ import math
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from branchwork.construct.design import OutOfReach, Request, Unsuitable
 from branchwork.construct.operators.expansions import HatExpansion, WaveExpansion
-from branchwork.construct.operators.kernels import KernelNorms, spread
+from branchwork.construct.operators.kernels import KernelNorms
 from branchwork.construct.operators.responses import UnitResponses
 from branchwork.construct.operators.simulator import FINE_HATS, resolves
+from branchwork.construct.planning import sensing
 from branchwork.construct.planning.cache import cached_on_problem
 from branchwork.construct.planning.corners import meeting_neighbours
 from branchwork.construct.planning.planner import Planner, fewest
@@ -68,11 +70,6 @@ class LinearPlan:
         """An estimate of the network's weights."""
         return _size(self.inputs, self.known.expansion)
 
-    @property
-    def solvable(self) -> bool:
-        """Whether the solver can supply every response within the limits of memory."""
-        return _solvable(self.inputs, self.known.expansion)
-
 
 @dataclass(frozen=True)
 class LinearSearch:
@@ -118,12 +115,16 @@ class LinearSearch:
 
     def confirmed(self, plan: LinearPlan) -> LinearPlan:
         """Plan again with all the sensors, unless those are too dear for a mere count."""
-        coarse = self.request.first_feasible or self.spares_calls or not plan.solvable
+        coarse = (
+            self.request.first_feasible
+            or self.spares_calls
+            or not _solvable(plan.inputs, plan.known.expansion)
+        )
         inputs = plan.known.inputs if coarse else plan.inputs
         return self._refined(self._solve(plan.known, inputs, plan.known.expansion, coarse), coarse)
 
     def _refuse_jumps(self) -> None:
-        """Look for a jump with hats, which takes a few steps where waves would reach their limit."""
+        """Look for a jump with hats, in a few steps, before waves grow to their limit."""
         problem = self.request.problem
         loose = Request(
             problem, max(self.request.tol or 0, coarse_responses(problem).size / 5), counting=True
@@ -162,9 +163,10 @@ class LinearSearch:
         request, problem, expansion = self.request, self.request.problem, plan.known.expansion
         if problem.dimension == 1 or not request.tol or request.counting:
             return
-        for name in held_inputs(problem):
-            found, most = plan.inputs[name], MOST_SIDE_SENSORS // (3 if problem.end else 1)
-            if not (request.m or found.interpolant) and max(found.shape) > most:
+        most = MOST_SIDE_SENSORS // (3 if problem.end else 1)
+        for name, found in plan.inputs.items():
+            held = isinstance(problem.sides.get(name), Dirichlet)
+            if held and not (request.m or found.interpolant) and max(found.shape) > most:
                 raise OutOfReach(
                     f"it needs {max(found.shape)} sensors on the {name} side, and the solver "
                     f"resolves {most}. Lower that Input's `curvature` or `slope`"
@@ -190,7 +192,7 @@ class LinearSearch:
         return UnitResponses.solve(self.request.problem, inputs, expansion, self.accuracy)
 
     def _sensed(self, known: UnitResponses, coarse: bool) -> LinearPlan:
-        """Plan on the sensors that are asked for, or else on the fewest that keep to their share."""
+        """Plan on the sensors that are asked for, or on the fewest that keep to their share."""
         request, inputs, total = self.request, {}, 0.0
         for name, found in known.inputs.items():
             slot = request.problem.slots[name]
@@ -200,7 +202,7 @@ class LinearSearch:
             else:
                 allowed = self._allowance(known, name, gain)
                 if coarse or gain.sensor_error(slot, found) > allowed * (1 if request.p else 1.2):
-                    found = self._fewest(name, gain, allowed * (0.95 if request.p else 1))
+                    found = _fewest(known.problem, name, gain, allowed * (0.95 if request.p else 1))
             inputs[name], total = found, total + gain.sensor_error(slot, found)
         return LinearPlan(inputs, known, total)
 
@@ -220,19 +222,6 @@ class LinearSearch:
             )
         return max(allowed, blur + allowed / 8)
 
-    def _fewest(self, name: str, gain: KernelNorms, allowed: float) -> Admissible:
-        def on(m: int) -> Admissible:
-            return _admissible(self.request.problem, name, m)
-
-        slot = self.request.problem.slots[name]
-        return on(fewest(lambda m: gain.sensor_error(slot, on(m)), allowed, 2))
-
-
-def held_inputs(problem: Problem) -> list[str]:
-    """List the inputs that are the values on a Dirichlet side and vary along it or in time."""
-    sides = (name for name, side in problem.sides.items() if isinstance(side, Dirichlet))
-    return [name for name in sides if name in problem.inputs and problem.slots[name].input_axes]
-
 
 def waves_are_slow(problem: Problem) -> bool:
     """Tell whether waves converge at first order, as at a mask or at Dirichlet data in 2D."""
@@ -241,7 +230,12 @@ def waves_are_slow(problem: Problem) -> bool:
 
 
 def _admissible(problem: Problem, name: str, m: int) -> Admissible:
-    return meeting_neighbours(problem, name, spread(problem.slots[name], m))
+    return meeting_neighbours(problem, name, sensing.spread(problem.slots[name], m))
+
+
+def _fewest(problem: Problem, name: str, gain: KernelNorms, allowed: float) -> Admissible:
+    on = partial(_admissible, problem, name)
+    return on(fewest(lambda m: gain.sensor_error(problem.slots[name], on(m)), allowed, 2))
 
 
 def coarse_responses(problem: Problem) -> UnitResponses:

@@ -128,9 +128,8 @@ class ArrayArithmetic:
         out = sparse.hstack([term.out for term, _ in terms], "csr")
         operand = sparse.vstack([term.operand[:, :count] for term, _ in terms], "csr")
         coefficients = np.broadcast_to(self.join(stage.coefficients, 0), (out.shape[1], samples))
-        for own in np.array_split(
-            np.arange(samples), min(samples * count // TOGETHER + 1, samples)
-        ):
+        groups = min(samples * count // TOGETHER + 1, samples)
+        for own in np.array_split(np.arange(samples), groups):
             matrix, outs, operands = (
                 sparse.block_diag([x] * len(own), "csr") for x in (scheme.matrix, out, operand)
             )
@@ -193,6 +192,5 @@ class WireArithmetic(WireOperations):
 
     @cached_property
     def _inverse(self) -> Callable[[Wire], Wire]:
-        return dissection.inverse(
-            self.scheme.matrix, np.transpose(self.scheme.stencils.cells.index)
-        )
+        index = np.transpose(self.scheme.stencils.cells.index)
+        return dissection.inverse(self.scheme.matrix, index)

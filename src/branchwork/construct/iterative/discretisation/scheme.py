@@ -114,7 +114,7 @@ class NonlinearRemainder:
         return knots, self(knots)
 
     def error(self, cells: int) -> float:
-        """Return the broken line's largest error, sought at eight places a cell and at any spike."""
+        """Return the broken line's largest error, sought at 8 places a cell and at spikes."""
         u = np.r_[self._knots(8 * cells + 1024), self._spikes]
         return float(abs(np.interp(u, *self.polyline(cells)) - self(u)).max())
 
@@ -261,7 +261,7 @@ class SplitScheme:
 
     @cached_property
     def drift(self) -> float:
-        """How far the flow can move those eigenvalues, mostly along the imaginary axis: Δv/√(āλ)."""
+        """How far the flow can move an eigenvalue of A₀⁻¹R, mostly off the real axis: Δv/√(āλ)."""
         speed = math.hypot(*map(self.half_range, self.problem.velocities))
         if not speed:
             return 0.0

@@ -92,9 +92,8 @@ class CoefficientSites:
         slot = problem.slots[name]
         if slot.constant is not None:
             return np.full((1, len(self.picks), 1), slot.constant)
-        points, means = zip(
-            *(self._rule(problem, slot, axis) for axis in problem.space), strict=True
-        )
+        rules = (self._rule(problem, slot, axis) for axis in problem.space)
+        points, means = zip(*rules, strict=True)
         at = {axis.name: x for axis, x in zip(problem.space, np.ix_(*points), strict=True)}
 
         def row(time: float) -> Array:

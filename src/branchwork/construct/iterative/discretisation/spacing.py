@@ -82,7 +82,7 @@ def _straight_edges(problem: Problem, axis: Axis) -> Array:
 
 
 def _drawn(shares: Array, ends: Array) -> Map:
-    """Return the map from `shares` to `ends`, with nodes drawn to the breaks, where u is singular."""
+    """Return the map from `shares` to `ends`, with nodes drawn to the singular breaks."""
     pieces = len(ends) - 1
     piece, part = np.divmod(np.arange(512 * pieces + 1) / 512, 1)
     start, stop = (np.where(piece == k, 1 / 2, end) for k, end in ((0, 0), (pieces - 1, 1)))
@@ -130,14 +130,17 @@ def _graded(problem: Problem, axis: Axis) -> Map:
     x = (1 - np.cos(np.linspace(0, math.pi, 4097))) / 2
     shares = x
     for side, (along, end) in SIDES.items():
-        if along == k and diffusion > 0 and isinstance(problem.sides.get(side), Dirichlet):
+        if not isinstance(problem.sides.get(side), Dirichlet):
+            continue
+        if along == k and diffusion > 0:
             outflow = ((2 * end - 1) * flow).max()
             steepness = axis.length / layer_width(diffusion, outflow, rate)
             weight = np.clip(steepness / 40 - 0.25, 0, 0.5)
             shares = shares + weight * (2 * end - 1) * np.exp(-abs(x - end) * steepness / 2.5)
-        if side in problem.inputs and isinstance(problem.sides[side], Dirichlet):
+        if side in problem.inputs:
             # Data with a slope at a corner make u ~ r·log r there, which nodes at n⁻² resolve.
             sloped = problem.slots[side].variables - {"t"} and not axis.periodic
-            for corner in ([end] if along == k else [0, 1]) if sloped else []:
+            corners = [end] if along == k else [0, 1]
+            for corner in corners if sloped else []:
                 shares = shares + (1 - 2 * corner) * np.sqrt(abs(x - corner)) / 2
     return (shares - shares[0]) / np.ptp(shares), np.interp(x, (0, 1), (axis.low, axis.high))

@@ -72,9 +72,8 @@ class Stencils:
         readers = sparse.vstack([nodal, *(term.operand for term in terms)])
         used = (abs(readers).sum(axis=0) > 0).reshape(len(self._blocks), -1)
         used[0] = free
-        used[1:] &= np.array(
-            [self.problem.slots[side].constant != 0 for side in self.problem.sides], bool
-        )[:, None]
+        nonzero = [self.problem.slots[side].constant != 0 for side in self.problem.sides]
+        used[1:] &= np.array(nonzero, bool)[:, None]
         self.data = {
             side: self._at_nodes(np.flatnonzero(where))
             for side, where in zip(self.problem.sides, used[1:], strict=True)
@@ -154,7 +153,7 @@ class Stencils:
         return self._block(side) - self._open[side] * self._values
 
     def _slopes(self, axis: int) -> Any:
-        """Return the slope along each link, which ends at a Dirichlet edge (Shortley and Weller)."""
+        """Return the slope along each link, which ends at a Dirichlet edge (Shortley–Weller)."""
         grid, lengths = self.grid, self.grid.lengths(axis)
         slopes = grid.across(axis, -1 / lengths, 1 / lengths)
         if not grid.pinned:

@@ -87,7 +87,7 @@ class Chebyshev:
 
 @dataclass(frozen=True)
 class StageData:
-    """The data of one steady solve, as (sites, samples): source, sides, remainder's coefficients."""
+    """The data of one steady solve, as (sites, samples). The coefficients are those of R."""
 
     source: Any
     sides: Any
@@ -165,7 +165,7 @@ def steady_stage(scheme: SplitScheme, ops: LinearOperations, readings: BatchRead
 
 
 def frames(scheme: SplitScheme, ops: Arithmetic, readings: BatchReadings) -> Any:
-    """Solve for the (frames, entries, samples) states: at every step if `time` is a pair, or once."""
+    """Return the (frames, entries, samples) states: at each step if `time` is a pair, or once."""
     if not scheme.steps:
         only = steady_stage(scheme, ops, readings)
         return only.state(ops, only.solution(scheme, ops))[None]
@@ -176,9 +176,8 @@ def frames(scheme: SplitScheme, ops: Arithmetic, readings: BatchReadings) -> Any
     def solved(rows: Sequence[Any], half: int, base: Any, guess: Any) -> tuple[StageData, Any]:
         now = {k: row[half] for k, row in zip(moving, rows, strict=True)}
         one = stage(scheme, ops, [now[k] if k in now else x[0] for k, x in enumerate(data)])
-        return one, replace(one, source=one.source + base * scheme.shift).solution(
-            scheme, ops, guess
-        )
+        shifted = replace(one, source=one.source + base * scheme.shift)
+        return one, shifted.solution(scheme, ops, guess)
 
     def step(u: Any, *rows: Any) -> tuple[Any, ...]:
         early = solved(rows, 0, u, u)[1]
