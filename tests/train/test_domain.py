@@ -149,3 +149,9 @@ def test_a_faint_fixed_source_is_not_levelled_away(source, level):
     grid = LatentGrid.of(task_of(u(RING), outputs), 1e-4, [])
     assert (np.ptp(grid.mean) == 0) == level
     assert (len(grid.places([0])) == 1) == level
+
+
+def test_a_fixed_wall_stays_fixed_on_a_coarser_grid():
+    x = np.linspace(0, 1, 200)
+    task = task_of(U(x), U(x) * np.tanh(40 * x * (1 - x)))
+    assert LatentGrid.of(task, 0.1, []).domain.robin == ((RIGID, RIGID),)

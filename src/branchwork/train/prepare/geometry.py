@@ -161,12 +161,17 @@ def _ends_alike(curves: Array) -> bool:
 
 
 def with_conditions(grid: GridDomain, values: Array, stated: StatedAxes) -> GridDomain:
-    """Give each end of a grid its stated condition, or the one that (n, *grid, c) values obey."""
+    """Give each end of a grid its stated condition, or the one that (n, *grid, c) values obey.
+
+    An end that the grid already pins stays so, since values fitted to coarser nodes only come close.
+    """
     robin = []
     for axis, line in enumerate(grid.lines):
         curves, (low, high) = traces(values, axis), stated.ends(grid.active[axis])
         first = _robin(low, curves, line.nodes - line.low)
-        robin.append((first, _robin(high, curves[::-1], line.high - line.nodes[::-1])))
+        last = _robin(high, curves[::-1], line.high - line.nodes[::-1])
+        pinned = np.equal(grid.robin[axis], RIGID) if grid.robin else (False, False)
+        robin.append((RIGID if pinned[0] else first, RIGID if pinned[1] else last))
     return replace(grid, robin=tuple(robin))
 
 
