@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
-from typing import Any, Protocol, TypeVar
+from typing import Any
 
 from branchwork.circuits import recording as rec
 from branchwork.circuits.graph import Graph, Wire
@@ -209,27 +209,16 @@ def plan(
     return found
 
 
-class Bounds(Protocol):
-    """What a proof knows of a problem once its sensors are placed."""
-
-    @property
-    def sensor_error(self) -> float:
-        """A bound on the change in the output from what the sensors miss."""
-
-
-B = TypeVar("B", bound=Bounds)
-
-
 def proved(
-    on: Callable[[Problem, int], B],
-    design: Callable[[B, Planner], Design],
+    on: Callable[[Problem, int], Any],
+    design: Callable[[Any, Planner], Design],
     splits: Sequence[Mapping[str, float]],
     least: int = 2,
 ) -> Callable[[Request], Design]:
     """Return the `design` of a `Construction` whose sensors' error has a formula.
 
-    `on(problem, m)` gives the bounds for m sensors. `design(bounds, planner)` settles the other
-    three parts. The rest is as in `plan`.
+    `on(problem, m)` gives the bounds for m sensors, with an attribute `sensor_error`. Then
+    `design(bounds, planner)` settles the other three parts. The rest is as in `plan`.
     """
 
     def planned(request: Request) -> Design:

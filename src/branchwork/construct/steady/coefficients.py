@@ -58,15 +58,18 @@ class PanelTable:
     missed = missed_at_ends = 0.0  # no sensor reads it
 
     @classmethod
-    def of(cls, problem: Problem, name: str) -> "PanelTable":
-        """Return the table of a problem's slot."""
+    def of(cls, problem: Problem, name: str, scale: float = 1.0) -> "PanelTable":
+        """Return the table of a problem's slot, divided by a positive `scale`."""
         slot, axis = problem.slots[name], problem.space[0]
-        if (value := slot.constant) is not None:
+        if slot.constant is not None:
+            value = slot.constant / scale
             return cls(slot, axis, np.r_[axis.low, axis.high], np.full((1, 2), value), value, value)
-        return cached_on_problem(problem, ("table", name), lambda: cls._refined(slot, axis))
+        return cached_on_problem(
+            problem, (cls, name, scale), lambda: cls._refined(slot, axis, scale)
+        )
 
     @classmethod
-    def _refined(cls, slot: Slot, axis: Axis) -> "PanelTable":
+    def _refined(cls, slot: Slot, axis: Axis, scale: float) -> "PanelTable":
         """Cut the panels that err most, until they are good enough or the rounds are spent."""
         breaks = np.r_[axis.low, slot.breaks("x"), axis.high]
         edges = polynomials.subdivide(breaks, axis.length / PANELS)
@@ -83,6 +86,7 @@ class PanelTable:
             cuts = np.linspace(start[poor], end[poor], PARTS + 1)
             finer = _panels(slot, cuts[:-1].ravel(), cuts[1:].ravel())
             panels = np.c_[np.delete(panels, poor, axis=1), finer]
+        panels[2:7] /= scale
         start, end, first, last, error, low, high, proved = panels[:, np.argsort(panels[0])]
         edges, misfit = np.r_[start, axis.high], float(error @ (end - start))
         return cls(slot, axis, edges, np.c_[first, last], min(low), max(high), misfit, all(proved))

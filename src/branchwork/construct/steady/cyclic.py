@@ -36,7 +36,7 @@ class ReductionStage:
     @property
     def step(self) -> float:
         """The distance between nodes."""
-        return self.drift.steady.length / self.cells
+        return self.drift.length / self.cells
 
     @cached_property
     def weights(self) -> Array:
@@ -89,7 +89,7 @@ class CyclicReduction:
         first, knots = self.stages[0], self.knots
         joined = (knots[1] - knots[0]) ** 2 / 48 + 2048 * UNIT * (1 + abs(knots).max())
         joined += 16 * UNIT * len(knots)
-        load = first.step**2 * self.drift.steady.source.largest / first.reach(self.margin)
+        load = first.step**2 * self.drift.source.largest / first.reach(self.margin)
         sums = 1 / exprel(-knots[[0, -1]]) + 1 / exprel(knots[[-1, 0]])
         error = square_error(self.levels) + 16 * UNIT
         return [
@@ -132,7 +132,7 @@ class CyclicReduction:
             if stage.cells > 2:
                 scale = stage.reach(self.margin) / self.stages[k + 1].reach(self.margin)
                 fraction = self._halved(*rows[-1], scale)
-        u = wire(np.array(self.drift.steady.ends))
+        u = wire(np.array(self.drift.ends))
         for stage, (left, rest) in zip(self.stages[::-1], rows[::-1], strict=True):
             reach = stage.reach(self.margin)
             pull = Product(1, 2 * reach, self.levels)(left[::2], u[:-1] - u[1:])
@@ -151,7 +151,7 @@ class CyclicReduction:
         b = rec.polyline(s, knots, 1 / exprel(knots))
         c = rec.polyline(s, knots, _share(knots))
         load = (
-            self.drift.steady.source.cell_means(self.drift.steady.edges(stage.cells))
+            self.drift.source.cell_means(self.drift.edges(stage.cells))
             * stage.step**2
             / stage.reach(self.margin)
         )
@@ -177,8 +177,8 @@ def _share(s: Array) -> Array:
 
 def grid_error(drift: AdvectionBounds, cells: int, p: int) -> float:
     """Bound the error at the trunk's p nodes from taking the means of a and f over the cells."""
-    step = drift.steady.length / cells
-    source = drift.steady.source.variation * step**2 / 8 * (1 + drift.fastest * drift.green)
+    step = drift.length / cells
+    source = drift.source.variation * step**2 / 8 * (1 + drift.fastest * drift.green)
     return min(drift.cell_error(cells, p) + source, drift.span)
 
 

@@ -17,17 +17,14 @@ from branchwork.circuits.relu.gadgets import SLACK, UNIT, Product, Quotient, squ
 from branchwork.construct import scans
 from branchwork.construct.design import Construction, Design, Unsuitable
 from branchwork.construct.planning import sensing
-from branchwork.construct.planning.cache import cached_on_problem
-from branchwork.construct.planning.planner import Planner, Readings, proved
+from branchwork.construct.planning.planner import Planner, proved
 from branchwork.construct.steady.interval import (
     MOST_KNOTS,
     Roughness,
     SteadyProblem1D,
     is_dirichlet_with,
-    nodal_design,
     nodes_through,
 )
-from branchwork.model.inputs.admissible import Admissible
 from branchwork.numerics.arrays import Array
 from branchwork.problems.base import Problem
 
@@ -79,18 +76,8 @@ class DiffusionGadgets(NamedTuple):
     error: float
 
 
-@dataclass(frozen=True)
-class DiffusionBounds:
+class DiffusionBounds(SteadyProblem1D):
     """The bounds for a problem, which hold for every diffusion that its sensors admit."""
-
-    steady: SteadyProblem1D
-    inputs: Admissible
-
-    @classmethod
-    def on(cls, problem: Problem, m: int) -> "DiffusionBounds":
-        """Return the bounds for m sensors."""
-        steady = cached_on_problem(problem, SteadyProblem1D, lambda: SteadyProblem1D(problem))
-        return cls(steady, sensing.admissible(problem.slots["diffusion"], m))
 
     @cached_property
     def range(self) -> tuple[float, float]:
@@ -103,59 +90,46 @@ class DiffusionBounds:
     @cached_property
     def flux(self) -> float:
         """Φ, the largest |a·u′|. It bounds c too."""
-        steady = self.steady
-        return steady.source.norm + abs(steady.rise) * self.range[1] / steady.length + 1e-100
+        return self.source.norm + abs(self.rise) * self.range[1] / self.length + 1e-100
 
-    @cached_property
-    def limits(self) -> tuple[float, float]:
-        """The least and the largest u, as the Green's function is at most L/4a."""
-        lifts = self.steady.source.masses * self.steady.length / (4 * self.range[0])
-        return min(self.steady.ends) - lifts[1], max(self.steady.ends) + lifts[0]
+    @property
+    def green(self) -> float:
+        """K = L/4a, the largest value of the Green's function."""
+        return self.length / (4 * self.range[0])
 
     @cached_property
     def jumps(self) -> Array | None:
         """The edges of the cells on which the interpolant is constant, or None if it is not."""
         if not self.inputs.lines:
-            return self.steady.edges(1)
+            return self.edges(1)
         return self.inputs.lines[0].breaks if self.inputs.lines[0].level else None
-
-    def capped(self, error: float) -> float:
-        """Limit an error to the range of u, to which the outputs are clipped."""
-        return min(error, self.limits[1] - self.limits[0] + 1e-100)
 
     def averaging_error(self, rough: Roughness, cells: int) -> float:
         """Bound the error from replacing a by its means over equal cells."""
-        step, low = self.steady.length / cells, self.range[0]
-        linear = (
-            rough.integrated_error(step) * self.steady.source.largest
-            + rough.antiderivative_error(step) * self.flux
-        )
-        quadratic = self.flux * step * rough.oscillation(step) * rough.variation / (4 * low)
-        return self.capped((linear + quadratic) / low**2)
-
-    @property
-    def source_error(self) -> float:
-        """The error from the table that stands for the source."""
-        return self.steady.source.misfit * self.steady.length / (4 * self.range[0])
+        step, low = self.length / cells, self.range[0]
+        oscillation, largest, integral = rough.in_cells(step)
+        linear = integral * self.source.largest + largest * self.flux
+        quadratic = self.flux * step * oscillation * rough.variation / (4 * low)
+        return min((linear + quadratic) / low**2, self.span)
 
     @property
     def sensor_error(self) -> float:
         """The error from what the sensors miss: Φ·L/a² times the change in a."""
-        bounds, length = self.inputs, self.steady.length
+        bounds, length = self.inputs, self.length
         if not sensing.averages(bounds):
             change = sensing.interpolation_error("diffusion", bounds)
-            return self.capped(self.flux * length * change / self.range[0] ** 2)
+            return min(self.flux * length * change / self.range[0] ** 2, self.span)
         if bounds.slope == math.inf:
             raise Unsuitable(
                 "the means of a diffusion do not fix its solution, as thin layers may hide between "
                 'them. Give the Input a `slope`, or fix its `sensors` with interpolation="constant"'
             )
         rounded = self.flux * length * bounds.noise / self.range[0] ** 2
-        return self.averaging_error(Roughness.of_input(bounds, length), bounds.shape[0]) + rounded
+        return self.averaging_error(self.roughness(interpolant=False), bounds.shape[0]) + rounded
 
     def nodes(self, p: int) -> Array:
         """Return the trunk's p nodes: even, or if there are enough, with one at each jump."""
-        return self.steady.edges(p - 1) if self.jumps is None else nodes_through(self.jumps, p)
+        return self.edges(p - 1) if self.jumps is None else nodes_through(self.jumps, p)
 
     def trunk_error(self, p: int) -> float:
         """Bound the error of p hats through the exact values for the interpolant."""
@@ -165,13 +139,13 @@ class DiffusionBounds:
             kinks = min(kinks, self.flux * sensing.steepest(self.inputs) * (step / low) ** 2 / 8)
         elif p >= len(self.jumps):
             kinks = 0
-        joining = self.capped(kinks + self.steady.source.largest * step**2 / (8 * low))
-        return joining + self.steady.hat_rounding(max(map(abs, self.limits)), step)
+        joining = min(kinks + self.source.largest * step**2 / (8 * low), self.span)
+        return joining + self.hat_rounding(step)
 
     def gadgets(self, levels: int, terms: int) -> DiffusionGadgets:
         """Return the gadgets with these levels, where a sum has at most `terms` terms."""
-        (low, high), length = self.range, self.steady.length
-        rounding = 16 * UNIT * terms * (1 + self.steady.farthest / length)
+        (low, high), length = self.range, self.length
+        rounding = 16 * UNIT * terms * (1 + self.farthest / length)
         wanted = 16 * square_error(levels) / low
         reciprocal = reciprocal_within(low * (1 - 1e-6), high * (1 + 1e-6), wanted)
         totals = length / high / SLACK, SLACK * length / low
@@ -179,27 +153,23 @@ class DiffusionBounds:
         scaling = Product(SLACK**2 * self.flux, totals[1], levels)
         change = reciprocal.error + rounding * high / low**2
         error = self.flux * length * change + totals[1] * ratio.error + scaling.error
-        error += 8 * UNIT * max(map(abs, self.limits))
+        error += 8 * UNIT * self.size
         valid = change * high < 1 - 1 / SLACK and ratio.error < (SLACK - 1) * self.flux
-        return DiffusionGadgets(
-            reciprocal, ratio, scaling, self.capped(error if valid else math.inf)
-        )
+        error = min(error, self.span) if valid else self.span
+        return DiffusionGadgets(reciprocal, ratio, scaling, error)
 
-    def nodal(
-        self, edges: Array, nodes: Array, gadgets: DiffusionGadgets, readings: Readings
-    ) -> Wire:
-        """Return u at the `nodes`, from the diffusion's means between `edges`."""
-        reciprocal, ratio, scaling, _ = gadgets
-        masses = scans.integrals(self.inputs.lines, readings["diffusion"], edges)
-        b = reciprocal(1.0, masses / np.diff(edges))
+    def nodal(self, edges: Array, gadgets: DiffusionGadgets, readings: Wire, p: int) -> Wire:
+        """Return u at the trunk's p nodes, from the diffusion's means between `edges`."""
+        (reciprocal, ratio, scaling, _), nodes = gadgets, self.nodes(p)
+        b = reciprocal(1.0, scans.integrals(self.inputs.lines, readings, edges) / np.diff(edges))
         cuts = np.union1d(edges, nodes)
         places = tuple(np.searchsorted(x, cuts[:-1], side="right") - 1 for x in (nodes, edges))
         resistance, drop = (
             rec.pad(rec.along(coo_array((np.diff(measure), places)), b).cumsum(), 1, 0)
-            for measure in (cuts, self.steady.source.polynomial.antiderivative(2)(cuts))
+            for measure in (cuts, self.source.polynomial.antiderivative(2)(cuts))
         )
-        c = ratio(drop[-1] + self.steady.rise, resistance[-1])
-        return scaling(c, resistance) - drop + self.steady.ends[0]
+        c = ratio(drop[-1] + self.rise, resistance[-1])
+        return scaling(c, resistance) - drop + self.ends[0]
 
 
 def design(medium: DiffusionBounds, planner: Planner) -> Design:
@@ -207,16 +177,15 @@ def design(medium: DiffusionBounds, planner: Planner) -> Design:
     bounds, edges = medium.inputs, medium.jumps
     p = planner.choose_trunk(medium.trunk_error)
     if edges is None:
-        error = partial(medium.averaging_error, Roughness.of_interpolant(bounds))
+        error = partial(medium.averaging_error, medium.roughness(interpolant=True))
         cells = planner.choose_grid(lambda n: error(n) + medium.source_error, bounds.shape[0] - 1)
-        edges = medium.steady.edges(cells)
+        edges = medium.edges(cells)
     else:
         planner.spend("discretisation", medium.source_error)
-    terms, nodes = len(edges) + p + math.prod(bounds.shape), medium.nodes(p)
+    terms = len(edges) + p + math.prod(bounds.shape)
     levels = planner.choose_levels(lambda n: medium.gadgets(n, terms).error)
-    nodal = partial(medium.nodal, edges, nodes, medium.gadgets(levels, terms))
-    inputs = {"diffusion": bounds}
-    return nodal_design(planner, inputs, nodal, nodes, medium.limits, len(edges) - 1, levels)
+    nodal = partial(medium.nodal, edges, medium.gadgets(levels, terms))
+    return medium.design(planner, nodal, p, len(edges) - 1, levels)
 
 
 # The paper's construction is the sharp one too.

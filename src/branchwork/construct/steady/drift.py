@@ -4,8 +4,6 @@ They come from the Green's function G, and hold for every velocity a within the 
 """
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -14,17 +12,9 @@ from scipy.special import exprel
 from branchwork.circuits.graph import Wire
 from branchwork.circuits.relu.gadgets import UNIT
 from branchwork.construct import scans
-from branchwork.construct.design import Design, Unsuitable
+from branchwork.construct.design import Unsuitable
 from branchwork.construct.planning import sensing
-from branchwork.construct.planning.cache import cached_on_problem
-from branchwork.construct.planning.planner import Planner
-from branchwork.construct.steady.interval import (
-    Roughness,
-    SteadyProblem1D,
-    is_dirichlet_with,
-    nodal_design,
-)
-from branchwork.model.inputs.admissible import Admissible
+from branchwork.construct.steady.interval import Roughness, SteadyProblem1D, is_dirichlet_with
 from branchwork.numerics.arrays import Array
 from branchwork.problems.base import Problem
 
@@ -40,27 +30,14 @@ def is_drift(problem: Problem) -> bool:
     )
 
 
-@dataclass(frozen=True)
-class AdvectionBounds:
+class AdvectionBounds(SteadyProblem1D):
     """The bounds for a problem, which hold for every velocity that its sensors admit."""
-
-    steady: SteadyProblem1D
-    inputs: Admissible
-
-    @classmethod
-    def on(cls, problem: Problem, m: int) -> "AdvectionBounds":
-        """Return the bounds for m sensors, of the equation divided by its diffusion."""
-        scale = problem.slots["diffusion"].constant or 1.0
-        steady = cached_on_problem(
-            problem, (SteadyProblem1D, scale), lambda: SteadyProblem1D(problem, scale)
-        )
-        return cls(steady, sensing.admissible(problem.slots["velocity"], m))
 
     @cached_property
     def speeds(self) -> tuple[float, float]:
         """The least and the largest a."""
-        wide, room = self.inputs.widened(), 1e-9 / self.steady.length
-        return wide.low / self.steady.scale - room, wide.high / self.steady.scale + room
+        wide, room = self.inputs.widened(), 1e-9 / self.length
+        return wide.low / self.scale - room, wide.high / self.scale + room
 
     @property
     def fastest(self) -> float:
@@ -71,13 +48,13 @@ class AdvectionBounds:
     def exponents(self) -> tuple[float, float]:
         """The least and the largest P = ∫a."""
         low, high = self.speeds
-        return min(low, 0) * self.steady.length, max(high, 0) * self.steady.length
+        return min(low, 0) * self.length, max(high, 0) * self.length
 
     @cached_property
     def diagonal(self) -> Array:
         """Bounds on G(y, y), and so on G(x, y), for y in each of many equal cells."""
-        (low, high), y = self.speeds, np.linspace(0, self.steady.length, 1025)[1:]
-        if (trap := self.steady.length / (1 / high - 1 / low) if low < 0 < high else 0) > DEEPEST:
+        (low, high), y = self.speeds, np.linspace(0, self.length, 1025)[1:]
+        if (trap := self.length / (1 / high - 1 / low) if low < 0 < high else 0) > DEEPEST:
             raise Unsuitable(
                 f"a velocity of either sign can trap the solution until it grows by exp({trap:.0f})"
                 ", which float64 cannot hold. Give bounds of one sign, or more diffusion"
@@ -93,23 +70,8 @@ class AdvectionBounds:
     @cached_property
     def lifts(self) -> Array:
         """How far the source can raise u above its end values, and lower it below them."""
-        whole = self.diagonal.mean() * self.steady.length
-        return np.minimum(whole * self.steady.source.peaks, self.green * self.steady.source.masses)
-
-    @property
-    def limits(self) -> tuple[float, float]:
-        """The least and the largest u."""
-        return min(self.steady.ends) - self.lifts[1], max(self.steady.ends) + self.lifts[0]
-
-    @cached_property
-    def span(self) -> float:
-        """U, the width of the limits. No error exceeds it, as the outputs are clipped."""
-        return float(self.lifts.sum() + abs(self.steady.rise)) or 1e-100
-
-    @property
-    def size(self) -> float:
-        """The largest |u|."""
-        return max(map(abs, self.limits))
+        whole = self.diagonal.mean() * self.length
+        return np.minimum(whole * self.source.peaks, self.green * self.source.masses)
 
     @property
     def variation(self) -> float:
@@ -119,8 +81,7 @@ class AdvectionBounds:
     @cached_property
     def slope(self) -> float:
         """V, the largest |u′|."""
-        steady = self.steady
-        return self.fastest * self.span + steady.source.norm + abs(steady.rise) / steady.length
+        return self.fastest * self.span + self.source.norm + abs(self.rise) / self.length
 
     def reweighted(self, exponent: float) -> float:
         """Bound the change in u if G changes by a factor within exp(±exponent)."""
@@ -128,71 +89,44 @@ class AdvectionBounds:
 
     def averaging_error(self, rough: Roughness, step: float) -> float:
         """Bound the error from replacing a by its means over cells of width `step`."""
-        gain = self.slope + self.green * (
-            self.slope * rough.oscillation(step) + self.steady.source.largest
-        )
-        return min(
-            self.reweighted(4 * rough.antiderivative_error(step)),
-            rough.integrated_error(step) * gain,
-            self.span,
-        )
+        oscillation, largest, integral = rough.in_cells(step)
+        gain = self.slope + self.green * (self.slope * oscillation + self.source.largest)
+        return min(self.reweighted(4 * largest), integral * gain, self.span)
 
     @cached_property
     def sensor_error(self) -> float:
         """The error from what the sensors miss: K times u's variation times the change in a."""
-        bounds, steady = self.inputs, self.steady
-        if sensing.averages(bounds):
-            rough = Roughness.of_input(bounds, steady.length, steady.scale)
-            rounded = bounds.noise / steady.scale * self.green * self.variation
-            return self.averaging_error(rough, steady.length / bounds.shape[0]) + rounded
-        change = sensing.interpolation_error("velocity", bounds) / steady.scale
+        if sensing.averages(bounds := self.inputs):
+            rough = self.roughness(interpolant=False)
+            rounded = bounds.noise / self.scale * self.green * self.variation
+            return self.averaging_error(rough, self.length / bounds.shape[0]) + rounded
+        change = sensing.interpolation_error("velocity", bounds) / self.scale
         return min(change * self.green * self.variation, self.span)
-
-    @property
-    def source_error(self) -> float:
-        """The error from the table that stands for the source."""
-        return self.green * self.steady.source.misfit
 
     def cell_error(self, cells: int, p: int) -> float:
         """Bound the error from a's means over equal cells, and from moving to p trunk nodes."""
-        steady, lines = self.steady, self.inputs.lines
-        step = steady.length / cells
+        lines, step = self.inputs.lines, self.length / cells
         error = self.reweighted(4 * self.rounding(cells)) + self.source_error
         places = (lines[0].breaks - lines[0].low) / step if lines and lines[0].level else 0.5
-        if not np.allclose(
-            places, np.round(places), 0, 8 * UNIT * (cells + steady.farthest / step)
-        ):
-            error += self.averaging_error(Roughness.of_interpolant(self.inputs, steady.scale), step)
+        if not np.allclose(places, np.round(places), 0, 8 * UNIT * (cells + self.farthest / step)):
+            error += self.averaging_error(self.roughness(interpolant=True), step)
         return error + self.resampling_error(cells, p)
 
     def joining_error(self, cells: int) -> float:
         """Bound the error of hats through exact values at the ends of equal cells."""
-        step, curvature = (
-            self.steady.length / cells,
-            self.fastest * self.slope + self.steady.source.largest,
-        )
+        step, curvature = (self.length / cells, self.fastest * self.slope + self.source.largest)
         joining = min(curvature * step**2 / 8, self.slope * step / 2, self.span)
-        return joining + self.steady.hat_rounding(self.size, step)
+        return joining + self.hat_rounding(step)
 
     def rounding(self, cells: int) -> float:
         """Bound the rounding error in the antiderivative of a."""
-        steady, sensors = self.steady, math.prod(self.inputs.shape)
-        return 16 * UNIT * self.fastest * (steady.length + steady.farthest) * (cells + sensors)
+        sensors = math.prod(self.inputs.shape)
+        return 16 * UNIT * self.fastest * (self.length + self.farthest) * (cells + sensors)
 
     def steps(self, readings: Wire, cells: int) -> Wire:
         """Return s, the (cells,) integrals of a over equal cells: their Péclet numbers."""
-        return (
-            scans.integrals(self.inputs.lines, readings, self.steady.edges(cells))
-            / self.steady.scale
-        )
+        return scans.integrals(self.inputs.lines, readings, self.edges(cells)) / self.scale
 
     def resampling_error(self, cells: int, p: int) -> float:
         """Bound the error of interpolating the inner grid, if it lacks the trunk's nodes."""
         return self.joining_error(cells) if cells % (p - 1) else 0.0
-
-    def design(self, planner: Planner, nodal: Callable, p: int, cells: int, levels: int) -> Design:
-        """Return the design whose p values at even nodes are `nodal(velocity, p)`."""
-        inputs, nodes = {"velocity": self.inputs}, self.steady.edges(p - 1)
-        return nodal_design(
-            planner, inputs, lambda x: nodal(x["velocity"], p), nodes, self.limits, cells, levels
-        )

@@ -204,7 +204,8 @@ def design(green: GreenBounds, planner: Planner) -> Design:
     def nodal(readings: Readings) -> Wire:
         return system.solve(readings, levels)[np.searchsorted(edges, nodes)]
 
-    return nodal_design(planner, inputs, nodal, nodes, green.envelope[:2], len(edges) - 1, levels)
+    details = {"inner_cells": len(edges) - 1, "levels": levels}
+    return nodal_design(planner, inputs, nodal, nodes, green.envelope[:2], details)
 
 
 CONSTRUCTION = Construction("elimination", applies, proved(GreenBounds.on, design, SPLITS))

@@ -55,23 +55,22 @@ class IntegratingFactors:
         ends = rec.pad(drift.steps(readings, cells).cumsum(), 1, 0)
         rising = hinged("exp", np.exp, self.knots, (ends[1:] + ends[:-1]) / 2)
         falling = hinged("exp", np.exp, -self.knots[::-1], -ends[1:-1])
-        return self.sums.nodal(
-            rising, rec.pad(falling * drift.steady.hat_integrals(cells), 1, 0), p
-        )
+        twice = drift.source.polynomial.antiderivative(2)(drift.edges(cells))
+        loads = falling * (np.diff(twice, 2) * cells / drift.length)  # ∫f times each inner hat
+        return self.sums.nodal(rising, rec.pad(loads, 1, 0), p)
 
 
 def _reweighted(drift: AdvectionBounds, exponent: float) -> float:
     """As `AdvectionBounds.reweighted`, for a source that acts at the nodes only."""
-    steady = drift.steady
-    return math.expm1(min(exponent, 1)) * (drift.green * steady.source.norm + abs(steady.rise))
+    return math.expm1(min(exponent, 1)) * (drift.green * drift.source.norm + abs(drift.rise))
 
 
 def grid_error(drift: AdvectionBounds, cells: int, p: int) -> float:
     """Bound the error of the midpoint rule in W, and of joining G between the inner nodes."""
-    step, fastest, mass = drift.steady.length / cells, drift.fastest, drift.steady.source.norm
+    step, fastest, mass = drift.length / cells, drift.fastest, drift.source.norm
     midpoints = _reweighted(drift, (fastest * step) ** 2 / 24)
     joined = mass * fastest * (1 + fastest * drift.green) * step**2 / 8
-    rounding = 16 * UNIT * cells * (cells + drift.steady.source.terms) * mass * drift.green
+    rounding = 16 * UNIT * cells * (cells + drift.source.terms) * mass * drift.green
     return min(drift.cell_error(cells, p) + midpoints + joined + rounding, drift.span)
 
 

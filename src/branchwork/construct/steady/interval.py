@@ -1,7 +1,10 @@
 """What the steady problems on an interval share: the source, the end values and the design."""
 
-from dataclasses import dataclass, replace
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -57,8 +60,7 @@ def nodal_design(
     nodal: Nodal,
     nodes: Array,
     limits: tuple[float, float],
-    cells: int,
-    levels: int,
+    details: dict[str, int],
 ) -> Design:
     """Return the design with hats at `nodes`, whose values are clipped to the solution's limits."""
     problem, note = planner.request.problem, ""
@@ -66,16 +68,75 @@ def nodal_design(
     if sampled := " and ".join(name for name in fixed if not PanelTable.of(problem, name).proved):
         planner.estimated.add("discretisation")
         note = f"All is proved for a table of the {sampled}, whose error is estimated."
-    lines, details = (Line(nodes, *problem.domain),), {"inner_cells": cells, "levels": levels}
+    lines = (Line(nodes, *problem.domain),)
     return planner.design(lambda x: rec.clip(nodal(x), *limits), inputs, lines, details, note=note)
 
 
+class Roughness(NamedTuple):
+    """Bounds on a coefficient's span, slope and total variation. A jump has infinite slope."""
+
+    span: float
+    slope: float
+    variation: float
+
+    def in_cells(self, step: float) -> tuple[float, float, float]:
+        """Bound what is lost if each cell takes the coefficient's mean.
+
+        Returns max − min in a cell, the largest change in the antiderivative, and the integral of
+        that change.
+        """
+        change = min(self.span * step / 4, self.slope * step**2 / 8)
+        return min(self.span, self.slope * step), change, self.variation * step**2 / 8
+
+
 @dataclass(frozen=True)
-class SteadyProblem1D:
-    """The fixed data of a problem, with the source f divided by `scale`."""
+class SteadyProblem1D(ABC):
+    """A problem with Dirichlet sides, whose one input is a coefficient in the set `inputs`.
+
+    The equation is divided by `scale`. A subclass bounds its Green's function G, and the limits of
+    u follow from that.
+    """
 
     problem: Problem
-    scale: float = 1.0
+    inputs: Admissible
+    scale: float
+
+    @classmethod
+    def on(cls, problem: Problem, m: int) -> Self:
+        """Return the bounds for m sensors. A fixed diffusion is divided out."""
+        (name,) = problem.inputs
+        scale = 1.0 if name == "diffusion" else problem.slots["diffusion"].constant or 1.0
+        return cls(problem, sensing.admissible(problem.slots[name], m), scale)
+
+    @property
+    @abstractmethod
+    def green(self) -> float:
+        """K, the largest G."""
+
+    @cached_property
+    def lifts(self) -> Array:
+        """How far the source can raise u above its end values, and lower it below them."""
+        return self.green * self.source.masses
+
+    @property
+    def limits(self) -> tuple[float, float]:
+        """The least and the largest u."""
+        return min(self.ends) - self.lifts[1], max(self.ends) + self.lifts[0]
+
+    @cached_property
+    def span(self) -> float:
+        """U, the width of the limits. No error exceeds it, as the outputs are clipped."""
+        return float(self.lifts.sum() + abs(self.rise)) or 1e-100
+
+    @property
+    def size(self) -> float:
+        """The largest |u|."""
+        return max(map(abs, self.limits))
+
+    @property
+    def source_error(self) -> float:
+        """The error from the table that stands for the source."""
+        return self.green * self.source.misfit
 
     @property
     def length(self) -> float:
@@ -104,52 +165,29 @@ class SteadyProblem1D:
     @cached_property
     def source(self) -> PanelTable:
         """The table of the source, divided by `scale`."""
-        f = PanelTable.of(self.problem, "source")
-        names = "corners", "low", "high", "misfit"
-        return replace(f, **{name: getattr(f, name) / self.scale for name in names})
+        return PanelTable.of(self.problem, "source", self.scale)
 
-    def hat_integrals(self, cells: int) -> Array:
-        """Return the (cells − 1,) integrals of f times the hats at the inner nodes."""
-        twice = self.source.polynomial.antiderivative(2)(self.edges(cells))
-        return np.diff(twice, 2) * cells / self.length
-
-    def hat_rounding(self, size: float, step: float) -> float:
-        """Bound the rounding in hats of width `step` whose values are at most `size`."""
-        return 64 * UNIT * size * (1 + self.farthest / step)
-
-
-@dataclass(frozen=True)
-class Roughness:
-    """Bounds on a coefficient's span, slope and total variation. A jump has infinite slope."""
-
-    span: float
-    slope: float
-    variation: float
-
-    @classmethod
-    def of_input(cls, bounds: Admissible, length: float, scale: float = 1.0) -> "Roughness":
-        """Return the bounds for an admissible input itself, divided by `scale`."""
-        wide = bounds.widened()
-        return cls((wide.high - wide.low) / scale, wide.slope / scale, wide.slope / scale * length)
-
-    @classmethod
-    def of_interpolant(cls, bounds: Admissible, scale: float = 1.0) -> "Roughness":
-        """Return the bounds for the interpolant of its readings, divided by `scale`."""
+    def roughness(self, interpolant: bool) -> Roughness:
+        """Return the roughness of the input itself, or of the interpolant of its readings."""
+        bounds, wide = self.inputs, self.inputs.widened()
         if not bounds.lines:
-            return cls(0.0, 0.0, 0.0)
-        slope, variation = sensing.steepest(bounds), total_variation(bounds)
-        wide = bounds.widened()
-        slope = np.inf if bounds.lines[0].level else slope
-        return cls((wide.high - wide.low) / scale, slope / scale, variation / scale)
+            return Roughness(0.0, 0.0, 0.0)
+        slope, variation = wide.slope, wide.slope * self.length
+        if interpolant:
+            slope = np.inf if bounds.lines[0].level else sensing.steepest(bounds)
+            variation = total_variation(bounds)
+        return Roughness(*(x / self.scale for x in (wide.high - wide.low, slope, variation)))
 
-    def oscillation(self, step: float) -> float:
-        """Bound max − min within one cell."""
-        return min(self.span, self.slope * step)
+    def nodes(self, p: int) -> Array:
+        """Return the p nodes of the trunk."""
+        return self.edges(p - 1)
 
-    def antiderivative_error(self, step: float) -> float:
-        """Bound the change in the antiderivative, if each cell takes its mean."""
-        return min(self.span * step / 4, self.slope * step**2 / 8)
+    def hat_rounding(self, step: float) -> float:
+        """Bound the rounding in hats of width `step`."""
+        return 64 * UNIT * self.size * (1 + self.farthest / step)
 
-    def integrated_error(self, step: float) -> float:
-        """Bound the integral of that change."""
-        return self.variation * step**2 / 8
+    def design(self, planner: Planner, nodal: Callable, p: int, cells: int, levels: int) -> Design:
+        """Return the design whose values at `self.nodes(p)` are `nodal(readings, p)`."""
+        (name,), details = self.problem.inputs, {"inner_cells": cells, "levels": levels}
+        trunk = self.nodes(p), self.limits, details
+        return nodal_design(planner, {name: self.inputs}, lambda x: nodal(x[name], p), *trunk)

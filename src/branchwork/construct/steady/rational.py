@@ -29,7 +29,7 @@ class RunningProducts:
     @property
     def step(self) -> float:
         """The width of a cell."""
-        return self.drift.steady.length / self.cells
+        return self.drift.length / self.cells
 
     @property
     def peclet(self) -> float:
@@ -50,9 +50,7 @@ class RunningProducts:
     def error(self, relative: float = 0.0) -> float:
         """Bound the nodal error, if the running products err by a factor within exp(±relative)."""
         exponent = 4 * (self.peclet + relative) + 3 * self.deficit
-        shifted = (
-            self.step * self.drift.steady.source.norm * math.exp(min(exponent + self.peclet, 2))
-        )
+        shifted = self.step * self.drift.source.norm * math.exp(min(exponent + self.peclet, 2))
         return self.drift.reweighted(exponent) + shifted
 
     def sums(self, levels: int) -> NestedSums:
@@ -70,7 +68,7 @@ class RunningProducts:
         """Return u at p even nodes, from the readings of the velocity."""
         s, (rising, falling) = self.drift.steps(readings, self.cells), self.scans
         loads = falling(1 - s, levels) * (
-            self.drift.steady.source.cell_means(self.drift.steady.edges(self.cells)) * self.step
+            self.drift.source.cell_means(self.drift.edges(self.cells)) * self.step
         )
         return self.sums(levels).nodal(rising(1 + s, levels), loads, p)
 
@@ -100,7 +98,7 @@ def design(request: Request) -> Design:
             planner.spend("discretisation", grid_error(drift, cells, request.p))
         p = planner.choose_trunk(lambda p: drift.joining_error(p - 1))
         cells = cells or planner.choose_grid(lambda n: grid_error(drift, n, p), p - 1)
-        factors, peclet = RunningProducts(drift, cells), drift.fastest * drift.steady.length
+        factors, peclet = RunningProducts(drift, cells), drift.fastest * drift.length
         if factors.deficit > DEEPEST / 2:
             raise OutOfReach(
                 f"its linearised factors nearly vanish on {cells} cells. It needs more, "

@@ -20,7 +20,7 @@ from branchwork.problems.base import Problem
 def gentle_drift(problem: Problem, m: int) -> AdvectionBounds:
     """Return the bounds for m sensors, unless exp(Péclet number) is too large for nested sums."""
     drift = AdvectionBounds.on(problem, m)
-    if (peclet := drift.fastest * drift.steady.length) > DEEPEST / 2:
+    if (peclet := drift.fastest * drift.length) > DEEPEST / 2:
         raise Unsuitable(
             f"at Péclet number {peclet:.0f} it subtracts terms of size exp({peclet:.0f}), which "
             'gadgets cannot do in float64. "cyclic-reduction" takes any Péclet number'
@@ -41,16 +41,16 @@ class NestedSums:
     def integrand(self) -> Product:
         """The gadget for exp(P) times the inner integral."""
         fall, rise = self.drift.exponents
-        load = SLACK * math.exp(-fall) * self.drift.steady.source.norm + 1e-100
+        load = SLACK * math.exp(-fall) * self.drift.source.norm + 1e-100
         return Product(SLACK * math.exp(rise), load, self.levels)
 
     @cached_property
     def quotient(self) -> Quotient:
         """The gadget for J(L)/W(L), which is the inner integral's mean plus the rise's share."""
-        steady, integrand = self.drift.steady, self.integrand
+        drift, integrand = self.drift, self.integrand
         least = math.exp(self.drift.exponents[0] - self.deficit) / SLACK
-        ratio = integrand.second + (abs(steady.rise) / steady.length + integrand.error) / least
-        totals = least * steady.length, integrand.first * steady.length
+        ratio = integrand.second + (abs(drift.rise) / drift.length + integrand.error) / least
+        totals = least * drift.length, integrand.first * drift.length
         return Quotient.within(*totals, ratio, 4 * Product(1, ratio, self.levels).error)
 
     @property
@@ -64,17 +64,17 @@ class NestedSums:
         quotient = self.quotient
         if not quotient.error < (SLACK - 1) * quotient.bound:
             return math.inf
-        error = 2 * self.drift.steady.length * self.integrand.error + quotient.high * quotient.error
-        terms = self.cells * (1 + self.drift.steady.farthest / self.drift.steady.length)
+        error = 2 * self.drift.length * self.integrand.error + quotient.high * quotient.error
+        terms = self.cells * (1 + self.drift.farthest / self.drift.length)
         rounding = 8 * UNIT * (terms * quotient.high * quotient.bound + self.drift.size)
         return error + self.scaling.error + rounding
 
     def nodal(self, rising: Wire, loads: Wire, p: int) -> Wire:
         """Return u at p even nodes, from exp(P) in each cell and exp(−P)·source at its left end."""
-        steady, (low, high) = self.drift.steady, self.drift.steady.problem.domain
+        drift, (low, high) = self.drift, self.drift.problem.domain
         cells = Line.even(self.cells, low, high, False, "constant")
         w, j = (
-            rec.pad(integrated(cells, steady.edges(p - 1), x).cumsum(), 1, 0)
+            rec.pad(integrated(cells, drift.edges(p - 1), x).cumsum(), 1, 0)
             for x in (rising, self.integrand(rising, loads.cumsum()))
         )
-        return self.scaling(self.quotient(j[-1] + steady.rise, w[-1]), w) - j + steady.ends[0]
+        return self.scaling(self.quotient(j[-1] + drift.rise, w[-1]), w) - j + drift.ends[0]

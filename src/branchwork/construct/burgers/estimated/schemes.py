@@ -32,11 +32,7 @@ from branchwork.construct.design import (
     Unsuitable,
 )
 from branchwork.construct.planning.cache import cached_on_problem
-from branchwork.construct.planning.estimation import (
-    RefinementEstimate,
-    estimate,
-    from_refinement,
-)
+from branchwork.construct.planning.estimation import RefinementEstimate, estimate, from_refinement
 from branchwork.construct.planning.planner import (
     MOST,
     ErrorFunction,
