@@ -11,26 +11,27 @@ import numpy as np
 from branchwork.data.dataset import Dataset
 from branchwork.data.field import Field
 from branchwork.data.thinning import thinned_field
-from branchwork.errors import BranchworkError, unknown
+from branchwork.errors import BranchworkError
 from branchwork.model.budget import Budget
 from branchwork.model.trust.support import Support
 from branchwork.numerics.grouping import dealt
+from branchwork.runtime import progress, resources
 from branchwork.runtime.checkpoints import fingerprint
-from branchwork.solvers.solve import single_threaded
 from branchwork.studies.sweeps import Plan, Point, counts
 from branchwork.train.assembly import assemble, with_trunk
-from branchwork.train.branches.kernel import MOST_CENTRES
-from branchwork.train.calibrate.diagnosis import Circumstances, diagnose, noise
-from branchwork.train.calibrate.validation import Fold, Verdict
-from branchwork.train.candidate import Brief, Effort, Surrogate
+from branchwork.train.branches import catalogue
+from branchwork.train.calibrate.diagnosis import diagnose, noise
+from branchwork.train.calibrate.validation import Fold, Validated
+from branchwork.train.candidate import Branch, Effort, Surrogate
+from branchwork.train.clock import Clock
 from branchwork.train.prepare.sources import prepare
 from branchwork.train.prepare.split import split
 from branchwork.train.prepare.task import Task, spread
-from branchwork.train.race import BRANCHES, TRAINED
+from branchwork.train.race import Race
 
 FEWEST_SAMPLES, MOST_SAMPLES, MOST_VALUES = 20, 4096, 2**26
 FEWEST_TRAINED, FEWEST_SENSORS = 6, 4  # in a training set, and along an axis
-RUNGS = 4, 3  # below the full size in each sweep: for a solved branch, and for a trained one
+HALVINGS = 3, 4  # Of the full size in each sweep: for a trained branch, and for a direct one.
 TRUNKS = 2, 4, 8, 16, 32, 64
 
 
@@ -43,6 +44,7 @@ class Samples:
 
     @classmethod
     def of(cls, data: Dataset, name: str) -> "Samples":
+        """Return as many of the samples as a study needs, from all of their groups."""
         if len(data) < FEWEST_SAMPLES:
             raise BranchworkError(
                 f"Too few samples: found {len(data)}, and a study needs {FEWEST_SAMPLES} to tell "
@@ -55,12 +57,14 @@ class Samples:
 
     @cached_property
     def key(self) -> str:
+        """A fingerprint of the samples, under which finished points are kept."""
         sides = self.data.input_fields, self.data.output_fields
         fields = [[(x.values, x.points, x.defaulted) for x in y.values()] for y in sides]
         return fingerprint([*fields, self.task.split.groups])
 
     @cached_property
     def task(self) -> Task:
+        """The samples, prepared as `fit` prepares them."""
         return prepare(self.data, 0)
 
     @cached_property
@@ -72,6 +76,7 @@ class Samples:
         ]
 
     def thinned(self, stride: int) -> Dataset:
+        """Return the data with only every `stride`-th sensor along each axis."""
         data = self.task.data
         inputs = set(data.input_fields.values())
         return data.mapped(lambda x: _thinned(x, stride) if x in inputs and stride > 1 else x)
@@ -93,14 +98,14 @@ def _thinned(field: Field, stride: int) -> Field:
 
 
 @dataclass(frozen=True)
-class Fit:
-    """The task for one fit. The one with everything full also tries smaller trunks.
+class TrainedPoint:
+    """One fit of a sweep. The one with everything full also tries smaller trunks.
 
     It has a `share` of the groups, every `stride`-th sensor, and a branch scaled by `capacity`.
     """
 
     samples: Samples
-    branch: str
+    branch: Branch
     effort: float
     seed: int
     stride: int = 1
@@ -109,42 +114,34 @@ class Fit:
 
     @property
     def options(self) -> Point:
-        return {
-            "seed": self.seed,
-            "stride": self.stride,
-            "share": self.share,
-            "capacity": self.capacity,
-        }
+        return {name: getattr(self, name) for name in ("seed", "stride", "share", "capacity")}
 
     @property
     def settings(self) -> Any:
-        return [self.samples.key, self.branch, self.effort * (self.branch in TRAINED), self.options]
+        name, effort = self.branch.name, self.effort * (not self.branch.direct)
+        # The code of a user's branch may have changed since, so its points are not kept.
+        return [self.samples.key, name, effort, self.options] if name in catalogue.BRANCHES else None
 
     def measure(self) -> Point:
+        """Race the branch alone for one round, and return its sizes and its held-out error."""
         data = self.samples.thinned(self.stride)
         whole = self.samples.task
         rows = split(whole.data, self.seed, whole.split.groups).with_share_trained_on(self.share)
         task = Task(data, rows, self.seed, capacity=self.capacity)
-        with single_threaded():
-            linear = BRANCHES["linear"].start(task, Brief()).advance(Effort(math.inf))
-            model = linear if self.branch == "linear" else self._trained(task, linear)
+        race = Race(task, Clock(lanes=1), catalogue.suited(task, [self.branch]))
+        with resources.one_blas_thread(), progress.listening(None):
+            model = race.run(rounds=[self.effort])
+            if race.clock.cancelled.is_set():  # A point that was cut short must not be kept.
+                raise KeyboardInterrupt
             point = _point(task, model) | {"rung": f"{self.stride} {self.share} {self.capacity}"}
             if (self.stride, self.capacity) == (1, 1):
-                verdict = Verdict(task, model, [Fold(task, model)])
-                point["parts"] = diagnose(verdict, Circumstances(unfinished=True)).parts
+                point["parts"] = diagnose(Validated.of(Fold(task, model))).parts
                 point["noise"] = noise(task, rows.held_out)
             if (self.stride, self.share, self.capacity) == (1, 1, 1):
                 sizes = sorted({min(p, len(task.pod[1])) for p in TRUNKS})
-                smaller = (with_trunk(task, model, "pod", p, Effort(math.inf)) for p in sizes)
+                smaller = (with_trunk(task, model, "pod", p, Effort()) for p in sizes)
                 point["trunks"] = [_point(task, one) | {"seed": self.seed} for one in smaller]
         return point
-
-    def _trained(self, task: Task, linear: Surrogate) -> Surrogate:
-        kind, baseline = BRANCHES[self.branch], linear.error(task, task.split.validation)
-        if reason := kind.why_unsuitable(task):
-            raise BranchworkError(f"the {self.branch} branch does not suit this data: {reason}")
-        work = self.effort if self.branch in TRAINED else math.inf
-        return kind.start(task, Brief(baseline, work)).advance(Effort(work))
 
 
 def _point(task: Task, model: Surrogate) -> Point:
@@ -155,43 +152,29 @@ def _point(task: Task, model: Surrogate) -> Point:
     return sizes | {"m": sizes["readings"], "samples": len(task.split.training), "error": error}
 
 
-def branches(samples: Samples, names: Sequence[str]) -> list[str]:
-    """Those named, or else all that suit the data."""
-    for name in names:
-        if name not in BRANCHES:
-            raise unknown("branch", name, BRANCHES)
-        if reason := BRANCHES[name].why_unsuitable(samples.task):
-            raise BranchworkError(f"The {name} branch does not suit this data: {reason}.")
-    suited = (name for name, kind in BRANCHES.items() if not kind.why_unsuitable(samples.task))
-    return list(dict.fromkeys(names or suited))
+def branches(samples: Samples, chosen: Sequence[str | Branch]) -> list[Branch]:
+    """Return the chosen branches, or else all that suit the data."""
+    return catalogue.suited(samples.task, map(catalogue.resolved, chosen))
 
 
-def plans(samples: Samples, branch: str, seeds: Sequence[int], effort: float) -> Iterator[Plan]:
-    """One size at a time, with the others full."""
-    rungs, parts = RUNGS[branch in TRAINED], samples.task.split
+def plans(samples: Samples, branch: Branch, seeds: Sequence[int], effort: float) -> Iterator[Plan]:
+    """Yield a branch's sweeps, each of which varies one size and keeps the others full."""
+    halvings, parts = HALVINGS[branch.direct], samples.task.split
     training = parts.count(parts.training)
-    halves = [2.0**-k for k in range(rungs, 0, -1)]
-    ladders: dict[str, list[dict[str, Any]]] = {
-        "m": [{"stride": stride} for stride in samples.strides[:rungs]],
+    halves = [2.0**-k for k in range(halvings, 0, -1)]
+    sweeps: dict[str, list[dict[str, Any]]] = {
+        "m": [{"stride": stride} for stride in samples.strides[:halvings]],
         "p": [],
         "size": [{"capacity": share} for share in halves],
         "samples": [{"share": share} for share in halves if share * training >= FEWEST_TRAINED],
     }
-    if not ladders["m"]:
-        del ladders["m"]
-    if branch == "rational":  # its form fixes the number of its weights
-        del ladders["size"]
-    for variable, ladder in ladders.items():
-        fits = tuple(Fit(samples, branch, effort, s, **x) for x in [*ladder, {}] for s in seeds)
-        plan = Plan(
-            samples.name,
-            branch,
-            variable,
-            fits,
-            norm="relative L2",
-            figure=samples.name,
-            label=branch,
-        )
-        if branch == "kernel":
-            plan = replace(plan, facts={"most_samples": MOST_CENTRES})
+    if not sweeps["m"]:
+        del sweeps["m"]
+    if not branch.scalable:
+        del sweeps["size"]
+    for variable, steps in sweeps.items():
+        fits = tuple(TrainedPoint(samples, branch, effort, s, **x) for x in [*steps, {}] for s in seeds)
+        facts = {"most_samples": branch.most_samples} if branch.most_samples else {}
+        labels: dict[str, Any] = {"norm": "relative L2", "figure": samples.name, "label": branch.name}
+        plan = Plan(samples.name, branch.name, variable, fits, facts=facts, **labels)
         yield replace(plan, read=lambda result: result["trunks"]) if variable == "p" else plan

@@ -11,7 +11,7 @@ import threading
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
 from branchwork.circuits.backends import eager
 from branchwork.numerics.arrays import Array
@@ -31,12 +31,14 @@ class Surrogate:
         branch: A function from one (batch, m, c) wire for each input to (batch, p, c) coefficients.
         trunk: The p functions of position.
         weights: The values of the named weights in `branch`, if it has any.
+        details: Plain facts for `model.details`, such as the form that the branch chose.
     """
 
     name: str
     branch: eager.Batched
     trunk: Trunk
     weights: dict[str, Array] = field(default_factory=dict)
+    details: dict[str, Any] = field(default_factory=dict)
 
     def predict(self, task: Task, rows: Array, inputs: Sequence[Array] | None = None) -> Array:
         """Return the scaled (n, q, c) outputs of some samples, from their inputs or from others."""
@@ -59,7 +61,8 @@ class Effort:
     Args:
         work: Nominal seconds of one core. A cost model counts them and the clock does not, so that
             a fit without `seconds` can be repeated exactly.
-        deadline: A time of `devices.now`. If it is given, it counts in place of `work`.
+        deadline: A time of `devices.now`. If it is given, it counts in place of `work`, which
+            is then the seconds that were planned.
         cancelled: Set by Ctrl-C, after which the round should end soon with what it has.
         notify: Told the fraction of the round that is done.
 
@@ -122,8 +125,7 @@ class Brief:
     Args:
         baseline: The least validation error of the branches before it.
         work: The nominal seconds that it will train for in all, if it stays in the race. This grows
-            in proportion to `seconds`, and never depends on the clock. A larger network pays when
-            it is large.
+            in proportion to `seconds`. A larger network pays when it is large.
         base: Returns the best direct branch's fit to the same training rows, for a branch that
             learns what that leaves. It is None for the first branch.
         raced: The race's own candidate, when the winner is fitted again to other rows. Its form
@@ -151,6 +153,7 @@ class Branch(Protocol):
             round is at least that long.
         floor: The relative error below which it cannot get. It is not started if another branch is
             already there. The default is that of gradient descent in single precision.
+        supervised: Whether it learns from the outputs. If not, all the samples measure it.
         scalable: Whether its size follows `task.sized`, so that `study` can sweep it.
         most_samples: The number of training samples beyond which it uses no more, if there is one.
     """
@@ -159,6 +162,7 @@ class Branch(Protocol):
     direct: bool = False
     least_work: float = 0.0
     floor: float = 2e-5
+    supervised: bool = True
     scalable: bool = True
     most_samples: int | None = None
 

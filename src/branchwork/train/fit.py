@@ -1,42 +1,52 @@
-"""`fit`: from samples of an operator to a DeepONet, with an estimate of where its error lies."""
+"""`fit`: the pipeline from samples of an operator to a DeepONet whose error is estimated.
+
+1. Prepare: generate or stream the samples if need be, then group, split and scale them.
+2. Race the branches on the validation samples. An equation's residual is one more branch.
+3. Calibrate: cross-validate the winner, and find where its error comes from.
+4. Assemble the DeepONet in the user's units, with its error bars and its guards.
+"""
+
+from __future__ import annotations
 
 import math
 import numbers
 import os
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
-from typing import Any
-
-import numpy as np
+from typing import TYPE_CHECKING, Any
 
 from branchwork.data.dataset import Dataset
 from branchwork.errors import BranchworkError, unknown
 from branchwork.model.budget import Budget
 from branchwork.model.deeponet import DeepONet
 from branchwork.model.inputs.experience import remembered
+from branchwork.model.trust.support import Support
 from branchwork.problems.base import Problem
 from branchwork.runtime import progress, resources
 from branchwork.runtime.files import PathLike
-from branchwork.train.assembly import TRUNKS, assemble, with_trunk
-from branchwork.train.calibrate.diagnosis import Circumstances, diagnose
-from branchwork.train.calibrate.validation import Fold, Verdict, mean_error
-from branchwork.train.candidate import Effort, Surrogate
+from branchwork.train import assembly
+from branchwork.train.branches import catalogue
+from branchwork.train.calibrate.diagnosis import diagnose
+from branchwork.train.calibrate.validation import Validated, share_for_race, validated
+from branchwork.train.candidate import Branch, Effort, Surrogate
+from branchwork.train.clock import Clock
 from branchwork.train.optimise import devices, resuming
-from branchwork.train.prepare.geometry import looks_transposed
 from branchwork.train.prepare.sources import MEMORY, source_of
 from branchwork.train.prepare.split import Split, described
 from branchwork.train.prepare.task import Task
-from branchwork.train.race import BRANCHES, Race
+from branchwork.train.race import Race
 
-TRUNK_SHARE = 0.3  # of the time, for an MLP trunk
+if TYPE_CHECKING:
+    from branchwork.train.physics.residual import ResidualBranch
+
+TRUNK_SHARE = 0.3  # The share of `seconds` in which an MLP trunk is trained after the race.
 
 
 def fit(
     data: Dataset | Problem | PathLike,
     seconds: float | None = None,
     seed: int = 0,
-    branch: str = "auto",
+    branch: str | Branch = "auto",
     trunk: str = "auto",
     problem: Problem | PathLike | None = None,
     labels: bool = True,
@@ -52,14 +62,14 @@ def fit(
     Args:
         data: The samples. Those of one run are kept together, and few runs are cross-validated.
             Or a problem, its name or its TOML file, for which samples are generated.
-        seconds: A budget by the clock. Without it the effort is a fixed amount of work, and the
-            result depends only on the data and the seed.
+        seconds: A budget by the clock for the whole call. Without it the effort is a fixed amount
+            of work, and the result on one machine depends only on the data and the seed.
         seed: Seed of the split, the first weights and the batches.
         branch: "auto" races those that suit the data. Otherwise "linear", "kernel", "mlp",
-            "rational", "unrolled" or "recurrent".
+            "rational", "unrolled" or "recurrent", or a `Branch` of your own.
         trunk: "auto" takes the branch's own. Otherwise "pod", "spline", "hat", "fourier" or "mlp".
-        problem: The data's equation. Its residual joins the loss, and the model meets its initial
-            and Dirichlet data.
+        problem: The data's equation. A branch trained on its residual joins the race, and the
+            model meets its initial and Dirichlet data.
         labels: False trains on the residual alone.
         positive: Keep predictions from being negative.
         p: The most trunk functions.
@@ -67,107 +77,110 @@ def fit(
             `budget.measured` is the validation error.
         checkpoint: A folder for the state of training, from which the same call goes on.
         memory: Gigabytes for a fit to data that is too large to use whole.
-    """
-    start = devices.now()
-    _check(data, seconds, seed, branch, trunk, p)
-    if problem is not None or not labels or not isinstance(data, Dataset):
-        from branchwork.train.physics import fitting
 
-        options = {"branch": branch, "trunk": trunk, "positive": positive, "p": p, "watch": watch}
-        options["memory"] = memory
-        with resuming.keeping(checkpoint):
-            return fitting.fit(fit, data, problem, labels, seconds=seconds, seed=seed, **options)
-    _check_orientation(data)
-    deadline = None if seconds is None else start + seconds - _closing(data, seconds)
+    Returns:
+        The model. Its `budget` estimates the mean relative L2 error on new runs.
+
+    >>> import numpy as np
+    >>> import branchwork as bw
+    >>> u = np.random.default_rng(0).normal(size=(40, 3)) @ np.vander(np.linspace(0, 1, 9), 3).T
+    >>> model = bw.fit(bw.Dataset(u, u.cumsum(axis=1)))
+    >>> model.details["branch"], model.budget.total < 1e-6
+    ('linear', True)
+    """
+    _check(data, seconds, seed, trunk, p)
+    named = [] if branch == "auto" else [catalogue.resolved(branch)]
+    clock = Clock(seconds and devices.now() + seconds)
+
+    # Prepare.
+    residual = None
+    if problem is not None or not labels or not isinstance(data, Dataset):
+        from branchwork.train.physics.residual import with_equation  # Solvers are slow to import.
+
+        chose = branch not in ("auto", "mlp") or trunk != "auto" or p is not None
+        data, residual = with_equation(data, problem, labels, chose, seed, clock)
     progress.report("Preparing the data")
-    source = source_of(data, seed, deadline, memory)
+    source = source_of(data, seed, clock.sooner(_closing(data, seconds or 0)), memory)
     task = source.task
     progress.report(f"Fitting {described(task.data, task.split)}")
 
+    def assemble(task: Task, model: Surrogate, support: Support | None = None) -> DeepONet:
+        made = assembly.assemble(*source.widened(task, model), Budget({}), {}, positive, support)
+        return residual.imposed_on(made) if residual else made
+
     def improved(model: Surrogate, error: float) -> None:
         if watch:
-            so_far = Budget({}, "relative_l2", measured=error)
-            watch(assemble(*source.widened(task, model), so_far, {}, positive))
+            watch(replace(assemble(task, model), budget=Budget({}, "relative_l2", measured=error)))
 
-    def finished() -> DeepONet:
-        verdict = race.verdict(dear=source.dear or trunk == "mlp")
+    def finish() -> DeepONet:
+        # Calibrate.
+        winner = validated(race, dear=source.dear or trunk == "mlp")
         progress.report("Estimating the error")
-        waiting = len({verdict.model, *(x.model for x in verdict.folds)})
+        fixed = race.leader.branch is residual  # Its trunk follows from the problem.
+        winner = winner if fixed else _with_trunk(winner, trunk, p, source.clock)
+        free = trunk in ("auto", "pod")
+        limited = not free or (p is not None and p < len(winner.task.pod[1]))
+        budget = diagnose(winner, race, trunk_chosen=limited and not fixed)
+        winner = source.refined(winner, assemble) if free and not (p or fixed) else winner
 
-        def projected(task: Task, model: Surrogate) -> Surrogate:
-            nonlocal waiting
-            now, waiting = devices.now(), waiting - 1
-            until = source.deadline and now + (source.deadline - now) / (waiting + 1)
-            return with_trunk(task, model, trunk, p, Effort(math.inf, until))
+        # Assemble.
+        model = assemble(winner.task, winner.model)
+        model = replace(model, budget=budget, details=model.details | _details(race, winner))
+        model = source.calibrated(model, winner, assemble)
+        return remembered(model, source.used, source.groups) if labels else model
 
-        verdict = verdict.changed(projected)
-        chosen = trunk not in ("auto", "pod") or (p is not None and p < len(verdict.task.pod[1]))
-        budget = diagnose(
-            verdict, Circumstances(race.unfinished, race.enough_data, branch != "auto", chosen)
-        )
-        note = f"A linear model's error is {_linear_error(race, verdict):.1e}. {budget.note}"
-        budget, details = replace(budget, note=note), _details(race, verdict)
-        assembled = partial(assemble, budget=budget, details=details, positive=positive)
-        model = source.finished(verdict, assembled, free=trunk in ("auto", "pod") and p is None)
-        return remembered(model, source.used, source.groups)
-
-    for_trunk = TRUNK_SHARE * seconds if seconds and trunk == "mlp" else 0
-    race = Race(task, branch, source.deadline and source.deadline - for_trunk, improved)
+    # Race.
+    racing = source.clock.sooner(TRUNK_SHARE * seconds if seconds and trunk == "mlp" else 0)
+    race = Race(task, racing, *_entrants(task, named, residual), improved)
     with resources.one_blas_thread(), resuming.keeping(checkpoint):
-        race.run()
-        if not race.cancelled.is_set():
+        race.run(share_for_race(task.split, racing) if labels else 1.0)
+        if not clock.cancelled.is_set():
             try:
-                return finished()
+                return finish()
             except KeyboardInterrupt:  # The first one never loses the model.
-                race.cancelled.set()
-        return finished()
+                clock.cancelled.set()
+        return finish()
+
+
+def _entrants(
+    task: Task, named: list[Branch], residual: ResidualBranch | None
+) -> tuple[list[Branch], list[Branch]]:
+    """Return the branches that must race, and those that may."""
+    if residual and not (residual.supervised and residual.is_covered_by(task.domain.box)):
+        return [residual], []
+    suited, more = catalogue.suited(task, named), [residual] if residual else []
+    return ([*suited, *more], []) if named else ([*more], suited)
+
+
+def _with_trunk(winner: Validated, trunk: str, p: int | None, clock: Clock) -> Validated:
+    """Project the model and its folds onto the trunk that was asked for, in equal times."""
+    models = len({winner.model, *(x.model for x in winner.folds)})
+    efforts = iter(replace(clock, lanes=1).efforts("Fitting the trunk", [math.inf] * models))
+    return winner.changed(lambda task, x: assembly.with_trunk(task, x, trunk, p, next(efforts)))
 
 
 def _closing(data: Dataset, seconds: float) -> float:
-    """The seconds to keep for diagnosis and calibration."""
+    """Return the seconds to keep for the diagnosis and the bars, as measured on one core."""
     by_size = min(len(data) * data.values_per_sample * 1.2e-6, 2.0, 0.17 * seconds)
     return 0.6 + 0.02 * seconds + by_size
 
 
-def _linear_error(race: Race, verdict: Verdict) -> float:
-    """Return the linear branch's error on held-out samples."""
-    linear = race.entries["linear"]
-    if verdict.model.name == "linear":
-        return mean_error(verdict.folds)
-    assert linear.best is not None
-    return mean_error([Fold(race.task, linear.best)])
-
-
-def _details(race: Race, verdict: Verdict) -> dict[str, Any]:
-    task, split = race.task, verdict.task.split
+def _details(race: Race, winner: Validated) -> dict[str, Any]:
+    task, split = race.task, winner.task.split
     return {
         "data": described(task.data, split),
         "groups": split.count(),
-        "folds": len(verdict.folds),
+        "folds": len(winner.folds),
         "samples": {name: len(getattr(split, name)) for name in Split.PARTS},
-        "validation_errors": {
-            name: x.error for name, x in race.entries.items() if x.error < math.inf
-        },
-        "periodic": task.layout.domain.periodic.tolist(),
+        "validation_errors": {k: x.error for k, x in race.entrants.items() if x.error < math.inf},
+        **task.structure(),
+        **winner.model.details,
         "seed": int(task.seed),
-        "interrupted": race.cancelled.is_set(),
+        "interrupted": race.clock.cancelled.is_set(),
     }
 
 
-def _check_orientation(data: Dataset) -> None:
-    """Refuse arrays that are all transposed, which their shapes alone cannot show."""
-    fields = [*data.input_fields.values(), *data.output_fields.values()]
-    if not data.on_disk and all(
-        x.defaulted and looks_transposed(np.asarray(x.values)) for x in fields
-    ):
-        raise BranchworkError(
-            "The axes look swapped: the values run smoothly from sample to sample, and at random "
-            "from point to point. Samples come first, so transpose the arrays. If they are right "
-            "as they are, give the points' coordinates."
-        )
-
-
-def _check(data: Any, seconds: Any, seed: Any, branch: str, trunk: str, p: Any) -> None:
+def _check(data: Any, seconds: Any, seed: Any, trunk: str, p: Any) -> None:
     if not isinstance(data, Dataset | Problem | str | os.PathLike):
         raise BranchworkError(
             f"fit takes a Dataset or a problem, and got {type(data).__name__}. "
@@ -180,6 +193,5 @@ def _check(data: Any, seconds: Any, seed: Any, branch: str, trunk: str, p: Any) 
     for name, value, least in (("seed", seed, 0), ("p", 1 if p is None else p, 1)):
         if not isinstance(value, numbers.Integral) or int(value) < least:
             raise BranchworkError(f"Got {name}={value!r}. Give a whole number of at least {least}.")
-    for kind, name, choices in (("branch", branch, ("auto", *BRANCHES)), ("trunk", trunk, TRUNKS)):
-        if name not in choices:
-            raise unknown(kind, name, choices)
+    if trunk not in assembly.TRUNKS:
+        raise unknown("trunk", trunk, assembly.TRUNKS)

@@ -1,286 +1,265 @@
-"""The race: cheap branches first, then short rounds for the rest, and the last for the best."""
+"""The race between branches, by successive halving (Jamieson and Talwalkar 2016).
+
+The direct branches are solved first. The others train side by side in rounds that grow longer, and
+after each round only those go on that may yet take the lead. The score is the validation error.
+"""
 
 from __future__ import annotations
 
+import contextlib
 import math
-import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, as_completed
-from contextvars import copy_context
 from dataclasses import dataclass, field, replace
-from functools import partial
-from typing import Any
+from functools import cache
+from itertools import accumulate
+
+import numpy as np
 
 from branchwork.errors import BranchworkError
-from branchwork.runtime import progress
-from branchwork.train.branches.catalogue import BRANCHES
-from branchwork.train.calibrate import validation
-from branchwork.train.calibrate.validation import LANES, MOST_MEASURED, Finalist, Fold, Verdict
-from branchwork.train.candidate import Brief, Candidate, Effort, Surrogate
+from branchwork.train.branches.catalogue import BASELINE
+from branchwork.train.candidate import Branch, Brief, Candidate, Effort, Surrogate
+from branchwork.train.clock import Clock
 from branchwork.train.optimise import devices
+from branchwork.train.prepare.split import MOST_MEASURED
 from branchwork.train.prepare.task import Task
 
-TRAINED = {name: x for name, x in BRANCHES.items() if not x.direct}
-
-ROUNDS = 3.5, 7.0, 32.0  # nominal seconds of work for each candidate in a round
-GROWTH = 3.5  # from round to round, by the clock
-TRAINED_FLOOR = 2e-5  # Training in single precision gets no error below this.
-FIRST_ROUND_GAIN = 8.0  # the most by which later rounds are likely to divide an error
+# Without `seconds`: each candidate's nominal seconds in each round, about half a minute in all.
+ROUNDS = 3.5, 7.0, 32.0
+GROWTH = 3.5  # With `seconds`, a round is this much longer than all before it.
+SHORTEST = 3.0  # Seconds in which a trained branch compiles and learns something.
+SHORTEST_SOLVE = 0.3  # Seconds that a direct branch needs, or one more round of a compiled one.
+FIRST_ROUND_GAIN = 8.0  # Later rounds seldom divide the first one's error by more.
+BEST_RATIO = 0.3  # A round that lowered the error by more has left a plateau, and will not again.
+TREND = 1.3  # The next round is longer than the last, so its gain is this power of the last one's.
+GAINING = 0.9  # An error must fall to this share to be worth another round.
+LAG = 3.0, 1.5  # How far an outlook may trail the leader's: after its first round, and when surer.
 AGREEMENT = 1.15  # Unlike branches whose errors are within this factor have met a common floor.
-MANY = 100  # samples, with which a trained branch usually beats a kernel
-SHORTEST = 3.0  # seconds in which a branch compiles and learns something
-CLOSE = 3.0  # A few validation groups cannot rank branches whose errors are within this factor.
-REFIT_SHARE = 0.7  # of the race's time, which its winner needs to train again by itself
+BELOW_FLOOR = 0.25  # A branch stops once some error is this share of its floor, which is rough.
+TIE = 1.01  # A later branch must be this much better to win, as less is chance.
 
 
 @dataclass(eq=False)
-class Entry:
-    """A branch in the race, with its validation error after each round and its best result.
+class Entrant:
+    """A branch in the race, with the work and the validation error of each of its rounds.
 
-    `baseline` is the least error of any branch when it entered.
+    `baseline` is the least error when it entered, and `base` the best direct entrant then.
     """
 
-    name: str
+    branch: Branch
     baseline: float
+    base: Entrant | None
     candidate: Candidate | None = None
+    works: list[float] = field(default_factory=list)
     errors: list[float] = field(default_factory=list)
     best: Surrogate | None = None
 
     @property
     def error(self) -> float:
+        """The validation error of `best`."""
         return min(self.errors, default=math.inf)
+
+    @property
+    def going(self) -> bool:
+        """Whether it has a result that more effort may improve."""
+        return bool(self.errors and self.candidate and not self.candidate.finished)
 
     @property
     def outlook(self) -> float:
         """The error that the remaining rounds are likely to reach."""
-        if self.candidate is None or self.candidate.finished:
+        if not self.going:
             return self.error
         if len(self.errors) == 1:
             return self.error / FIRST_ROUND_GAIN
-        return self.error * min(max(self.errors[-1] / self.errors[-2], 0.3), 1.0) ** 1.3
+        return self.error * min(max(self.errors[-1] / self.errors[-2], BEST_RATIO), 1.0) ** TREND
+
+    def started(self, task: Task, work: float) -> Candidate:
+        """Return a new candidate, for the race or, once it has raced, for other training rows."""
+        base, raced = self.base, self.candidate
+
+        @cache
+        def base_model() -> Surrogate:
+            assert base and base.best
+            return base.refit(task, Effort()) if raced else base.best
+
+        return self.branch.start(task, Brief(self.baseline, work, base and base_model, raced))
+
+    def refit(self, task: Task, effort: Effort) -> Surrogate:
+        """Fit the branch to other rows in the rounds that it raced, shortened to fit `effort`."""
+        if self.branch.direct:
+            return replace(self.started(task, math.inf).advance(effort), name=self.branch.name)
+        total, end = sum(self.works), effort.deadline
+        scale = min(1.0, effort.work / total)
+        candidate, start = self.started(task, scale * total), devices.now()
+        for work, done in zip(self.works, accumulate(self.works), strict=True):
+            until = end and start + (end - start) * done / total
+            model = candidate.advance(replace(effort, work=scale * work, deadline=until))
+        return replace(model, name=self.branch.name)
 
 
+@dataclass(eq=False)
 class Race:
-    """Races branches on a task until `deadline`, a time of `devices.now`, or for a fixed work.
+    """Branches competing on a task. A linear baseline runs first, and wins only if it is entered.
 
-    `branch` is "auto" or the one branch that may win; the linear one always runs, as the baseline.
-    `improved` is called with each result that takes the lead, and its validation error.
+    Attributes:
+        task: The samples.
+        clock: The time and the cores.
+        required: Branches that start whatever the time and the errors so far.
+        optional: Branches that start if they have the time, and a chance to do better.
+        improved: Called with each result that takes the lead, and its validation error.
+        entrants: The branches that have started, by name.
+        hurried: Whether the clock kept a branch out.
+        hopeful: The branches that another round would go to.
     """
 
-    def __init__(
-        self,
-        task: Task,
-        branch: str,
-        deadline: float | None,
-        improved: Callable[[Surrogate, float], None],
-    ) -> None:
-        self.task, self.branch, self.deadline, self.improved = task, branch, deadline, improved
-        self.end = deadline  # While branches train, `deadline` leaves time to cross-validate.
-        self.entries: dict[str, Entry] = {}
-        self.cancelled = threading.Event()
-        self.hurried = False  # whether the clock kept trained branches out
-        self.hopeful: list[str] = []  # the branches that another round would go to
+    task: Task
+    clock: Clock
+    required: Sequence[Branch]
+    optional: Sequence[Branch] = ()
+    improved: Callable[[Surrogate, float], None] = lambda model, error: None
+    entrants: dict[str, Entrant] = field(default_factory=dict, init=False)
+    hurried: bool = field(default=False, init=False)
+    hopeful: list[Branch] = field(default_factory=list, init=False)
 
     @property
-    def leader(self) -> Entry:
-        """The best entry. An earlier one keeps the lead against a gain that is only chance."""
-        ranked = [x for x in self.entries.values() if x.best]
-        ranked = [x for x in ranked if x.name == self.branch] or ranked
-        least = min(x.error for x in ranked)
-        return next(x for x in ranked if x.error <= 1.01 * least + 1e-12)
+    def contenders(self) -> list[Entrant]:
+        """The entrants that may win. The baseline stands in while none has a result."""
+        names = {x.name for x in (*self.required, *self.optional)}
+        scored = [x for x in self.entrants.values() if x.best]
+        return [x for x in scored if x.branch.name in names] or scored
 
     @property
-    def unfinished(self) -> bool:
-        """Whether more time is likely to help: it was still helping, and no branches agree."""
-        leader = self.leader
-        if len(leader.errors) > 1:
-            gaining = leader.errors[-1] <= 0.9 * leader.errors[-2]
-        else:
-            gaining = leader.name in TRAINED or self._cut_short
-        return gaining and not self._agreed
+    def leader(self) -> Entrant:
+        """The best contender."""
+        return self.contenders[first_best([x.error for x in self.contenders])]
 
     @property
-    def enough_data(self) -> bool:
-        """Whether samples are not what is lacking, however well the leader fits its own.
-
-        That is so if plentiful samples bring unlike branches to one error, or if the leader only
-        stands in for branches that had no time to train.
-        """
-        stand_in = self._cut_short and self.leader.name not in TRAINED
-        many = len(self.task.split.training) >= MANY
-        return (self._agreed and self.task.plentiful) or (stand_in and many)
+    def level(self) -> list[Entrant]:
+        """The leader, and the entrants whose errors are about as small."""
+        return [x for x in self.entrants.values() if x.error < AGREEMENT * self.leader.error]
 
     @property
-    def _cut_short(self) -> bool:
+    def cut_short(self) -> bool:
         """Whether the clock or Ctrl-C stopped branches that might yet have taken the lead."""
-        rivals = self.deadline is not None and set(self.hopeful) - {self.leader.name}
-        return self.hurried or self.cancelled.is_set() or bool(rivals)
+        rivals = any(x is not self.leader.branch for x in self.hopeful)
+        stopped = self.hurried or self.clock.cancelled.is_set()
+        return stopped or (rivals and self.clock.deadline is not None)
 
-    @property
-    def _near(self) -> set[str]:
-        """The leader, and the branches whose errors are about as small."""
-        return {x.name for x in self.entries.values() if x.error < AGREEMENT * self.leader.error}
+    def run(self, share: float = 1.0, rounds: Sequence[float] | None = None) -> Surrogate:
+        """Race to the end or until Ctrl-C, and return the leader's best result.
 
-    @property
-    def _agreed(self) -> bool:
-        near = self._near
-        trained = bool(near & TRAINED.keys()) and not self._cut_short
-        return len(near) > 1 and (self.task.plentiful or trained)
-
-    def run(self) -> None:
-        """Run the race to its end, or until Ctrl-C."""
-        names = self._suited()
-        try:
-            self._round("Fitting", ["linear"], math.inf, self.deadline)
-            if "kernel" in names and self._worth_trying(1e-9, 0.3):
-                self._round("Fitting", ["kernel"], math.inf, self.deadline)
-            share = self._share_of_time()
-            if self._worth_trying(TRAINED_FLOOR, SHORTEST / share):
-                if self.deadline is not None:
-                    self.deadline -= (1 - share) * self._left()
-                self._train([name for name in names if name in TRAINED])
-        except KeyboardInterrupt:
-            self.cancelled.set()
-            if not any(x.best for x in self.entries.values()):
-                raise
-
-    def verdict(self, dear: bool = False) -> Verdict:
-        """The winner, with the folds that measure it. `dear` says that each fold costs much."""
-        leader = self.leader
-        close = [x for x in self.entries.values() if x.error < CLOSE * leader.error]
-        entries = [leader] if leader.name in TRAINED or self.branch != "auto" else close or [leader]
-        finalists = [
-            Finalist(Fold(self.task, x.best), partial(self._refit, x), x.name in TRAINED)
-            for x in entries
-            if x.best and (x is leader or x.name not in TRAINED)
-        ]
-        if len(self.task.split.calibration):
-            finalists = [x for x in finalists if x.raced.model is leader.best]
-        return validation.judged(finalists, self.end, self.cancelled, dear)
-
-    @staticmethod
-    def _refit(entry: Entry, task: Task, allowance: Effort) -> Surrogate:
-        """Fit an entry's branch to another task, in as many rounds as it had in the race."""
-        candidate, start = BRANCHES[entry.name].start(task, Brief(entry.baseline)), devices.now()
-        if entry.name not in TRAINED:
-            return candidate.advance(allowance)
-        lengths, end = ROUNDS[: len(entry.errors)], allowance.deadline
-        for done, work in enumerate(lengths, 1):
-            until = end and start + (end - start) * sum(lengths[:done]) / sum(lengths)
-            model = candidate.advance(replace(allowance, work=work, deadline=until))
-        return model
-
-    def _share_of_time(self) -> float:
-        """The share of the time left that the race may take, if a trained winner is to be refitted.
-
-        A short time all goes to the race, provided that its own fold gives the error bars.
+        Training takes this `share` of the time left. Without a deadline, `rounds` are its works.
         """
-        fits = len(validation.dear_folds(self.task.split))
-        if len(self.task.split.calibration) or (fits == 1 and self._left() < 6 * SHORTEST):
-            return 1.0
-        return 1 / (1 + REFIT_SHARE * math.ceil(fits / devices.lanes(LANES)))
+        branches = [*self.required, *self.optional]
+        supervised = any(x.supervised for x in branches)
+        direct = {x.name: x for x in [BASELINE] * supervised + branches if x.direct}
+        with contextlib.suppress(KeyboardInterrupt):
+            for branch in direct.values():
+                if self._worth_starting(branch, SHORTEST_SOLVE):
+                    self._round("Fitting", [branch], [math.inf], self.clock)
+            trained = [x for x in branches if not x.direct]
+            if trained := [x for x in trained if self._worth_starting(x, SHORTEST / share)]:
+                self._train(trained, self.clock.share(share), rounds or ROUNDS)
+            return self._winner()
+        self.clock.cancelled.set()
+        return self._winner()
 
-    def _suited(self) -> list[str]:
-        if self.branch == "auto":
-            return [name for name, kind in BRANCHES.items() if not kind.why_unsuitable(self.task)]
-        if reason := BRANCHES[self.branch].why_unsuitable(self.task):
+    def _winner(self) -> Surrogate:
+        if not self.contenders:  # Ctrl-C came before the first result.
+            raise KeyboardInterrupt
+        leader = self.leader
+        if leader.best is None or leader.error == math.inf:
             raise BranchworkError(
-                f"The {self.branch} branch does not suit this data: {reason}. "
-                "Leave the branch at 'auto'."
+                f"The {leader.branch.name} branch predicts values that are not finite. Check its "
+                "network for logarithms, roots and divisions, or leave the branch at 'auto'."
             )
-        return [self.branch]
+        return leader.best
 
-    def _worth_trying(self, floor: float, seconds: float) -> bool:
-        """Whether to start branches that cannot get below `floor`, and take `seconds` at least."""
-        if self.branch != "auto":
+    def _worth_starting(self, branch: Branch, seconds: float) -> bool:
+        if self.clock.cancelled.is_set():
+            return False
+        if branch in self.required or not self.contenders:
             return True
-        self.hurried = self.leader.error > floor and self._left() < seconds
-        return self.leader.error > floor and not self.hurried
+        promising = self.leader.error > branch.floor
+        late = promising and self.clock.left() < seconds
+        self.hurried |= late
+        return promising and not late
 
-    def _left(self) -> float:
-        return math.inf if self.deadline is None else self.deadline - devices.now()
-
-    def _train(self, names: list[str]) -> None:
-        lengths = ROUNDS if self.deadline is None else _clocked(self._left(), len(names))
-        for number, length in enumerate(lengths, 1):
-            if not names or (number > 1 and self._left() < 0.5):
+    def _train(self, branches: list[Branch], clock: Clock, lengths: Sequence[float]) -> None:
+        clocked = clock.deadline is not None
+        if clocked:
+            # Choosing among the results of several rounds would be learning from the outputs.
+            least = max(x.least_work if x.supervised else math.inf for x in branches)
+            lengths = _clocked(clock.left(), len(branches), least)
+        for done, length in enumerate(lengths):
+            later = sum(lengths[done + 1 :])
+            works = [length if done or clocked else max(length, x.least_work) for x in branches]
+            stage = f"Round {done + 1} of {len(lengths)}"
+            self._round(stage, branches, works, clock.share(length / (length + later)), later)
+            if clock.cancelled.is_set():
                 return
-            deadline = None
-            if self.deadline is not None:
-                share = length / sum(lengths[number - 1 :])
-                deadline = devices.now() + self._left() * share
-            self._round(f"Round {number} of {len(lengths)}", names, length, deadline)
-            names = self.hopeful = self._survivors(names)
+            branches = self.hopeful = self._survivors(branches)
+            if not (branches and later) or clock.left() < SHORTEST_SOLVE:
+                return
 
-    def _survivors(self, names: list[str]) -> list[str]:
-        """Those likely to beat the leader with more effort, and not far behind each other."""
-        if self._near > {"linear", "kernel"}:  # Training too has found nothing beyond a linear map.
+    def _survivors(self, branches: list[Branch]) -> list[Branch]:
+        """Return those likely to beat the leader with more effort: one for each lane, or two."""
+        leader, level = self.leader, set(self.level)
+        direct = {x for x in self.entrants.values() if x.branch.direct}
+        if len(direct) > 1 and level > direct:  # Training has found nothing beyond a linear map.
             return []
-        entries = [x for name, x in self.entries.items() if name in names]
-        going = [x for x in entries if x.candidate and not x.candidate.finished]
-        going.sort(key=lambda x: x.outlook)
-        leader = self.leader
-        bar = min(0.9 * leader.error, (3 if len(leader.errors) == 1 else 1.5) * leader.outlook)
-        hopeful = [x for x in going if x is leader or x.outlook < bar]
-        return [x.name for x in hopeful if leader.error > TRAINED_FLOOR / 4][:LANES]
+        bar = min(GAINING * leader.error, LAG[len(leader.errors) > 1] * leader.outlook)
+        ranked = sorted((self.entrants[x.name] for x in branches), key=lambda x: x.outlook)
+        hopeful = [x.branch for x in ranked if x.going and (x is leader or x.outlook < bar)]
+        return [x for x in hopeful if leader.error > BELOW_FLOOR * x.floor][: max(self.clock.lanes, 2)]
 
-    def _round(self, stage: str, names: Sequence[str], work: float, deadline: float | None) -> None:
-        """Advance some branches side by side. Their results do not depend on the order.
+    def _round(
+        self, stage: str, branches: list[Branch], works: list[float], clock: Clock, later: float = 0
+    ) -> None:
+        """Advance some branches side by side. `later` is the work of the rounds to come.
 
-        If the first gets below what training can reach, the others are stopped and forgotten.
+        A result far below the floor of a branch after it stops that one, and discards its round.
+        Those before it run on, so the outcome does not depend on which thread is quicker.
         """
-        stage = f"{stage}: {', '.join(names)}"
-        progress.report(stage, 0)
-        baseline = min((x.error for x in self.entries.values()), default=1.0)
-        entries = [self.entries.setdefault(name, Entry(name, baseline)) for name in names]
-        lanes, start = devices.lanes(LANES), devices.now()
-        stop, exact = threading.Event(), threading.Event()
+        direct = [x for x in self.entrants.values() if x.branch.direct and x.best]
+        base = min(direct, key=lambda x: x.error, default=None)
+        baseline = min((x.error for x in self.entrants.values()), default=1.0)
+        entrants = [self.entrants.setdefault(x.name, Entrant(x, baseline, base)) for x in branches]
+        efforts = clock.efforts(f"{stage}: {', '.join(x.name for x in branches)}", works)
+        results: dict[int, tuple[Surrogate, float]] = {}
+        outdone: set[int] = set()
 
-        def advance(place: int) -> tuple[Entry, Surrogate, float] | None:
-            entry, turn = entries[place], place // lanes + 1
-            share = turn / len(entries[place % lanes :: lanes])
-            until = None if deadline is None else start + (deadline - start) * share
-            if stop.is_set() or (turn > 1 and self._left() < SHORTEST):
-                return None
-            allowance = Effort(work, until, stop, partial(progress.report, stage))
-            entry.candidate = entry.candidate or BRANCHES[entry.name].start(
-                self.task, Brief(baseline)
-            )
-            result = entry.candidate.advance(allowance)
-            error = result.error(self.task, self.task.split.validation[:MOST_MEASURED])
-            if place == 0 and error < TRAINED_FLOOR / 4:
-                exact.set()
-                stop.set()
-            return None if place and exact.is_set() else (entry, result, error)
+        def advance(place: int) -> None:
+            entrant, effort, branch = entrants[place], efforts[place], branches[place]
+            if place >= clock.lanes and branch in self.optional and self.clock.left() < SHORTEST:
+                return
+            entrant.candidate = entrant.candidate or entrant.started(self.task, effort.work + later)
+            model = replace(entrant.candidate.advance(effort), name=branch.name)
+            error = model.error(self.task, self.task.split.validation[:MOST_MEASURED])
+            results[place] = model, math.inf if math.isnan(error) else error
+            for other in range(place + 1, len(branches)):
+                if error < BELOW_FLOOR * branches[other].floor:
+                    outdone.add(other)
+                    efforts[other].cancelled.set()
 
-        with ThreadPoolExecutor(lanes) as pool:
-            waiting = {pool.submit(copy_context().run, advance, k) for k in range(len(names))}
-            try:
-                self._collect(waiting)
-            except KeyboardInterrupt:
-                stop.set()
-                self._collect(waiting)
-                raise
-            finally:
-                stop.set()
-        for name in names[1:] if exact.is_set() else ():
-            del self.entries[name]
-
-    def _collect(self, waiting: set[Future[Any]]) -> None:
-        for future in as_completed(set(waiting)):
-            waiting.remove(future)
-            if outcome := future.result():
-                entry, result, error = outcome
-                better = error < entry.error or entry.best is None
-                entry.best = result if better else entry.best
-                entry.errors.append(error)
-                if better and entry is self.leader:
-                    self.improved(result, error)
+        clock.run(advance, efforts)
+        for place in sorted(results.keys() - outdone):
+            entrant, (model, error) = entrants[place], results[place]
+            better = error < entrant.error or entrant.best is None
+            entrant.best = model if better else entrant.best
+            entrant.works.append(efforts[place].work)
+            entrant.errors.append(error)
+            if better and entrant is self.leader:
+                self.improved(model, error)
 
 
-def _clocked(seconds: float, entrants: int) -> list[float]:
-    """Rounds that grow to fill the time, of which the first is the shortest that is useful."""
-    first, lengths = SHORTEST * (1 + entrants / 4), [max(seconds, 1e-3)]
+def first_best(errors: Sequence[float]) -> int:
+    """Return the place of the least error, or of an earlier one that ties with it."""
+    return int(np.argmax(np.array(errors) <= TIE * min(errors) + 1e-12))
+
+
+def _clocked(seconds: float, entrants: int, least: float = 0.0) -> list[float]:
+    """Return rounds that grow to fill the time. The first is the shortest that is useful."""
+    first, lengths = max(SHORTEST * (1 + entrants / 4), least), [max(seconds, 1e-3)]
     while lengths[0] > 2 * first:
         earlier = max(lengths[0] / (1 + GROWTH), first)
         lengths[:1] = earlier, lengths[0] - earlier

@@ -6,7 +6,7 @@ lack of data. The parts are the sources' shares of the held-out error.
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -15,13 +15,17 @@ from branchwork.numerics.arrays import Array
 from branchwork.numerics.interpolation import Line, along
 from branchwork.numerics.resampling import spline_matrix
 from branchwork.numerics.scattered import radial_matrix
-from branchwork.train.calibrate.validation import Verdict, mean_error
+from branchwork.train.calibrate.validation import Fold, Validated, mean_error
+from branchwork.train.branches.catalogue import BASELINE
 from branchwork.train.candidate import Surrogate
 from branchwork.train.prepare.geometry import is_even
 from branchwork.train.prepare.task import MOST_CENTRES, Task
+from branchwork.train.race import GAINING, Race
 
-SAMPLES = 32  # of each kind, for the parts
-EXACT = 2e-5
+SAMPLES = 32  # Training samples on which the parts are estimated, to the one digit that is shown.
+EXACT = 2e-5  # Single precision leaves this error, so no advice would lower it.
+MANY = 100  # Samples, with which a trained branch usually beats a direct one.
+UNFITTED = 0.75  # Where runs are known not to be lacking, the branch gets this share of the rest.
 LEAST_ORDER = 0.2  # At a lower power of their number, halving the error takes 32 times the runs.
 SENSORS_SHARE = 0.1  # of the squared error: thinning shows less than the sensors really miss
 ADVICE = {
@@ -43,26 +47,14 @@ ADVICE = {
 }
 
 
-@dataclass(frozen=True)
-class Circumstances:
-    """What a fit left untried.
+def diagnose(winner: Validated, race: Race | None = None, trunk_chosen: bool = False) -> Budget:
+    """Return the budget of the folds' held-out errors, with one piece of advice as its note.
 
-    Attributes:
-        unfinished: More time is likely to lower the error.
-        enough_data: More runs would help less than the gap to the training error suggests.
-        branch_chosen: The user named the branch.
-        trunk_chosen: The user named the trunk, or a `p` that limits it.
+    Without the `race`, training is taken to be unfinished. `trunk_chosen` says that the user named
+    the trunk, or a `p` that limits it.
     """
-
-    unfinished: bool = False
-    enough_data: bool = False
-    branch_chosen: bool = False
-    trunk_chosen: bool = False
-
-
-def diagnose(verdict: Verdict, circumstances: Circumstances) -> Budget:
-    """Return the budget of the folds' held-out errors, with one piece of advice as its note."""
-    task, model, total = verdict.task, verdict.model, mean_error(verdict.folds)
+    task, model, total = winner.task, winner.model, mean_error(winner.folds)
+    unfinished, enough_data = _prospects(race) if race else (True, False)
     own, left = task.split.training[:SAMPLES], total**2
     # Roughness far above the error was predicted, so it is not noise.
     floor, noisy = {}, noise(task, own)
@@ -75,15 +67,15 @@ def diagnose(verdict: Verdict, circumstances: Circumstances) -> Budget:
         floor[name] = min(estimate**2, left)
         left -= floor[name]
     unfitted = float(np.clip(model.error(task, own) ** 2 - sum(floor.values()), 0, left))
-    if circumstances.enough_data:
-        unfitted = max(unfitted, 0.75 * left)
-    untrained = circumstances.unfinished and unfitted > left / 2
+    if enough_data:
+        unfitted = max(unfitted, UNFITTED * left)
+    untrained = unfinished and unfitted > left / 2
     order = None
     if total >= EXACT and left > max(floor.values()) and not untrained:
-        order = (growth := verdict.halving()) and math.log2(growth)
+        order = (growth := winner.halving()) and math.log2(growth)
     if order is not None:  # The learning curve has the last word on whether runs are lacking.
-        unfitted = min(unfitted, left / 4) if order >= LEAST_ORDER else max(unfitted, 0.75 * left)
-    unread = not circumstances.unfinished and floor["sensors"] > SENSORS_SHARE * total**2
+        unfitted = min(unfitted, left / 4) if order >= LEAST_ORDER else max(unfitted, UNFITTED * left)
+    unread = not unfinished and floor["sensors"] > SENSORS_SHARE * total**2
     squares = {
         "sensors": floor["sensors"] + unread * unfitted,
         "trunk": floor["trunk"],
@@ -92,31 +84,50 @@ def diagnose(verdict: Verdict, circumstances: Circumstances) -> Budget:
     }
     chief = max(squares, key=squares.__getitem__)
     chief = "noise" if chief == "data" and floor["noise"] > left - unfitted else chief
-    runs = task.split.count()
-    note = _advice("nothing" if total < EXACT else chief, circumstances, order, runs)
+    if chief == "trunk" and not trunk_chosen:
+        chief = "widest trunk"
+    if chief == "optimisation" and not unfinished:
+        chief = "unknown" if race and race.optional else "branch"
+    chief = "nothing" if total < EXACT else chief
+    note = _more_runs(order, task.split.count()) if chief == "data" else ADVICE[chief]
+    if race and (linear := race.entrants.get(BASELINE.name)) and linear.best:
+        folds = winner.folds if model.name == BASELINE.name else [Fold(race.task, linear.best)]
+        note = f"A linear model's error is {mean_error(folds):.1e}. {note}"
     parts = {name: square / (total or 1.0) for name, square in squares.items()}
-    errors = np.hstack([x.errors for x in verdict.folds])
-    return Budget(parts, "relative_l2", note=note).measured_on(errors, *verdict.evidence)
+    errors = np.hstack([x.errors for x in winner.folds])
+    return Budget(parts, "relative_l2", note=note).measured_on(errors, *winner.evidence)
 
 
-def _advice(chief: str, circumstances: Circumstances, order: float | None, runs: int) -> str:
-    """Return what would help most, if the error falls as the power `order` of the `runs`."""
-    if chief == "trunk" and not circumstances.trunk_chosen:
-        return ADVICE["widest trunk"]
-    if chief == "optimisation" and not circumstances.unfinished:
-        return ADVICE["branch" if circumstances.branch_chosen else "unknown"]
-    if chief != "data":
-        return ADVICE[chief]
+def _prospects(race: Race) -> tuple[bool, bool]:
+    """Return whether more time is likely to help, and whether samples are not what is lacking.
+
+    Time helps if the leader was still gaining, unless unlike branches agree on one error. Samples
+    suffice if they agree on plentiful ones, or if a direct leader only stands in for branches that
+    had no time to train.
+    """
+    leader, level, short, task = race.leader, race.level, race.cut_short, race.task
+    trained = not short and not all(x.branch.direct for x in level)
+    agreed = len(level) > 1 and (task.plentiful or trained)
+    if len(leader.errors) > 1:
+        gaining = leader.errors[-1] <= GAINING * leader.errors[-2]
+    else:
+        gaining = short or not leader.branch.direct
+    stand_in = short and leader.branch.direct and len(task.split.training) >= MANY
+    return gaining and not agreed, (agreed and task.plentiful) or stand_in
+
+
+def _more_runs(order: float | None, runs: int) -> str:
+    """Return the advice on data, if the error falls as the power `order` of the `runs`."""
     if order is None:
-        return f"{ADVICE[chief]}. A `study` of the data measures how many."
+        return f"{ADVICE['data']}. A `study` of the data measures how many."
     if order < LEAST_ORDER:
         return ADVICE["unknown"]
     more = int(float(f"{max(runs * (2 ** (1 / order) - 1), 1):.0e}"))
-    return f"{ADVICE[chief]}: about {more:,} more would halve the error."
+    return f"{ADVICE['data']}: about {more:,} more would halve the error."
 
 
 def noise(task: Task, rows: Array) -> float:
-    """White noise in the outputs, from the median of high differences along each even axis.
+    """Return the outputs' relative white noise, from the median of high differences along an axis.
 
     Noise gives one level at every order. A level that falls belongs to a barely resolved field.
     """
@@ -130,7 +141,7 @@ def noise(task: Task, rows: Array) -> float:
         gain = 0.6745 * math.sqrt(math.comb(2 * order, order))  # the median for unit noise
         return float(np.mean(np.median(sizes, axis=1) / task.norms[rows]) / gain)
 
-    lines = enumerate(task.layout.lines, 1)
+    lines = enumerate(task.domain.lines, 1)
     even = [axis for axis, line in lines if len(line.nodes) > 12 and is_even(line.nodes)]
     levels = [(level(axis, 6), level(axis, 10)) for axis in even]
     return min((sixth * (tenth > 0.75 * sixth) for sixth, tenth in levels), default=0.0)

@@ -1,16 +1,13 @@
-"""Measuring a branch on groups that it has not seen, and fitting it to all that can be spared.
+"""Measuring the race's winner on groups that it has not seen, and fitting it to all the others.
 
-Few groups are cross-validated: the branch is fitted again without each fold of them, and last to
-all. A branch is known here only by how to fit it again and by whether that is dear.
+Many groups spare some for calibration. Few are cross-validated: the branch is fitted again without
+each fold of them, and last to all.
 """
 
 from __future__ import annotations
 
 import math
-import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextvars import copy_context
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
@@ -19,17 +16,21 @@ import numpy as np
 from branchwork.numerics.arrays import Array
 from branchwork.runtime import progress
 from branchwork.train.candidate import Effort, Surrogate
+from branchwork.train.clock import Clock
 from branchwork.train.optimise import devices
-from branchwork.train.prepare.split import FOLDS, Split
+from branchwork.train.prepare.split import FOLDS, MOST_MEASURED, Split
 from branchwork.train.prepare.task import Task
+from branchwork.train.race import SHORTEST, Entrant, Race, first_best
 
-FOR_BARS = 19  # the fewest held-out groups that give 95 % bars
-ENOUGH = 24  # held-out groups, after which no dear fit is spent on more
+FOR_BARS = 19  # The fewest held-out groups that give 95 % bars.
+ENOUGH = 24  # Held-out groups, after which no dear fit is spent on more.
 MOST_FOLDS = 20  # The models of these folds lack only a twentieth of the groups.
-# What all the folds of a cheap branch may take together, which comes to a few seconds.
+# What all the folds of a direct branch may take together, which comes to a few seconds.
 CHEAP_GROUPS, CHEAP_ROWS, CHEAP_VALUES = 1500, 5000, 2**23
-MOST_MEASURED = 2000  # held-out rows of one fold
-LANES = 2  # branches that train at the same time
+CLOSE = 3.0  # A few validation groups cannot rank branches whose errors are within this factor.
+REFIT_SHARE = 0.7  # The share of the race's time that its winner needs to train again by itself.
+REFIT_WORK = 256.0  # Nominal seconds for all refits: a default fit then ends in two minutes.
+WORSE = 1.1  # A last fit that errs this much more than the first fold's model has gone astray.
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,25 +42,17 @@ class Fold:
 
     @property
     def rows(self) -> Array:
+        """The held-out rows that are measured."""
         return self.task.split.held_out[:MOST_MEASURED]
 
     @cached_property
     def errors(self) -> Array:
         """The relative L2 error of each of `rows`."""
-        return self.task.errors(self.model.predict(self.task, self.rows), self.rows)
+        return self.model.errors(self.task, self.rows)
 
 
 @dataclass(frozen=True, eq=False)
-class Finalist:
-    """A branch's result in the race, and how to fit it to another task with the same effort."""
-
-    raced: Fold
-    refit: Callable[[Task, Effort], Surrogate]
-    dear: bool
-
-
-@dataclass(frozen=True, eq=False)
-class Verdict:
+class Validated:
     """The model to keep with its task, and the folds that measure its error.
 
     `halving()` gives the factor by which half the training groups raise the error, if that can be
@@ -71,15 +64,21 @@ class Verdict:
     folds: list[Fold]
     halving: Callable[[], float | None] = lambda: None
 
+    @classmethod
+    def of(cls, fold: Fold) -> Validated:
+        """Return a fold's own model, measured by that fold alone."""
+        return cls(fold.task, fold.model, [fold])
+
     @property
     def evidence(self) -> tuple[Array, float]:
         """The group of each held-out row, and the share of the model's groups that a fold had."""
-        split, first = self.task.split, self.folds[0].task.split
+        split, first = self.task.split, self.folds[0]
+        share = split.count(first.task.split.training) / split.count(split.training)
         rows = np.hstack([x.rows for x in self.folds])
-        return split.groups[rows], first.count(first.training) / split.count(split.training)
+        return split.groups[rows], 1.0 if first.model is self.model else share
 
-    def changed(self, change: Callable[[Task, Surrogate], Surrogate]) -> Verdict:
-        """Return the verdict with `change` applied once to each of its models."""
+    def changed(self, change: Callable[[Task, Surrogate], Surrogate]) -> Validated:
+        """Return a copy with `change` applied once to each of the models."""
         model = change(self.task, self.model)
         folds = [
             Fold(x.task, model if x.model is self.model else change(x.task, x.model))
@@ -88,46 +87,35 @@ class Verdict:
         return replace(self, model=model, folds=folds)
 
 
-def dear_folds(split: Split) -> list[Split]:
-    """Return as few folds as give error bars, of which the first is the split itself."""
-    if len(split.calibration):
-        return [split]
-    return _enough(split.folds(), ENOUGH if split.count() >= FOR_BARS else FOLDS)
+def share_for_race(split: Split, clock: Clock) -> float:
+    """Return the share of the time that the race may take, so that its winner can be refitted.
 
-
-def judged(
-    finalists: Sequence[Finalist], deadline: float | None, cancelled: threading.Event, dear: bool
-) -> Verdict:
-    """Measure the finalists, and fit the best one for good. The earlier one wins a tie.
-
-    There are several only if all are cheap and the groups are few.
-    `dear` says that even a cheap branch should have few folds. After Ctrl-C, which sets
-    `cancelled`, nothing dear is started.
+    A short time all goes to the race, provided that its own fold gives the error bars.
     """
-    leader, split = finalists[0], finalists[0].raced.task.split
-    if len(split.calibration):
-        return _held_out(leader, deadline, cancelled)
-    if leader.dear:
-        return _cross_validated_dearly(leader, deadline, cancelled)
-    task = leader.raced.task
-    rows = min(CHEAP_ROWS, CHEAP_VALUES // task.data.values_per_sample)
-    count = min(CHEAP_GROUPS // split.count(), rows // len(task.data), MOST_FOLDS)
-    splits = dear_folds(split) if dear else split.folds(max(count, FOLDS))
-    results: dict[Finalist, list[Fold]] = {x: [] for x in finalists}
-    needed, start = len(_enough(splits, ENOUGH)), devices.now()
-    for done, part in enumerate(splits):
-        progress.report("Cross-validating", done / len(splits))
-        if done >= needed and _left(deadline) < 2 * (devices.now() - start) / done:
-            break
-        same = np.array_equal(part.validation, split.validation)
-        other = task if same else task.with_split(part)
-        for x, folds in results.items():
-            folds.append(x.raced if same else Fold(other, x.refit(other, Effort(math.inf))))
-    least = min(map(mean_error, results.values()))
-    best = next(x for x, folds in results.items() if mean_error(folds) <= 1.01 * least + 1e-12)
-    whole = task.with_split(split.with_validation_trained_on())
-    halving = partial(_halving, best, results[best], deadline)
-    return Verdict(whole, best.refit(whole, Effort(math.inf)), results[best], halving)
+    fits = len(_dear_folds(split))
+    if len(split.calibration) or (fits == 1 and clock.left() < 6 * SHORTEST):
+        return 1.0
+    return 1 / (1 + REFIT_SHARE * math.ceil(fits / clock.lanes))
+
+
+def validated(race: Race, dear: bool = False) -> Validated:
+    """Measure the race's winner, and fit it for good. After Ctrl-C nothing dear is started.
+
+    `dear` says that each fold costs much, so that even a direct branch should have few.
+    """
+    leader, task = race.leader, race.task
+    assert leader.best
+    raced = Fold(task, leader.best)
+    if not leader.branch.supervised:  # Folds only keep each sample from being its own neighbour.
+        whole = task.split.with_all_trained_on()
+        folds = [Fold(task.with_split(x), raced.model) for x in whole.folds()]
+        return Validated(task.with_split(whole), raced.model, folds)
+    if len(task.split.calibration):
+        return _held_out(leader, raced, race.clock)
+    if not leader.branch.direct:
+        return _trained_again(leader, raced, race.clock)
+    close = [x for x in race.contenders if x.branch.direct and x.error < CLOSE * leader.error]
+    return _solved_again(close or [leader], task, race.clock, dear)
 
 
 def mean_error(folds: Sequence[Fold]) -> float:
@@ -135,78 +123,83 @@ def mean_error(folds: Sequence[Fold]) -> float:
     return float(np.hstack([x.errors for x in folds]).mean())
 
 
-def _held_out(leader: Finalist, deadline: float | None, cancelled: threading.Event) -> Verdict:
-    """Many groups need no folds. Time allowing, a cheap branch takes in the validation samples."""
-    fold = leader.raced
-    if leader.dear or cancelled.is_set() or _left(deadline) < 3:
-        return Verdict(fold.task, fold.model, [fold])
-    task = fold.task.with_split(fold.task.split.with_validation_trained_on())
-    fold = Fold(task, leader.refit(task, Effort(math.inf)))
-    return Verdict(task, fold.model, [fold], partial(_halving, leader, [fold], deadline))
+def _held_out(leader: Entrant, raced: Fold, clock: Clock) -> Validated:
+    """Many groups need no folds. Time allowing, a direct branch takes in the validation samples."""
+    if not leader.branch.direct or clock.cancelled.is_set() or clock.left() < SHORTEST:
+        return Validated.of(raced)
+    fold = _refitted(leader, raced.task.with_split(raced.task.split.with_validation_trained_on()))
+    return Validated(fold.task, fold.model, [fold], partial(_halving, leader, [fold], clock))
 
 
-def _cross_validated_dearly(
-    leader: Finalist, deadline: float | None, cancelled: threading.Event
-) -> Verdict:
+def _solved_again(finalists: list[Entrant], task: Task, clock: Clock, dear: bool) -> Validated:
+    """Cross-validate direct branches on the same folds, and fit the best one to all the groups."""
+    split, rows = task.split, min(CHEAP_ROWS, CHEAP_VALUES // task.data.values_per_sample)
+    count = min(CHEAP_GROUPS // split.count(), rows // len(task.data), MOST_FOLDS)
+    splits = _dear_folds(split) if dear else split.folds(max(count, FOLDS))
+    results: list[list[Fold]] = [[] for _ in finalists]
+    needed, start = len(_enough(splits, ENOUGH)), devices.now()
+    for done, part in enumerate(splits):
+        progress.report("Cross-validating", done / len(splits))
+        if done >= needed and clock.left() < 2 * (devices.now() - start) / done:
+            break
+        same, other = np.array_equal(part.validation, split.validation), task.with_split(part)
+        for x, folds in zip(finalists, results, strict=True):
+            folds.append(Fold(task, x.best) if same and x.best else _refitted(x, other))
+    best = first_best(list(map(mean_error, results)))
+    last = _refitted(finalists[best], task.with_split(split.with_validation_trained_on()))
+    halving = partial(_halving, finalists[best], results[best], clock)
+    return Validated(last.task, last.model, results[best], halving)
+
+
+def _trained_again(leader: Entrant, first: Fold, clock: Clock) -> Validated:
     """The race's own result is the first fold. Its model stays if the last fit turns out worse."""
-    first, task = leader.raced, leader.raced.task
-    splits = dear_folds(task.split)[1:]
-    if cancelled.is_set() or (not splits and _left(deadline) < 1):
-        return Verdict(task, first.model, [first])
-    splits.append(task.split.with_validation_trained_on())
-    splits += [task.split.with_share_trained_on(0.5)] if deadline is None else []
-    results = _side_by_side(leader, [task.with_split(x) for x in splits], deadline, cancelled)
-    half = results.pop() if deadline is None else None
-    last, folds = results.pop(), [first, *filter(None, results)]
-    if last is None or not last.model.error(last.task, first.rows) <= 1.1 * mean_error([first]):
+    task, split = first.task, first.task.split
+    splits = _dear_folds(split)[1:]
+    if clock.cancelled.is_set() or (not splits and clock.left() < 1):
+        return Validated.of(first)
+    count, unhurried = len(splits), clock.deadline is None
+    splits += [split.with_validation_trained_on(), *[split.with_share_trained_on(0.5)] * unhurried]
+    work = REFIT_WORK / len(splits) if unhurried else math.inf
+    efforts = clock.efforts(f"Cross-validating, {len(splits)} more fits", [work] * len(splits))
+    results: list[Fold | None] = [None] * (count + 2)
+
+    def refit(place: int) -> None:
+        other = task.with_split(splits[place])
+        model = leader.refit(other, efforts[place])
+        results[place] = None if efforts[place].cancelled.is_set() else Fold(other, model)
+
+    clock.run(refit, efforts)
+    *others, last, half = results
+    if last is None or not last.model.error(last.task, first.rows) <= WORSE * mean_error([first]):
         last = first
-    return Verdict(last.task, last.model, folds, lambda: _ratio([half], [first]) if half else None)
+    folds = [first, *filter(None, others)]
+    return Validated(last.task, last.model, folds, lambda: half and _ratio([half], [first]))
 
 
-def _side_by_side(
-    finalist: Finalist, tasks: list[Task], deadline: float | None, cancelled: threading.Event
-) -> list[Fold | None]:
-    """Fit to each task, sharing out the time. Ctrl-C leaves None for those that did not finish."""
-    lanes, start = devices.lanes(LANES), devices.now()
-    turns = math.ceil(len(tasks) / lanes)
-
-    def fitted(place: int) -> Fold | None:
-        turn = place // lanes
-        until = None if deadline is None else start + (deadline - start) * (turn + 1) / turns
-        notify = partial(progress.report, f"Cross-validating, fit {turn + 1} of {turns}")
-        if cancelled.is_set():
-            return None
-        model = finalist.refit(tasks[place], Effort(math.inf, until, cancelled, notify))
-        return None if cancelled.is_set() else Fold(tasks[place], model)
-
-    with ThreadPoolExecutor(lanes) as pool:
-        futures = [pool.submit(copy_context().run, fitted, k) for k in range(len(tasks))]
-        try:
-            return [x.result() for x in futures]
-        except KeyboardInterrupt:
-            cancelled.set()
-            return [x.result() for x in futures]
+def _refitted(entrant: Entrant, task: Task) -> Fold:
+    return Fold(task, entrant.refit(task, Effort()))
 
 
-def _halving(finalist: Finalist, folds: list[Fold], deadline: float | None) -> float | None:
-    if _left(deadline) < 0.5:
+def _halving(entrant: Entrant, folds: list[Fold], clock: Clock) -> float | None:
+    if clock.left() < 0.5:
         return None
     folds = folds[: len(_enough([x.task.split for x in folds], ENOUGH))]
     tasks = [x.task.with_split(x.task.split.with_share_trained_on(0.5)) for x in folds]
-    return _ratio([Fold(x, finalist.refit(x, Effort(math.inf))) for x in tasks], folds)
+    return _ratio([_refitted(entrant, x) for x in tasks], folds)
 
 
 def _ratio(worse: Sequence[Fold], better: Sequence[Fold]) -> float:
-    """The geometric mean of the ratios of the samples' errors, which no single one sways."""
+    """Return the geometric mean of the ratios of the samples' errors, which no single one sways."""
     first, second = (np.hstack([x.errors for x in folds]) + 1e-300 for folds in (worse, better))
     return float(np.exp(np.mean(np.log(first / second))))
+
+
+def _dear_folds(split: Split) -> list[Split]:
+    """Return as few folds as give error bars, of which the first is the split itself."""
+    return _enough(split.folds(), ENOUGH if split.count() >= FOR_BARS else FOLDS)
 
 
 def _enough(splits: list[Split], groups: int) -> list[Split]:
     """Return the first splits, until they hold out this many groups."""
     counts = np.cumsum([x.count(x.held_out) for x in splits])
     return splits[: np.searchsorted(counts, groups) + 1]
-
-
-def _left(deadline: float | None) -> float:
-    return math.inf if deadline is None else deadline - devices.now()

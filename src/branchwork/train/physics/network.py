@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import jax
@@ -24,23 +23,17 @@ from branchwork.train.optimise import devices
 from branchwork.train.optimise.descent import step_cost
 from branchwork.train.optimise.loop import Loop, State
 from branchwork.train.prepare.components import Components
+from branchwork.train.prepare.task import Task
 
-WIDTH, DEPTH, MOST_SCORES = 48, 4, 48
-BATCH, LABELLED_BATCH, RATE, MOST_STEPS = 48, 8, 3e-3, 60_000
-LABEL_WEIGHT = 0.3
+WIDTH, DEPTH, MOST_SCORES = 48, 4, 48  # A step of this size costs about as much as its residual.
+BATCH, RATE, MOST_STEPS = 48, 3e-3, 60_000
+# The residual carries the training, so labels are few and light. They correct its discretisation.
+LABELLED_BATCH, LABEL_WEIGHT, LABELLED_SAMPLES = 8, 0.3, 1024
+LABELLED_POINTS, OWN_POINTS = 256, 32  # Of a sample: if all share their points, and if not.
 PER_NODE_PRODUCT = 2.5e-10  # nominal seconds for a node of the grid and a node of one of its axes
 
 
-@dataclass(frozen=True, eq=False)
-class Labels:
-    """Readings, and (n, q) outputs at (n or 1, q, d) points in all the problem's coordinates."""
-
-    readings: Mapping[str, Array]
-    values: Array
-    points: Array
-
-
-class Branch:
+class ResidualNetwork:
     """An affine map of the inputs' scores, plus an MLP for what that leaves.
 
     The affine map is one correction of the residual from rest, fitted by least squares. The initial
@@ -48,7 +41,7 @@ class Branch:
     """
 
     def __init__(self, residual: Residual, readings: Mapping[str, Array], seed: int) -> None:
-        self.residual, self.seed = residual, seed
+        self.residual, self.readings, self.seed = residual, readings, seed
         some = {name: x[:1024] for name, x in readings.items()}
         self.components = Components.of(_columns(some)).leading(MOST_SCORES, 1e-5)
         terms, scores = residual.terms(some), self.scores(some)
@@ -61,10 +54,11 @@ class Branch:
         self.gain = min(max(left, 1e-4 * self.size), self.size)
 
     def scores(self, readings: Mapping[str, Array]) -> Array:
+        """Return the principal scores of some readings, as (n, k)."""
         return eager.run(self.components.scores, _columns(readings))[0]
 
     def free(self, scores: Wire) -> Wire:
-        """The (batch, *grid) values before the data are put in place."""
+        """Return the (batch, *grid) values before the data are put in place."""
         shape, biased = self.residual.shape, with_ones(scores)
         lift = drawn("lift", (1, biased.shape[1], WIDTH), 0.4, self.seed)[0]
         hidden = with_ones(perceptron("branch", biased @ lift, DEPTH, self.seed))
@@ -74,6 +68,7 @@ class Branch:
         return (biased @ self.affine).reshape(-1, *shape) + learned.reshape(-1, *shape)
 
     def __call__(self, readings: Mapping[str, Wire]) -> Wire:
+        """Return the (batch, *grid) values on the spectral grid."""
         residual = self.residual
         data = {
             k: residual.setting.on_grid(k, readings, residual.grid, rec.along)
@@ -81,12 +76,12 @@ class Branch:
         }
         return imposed(self.free(self.components.scores(*_columns(readings))), residual.faces, data)
 
-    def loop(self, readings: Mapping[str, Array], labels: Labels | None) -> Loop:
-        """The loop that lowers these inputs' mean relative residual, and any labels' error."""
-        residual, terms = self.residual, _single(self.residual.terms(readings))
+    def loop(self, labels: Task | None) -> Loop:
+        """Return the loop that lowers the mean relative residual, and the error on any `labels`."""
+        residual, terms = self.residual, _single(self.residual.terms(self.readings))
         shared = {name: x for name, x in terms.items() if len(x) == 1}
         data = {name: x for name, x in terms.items() if name not in shared}
-        scores = _single(self.scores(readings))
+        scores = _single(self.scores(self.readings))
         share = devices.share(BATCH)
         graph = rec.trace(self.free, (share + LABELLED_BATCH * bool(labels), scores.shape[1]))
         known = _Labelled(self, labels) if labels else None
@@ -110,17 +105,24 @@ class Branch:
 
 
 class _Labelled:
-    """Labels as the loss takes them."""
+    """Some training samples at some of their points. The residual looks after the rest."""
 
-    def __init__(self, branch: Branch, labels: Labels) -> None:
-        residual, points = branch.residual, labels.points
-        self.residual, self.size = residual, branch.size
-        terms = residual.terms(labels.readings)
+    def __init__(self, network: ResidualNetwork, task: Task) -> None:
+        residual, problem = network.residual, network.residual.setting.problem
+        self.residual, self.size = residual, network.size
+        rows, own = task.split.training[:LABELLED_SAMPLES], task.output.scattered_by_sample
+        picks = np.random.default_rng(0).permutation(task.output.count)
+        picks = picks[: OWN_POINTS if own else LABELLED_POINTS]
+        points = task.points[rows][:, picks] if own else task.points[None, picks]
+        if points.shape[-1] < len(problem.axes):
+            points = np.dstack([points, np.full(points.shape[:2], problem.end or math.nan)])
+        readings = {name: x[rows] for name, x in zip(task.fields, task.inputs, strict=True)}
+        terms, values = residual.terms(readings), task.values[np.ix_(rows, picks)] * task.scales
         matrices = [
             nodes.matrix(x.ravel()).reshape(*x.shape, -1)
             for nodes, x in zip(residual.nodes, np.moveaxis(points, -1, 0), strict=True)
         ]
-        arrays = branch.scores(labels.readings), labels.values, matrices
+        arrays = network.scores(readings), values[..., 0], matrices
         self.scores, self.values, self.matrices = jax.device_put(_single(arrays))
         self.data = jax.device_put(_single({name: terms[name] for name in residual.faces}))
 

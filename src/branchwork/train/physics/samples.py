@@ -1,6 +1,6 @@
 """Samples for fitting with an equation: generated ones, bare inputs, and a user's own."""
 
-import math
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -11,7 +11,6 @@ from branchwork.data.io import storage
 from branchwork.errors import BranchworkError
 from branchwork.model.equations.setting import ProblemOnSensors, input_names
 from branchwork.model.inputs.specs import InputSpec
-from branchwork.model.scoring import comparison
 from branchwork.numerics import grids
 from branchwork.numerics.arrays import Array
 from branchwork.numerics.interpolation import Line
@@ -19,32 +18,34 @@ from branchwork.problems.base import Problem
 from branchwork.problems.inputs import Axis
 from branchwork.solvers.sampling import draws
 from branchwork.solvers.sampling.generate import GenerationPlan, run
-from branchwork.train.optimise import devices
-from branchwork.train.physics.network import Labels
+from branchwork.train.clock import Clock
 
-FEWEST = 30  # samples that are generated whatever the deadline
-LABELLED_SAMPLES, LABELLED_POINTS, OWN_POINTS = 1024, 256, 32
+FEWEST = 30  # Samples that are generated whatever the deadline: enough for error bars.
+MOST_MISMATCH = 0.25  # Data that misses its boundary values by this share of its size is not theirs.
 
 
-def generated(plan: GenerationPlan, deadline: float | None) -> Dataset:
-    """A plan's samples, or as many as are ready by the deadline."""
+def generated(plan: GenerationPlan, clock: Clock) -> Dataset:
+    """Return a plan's samples, or as many as are ready by the deadline."""
     chunks, count = [], 0
     for chunk in run(plan, plan.starts):
         chunks.append(plan.dataset(chunk))
         count += len(chunk.outputs)
-        if count >= FEWEST and deadline is not None and devices.now() > deadline:
+        if count >= FEWEST and clock.left() < 0:
             break
     return storage.concatenate(chunks, count)
 
 
 def drawn(problem: Problem, lines: draws.Lines, count: int, seed: int) -> dict[str, Array]:
-    """Readings of random inputs. These are not the samples that `generate` gives for the seed."""
+    """Return readings of random inputs. These are not the samples that `generate` gives for the seed."""
     functions = draws.draw(problem, lines, seed, range(2**40, 2**40 + count))
     return {name: draws.read(x, problem.slots[name], lines) for name, x in functions.items()}
 
 
 def like(setting: ProblemOnSensors, count: int, seed: int) -> dict[str, Array]:
-    """Inputs like a data set's: Gaussian with its covariance, or half from the problem's fields."""
+    """Return readings like a data set's, which are Gaussian with its mean and covariance.
+
+    Every second one comes from the problem's own fields instead, if it has one for each input.
+    """
     problem, readings, lines = setting.problem, {}, {}
     for number, (slot, name) in enumerate(setting.names.items()):
         port, axes = setting.ports[name], problem.slots[slot].input_axes
@@ -60,7 +61,7 @@ def like(setting: ProblemOnSensors, count: int, seed: int) -> dict[str, Array]:
 
 
 def located(data: Dataset, problem: Problem) -> Dataset:
-    """The data, with the problem's coordinates wherever it came with none."""
+    """Return the data with the problem's coordinates where it had none, if the two agree."""
     axes, output = problem.output_axes, data.output
     if len(data.output_fields) > 1 or output.components > 1 or data.points.shape[-1] != len(axes):
         raise BranchworkError(
@@ -80,6 +81,7 @@ def located(data: Dataset, problem: Problem) -> Dataset:
                 f"problem's {axis.low:g} to {axis.high:g}. Check the units, and that the "
                 f"coordinates come in the order ({', '.join(x.name for x in axes)})."
             )
+    _check_agreement(problem, data[:16].loaded())
     return data
 
 
@@ -93,22 +95,25 @@ def _placed(field: Field, axes: tuple[Axis, ...]) -> Field:
     return replace(field, points=grids.flatten(nodes), axes=tuple(nodes), defaulted=())
 
 
-def ports_of(data: Dataset) -> dict[str, InputSpec]:
-    fields = data.input_fields.items()
-    return {name: InputSpec(() if x.scalar else x.values.shape[1:], x.points) for name, x in fields}
+def _check_agreement(problem: Problem, few: Dataset) -> None:
+    """Refuse data on a grid that contradicts the initial or Dirichlet values of the problem."""
+    setting = ProblemOnSensors(problem, ports_of(few.input_fields))
+    if few.output.axes is None:
+        return
+    axes = (*few.output.axes, np.array([problem.end]))
+    grid = dict(zip((axis.name for axis in problem.axes), axes, strict=False))
+    values = few.output.gridded.reshape(len(few), *map(len, grid.values()))
+    for name, mask in setting.faces(grid).items():
+        given = setting.on_grid(name, {k: x.flat for k, x in few.input_fields.items()}, grid)
+        misses = np.abs(values - given)[np.broadcast_to(mask > 0, values.shape)]
+        if np.mean(misses) > MOST_MISMATCH * np.sqrt(np.mean(values**2)):
+            raise BranchworkError(
+                f"The data differs from the problem's {name} values by {np.mean(misses):.3g} on "
+                f"average. Check the problem, and that the data's axes come in the order "
+                f"({', '.join(axis.name for axis in problem.output_axes)})."
+            )
 
 
-def readings_of(data: Dataset) -> dict[str, Array]:
-    return {name: field.flat for name, field in data.input_fields.items()}
-
-
-def labels_of(data: Dataset, problem: Problem) -> Labels:
-    """Some of the samples at some of their points. The residual looks after the rest."""
-    data, own = data[:LABELLED_SAMPLES], data.output.scattered_by_sample
-    picks = np.random.default_rng(0).permutation(data.output.count)
-    picks = picks[: OWN_POINTS if own else LABELLED_POINTS]
-    values = np.vstack([part.output.flat[:, picks] for part in comparison.batches(data)])
-    points = data.points[:, picks] if own else data.points[None, picks]
-    if points.shape[-1] < len(problem.axes):
-        points = np.dstack([points, np.full(points.shape[:2], problem.end or math.nan)])
-    return Labels(readings_of(data), values, points)
+def ports_of(fields: Mapping[str, Field]) -> dict[str, InputSpec]:
+    """Return the shape and the sensors of each input."""
+    return {k: InputSpec(() if x.scalar else x.values.shape[1:], x.points) for k, x in fields.items()}

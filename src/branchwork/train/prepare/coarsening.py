@@ -1,7 +1,7 @@
 """Which nodes of a large data set's grids to keep, so that more of its samples fit in memory.
 
-Axes are halved one at a time, the least harmful first. The harm is measured, as the error of
-splines through the nodes that stay, and weighed against the samples that it makes room for.
+Axes are halved one at a time, the smoothest first. The error of splines through the nodes
+that stay is measured, and weighed against the samples that it makes room for.
 """
 
 from __future__ import annotations
@@ -20,23 +20,26 @@ from branchwork.numerics import grids
 from branchwork.numerics.arrays import Array
 from branchwork.numerics.interpolation import Line
 from branchwork.numerics.resampling import distinct
-from branchwork.train.prepare.layout import Placement
+from branchwork.train.prepare.geometry import Placement
 from branchwork.train.prepare.split import Split
 from branchwork.train.prepare.task import Task, order_of
 
-FEWEST_NODES = 16
+FEWEST_NODES = 16  # Along a thinned axis. With fewer, a spline's error is no guide.
 INPUT_SLACK = 5  # Operators smooth, so an error in the inputs counts this much less.
 INPUT_WEIGHT = 2  # A fit takes this much more memory for an input's value than for an output's.
-CURVES = 256  # along an axis, on which the harm is measured
+CURVES = 256  # along an axis, on which the error is measured
 
 
 def tolerance(samples: float) -> float:
-    """The harm worth doing while only this many samples fit: 2 % at 512, and 1e-6 at 14,000."""
+    """Return the relative interpolation error allowed when memory holds only this many samples.
+
+    It is 2 % at 512 and 1e-6 at 14,000, as more samples soon gain less than a finer grid.
+    """
     return 0.02 * (512 / samples) ** 3
 
 
 @dataclass(frozen=True, eq=False)
-class Axis:
+class ThinnedAxis:
     """One axis of a grid, with some (nodes, count) curves along it and the stride that thins it."""
 
     line: Line
@@ -55,14 +58,16 @@ class Axis:
 
     @cached_property
     def kept(self) -> Line:
+        """The line of the nodes that stay."""
         return replace(self.line, nodes=self.line.nodes[self.picks])
 
     @cached_property
-    def halved(self) -> Axis:
+    def halved(self) -> ThinnedAxis:
+        """The axis with twice the stride."""
         return replace(self, stride=2 * self.stride)
 
     @cached_property
-    def harm(self) -> float:
+    def error(self) -> float:
         """The relative error of splines through the nodes that stay."""
         if self.stride == 1:
             return 0.0
@@ -85,16 +90,16 @@ class Coarsening:
         self.probe = probe
         inputs = zip(probe.fields.values(), probe.placements, probe.inputs, strict=True)
         self.grids = [_axes(_lines(field, placement), x) for field, placement, x in inputs]
-        self.grids.append(_axes(probe.layout.lines if probe.on_grid else (), probe.values))
+        self.grids.append(_axes(probe.domain.lines if probe.on_grid else (), probe.values))
         while (fitting := room / self.load) < samples:
             options = [
-                (axis.halved.harm / (1 if axes is self.grids[-1] else INPUT_SLACK), j, k)
+                (axis.halved.error / (1 if axes is self.grids[-1] else INPUT_SLACK), j, k)
                 for j, axes in enumerate(self.grids)
                 for k, axis in enumerate(axes)
                 if self._size(j) > self.load / (4 * len(self.grids))
             ]
-            harm, j, k = min(options, default=(math.inf, 0, 0))
-            if harm > tolerance(fitting):
+            error, j, k = min(options, default=(math.inf, 0, 0))
+            if error > tolerance(fitting):
                 return
             self.grids[j][k] = self.grids[j][k].halved
 
@@ -104,12 +109,12 @@ class Coarsening:
         return sum(map(self._size, range(len(self.grids))))
 
     @property
-    def harm(self) -> float:
+    def error(self) -> float:
         """The relative error of the outputs, interpolated from the nodes that stay."""
-        return math.hypot(*(axis.harm for axis in self.grids[-1]))
+        return math.hypot(*(axis.error for axis in self.grids[-1]))
 
     def of(self, data: Dataset) -> Dataset:
-        """Samples in memory, at the nodes that stay."""
+        """Return samples in memory, at the nodes that stay."""
         fields = [*data.input_fields.values(), *data.output_fields.values()]
         numbers = {field: min(k, len(self.grids) - 1) for k, field in enumerate(fields)}
 
@@ -129,20 +134,20 @@ class Coarsening:
         return list(map(_staying, [*data.input_fields.values(), data.output], self.grids))
 
     def picked(self, number: int) -> Array | slice:
-        """The points of a grid that stay, counted in the order that a task puts them in."""
+        """Return the points of a grid that stay, counted in the order that a task puts them in."""
         return _flat(self.grids[number]) if self.grids[number] else slice(None)
 
     def task(self, data: Dataset, split: Split) -> Task:
-        """The task of coarse samples, which lie where the probe's do."""
+        """Return the task of coarse samples, which lie where the probe's do."""
         probe, (*inputs, outputs) = self.probe, [tuple(x.kept for x in y) for y in self.grids]
         placements = [
             replace(placement, lines=lines) if placement and placement.lines else placement
             for placement, lines in zip(probe.placements, inputs, strict=True)
         ]
-        task = Task(data, split, probe.seed)
-        if probe.on_grid:
-            vars(task).update(layout=replace(probe.layout, lines=outputs), placements=placements)
-        return task
+        if not probe.on_grid:
+            return Task(data, split, probe.seed)
+        domain = replace(probe.domain, lines=outputs)
+        return Task(data, split, probe.seed, fixed_domain=domain, fixed_placements=placements)
 
     def _size(self, number: int) -> int:
         _, count, channels = [*self.probe.inputs, self.probe.values][number].shape
@@ -157,23 +162,23 @@ def _lines(field: Field, placement: Placement | None) -> Sequence[Line]:
     return [Line(x, x[0], x[-1]) for x in field.axes or () if len(x) > 1]
 
 
-def _axes(lines: Sequence[Line], values: Array) -> list[Axis]:
+def _axes(lines: Sequence[Line], values: Array) -> list[ThinnedAxis]:
     """The axes of (n, nodes, c) values on a grid."""
     axes = []
     for k, line in enumerate(lines, 1):
         gridded = values.reshape(len(values), *(len(x.nodes) for x in lines), -1)
         curves = np.moveaxis(gridded, k, 0).reshape(len(line.nodes), -1)
         some = np.random.default_rng(0).permutation(curves.shape[1])[:CURVES]
-        axes.append(Axis(line, curves[:, some]))
+        axes.append(ThinnedAxis(line, curves[:, some]))
     return axes
 
 
-def _flat(axes: list[Axis]) -> Array:
+def _flat(axes: list[ThinnedAxis]) -> Array:
     shape = [len(axis.line.nodes) for axis in axes]
     return np.ravel_multi_index(np.ix_(*(axis.picks for axis in axes)), shape).ravel()
 
 
-def _staying(field: Field, axes: list[Axis]) -> tuple[Array, Array] | None:
+def _staying(field: Field, axes: list[ThinnedAxis]) -> tuple[Array, Array] | None:
     if not axes or field.points is None:
         return None
     order = order_of(field)

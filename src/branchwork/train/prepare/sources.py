@@ -17,10 +17,10 @@ import numpy as np
 
 from branchwork.circuits import recording as rec
 from branchwork.circuits.graph import Wire
-from branchwork.data.dataset import BATCH_VALUES, Dataset
+from branchwork.data.dataset import Dataset
 from branchwork.data.io import storage
+from branchwork.data.lazy import BATCH_VALUES
 from branchwork.errors import BranchworkError
-from branchwork.model.budget import Budget
 from branchwork.model.deeponet import DeepONet
 from branchwork.model.scoring.evaluation import evaluate
 from branchwork.model.trust.calibration import Trial, cross_calibrated
@@ -30,35 +30,45 @@ from branchwork.numerics.principal import enough
 from branchwork.numerics.sketching import sketched_axes
 from branchwork.runtime import progress
 from branchwork.train import trunks
-from branchwork.train.calibrate.validation import Verdict, mean_error
+from branchwork.train.calibrate.validation import Validated, mean_error
 from branchwork.train.candidate import Surrogate
-from branchwork.train.optimise import devices
+from branchwork.train.clock import Clock
 from branchwork.train.prepare.coarsening import INPUT_WEIGHT, Coarsening
+from branchwork.train.prepare.geometry import looks_transposed
 from branchwork.train.prepare.groups import FEWEST, groups_of
 from branchwork.train.prepare.split import Split, split
 from branchwork.train.prepare.task import Task, with_vector_inputs
 
 Assemble = Callable[..., DeepONet]  # from a task and a surrogate, and perhaps a `support`
 
-MEMORY = 2.0  # gigabytes, by default
-BASE_BYTES, VALUE_BYTES = 0.7e9, 48  # of a fit: whatever its data, and for each output value
+MEMORY = 2.0  # Gigabytes, by default.
+BASE_BYTES, VALUE_BYTES = 0.7e9, 48  # A fit's memory: whatever its data, and for an output value.
+MEMORY_LANES = 2  # The lanes with which those were measured. Each holds a copy of the samples.
 WHOLE_VALUES = 2**27  # Up to this many values that are in memory already are all used.
+# Values on the full grid, some 100 MB each: to read the domain from, in a POD, and held out.
 PROBE_VALUES, MODE_VALUES, HELD_OUT_VALUES = 2**23, 2**23, 2**24
-FEWEST_HELD_OUT, FEWEST_KEPT = 20, 48
-SPREAD_SAMPLES, SPREAD_VALUES = (150, 2000), 2**22  # from which the guards learn the inputs' range
-READING, REFINING, CLOSING = 0.25, 0.1, 0.1  # shares of a budget by the clock
+FEWEST_HELD_OUT, FEWEST_KEPT = 20, 48  # Samples, whatever their size: enough for error bars.
+SPREAD_SAMPLES, SPREAD_VALUES = (150, 2000), 2**22  # From these the guards learn the inputs' range.
+READING, REFINING, CLOSING = 0.25, 0.1, 0.1  # Shares of `seconds`: for each pass, and for the bars.
 TOO_COARSE = "The coarser grid on which the samples were held sets the error: give more `memory`."
 
 
-def source_of(data: Dataset, seed: int, deadline: float | None, memory: float = MEMORY) -> Source:
-    """The source for a fit that may take about `memory` gigabytes."""
+def source_of(data: Dataset, seed: int, clock: Clock, memory: float = MEMORY) -> Source:
+    """Return the source for a fit that may take about `memory` gigabytes."""
     if not (isinstance(memory, numbers.Real) and 1 <= memory < math.inf):
         raise BranchworkError(f"Got memory={memory!r}. Give a number of gigabytes, at least 1.")
+    fields = [*data.input_fields.values(), *data.output_fields.values()]
+    if not data.on_disk and all(x.defaulted and looks_transposed(np.asarray(x.values)) for x in fields):
+        raise BranchworkError(
+            "The axes look swapped: the values run smoothly from sample to sample, and at random "
+            "from point to point. Samples come first, so transpose the arrays. If they are right "
+            "as they are, give the points' coordinates."
+        )
     room = int((memory * 1e9 - BASE_BYTES) / VALUE_BYTES)
     values = len(data) * data.values_per_sample
     if values > (room / INPUT_WEIGHT if data.on_disk else max(room, WHOLE_VALUES)):
-        return Streamed(with_vector_inputs(data), seed, deadline, room)
-    return Source(prepare(data, seed), deadline)
+        return StreamedSource(with_vector_inputs(data), seed, clock, room)
+    return Source(prepare(data, seed), clock)
 
 
 def prepare(data: Dataset, seed: int) -> Task:
@@ -68,7 +78,7 @@ def prepare(data: Dataset, seed: int) -> Task:
 
 
 class Source:
-    """Samples in memory. `task` is raced on until `deadline`.
+    """Samples in memory. `task` is raced on by the `clock`.
 
     `used` are the samples that take part in the fit, and `groups` are theirs. `dear` says that
     measuring a fold takes long, whatever its branch.
@@ -76,28 +86,32 @@ class Source:
 
     dear = False
 
-    def __init__(self, task: Task, deadline: float | None) -> None:
-        self.task, self.deadline = task, deadline
+    def __init__(self, task: Task, clock: Clock) -> None:
+        self.task, self.clock = task, clock
         self.used, self.groups = task.data, task.split.groups
 
     def widened(self, task: Task, model: Surrogate) -> tuple[Task, Surrogate]:
-        """What to assemble, for the sensors and points of the whole data set."""
+        """Return what to assemble, for the sensors and points of the whole data set."""
         return task, model
 
-    def finished(self, verdict: Verdict, assemble: Assemble, free: bool) -> DeepONet:
-        """The winner, assembled and calibrated. If it is `free`, its trunk may change."""
-        result, rows = assemble(verdict.task, verdict.model), verdict.task.split.training
-        return cross_calibrated(result, self._samples(rows), self._trials(verdict, assemble, rows))
+    def refined(self, winner: Validated, assemble: Assemble) -> Validated:
+        """Return the winner with a better trunk, if the whole data set gives one."""
+        return winner
 
-    def _trials(self, verdict: Verdict, assemble: Assemble, training: Array) -> list[Trial]:
+    def calibrated(self, model: DeepONet, winner: Validated, assemble: Assemble) -> DeepONet:
+        """Return the winner's assembled `model` with its error bars."""
+        rows = winner.task.split.training
+        return cross_calibrated(model, self._samples(rows), self._trials(winner, assemble, rows))
+
+    def _trials(self, winner: Validated, assemble: Assemble, training: Array) -> list[Trial]:
         return [
             Trial(
-                assemble(*self.widened(x.task, x.model), support=Support()),
+                assemble(x.task, x.model, Support()),
                 self._samples(x.rows),
                 x.task.split.groups[self._in_order(x.rows)],
                 np.flatnonzero(~np.isin(self._in_order(training), x.task.split.training)),
             )
-            for x in verdict.folds
+            for x in winner.folds
         ]
 
     def _in_order(self, rows: Array) -> Array:
@@ -108,31 +122,30 @@ class Source:
         return self.task.data[rows]
 
 
-class Streamed(Source):
+class StreamedSource(Source):
     """An excerpt of a large data set. `rows` says which samples it has."""
 
     dear = True
 
-    def __init__(self, data: Dataset, seed: int, deadline: float | None, room: int) -> None:
+    def __init__(self, data: Dataset, seed: int, clock: Clock, room: int) -> None:
         self.data, self.random = data, np.random.default_rng(seed)
-        start = devices.now()
-        self.seconds = math.inf if deadline is None else deadline - start
+        self.seconds = clock.left()
+        reading = clock.sooner((1 - READING) * self.seconds)
         order = self.random.permutation(len(data))
         few = order[: int(np.clip(PROBE_VALUES // data.values_per_sample, FEWEST, 256))]
         self.probe = _task_of(data[np.sort(few)].loaded(), seed)
         self.coarse = Coarsening(self.probe, len(data), room)
         wanted = order[: max(room // self.coarse.load, FEWEST_KEPT)]
-        rows, batches = [], []
-        for some, batch in self._pass("Reading the data", wanted, start + READING * self.seconds):
-            rows.append(some)
-            batches.append(self.coarse.of(batch))
+        blocks = self._pass("Reading the data", wanted, reading)
+        rows, batches = zip(*((some, self.coarse.of(x)) for some, x in blocks), strict=True)
         self.rows = np.concatenate(rows)
-        excerpt = storage.concatenate(batches, len(self.rows))
+        excerpt = storage.concatenate(list(batches), len(self.rows))
         in_order = np.argsort(self.rows)  # Runs are easier to find in the file's order.
         parts = split(excerpt, seed, groups_of(excerpt[in_order])[np.argsort(in_order)])
         parts = replace(parts, calibration=parts.calibration[: self._most_held_out])
-        task = self.coarse.task(excerpt, parts)
-        super().__init__(task, deadline and deadline - (REFINING + CLOSING) * self.seconds)
+        racing = clock.sooner((REFINING + CLOSING) * self.seconds)
+        racing = replace(racing, lanes=min(clock.lanes, MEMORY_LANES))
+        super().__init__(self.coarse.task(excerpt, parts), racing)
         self.used, self.groups = data[self.rows[in_order]], parts.groups[in_order]
 
     def widened(self, task: Task, model: Surrogate) -> tuple[Task, Surrogate]:
@@ -141,46 +154,45 @@ class Streamed(Source):
 
         return self._whole(task, self.probe.data), replace(model, branch=branch)
 
-    def finished(self, verdict: Verdict, assemble: Assemble, free: bool) -> DeepONet:
-        if free and self._sketch(verdict.task, error := mean_error(verdict.folds)) is not None:
-            rival = verdict.changed(
-                partial(self._with_full_pod, error=error, share=len(verdict.folds))
-            )
-            verdict = min(verdict, rival, key=lambda x: self._first_error(x, assemble))
+    def refined(self, winner: Validated, assemble: Assemble) -> Validated:
+        error, rows = mean_error(winner.folds), self.task.split.validation[: self._most_held_out]
+        if self._sketch(winner.task, error) is None:
+            return winner
+
+        def first_error(rival: Validated) -> float:
+            """The first fold's error on the full grid, on the samples that decided the race."""
+            model = assemble(rival.folds[0].task, rival.folds[0].model, Support())
+            return float(_errors(model, self._samples(rows)).mean())
+
+        widen = partial(self._with_full_pod, error=error, share=len(winner.folds))
+        return min(winner, winner.changed(widen), key=first_error)
+
+    def calibrated(self, model: DeepONet, winner: Validated, assemble: Assemble) -> DeepONet:
+        """Measure the budget too on the full grid. What the coarse one loses is the trunk's."""
         progress.report("Calibrating on the full grid")
-        result = assemble(*self.widened(verdict.task, verdict.model))
         count = np.clip(SPREAD_VALUES // sum(x[0].size for x in self.probe.inputs), *SPREAD_SAMPLES)
-        training = verdict.task.split.training[:count]
-        trials = self._trials(verdict, assemble, training)
+        training, coarse = winner.task.split.training[:count], model.budget
+        trials = self._trials(winner, assemble, training)
         errors = np.hstack([_errors(x.model, x.samples) for x in trials])
-        budget = _with_coarse_grid(result.budget, float(errors.mean()))
-        groups = np.hstack([x.groups for x in trials])
-        budget = budget.measured_on(errors, groups, verdict.evidence[1])
-        if len(self.rows) < len(self.data):
-            held = f"The fit held {len(self.rows):,} of the {len(self.data):,} samples in `memory`."
-            budget = replace(budget, note=f"{budget.note} {held}")
-        used = {
-            "samples": len(self.data),
-            "in_memory": len(self.rows),
-            "grid": list(self.task.layout.shape),
-        }
-        result = replace(result, budget=budget, details=result.details | {"streamed": used})
-        return cross_calibrated(result, self._samples(training), trials)
+        squares = {name: part * coarse.total for name, part in coarse.parts.items()}
+        squares["trunk"] += max(float(errors.mean()) ** 2 - coarse.total**2, 0)
+        note = TOO_COARSE if errors.mean() > 1.5 * coarse.total else coarse.note
+        held, total = len(self.rows), len(self.data)
+        note += f" The fit held {held:,} of the {total:,} samples in `memory`." * (held < total)
+        budget = replace(coarse, parts=squares, note=note)
+        budget = budget.measured_on(errors, np.hstack([x.groups for x in trials]), winner.evidence[1])
+        used = {"samples": total, "in_memory": held, "grid": list(self.task.domain.shape)}
+        model = replace(model, budget=budget, details=model.details | {"streamed": used})
+        return cross_calibrated(model, self._samples(training), trials)
 
-    def _first_error(self, verdict: Verdict, assemble: Assemble) -> float:
-        """The first fold's error on the full grid, on the samples that decided the race."""
-        first, rows = verdict.folds[0], self.task.split.validation[: self._most_held_out]
-        model = assemble(*self.widened(first.task, first.model), support=Support())
-        return float(_errors(model, self._samples(rows)).mean())
-
-    def _pass(self, stage: str, rows: Array, deadline: float) -> Iterator[tuple[Array, Dataset]]:
+    def _pass(self, stage: str, rows: Array, clock: Clock) -> Iterator[tuple[Array, Dataset]]:
         """These rows, read in blocks. The blocks come in random order, since time may run out."""
         wanted = np.isin(np.arange(len(self.data)), rows)
         size = max(1, BATCH_VALUES // 2 // self.data.values_per_sample)
         starts, count = self.random.permutation(range(0, len(self.data), size)), 0
         for done, start in enumerate(starts):
             progress.report(stage, done / len(starts))
-            if count >= FEWEST_KEPT and devices.now() > deadline:
+            if count >= FEWEST_KEPT and clock.left() < 0:
                 return
             if len(some := np.flatnonzero(wanted[start : start + size])):
                 count += len(some)
@@ -188,9 +200,9 @@ class Streamed(Source):
 
     def _sketch(self, task: Task, error: float) -> Array | None:
         """The coarse POD's leading axes, if that many on the full grid could lower the error."""
-        (axes, sizes), harm = task.pod, self.coarse.harm
+        (axes, sizes), lost = task.pod, self.coarse.error
         most = MODE_VALUES // len(self.probe.points)
-        if harm <= error / 4 or enough(sizes, harm) > most:
+        if lost <= error / 4 or enough(sizes, lost) > most:
             return None
         count = min(enough(sizes, error / 10), most)
         return axes[:count].T / sizes[:count]
@@ -207,30 +219,31 @@ class Streamed(Source):
             rows = np.r_[rows, np.setdiff1d(np.arange(len(self.data)), self.rows)]
 
         def curves() -> Iterator[tuple[Array, Array]]:
-            deadline = devices.now() + REFINING * self.seconds / share
-            for _, batch in self._pass("Finding the POD on the full grid", rows, deadline):
+            clock = self.clock.sooner(self.clock.left() - REFINING * self.seconds / share)
+            for _, batch in self._pass("Finding the POD on the full grid", rows, clock):
                 part = self._whole(task, batch)
                 scaled = np.divide(part.values, part.norms[:, None, None], out=part.values)
                 full = scaled.transpose(0, 2, 1).reshape(-1, scaled.shape[1])
                 yield full[:, self.coarse.picked(-1)] @ sketch, full
 
-        axes, sizes, lift = sketched_axes(curves())
-        whole = self._whole(task, self.probe.data)
-        vars(whole).update(pod=(axes, sizes))
+        axes, _, lift = sketched_axes(curves())
 
         def branch(*inputs: Wire) -> Wire:
             found = model.branch(*inputs)
             sketched = model.trunk.matrix(task.points, found.shape[1]).T @ sketch
             return rec.along((sketched @ lift).T, found, 1)
 
-        return replace(model, branch=branch, trunk=trunks.pod(whole))
+        trunk = trunks.pod(self._whole(task, self.probe.data), axes=axes)
+        return replace(model, branch=branch, trunk=trunk)
 
     def _whole(self, task: Task, data: Dataset) -> Task:
         """A task of samples on the full grid, scaled as `task` is."""
-        whole, laid_out = _task_of(data, task.seed), self.probe if task.on_grid else task
-        vars(whole).update(scales=task.scales, layout=laid_out.layout)
-        vars(whole).update(placements=self.probe.placements)
-        return whole
+        return replace(
+            _task_of(data, task.seed),
+            fixed_scales=task.scales,
+            fixed_domain=(self.probe if task.on_grid else task).domain,
+            fixed_placements=self.probe.placements,
+        )
 
     @property
     def _most_held_out(self) -> int:
@@ -251,11 +264,3 @@ def _errors(model: DeepONet, data: Dataset) -> Array:
 
 def _task_of(data: Dataset, seed: int) -> Task:
     return Task(data, Split.whole(len(data)), seed)
-
-
-def _with_coarse_grid(budget: Budget, error: float) -> Budget:
-    """The budget's shares of the error on the full grid. The coarse grid adds to the trunk's."""
-    squares = {name: part * budget.total for name, part in budget.parts.items()}
-    squares["trunk"] += max(error**2 - budget.total**2, 0)
-    note = TOO_COARSE if error > 1.5 * budget.total else budget.note
-    return replace(budget, parts=squares, note=note)

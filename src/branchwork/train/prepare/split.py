@@ -19,6 +19,7 @@ from branchwork.train.prepare.groups import FEWEST, equal_rows, groups_of
 
 FOLDS = 5  # Of few groups, one in this many validates.
 MANY = 300  # groups, of which a tenth measure the error well and are hardly missed in training
+MOST_MEASURED = 2000  # Held-out rows of one fold. More would not sharpen its mean error.
 NO_ROWS = np.empty(0, int)
 
 
@@ -52,8 +53,14 @@ class Split:
         return len(np.unique(self.groups if rows is None else self.groups[rows]))
 
     def with_validation_trained_on(self) -> Split:
+        """Return the split in which the validation rows train too."""
         rows = self._dealt(np.r_[self.training, self.validation])
         return replace(self, training=rows, validation=NO_ROWS)
+
+    def with_all_trained_on(self) -> Split:
+        """Return the split in which no row is held out."""
+        rows = self._dealt(np.r_[self.training, self.validation, self.calibration])
+        return Split(rows, NO_ROWS, NO_ROWS, self.groups)
 
     def with_share_trained_on(self, share: float) -> Split:
         """Return the split in which only this share of the training groups is left."""
