@@ -18,4 +18,5 @@ from .problems.slots import Piecewise as Piecewise
 from .solvers.sampling.generate import generate as generate
 from .solvers.solve import solve as solve
 from .studies.study import study as study
+from .train.candidate import Branch as Branch
 from .train.fit import fit as fit

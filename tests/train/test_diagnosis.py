@@ -5,7 +5,6 @@ import pytest
 from exercises import Waves, X, error, growth, integrals, ring
 
 import branchwork as bw
-from branchwork.train import race
 
 pytestmark = pytest.mark.filterwarnings("ignore::branchwork.model.inputs.guards.UnfamiliarInput")
 
@@ -51,7 +50,7 @@ def test_a_solved_branch_is_told_to_give_way_and_not_to_train_on():
 
 
 def test_an_error_that_nothing_explains_is_not_blamed_on_the_inputs(monkeypatch):
-    monkeypatch.setattr(race, "TRAINED_FLOOR", np.inf)  # No branch is worth training.
+    monkeypatch.setattr(bw.Branch, "floor", np.inf)  # No branch is worth training.
     p = np.random.default_rng(0).random((300, 2))
     model = bw.fit(bw.Dataset(p, np.sin(1e4 * p[:, :1] * p[:, 1:] + X)))
     assert "cause of the error is unknown" in model.budget.note

@@ -5,8 +5,10 @@ import numpy as np
 import pytest
 
 import branchwork as bw
+from branchwork.data import lazy
 from branchwork.problems.sampling import Sampling
-from branchwork.train.physics import fitting, samples
+from branchwork.train.physics import residual, samples
+from branchwork.train.prepare import sources
 
 pytestmark = pytest.mark.filterwarnings("ignore::branchwork.model.inputs.guards.UnfamiliarInput")
 SMOOTH = {"kind": "rbf", "length": 0.4}
@@ -23,9 +25,10 @@ HEATED = bw.AdvectionDiffusion(
 
 
 @pytest.fixture(autouse=True)
-def brief(monkeypatch):
-    monkeypatch.setattr(fitting, "WORK", 1.2)
-    monkeypatch.setattr(fitting, "SHARED_WORK", 1.2)
+def brief(monkeypatch, rounds):
+    rounds(1e-3)
+    monkeypatch.setattr(residual, "WORK", 1.2)
+    monkeypatch.setattr(residual, "SHARED_WORK", 1.2)
 
 
 @functools.cache
@@ -69,19 +72,31 @@ def test_the_equation_makes_up_for_few_samples():
 
 
 def test_a_fit_to_data_that_wins_meets_the_data_too(monkeypatch):
-    monkeypatch.setattr(fitting, "SHARED_WORK", 1e-3)
+    monkeypatch.setattr(residual, "SHARED_WORK", 1e-3)
     random = np.random.default_rng(0)
     clean = heated()
     noisy = clean.outputs + 1e-3 * random.normal(size=clean.outputs.shape)
     data = bw.Dataset(clean.inputs, noisy, clean.points, clean.sensors)
     model = bw.fit(data, branch="kernel", problem=HEATED)
     assert model.details["branch"] == "kernel"
-    assert bw.evaluate(model, clean).relative_l2 < 0.03
+    assert bw.evaluate(model, clean, include_training=True).relative_l2 < 0.03
+    assert_meets_its_data(model)
+
+
+def test_a_fit_with_an_equation_streams(monkeypatch, tmp_path):
+    heated().save(tmp_path / "d.h5")
+    monkeypatch.setattr(lazy, "IN_MEMORY_BYTES", 0)
+    monkeypatch.setattr(sources, "BASE_BYTES", 2e9 - 10_000 * sources.VALUE_BYTES)
+    monkeypatch.setattr(sources, "FEWEST_KEPT", 12)
+    model = bw.fit(bw.read(tmp_path / "d.h5"), branch="linear", problem=HEATED)
+    assert model.details["streamed"]["in_memory"] < 50
+    assert model.details["branch"] == "residual"
+    assert bw.evaluate(model, heated()).relative_l2 < 0.01
     assert_meets_its_data(model)
 
 
 def test_a_problem_alone_generates_its_data(monkeypatch):
-    monkeypatch.setattr(fitting, "GENERATED", 200)
+    monkeypatch.setattr(residual, "GENERATED", 200)
     model = bw.fit("antiderivative", branch="linear")
     x = model.sensors[:, 0]
     np.testing.assert_allclose(model.predict(np.cos(x), x), np.sin(x), atol=1e-4)

@@ -5,7 +5,7 @@ from typing import Any
 
 
 def describe(summary: Mapping[str, Any]) -> str:
-    """What `DeepONet.summary` holds, with the error budget last."""
+    """Return what `DeepONet.summary` holds as text, with the error budget last."""
     from branchwork.data.legend import coordinate_key
     from branchwork.data.units import labelled
     from branchwork.model.budget import Budget
@@ -35,8 +35,12 @@ def describe(summary: Mapping[str, Any]) -> str:
     }
     if (count := summary["calibration_samples"]) is not None:
         rows["error bars"] = [f"calibrated on {count:,} held-out runs" if count else "none"]
+    if "stated" in summary["details"]:
+        from branchwork.train.prepare.geometry import described
+
+        rows["axes"] = [described(summary["details"])]
     for name, value in summary["details"].items():
-        if isinstance(value, str | int | float):
+        if isinstance(value, str | int | float) and name != "time_axis":
             text = f"{value:.3g}" if isinstance(value, float) else str(value)
             rows[name.replace("_", " ")] = [text]
     lines = [f"{summary['kind'].capitalize()} DeepONet: {summary['method']}"]

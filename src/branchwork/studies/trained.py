@@ -120,7 +120,9 @@ class TrainedPoint:
     def settings(self) -> Any:
         name, effort = self.branch.name, self.effort * (not self.branch.direct)
         # The code of a user's branch may have changed since, so its points are not kept.
-        return [self.samples.key, name, effort, self.options] if name in catalogue.BRANCHES else None
+        return (
+            [self.samples.key, name, effort, self.options] if name in catalogue.BRANCHES else None
+        )
 
     def measure(self) -> Point:
         """Race the branch alone for one round, and return its sizes and its held-out error."""
@@ -173,8 +175,14 @@ def plans(samples: Samples, branch: Branch, seeds: Sequence[int], effort: float)
     if not branch.scalable:
         del sweeps["size"]
     for variable, steps in sweeps.items():
-        fits = tuple(TrainedPoint(samples, branch, effort, s, **x) for x in [*steps, {}] for s in seeds)
+        fits = tuple(
+            TrainedPoint(samples, branch, effort, s, **x) for x in [*steps, {}] for s in seeds
+        )
         facts = {"most_samples": branch.most_samples} if branch.most_samples else {}
-        labels: dict[str, Any] = {"norm": "relative L2", "figure": samples.name, "label": branch.name}
+        labels: dict[str, Any] = {
+            "norm": "relative L2",
+            "figure": samples.name,
+            "label": branch.name,
+        }
         plan = Plan(samples.name, branch.name, variable, fits, facts=facts, **labels)
         yield replace(plan, read=lambda result: result["trunks"]) if variable == "p" else plan

@@ -28,9 +28,10 @@ from branchwork.train import assembly
 from branchwork.train.branches import catalogue
 from branchwork.train.calibrate.diagnosis import diagnose
 from branchwork.train.calibrate.validation import Validated, share_for_race, validated
-from branchwork.train.candidate import Branch, Effort, Surrogate
+from branchwork.train.candidate import Branch, Surrogate
 from branchwork.train.clock import Clock
 from branchwork.train.optimise import devices, resuming
+from branchwork.train.prepare import geometry
 from branchwork.train.prepare.sources import MEMORY, source_of
 from branchwork.train.prepare.split import Split, described
 from branchwork.train.prepare.task import Task
@@ -102,7 +103,9 @@ def fit(
     progress.report("Preparing the data")
     source = source_of(data, seed, clock.sooner(_closing(data, seconds or 0)), memory)
     task = source.task
-    progress.report(f"Fitting {described(task.data, task.split)}")
+    progress.report(
+        f"Fitting {described(task.data, task.split)}: {geometry.described(task.structure())}"
+    )
 
     def assemble(task: Task, model: Surrogate, support: Support | None = None) -> DeepONet:
         made = assembly.assemble(*source.widened(task, model), Budget({}), {}, positive, support)

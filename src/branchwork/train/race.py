@@ -75,13 +75,8 @@ class Entrant:
     def started(self, task: Task, work: float) -> Candidate:
         """Return a new candidate, for the race or, once it has raced, for other training rows."""
         base, raced = self.base, self.candidate
-
-        @cache
-        def base_model() -> Surrogate:
-            assert base and base.best
-            return base.refit(task, Effort()) if raced else base.best
-
-        return self.branch.start(task, Brief(self.baseline, work, base and base_model, raced))
+        fitted = base and cache(lambda: (not raced and base.best) or base.refit(task, Effort()))
+        return self.branch.start(task, Brief(self.baseline, work, fitted, raced))
 
     def refit(self, task: Task, effort: Effort) -> Surrogate:
         """Fit the branch to other rows in the rounds that it raced, shortened to fit `effort`."""
@@ -210,7 +205,9 @@ class Race:
         bar = min(GAINING * leader.error, LAG[len(leader.errors) > 1] * leader.outlook)
         ranked = sorted((self.entrants[x.name] for x in branches), key=lambda x: x.outlook)
         hopeful = [x.branch for x in ranked if x.going and (x is leader or x.outlook < bar)]
-        return [x for x in hopeful if leader.error > BELOW_FLOOR * x.floor][: max(self.clock.lanes, 2)]
+        return [x for x in hopeful if leader.error > BELOW_FLOOR * x.floor][
+            : max(self.clock.lanes, 2)
+        ]
 
     def _round(
         self, stage: str, branches: list[Branch], works: list[float], clock: Clock, later: float = 0

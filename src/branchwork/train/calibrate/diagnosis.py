@@ -15,8 +15,8 @@ from branchwork.numerics.arrays import Array
 from branchwork.numerics.interpolation import Line, along
 from branchwork.numerics.resampling import spline_matrix
 from branchwork.numerics.scattered import radial_matrix
-from branchwork.train.calibrate.validation import Fold, Validated, mean_error
 from branchwork.train.branches.catalogue import BASELINE
+from branchwork.train.calibrate.validation import Fold, Validated, mean_error
 from branchwork.train.candidate import Surrogate
 from branchwork.train.prepare.geometry import is_even
 from branchwork.train.prepare.task import MOST_CENTRES, Task
@@ -74,7 +74,9 @@ def diagnose(winner: Validated, race: Race | None = None, trunk_chosen: bool = F
     if total >= EXACT and left > max(floor.values()) and not untrained:
         order = (growth := winner.halving()) and math.log2(growth)
     if order is not None:  # The learning curve has the last word on whether runs are lacking.
-        unfitted = min(unfitted, left / 4) if order >= LEAST_ORDER else max(unfitted, UNFITTED * left)
+        unfitted = (
+            min(unfitted, left / 4) if order >= LEAST_ORDER else max(unfitted, UNFITTED * left)
+        )
     unread = not unfinished and floor["sensors"] > SENSORS_SHARE * total**2
     squares = {
         "sensors": floor["sensors"] + unread * unfitted,

@@ -47,7 +47,7 @@ class TrunkGrid:
         self.network = piecewise(self.lines, self.degree)
 
     def constrained(self, model: DeepONet) -> DeepONet:
-        """Return the model on this grid, with its own values except where the problem gives them."""
+        """Return the model on this grid, with its own values where the problem gives none."""
         points = model.domain.wrapped(grids.flatten([line.nodes for line in self.lines]))
         old, ports = Trunk(model.trunk, model.p).at(points), model.inputs
 
@@ -63,7 +63,9 @@ class TrunkGrid:
         model = replace(model, branch=network, trunk=self.network, domain=Box.of(self.lines))
         if not self.output.scattered_by_sample:
             return model
-        return replace(model, points=grids.flatten(self.default), grid=tuple(map(len, self.default)))
+        return replace(
+            model, points=grids.flatten(self.default), grid=tuple(map(len, self.default))
+        )
 
     def _along(self, axis: Axis, own: Array) -> Array:
         setting, close = self.setting, CLOSEST * axis.length

@@ -149,7 +149,10 @@ class _Training:
         def project(values: Wire) -> Wire:
             """The least-squares fit of the spectral grid's functions to values on a grid."""
             axes = zip(matrices, grid.lines, task.output.axes or (), strict=False)
-            fits = [up @ np.linalg.pinv(lagrange_matrix(line, x, grid.degree) @ up) for up, line, x in axes]
+            fits = [
+                up @ np.linalg.pinv(lagrange_matrix(line, x, grid.degree) @ up)
+                for up, line, x in axes
+            ]
             return trunks.on_axes(fits, values)
 
         trunk = replace(trunks.splines(task), network=grid.network, project=project, nodal=False)

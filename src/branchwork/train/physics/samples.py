@@ -21,7 +21,9 @@ from branchwork.solvers.sampling.generate import GenerationPlan, run
 from branchwork.train.clock import Clock
 
 FEWEST = 30  # Samples that are generated whatever the deadline: enough for error bars.
-MOST_MISMATCH = 0.25  # Data that misses its boundary values by this share of its size is not theirs.
+MOST_MISMATCH = (
+    0.25  # Data that misses its boundary values by this share of its size is not theirs.
+)
 
 
 def generated(plan: GenerationPlan, clock: Clock) -> Dataset:
@@ -36,7 +38,7 @@ def generated(plan: GenerationPlan, clock: Clock) -> Dataset:
 
 
 def drawn(problem: Problem, lines: draws.Lines, count: int, seed: int) -> dict[str, Array]:
-    """Return readings of random inputs. These are not the samples that `generate` gives for the seed."""
+    """Return readings of random inputs, other than those that `generate` gives for the seed."""
     functions = draws.draw(problem, lines, seed, range(2**40, 2**40 + count))
     return {name: draws.read(x, problem.slots[name], lines) for name, x in functions.items()}
 
@@ -116,4 +118,6 @@ def _check_agreement(problem: Problem, few: Dataset) -> None:
 
 def ports_of(fields: Mapping[str, Field]) -> dict[str, InputSpec]:
     """Return the shape and the sensors of each input."""
-    return {k: InputSpec(() if x.scalar else x.values.shape[1:], x.points) for k, x in fields.items()}
+    return {
+        k: InputSpec(() if x.scalar else x.values.shape[1:], x.points) for k, x in fields.items()
+    }

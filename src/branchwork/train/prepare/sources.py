@@ -58,7 +58,9 @@ def source_of(data: Dataset, seed: int, clock: Clock, memory: float = MEMORY) ->
     if not (isinstance(memory, numbers.Real) and 1 <= memory < math.inf):
         raise BranchworkError(f"Got memory={memory!r}. Give a number of gigabytes, at least 1.")
     fields = [*data.input_fields.values(), *data.output_fields.values()]
-    if not data.on_disk and all(x.defaulted and looks_transposed(np.asarray(x.values)) for x in fields):
+    if not data.on_disk and all(
+        x.defaulted and looks_transposed(np.asarray(x.values)) for x in fields
+    ):
         raise BranchworkError(
             "The axes look swapped: the values run smoothly from sample to sample, and at random "
             "from point to point. Samples come first, so transpose the arrays. If they are right "
@@ -180,7 +182,9 @@ class StreamedSource(Source):
         held, total = len(self.rows), len(self.data)
         note += f" The fit held {held:,} of the {total:,} samples in `memory`." * (held < total)
         budget = replace(coarse, parts=squares, note=note)
-        budget = budget.measured_on(errors, np.hstack([x.groups for x in trials]), winner.evidence[1])
+        budget = budget.measured_on(
+            errors, np.hstack([x.groups for x in trials]), winner.evidence[1]
+        )
         used = {"samples": total, "in_memory": held, "grid": list(self.task.domain.shape)}
         model = replace(model, budget=budget, details=model.details | {"streamed": used})
         return cross_calibrated(model, self._samples(training), trials)
