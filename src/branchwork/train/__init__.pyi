@@ -17,6 +17,7 @@ from .domain import Modes as Modes
 from .optimise.descent import Descent as Descent
 from .optimise.descent import Design as Design
 from .prepare.task import Task as Task
+from .trunks import TrunkBasis as TrunkBasis
 from .wires import Wire as Wire
 from .wires import rec as rec
 from .wires import run as run

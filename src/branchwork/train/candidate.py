@@ -17,7 +17,7 @@ from branchwork.circuits.backends import eager
 from branchwork.numerics.arrays import Array
 from branchwork.train.optimise import devices
 from branchwork.train.prepare.task import Task
-from branchwork.train.trunks import Trunk
+from branchwork.train.trunks import TrunkBasis
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +36,7 @@ class Surrogate:
 
     name: str
     branch: eager.Batched
-    trunk: Trunk
+    trunk: TrunkBasis
     weights: dict[str, Array] = field(default_factory=dict)
     details: dict[str, Any] = field(default_factory=dict)
 
