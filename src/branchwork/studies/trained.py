@@ -1,6 +1,5 @@
 """The sweeps of trained networks: each kind of branch against m, p, its size and the samples."""
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -9,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from branchwork.data.dataset import Dataset
-from branchwork.data.field import Field
-from branchwork.data.thinning import thinned_field
+from branchwork.data.thinning import sensors_per_axis, with_fewer_sensors
 from branchwork.errors import BranchworkError
 from branchwork.model.budget import Budget
 from branchwork.model.trust.support import Support
@@ -26,7 +24,7 @@ from branchwork.train.candidate import Branch, Effort, Surrogate
 from branchwork.train.clock import Clock
 from branchwork.train.prepare.sources import prepare
 from branchwork.train.prepare.split import split
-from branchwork.train.prepare.task import Task, spread
+from branchwork.train.prepare.task import Task
 from branchwork.train.race import Race
 
 FEWEST_SAMPLES, MOST_SAMPLES, MOST_VALUES = 20, 4096, 2**26
@@ -70,7 +68,7 @@ class Samples:
     @cached_property
     def strides(self) -> list[int]:
         """The powers of 2 by which the sensors can be thinned, the largest first."""
-        longest = max(max(_sides(x)) for x in self.task.data.input_fields.values())
+        longest = max(max(sensors_per_axis(x)) for x in self.task.data.input_fields.values())
         return [
             2**k for k in range(longest.bit_length(), 0, -1) if longest >= FEWEST_SENSORS * 2**k
         ]
@@ -78,23 +76,10 @@ class Samples:
     def thinned(self, stride: int) -> Dataset:
         """Return the data with only every `stride`-th sensor along each axis."""
         data = self.task.data
-        inputs = set(data.input_fields.values())
-        return data.mapped(lambda x: _thinned(x, stride) if x in inputs and stride > 1 else x)
-
-
-def _sides(field: Field) -> list[int]:
-    """The sensors along each axis, or about as many where they are scattered."""
-    if field.axes or field.points is None:
-        return [len(nodes) for nodes in field.axes or [[0]]]
-    return [round(field.count ** (1 / field.points.shape[1]))] * field.points.shape[1]
-
-
-def _thinned(field: Field, stride: int) -> Field:
-    steps = [max(min(stride, side // FEWEST_SENSORS), 1) for side in _sides(field)]
-    if field.axes or field.points is None:
-        return thinned_field(field, steps)
-    kept = spread(field.count, field.count // math.prod(steps))
-    return Field(field.flat[:, kept], field.points[kept])
+        inputs = set(data.input_fields.values() if stride > 1 else ())
+        return data.mapped(
+            lambda x: with_fewer_sensors(x, stride, FEWEST_SENSORS) if x in inputs else x
+        )
 
 
 @dataclass(frozen=True)

@@ -6,18 +6,17 @@ lack of data. The parts are the sources' shares of the held-out error.
 """
 
 import math
-from dataclasses import replace
 
 import numpy as np
 
+from branchwork.data.thinning import through_fewer_nodes
 from branchwork.model.budget import Budget
 from branchwork.numerics.arrays import Array
-from branchwork.numerics.interpolation import Line, along
-from branchwork.numerics.resampling import spline_matrix
 from branchwork.numerics.scattered import radial_matrix
 from branchwork.train.branches.catalogue import BASELINE
 from branchwork.train.calibrate.validation import Fold, Validated, mean_error
 from branchwork.train.candidate import Surrogate
+from branchwork.train.prepare.coarsening import lines_of
 from branchwork.train.prepare.geometry import is_even
 from branchwork.train.prepare.task import MOST_CENTRES, Task
 from branchwork.train.race import GAINING, Race
@@ -191,13 +190,4 @@ def _thinned(task: Task, index: int, readings: Array, stride: int) -> Array:
             0, field.count, max(stride ** field.points.shape[1], field.count // MOST_CENTRES)
         )
         return radial_matrix(field.points[kept], field.points) @ readings[:, kept]
-    lines = (
-        placement.lines if placement else [Line(x, x[0], x[-1]) for x in field.axes if len(x) > 1]
-    )
-    values = readings.reshape(len(readings), *(len(line.nodes) for line in lines), -1)
-    for axis, line in enumerate(lines, 1):
-        count = len(line.nodes)
-        kept = np.unique(np.r_[0:count:stride, [] if line.periodic else count - 1]).astype(int)
-        matrix = spline_matrix(replace(line, nodes=line.nodes[kept]), line.nodes)
-        values = along(matrix, values.take(kept, axis), axis)
-    return values.reshape(readings.shape)
+    return through_fewer_nodes(lines_of(field, placement), readings, stride)

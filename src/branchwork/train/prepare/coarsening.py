@@ -89,7 +89,7 @@ class Coarsening:
     def __init__(self, probe: Task, samples: int, room: int) -> None:
         self.probe = probe
         inputs = zip(probe.fields.values(), probe.placements, probe.inputs, strict=True)
-        self.grids = [_axes(_lines(field, placement), x) for field, placement, x in inputs]
+        self.grids = [_axes(lines_of(field, placement), x) for field, placement, x in inputs]
         self.grids.append(_axes(probe.domain.lines if probe.on_grid else (), probe.values))
         while (fitting := room / self.load) < samples:
             options = [
@@ -156,7 +156,8 @@ class Coarsening:
         return channels * (math.prod(len(axis.picks) for axis in axes) if axes else count)
 
 
-def _lines(field: Field, placement: Placement | None) -> Sequence[Line]:
+def lines_of(field: Field, placement: Placement | None) -> Sequence[Line]:
+    """Return the axes of an input's grid, which has none if its sensors are scattered."""
     if placement and placement.lines:
         return placement.lines
     return [Line(x, x[0], x[-1]) for x in field.axes or () if len(x) > 1]
