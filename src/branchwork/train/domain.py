@@ -180,7 +180,7 @@ class GridDomain:
 
     def over(self, axes: Sequence[int]) -> GridDomain:
         """Return the grid of some axes alone, such as those of space without time."""
-        lines, active = (tuple(x[k] for k in axes) for x in (self.lines, self.active))
+        lines, active = tuple(self.lines[k] for k in axes), tuple(self.active[k] for k in axes)
         return GridDomain(lines, active, self.corner, tuple(map(self._robin, axes)))
 
     def unit(self, points: Any) -> Any:

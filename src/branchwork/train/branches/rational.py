@@ -106,7 +106,7 @@ class RationalFit:
             if used(len(costs) * each) >= 1:
                 settled = False
                 break
-        self.weights = jax.tree.map(np.asarray, unpacked(x))
+        self.weights = jax.tree.map(np.asarray, unpacked(jax.numpy.asarray(x)))
         return float(np.sqrt(cost / EXAMPLES)), settled
 
     @cached_property

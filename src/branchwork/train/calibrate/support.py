@@ -178,9 +178,8 @@ def _departures(task: Task, trunk: TrunkBasis, rows: Array) -> list[Array]:
     found = []
     for k, nodes in enumerate(axes):
         middles = (nodes[1:] + nodes[:-1]) / 2 if len(nodes) > 1 else nodes
-        halfway = grids.flatten(
-            [*axes[:k], np.r_[middles, middles[-1]][: len(nodes)], *axes[k + 1 :]]
-        )
+        middles = np.r_[middles, middles[-1]][: len(nodes)]
+        halfway = grids.flatten([*axes[:k], middles, *axes[k + 1 :]])
         misses = at(halfway) - along(transfer(points, halfway, 3, periods), own, 1)
         found.append(misses / remoteness(points, halfway, periods)[k][:, None])
     return found

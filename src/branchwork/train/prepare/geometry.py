@@ -94,7 +94,7 @@ def _line_of(field: Field, values: Array, axis: int, periodic: bool | None = Non
     seam, beside = np.linalg.norm(curves[0] - curves[[-1, 1]], axis=1)
     lively = len(nodes) >= 8 and min(sizes[0], sizes[-1]) > FAINT * np.median(sizes) > 0
     if periodic or (periodic is None and lively):
-        if seam <= beside / 4 if periodic else seam < 1e-4 * sizes[0] and _joins(curves[:-1]):
+        if seam < beside / 4 if periodic else seam < 1e-4 * sizes[0] and _joins(curves[:-1]):
             return Line(nodes, float(nodes[0]), float(nodes[-1]), True)
         if periodic or (even and _joins(curves)):
             nodes = np.arange(len(nodes)) / len(nodes) if axis in field.defaulted else nodes
@@ -163,7 +163,7 @@ def _ends_alike(curves: Array) -> bool:
 def with_conditions(grid: GridDomain, values: Array, stated: StatedAxes) -> GridDomain:
     """Give each end of a grid its stated condition, or the one that (n, *grid, c) values obey.
 
-    An end that the grid already pins stays so, since values fitted to coarser nodes only come close.
+    An end that the grid already pins stays so, as values fitted to coarser nodes only near 0.
     """
     robin = []
     for axis, line in enumerate(grid.lines):

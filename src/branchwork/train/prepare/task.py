@@ -29,7 +29,7 @@ PROBED_VALUES = 2**21  # of the samples from which the domain is read
 MOST_MODES = 512  # of the POD; the cost of a direct solve grows with them
 MOST_UNLABELLED = 4  # components of a vector input that came without its sensors
 MOST_CENTRES, MOST_OWN_CENTRES = 3000, 256  # scattered points that an interpolant passes through
-
+PLENTY = 12  # samples for each direction of the inputs, beyond which more seldom help
 
 T = TypeVar("T")
 
@@ -88,7 +88,7 @@ class Task:
 
     @_shared
     def fields(self) -> dict[str, Field]:
-        """The inputs, with sensors that form a grid in disguise put in its order."""
+        """The inputs, with sensors that form a shuffled grid put in its order."""
         return {name: _ordered(field) for name, field in self.data.input_fields.items()}
 
     @_shared
@@ -99,13 +99,8 @@ class Task:
     @cached_property
     def inputs(self) -> list[Array]:
         """Each input as (n, m, c), in its own units, with estimates in any gaps."""
-        pairs = zip(self.fields.values(), self._all_inputs, strict=True)
-        return [
-            masks.without_leak(
-                masks.readings_of(x), whole, self.split.training, masks.whole_readings
-            )
-            for x, whole in pairs
-        ]
+        pairs = zip(map(masks.readings_of, self.fields.values()), self._all_inputs, strict=True)
+        return [masks.without_leak(*x, self.split.training, masks.whole_readings) for x in pairs]
 
     @_shared
     def _all_inputs(self) -> list[Array]:
@@ -148,7 +143,7 @@ class Task:
     @cached_property
     def values(self) -> Array:
         """`truth` with estimates in its gaps. Those of training rows draw on no other rows."""
-        if not self.has_gaps or self.output.scattered_by_sample:
+        if not self.has_missing or self.output.scattered_by_sample:
             return self._all_values
         whole = partial(masks.whole_outputs, points=self.output.points)
         return masks.without_leak(self.truth, self._all_values, self.split.training, whole)
@@ -168,8 +163,9 @@ class Task:
     @cached_property
     def inside(self) -> Array:
         """For each point of `snapshots`, whether any channel has values there."""
-        count = self.snapshots.shape[1]
-        return np.ones(count, bool) if self.masked is None else np.any(~self.masked, axis=1)
+        if self.masked is None:
+            return np.ones(self.snapshots.shape[1], bool)
+        return np.asarray(np.any(~self.masked, axis=1))
 
     @_shared
     def norms(self) -> Array:
@@ -222,14 +218,12 @@ class Task:
     @cached_property
     def points(self) -> Array:
         """The outputs' coordinates in the order of `values`, as (q, d) or (n, q, d)."""
-        assert self.output.points is not None
-        return self.domain.nodes if self.on_grid else self.output.points
+        return self.domain.nodes if self.on_grid else self.data.points
 
     @_shared
     def patches(self) -> Patches:
         """The interpolant through scattered points that all samples share."""
-        assert self.output.points is not None
-        return Patches.of(self.output.points)
+        return Patches.of(self.data.points)
 
     @cached_property
     def gridded(self) -> Array:
@@ -293,7 +287,7 @@ class Task:
     def plentiful(self) -> bool:
         """Whether the samples far outnumber the directions in which the inputs vary."""
         directions = sum(map(len, self.components.leading(MOST_MODES, 1e-2).sizes))
-        return len(self.split.training) >= 12 * directions
+        return len(self.split.training) >= PLENTY * directions
 
     @property
     def snapshots(self) -> Array:
