@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 from branchwork.studies.output import figures
-from branchwork.studies.output.results import Record, row
+from branchwork.studies.output.table import Record, row
 
 # For each panel: its title, the variable, and the problem and method of each curve.
 PANELS = (

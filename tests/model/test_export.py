@@ -20,6 +20,7 @@ from branchwork.circuits.relu import gadgets
 from branchwork.model import export
 
 RANDOM = np.random.default_rng(0)
+OWN_NODES = set(OPS)  # before the manual's example adds one
 KNOTS = np.array([-1.0, -0.3, 0.1, 0.2, 0.9])
 TABLE = RANDOM.normal(size=(3, 5, 2))
 
@@ -73,7 +74,7 @@ def test_every_operation_has_the_same_value_in_onnx(monkeypatch, one_by_one):
     # ONNX has no guards, and its values beyond the gadgets' ranges are compared too.
     monkeypatch.setattr("branchwork.circuits.ops.elementwise.outside", lambda *_: False)
     graph, xp = rec.trace(every_operation, (4, 3)), Arrays()
-    assert {x.op for x in graph.nodes} >= set(OPS) - {"solve"}
+    assert {x.op for x in graph.nodes} >= OWN_NODES - {"solve"}
     given = Tensor(xp, "x", (4, 3), True)
     outputs = [onnx_graph.declared(x) for x in onnx_graph.write(xp, graph, [given])]
     written = helper.make_graph(

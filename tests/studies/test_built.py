@@ -11,15 +11,15 @@ from branchwork.construct.choice import candidates
 from branchwork.construct.design import Request
 from branchwork.problems.loading import as_problem
 from branchwork.studies.constructions import paper
-from branchwork.studies.constructions.trial import Trial
+from branchwork.studies.constructions.comparison import SolverComparison
 from branchwork.studies.constructions.worst import climb, worst
 
 MILD = as_problem("burgers", ["viscosity=0.5", "time=0.5"])
 
 
-def trial_of(problem, method, part, q=math.inf, **sizes):
+def comparison_of(problem, method, part, q=math.inf, **sizes):
     request = Request(problem, **sizes)
-    return Trial(problem, candidates(request, method)[0].design(request), part, q)
+    return SolverComparison(problem, candidates(request, method)[0].design(request), part, q)
 
 
 @pytest.fixture(scope="module")
@@ -64,9 +64,9 @@ def test_a_refused_point_is_reported_and_the_rest_go_on(burgers):
 
 def test_an_error_is_what_predict_and_solve_give_for_that_input():
     problem = as_problem("drift-1d")
-    trial = trial_of(problem, "paper", "branch", m=17, p=17)
-    vector = trial.inputs.starts(0)[3]
-    (error,) = trial.first_errors(vector[None])
+    comparison = comparison_of(problem, "paper", "branch", m=17, p=17)
+    vector = comparison.inputs.starts(0)[3]
+    (error,) = comparison.first_errors(vector[None])
     model, x = bw.build(problem, method="paper", m=17, p=17), np.linspace(0, 1, 17)
 
     def velocity(y):
@@ -80,28 +80,28 @@ def test_an_error_is_what_predict_and_solve_give_for_that_input():
 def test_hats_err_by_the_known_amount_in_each_norm(q, share):
     """The worst source of −w″ = u is 1, which leaves a parabola of height H²/8 in each cell."""
     problem = bw.Operator("poisson", bw.Input(-1, 1, sensors=5), (0, 1))
-    found = worst(trial_of(problem, "linear", "trunk", q, p=17), 0)
+    found = worst(comparison_of(problem, "linear", "trunk", q, p=17), 0)
     assert found["error"] == pytest.approx(share / 16**2 / 8, rel=0.02)
 
 
 @pytest.mark.parametrize(("name", "m"), [("burgers", 16), ("drift-1d", 17), ("advection-2d", 25)])
 def test_ascent_from_a_mild_input_nears_the_worst_and_stays_admissible(name, m):
     problem = MILD if name == "burgers" else as_problem(name)
-    trial = trial_of(problem, "paper", "branch", m=m, p=m)
-    starts = trial.inputs.starts(0)
-    errors, middle = trial.first_errors(starts), starts.mean(axis=0)
+    comparison = comparison_of(problem, "paper", "branch", m=m, p=m)
+    starts = comparison.inputs.starts(0)
+    errors, middle = comparison.first_errors(starts), starts.mean(axis=0)
     mild = (starts[errors.argmax()] + 3 * middle) / 4
-    (before,) = trial.errors(mild[None])
-    vector, error = climb(trial, mild, before, middle, 3)
+    (before,) = comparison.errors(mild[None])
+    vector, error = climb(comparison, mild, before, middle, 3)
     assert error > max(1.3 * before, 0.8 * errors.max())
-    for key, values in trial.inputs.values(np.r_[starts, vector[None]]).items():
-        trial.inputs.functions[key].exact.check(key, values)
+    for key, values in comparison.inputs.values(np.r_[starts, vector[None]]).items():
+        comparison.inputs.functions[key].exact.check(key, values)
 
 
 def test_gradient_fields_are_searched_without_a_curl():
-    trial = trial_of(as_problem("burgers-2d"), "bilinear", "branch", m=64, p=64)
-    found = worst(trial, 0)
-    assert 0 < found["before_ascent"] <= found["error"] <= trial.design.budget.total
+    comparison = comparison_of(as_problem("burgers-2d"), "bilinear", "branch", m=64, p=64)
+    found = worst(comparison, 0)
+    assert 0 < found["before_ascent"] <= found["error"] <= comparison.design.budget.total
 
 
 def test_the_bochner_riesz_error_follows_the_modulus_of_continuity():
@@ -122,8 +122,8 @@ def test_a_target_is_met_by_the_network_that_it_suggests():
     need = result.target["needs"]["m"]
     assert not need["measured"]
     assert need["range"][0] <= need["estimate"] <= need["range"][1]
-    trial = trial_of(as_problem("darcy-1d"), "paper", "branch", m=need["estimate"])
-    assert worst(trial, 0)["error"] == pytest.approx(1e-7, rel=0.3)
+    comparison = comparison_of(as_problem("darcy-1d"), "paper", "branch", m=need["estimate"])
+    assert worst(comparison, 0)["error"] == pytest.approx(1e-7, rel=0.3)
 
 
 @pytest.mark.parametrize(

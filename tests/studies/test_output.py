@@ -12,7 +12,7 @@ import pytest
 
 import branchwork as bw
 from branchwork.problems.loading import as_problem, named
-from branchwork.studies.constructions.networks import Built
+from branchwork.studies.constructions.networks import BuiltMeasurement
 from branchwork.studies.output.results import Study
 
 QUICK = {"methods": "paper", "variables": "size"}
@@ -22,7 +22,7 @@ HOSTILE = '=1+<img src=x onerror="a">$\\frac$'
 @pytest.fixture
 def measured(monkeypatch):
     """The tasks that are measured. The third is interrupted if the list starts with None."""
-    tasks, measure = [], Built.measure
+    tasks, measure = [], BuiltMeasurement.measure
     monkeypatch.setattr(Study, "save", lambda *_: None)
 
     def recorded(task):
@@ -31,7 +31,7 @@ def measured(monkeypatch):
         tasks.append(task)
         return measure(task)
 
-    monkeypatch.setattr(Built, "measure", recorded)
+    monkeypatch.setattr(BuiltMeasurement, "measure", recorded)
     return tasks
 
 
@@ -86,8 +86,10 @@ def test_points_of_python_functions_are_never_taken_for_each_other(tmp_path, mea
 
 
 def test_a_point_that_crashes_does_not_stop_the_others(monkeypatch):
-    measure = Built.measure
-    monkeypatch.setattr(Built, "measure", lambda x: 1 / 0 if x.options["m"] == 32 else measure(x))
+    measure = BuiltMeasurement.measure
+    monkeypatch.setattr(
+        BuiltMeasurement, "measure", lambda x: 1 / 0 if x.options["m"] == 32 else measure(x)
+    )
     (sweep,) = bw.study("drift-1d", **QUICK).sweeps
     assert [point["failed"][:17] for point in sweep.failed] == ["ZeroDivisionError"]
     assert sweep.verdict == "better"

@@ -29,7 +29,7 @@ class Claim:
 
 @dataclass(frozen=True)
 class Slope:
-    """y ≈ level·(x/centre)^∓order for x from `first` to `last`, with a 95 % interval.
+    """A power law y ≈ level·(x/centre)^∓order from `first` to `last`, with a 95 % interval.
 
     `steps` are the orders between neighbouring points. `floor` is where the curve levels off, if
     it does. It is `settled` if the range is long and shows no bend.
@@ -47,10 +47,14 @@ class Slope:
     falling: bool
 
     def at(self, x: Array) -> Array:
+        """Return the fitted y at x."""
         return self.level * (x / self.centre) ** (-self.order if self.falling else self.order)
 
     def verdict(self, claim: Claim) -> str:
-        """A difference counts only if the interval, or every step, shows it."""
+        """Return "agrees", "better", "worse" or `TOO_FEW`.
+
+        A difference counts only if the interval, or every step, shows it.
+        """
         slack = min(CLOSE, 0.3 * claim.order)
         least, most = claim.order, claim.order + claim.logs / math.log(max(self.centre, 3))
         low, high = self.interval
@@ -67,7 +71,7 @@ class Slope:
 def fit_slope(
     x: Sequence[float], y: Sequence[Sequence[float]], falling: bool = True, noisy: bool = False
 ) -> Slope | None:
-    """The slope of the repeats `y` at each increasing x, or None with too few points.
+    """Fit a power law to the repeats `y` at each increasing x. Too few points give None.
 
     It is fitted to the longest straight run that ends at the last point, or before a floor. A
     `noisy` curve is fitted whole, as one unlucky point would mimic a bend or a floor.

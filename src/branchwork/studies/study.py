@@ -16,7 +16,7 @@ from branchwork.problems.base import Problem
 from branchwork.problems.loading import as_problem, is_problem
 from branchwork.runtime import resources
 from branchwork.runtime.files import PathLike
-from branchwork.solvers.solve import single_threaded
+from branchwork.runtime.resources import one_blas_thread
 from branchwork.studies import sweeps, targets
 from branchwork.studies.output.results import Record, Study, prepared
 from branchwork.studies.sweeps import Plan
@@ -59,12 +59,26 @@ def study(
         norm: "sup", or q for L^q. By default that of the budget. Built networks only.
         smoothness: Also study inputs with kinks, by dropping the bound on their curvature.
         target: An error. The result's `target` says what reaching it would take.
-        seed: Of the random inputs, or the first of the `seeds` with which each fit is repeated.
+        seed: The seed of the random inputs, or the first seed of the fits.
+        seeds: How many times each fit is repeated.
         effort: The work of each trained fit, in nominal seconds.
         samples: How many to use of the data, or to generate for a problem.
         name: What to call the problem or the data in the results.
         executor: Where the points are measured. By default built networks are measured in this
             thread, and trained ones on two threads.
+
+    Returns:
+        A `Study`. Each of its `sweeps` has the sizes `x`, the `error` at each, the `observed` and
+        the `claimed` order in error ∝ x^−order, and a `verdict`.
+
+    Example:
+        Hats interpolate the solution of Poisson's equation to second order in their number p.
+
+        >>> import branchwork as bw
+        >>> problem = bw.Operator("poisson", bw.Input(-1, 1, sensors=5), (0, 1))
+        >>> (sweep,) = bw.study(problem, methods="linear", variables="p").sweeps
+        >>> round(sweep.observed), sweep.verdict
+        (2, 'agrees')
     """
     methods, variables = _listed(methods), _listed(variables)
     for variable in variables:
@@ -85,7 +99,7 @@ def study(
     if not (wanted := [plan for plan in plans if plan.variable in variables or not variables]):
         swept = ", ".join(dict.fromkeys(plan.variable for plan in plans))
         raise BranchworkError(f"Nothing here varies {', '.join(variables)}. Choose from: {swept}.")
-    with single_threaded(), contextlib.ExitStack() as stack:
+    with one_blas_thread(), contextlib.ExitStack() as stack:
         if trained and executor is None:
             executor = stack.enter_context(ThreadPoolExecutor(min(resources.cores(), 2)))
         found = sweeps.run(wanted, folder and folder / KEPT, executor)
@@ -126,7 +140,7 @@ def _listed(names: str | Sequence[str]) -> list[str]:
 
 
 def _exponent(norm: str | float | None) -> float | None:
-    """The q of L^q, from "sup", "L2", "2" or a number."""
+    """Return the q of L^q, from "sup", "L2", "2" or a number."""
     if norm is None:
         return None
     text = str(norm).lower().removeprefix("l").removeprefix("^")
@@ -163,14 +177,14 @@ def _built(
         return paper.plans(methods, q, seed)
     subject = Subject.of(problem, name)
     found = built.constructions(problem, methods)
-    plans = [plan for one in found for plan in built.Planner(subject, one, q, seed).plans()]
+    plans = [plan for one in found for plan in built.SweepPlanner(subject, one, q, seed).plans()]
     if smoothness:
         if (kinked := subject.kinked()) is None:
             raise BranchworkError(
                 "`smoothness` compares inputs with and without a bound on their curvature. Give "
                 "an Input a `slope` and a `curvature`, and no `sensors`."
             )
-        planners = (built.Planner(kinked, one, q, seed) for one in found if not one.sampled)
+        planners = (built.SweepPlanner(kinked, one, q, seed) for one in found if not one.sampled)
         plans += [replace(planner.sensors(), figure=name) for planner in planners]
     return plans
 

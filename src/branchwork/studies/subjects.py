@@ -18,7 +18,7 @@ OWN_WAVES = 9
 
 @dataclass(frozen=True, eq=False)
 class Subject:
-    """`key` stands for the problem among kept points. With None, no point is kept."""
+    """A named problem. Its points are kept on disk under `key`, unless that is None."""
 
     problem: Problem
     name: str
@@ -26,7 +26,7 @@ class Subject:
 
     @classmethod
     def of(cls, problem: Problem, name: str) -> Subject:
-        """Nothing tells one Python function from another, so a problem with one has no key."""
+        """Return the subject. A problem with a Python function has no key, as none names that."""
         try:
             from_table(table := to_table(problem))
         except BranchworkError:
@@ -45,6 +45,7 @@ class Subject:
         return self.with_sensors()
 
     def with_sensors(self, count: int | None = None) -> Subject:
+        """Return the subject with `count` fixed sensors, or a few, along each free axis."""
         changes = {}
         for name, axes in self.free.items():
             kind = "average" if self.problem.inputs[name].interpolation == "average" else "linear"
@@ -55,7 +56,7 @@ class Subject:
         return self._with_inputs(self.name, changes) if changes else self
 
     def kinked(self) -> Subject | None:
-        """The problem with no bound on its inputs' curvature, if it has one beside the slope's."""
+        """Return the subject without bounds on curvature, or None if no input has such a one."""
         specs = {name: self.problem.inputs[name] for name in self.free}
         smooth = [name for name, x in specs.items() if None not in (x.slope, x.curvature)]
         changes: dict[str, Any] = {name: {"curvature": None} for name in smooth}

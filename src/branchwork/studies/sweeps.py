@@ -25,7 +25,7 @@ RESOLVED = 3  # the factor by which an error must exceed the uncertainty of its 
 
 
 def counts(branch: Network, trunk: Network) -> Point:
-    """The sizes of a model, and of its branch alone."""
+    """Return the sizes of a model, and of its branch alone."""
     return {
         "readings": sum(x.size for x in branch.graph.inputs),
         "p": branch.graph.outputs[0].shape[0],
@@ -36,8 +36,8 @@ def counts(branch: Network, trunk: Network) -> Point:
     }
 
 
-class Task(Protocol):
-    """One measurement. Equal tasks are run once."""
+class Measurement(Protocol):
+    """The measurement of one point. Equal ones are run once."""
 
     @property
     def options(self) -> Point:
@@ -47,7 +47,8 @@ class Task(Protocol):
     def settings(self) -> Any:
         """All that fixes the result, as plain values, or None if those cannot say it."""
 
-    def measure(self) -> Point: ...
+    def measure(self) -> Point:
+        """Build or fit the network, and return its sizes and its error."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,9 +62,9 @@ class Plan:
     problem: str
     method: str
     variable: str
-    tasks: tuple[Task, ...]
+    tasks: tuple[Measurement, ...]
     claim: Claim | None = None
-    spare: tuple[Task, ...] = ()
+    spare: tuple[Measurement, ...] = ()
     quantity: str = "error"
     norm: str = ""
     figure: str = ""
@@ -92,7 +93,7 @@ class Sweep:
 
     @cached_property
     def points(self) -> list[Point]:
-        """In order of x. Repeats with other seeds are merged, and keep their `errors`."""
+        """The points in order of x. Repeats with other seeds are merged into `errors`."""
         groups, x = defaultdict(list), self.plan.axes[0]
         for result in self.results:
             for point in () if "failed" in result else self.plan.read(result):
@@ -102,7 +103,7 @@ class Sweep:
 
     @cached_property
     def slope(self) -> Slope | None:
-        """Of the points that stand clear of zero, and of the error of their measurement."""
+        """The power law through the points that stand clear of their own uncertainty."""
         falling, y = self.plan.quantity == "error", self.plan.axes[1]
         least = RESOLVED * falling
         used = [p for p in self.points if p[y] > least * p.get("uncertainty", 0) and p["x"] > 0]
@@ -116,9 +117,11 @@ class Sweep:
         return self.slope.verdict(self.plan.claim) if self.plan.claim else "no claim"
 
     def column(self, name: str) -> list[Any]:
+        """Return one entry of every point."""
         return [point.get(name) for point in self.points]
 
     def summary(self) -> dict[str, Any]:
+        """Return the sweep as it stands in results.json."""
         plan, slope = self.plan, self.slope
         values = ("error", "bound", *SIZES) if plan.quantity == "error" else ()
         return {
@@ -160,7 +163,7 @@ def _merged(repeats: list[Point]) -> Point:
 
 def run(plans: Sequence[Plan], folder: PathLike | None, executor: Executor | None) -> list[Sweep]:
     """Measure every plan. A point that fails is recorded as that, and is tried again next time."""
-    kept, done = Checkpoint(folder, "study"), dict[Task, Point]()
+    kept, done = Checkpoint(folder, "study"), dict[Measurement, Point]()
     stage = "Measuring"
     while True:
         _measure([task for plan in plans for task in plan.tasks], done, kept, executor, stage)
@@ -189,8 +192,8 @@ def _extended(sweep: Sweep) -> Plan:
 
 
 def _measure(
-    tasks: list[Task],
-    done: dict[Task, Point],
+    tasks: list[Measurement],
+    done: dict[Measurement, Point],
     kept: Checkpoint,
     executor: Executor | None,
     stage: str,
@@ -208,7 +211,7 @@ def _measure(
                 kept.save(task.settings, done[task])
 
 
-def _attempt(task: Task) -> Point:
+def _attempt(task: Measurement) -> Point:
     try:
         with progress.listening(None):
             point = task.options | task.measure()

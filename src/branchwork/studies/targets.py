@@ -31,7 +31,7 @@ Advice = dict[str, Any]
 
 
 def needed(sweep: Sweep, target: float) -> dict[str, Any] | None:
-    """The x at which the error meets the target, with a range. None if the sweep gives no hope.
+    """Return the x at which the error meets the target, with a range, or None if it never will.
 
     Beyond the points the range spans the order's interval, and the order of the last step.
     """
@@ -61,7 +61,7 @@ def _need(estimate: float, low: float, high: float, measured: bool) -> dict[str,
 
 
 def advise(sweeps: Sequence[Sweep], target: float) -> Advice:
-    """For the most promising method, with the advice for each under "methods"."""
+    """Return the advice for the most promising method, with that for each under "methods"."""
     groups: dict[str, dict[str, Sweep]] = {}
     for sweep in sweeps:
         plan = sweep.plan

@@ -7,3 +7,5 @@ from branchwork.circuits.ops import elementwise, fourier, linear, mesh, views
 from branchwork.circuits.ops.declaration import Op
 
 OPS: dict[str, Op] = views.OPS | elementwise.OPS | linear.OPS | fourier.OPS | mesh.OPS
+
+__all__ = ["OPS", "Op"]

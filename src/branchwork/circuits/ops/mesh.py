@@ -6,6 +6,7 @@ Both ignore an entry whose index is out of range, so that meshes can be padded t
 import hashlib
 import math
 import threading
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -116,6 +117,7 @@ def _batched_solve(node: Any, varying: Varying) -> Function:
 def _jax_solve(xp: Any, values: Any, rows: Any, columns: Any, side: Any) -> Any:
     """SciPy solves on the host. JAX differentiates A x = b implicitly, by solves with A and Aᵀ."""
     import jax
+    from jax.experimental.buffer_callback import buffer_callback
 
     dtype, size = xp.result_type(float, values, side), len(side)
     values, rows, columns = values.ravel().astype(dtype), rows.ravel(), columns.ravel()
@@ -124,22 +126,27 @@ def _jax_solve(xp: Any, values: Any, rows: Any, columns: Any, side: Any) -> Any:
     def product(x: Any) -> Any:
         return _jax_segment_sum(xp, values[:, None] * x.take(columns, 0, mode="clip"), rows, size)
 
-    def solver(transpose: str) -> Function:
-        # Numbers cross as bytes: the callback's thread may have float64 off, and would round them.
+    def solve(transpose: str, _: Any, sides: Any) -> Any:
         def on_host(*args: Any) -> Any:
             a, b, i, j = map(np.ascontiguousarray, args)
             x = _solve_stack(a.view(dtype)[..., 0], i, j, b.view(dtype)[..., 0], transpose)
             return np.ascontiguousarray(x, dtype)[..., None].view(np.uint8)
 
-        def solve(_: Any, sides: Any) -> Any:
-            a, b = (jax.lax.bitcast_convert_type(x, xp.uint8) for x in (values, sides))
-            x = jax.pure_callback(on_host, b, a, b, rows, columns, vmap_method="expand_dims")
-            return jax.lax.bitcast_convert_type(x, dtype)
+        def in_place(_: Any, result: Any, *args: Any) -> None:
+            np.asarray(result)[...] = on_host(*args)
 
-        return solve
+        # Numbers cross as bytes: the callback's thread may have float64 off, and would round them.
+        a, b = (jax.lax.bitcast_convert_type(x, xp.uint8) for x in (values, sides))
+        # On the CPU, `pure_callback` waits for a free thread to copy its arguments, and can hang.
+        cpu = buffer_callback(in_place, b, vmap_method="expand_dims")
+        other = partial(jax.pure_callback, on_host, jax.typeof(b), vmap_method="expand_dims")
+        x = jax.lax.platform_dependent(a, b, rows, columns, cpu=cpu, default=other)
+        return jax.lax.bitcast_convert_type(x, dtype)
 
     sides = side.reshape(size, -1).astype(dtype)
-    return jax.lax.custom_linear_solve(product, sides, solver("N"), solver("T")).reshape(side.shape)
+    return jax.lax.custom_linear_solve(product, sides, *(partial(solve, t) for t in "NT")).reshape(
+        side.shape
+    )
 
 
 OPS = {

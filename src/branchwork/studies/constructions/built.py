@@ -7,28 +7,22 @@ from functools import cached_property, partial
 from typing import Any
 
 from branchwork.construct.choice import candidates, choose
-from branchwork.construct.design import Construction, Request
+from branchwork.construct.design import Construction, Counts, Request
 from branchwork.construct.operators.holder import MOST_SENSORS
-from branchwork.construct.operators.linear import is_linear
 from branchwork.construct.planning import sensing
 from branchwork.errors import BranchworkError
 from branchwork.problems.base import Problem
-from branchwork.problems.equations import Burgers, ConservationLaw
+from branchwork.problems.equations import ConservationLaw
 from branchwork.problems.inputs import Axis
 from branchwork.studies.constructions import claims
-from branchwork.studies.constructions.networks import Built
+from branchwork.studies.constructions.networks import BuiltMeasurement
 from branchwork.studies.slopes import Claim
 from branchwork.studies.subjects import Subject
 from branchwork.studies.sweeps import SIZES, Plan
 
-RefinementEstimate = tuple[tuple[int, ...], tuple[int, ...]]
-"""Cells along an axis: those always tried, and those added while the slope is unsure."""
-
-LONG: RefinementEstimate = (8, 16, 32, 64, 128, 256), (512, 1024, 2048)
-SHORT: RefinementEstimate = (8, 12, 16, 24, 32), (48, 64)
-TINY: RefinementEstimate = (4, 6, 8, 12, 16), ()
-STEPS: RefinementEstimate = (2, 4, 8, 16, 32), ()  # of Strang splitting
-PATHS = tuple(round(2 ** (k / 4)) for k in range(16, 53))  # many, as each is one draw
+LONG: Counts = (8, 16, 32, 64, 128, 256), (512, 1024, 2048)
+SHORT: Counts = (8, 12, 16, 24, 32), (48, 64)
+TINY: Counts = (4, 6, 8, 12, 16), ()
 COUNTED = tuple(2**k for k in range(7, 15)), (16, 32, 64, 128, 256), (8, 16, 32, 64)  # by axes
 TABLE_CELLS, TABLE_ROWS = (2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64), 5000
 TYPICAL_M = 100  # at which the sharper constructions are compared
@@ -36,7 +30,7 @@ AMPLE_WAVES, AMPLE_MEANS = 1024, 2048  # functions, of a trunk that cannot be re
 
 
 def constructions(problem: Problem, methods: Sequence[str] = ()) -> list[Construction]:
-    """Those that `methods` name, or else the paper's and the one that `build` prefers to it."""
+    """Return the constructions named, or else the paper's and the one that `build` prefers."""
     request = Request(problem, counting=True)
     every = candidates(request, "auto")
     for name in problem.inputs:
@@ -46,7 +40,7 @@ def constructions(problem: Problem, methods: Sequence[str] = ()) -> list[Constru
             raise BranchworkError(f"{error} Or study trained networks, with --trained.") from None
     papers, others = ([one for one in every if one.paper == paper] for paper in (True, False))
     if others and any(spec.sensors is None for spec in problem.inputs.values()):
-        papers = [one for one in papers if one.name != "grid"]  # a table of so many is hopeless
+        papers = [one for one in papers if one.sweeps.branch != "table"]  # too many readings
     found: dict[str, Construction] = {}
     for method in methods or ["paper"] * bool(papers) + ["auto"] * bool(others):
         auto = method == "auto"
@@ -71,15 +65,15 @@ def _nodes(cells: int, axes: Sequence[Axis]) -> int:
 
 
 @dataclass(frozen=True, eq=False)
-class Planner:
-    """The sweeps of one construction, in the L^q norm or else in that of its budget."""
+class SweepPlanner:
+    """Plans the sweeps of one construction, in the L^q norm or else in that of its budget."""
 
     subject: Subject
     construction: Construction
     q: float | None = None
     seed: int = 0
     trunk: str | None = None
-    ladder: RefinementEstimate | None = None  # in place of the usual one
+    cell_counts: Counts | None = None  # in place of the usual one
 
     @property
     def problem(self) -> Problem:
@@ -90,80 +84,85 @@ class Planner:
         return self.construction.name
 
     def plans(self) -> Iterator[Plan]:
-        matrix = is_linear(self.problem)  # as a branch, it has no error of its own
+        """Yield every sweep that tells something about this construction."""
+        matrix = self.construction.sweeps.branch == "matrix"  # which has no error of its own
         if self.construction.sampled:
             yield self.paths()
-        elif self.subject.free or not (matrix or self.name == "grid" or not self._nodal):
+        elif self.subject.free or not (matrix or self._tabled or not self._nodal):
             yield self.sensors()
-        if self._nodal or self.name != "grid":  # no table is fine enough to show its trunk alone
+        if self._nodal or not self._tabled:  # no table is fine enough to show its trunk alone
             yield self.functions()
         if not matrix:
             yield self.branch()
-        if not (
-            self.construction.sampled or self.name == "grid" or (matrix and not self.subject.free)
-        ):
+        if not (self.construction.sampled or self._tabled or (matrix and not self.subject.free)):
             yield from self.growth()
 
     def sensors(self) -> Plan:
-        """Against m. Where the sensors are the user's, that is the inner grid, as in `build`."""
+        """Plan the error against m, which counts the inner grid if the sensors are the user's."""
         subject = self.subject
-        if self.name == "grid":
+        if self._tabled:
             counts = range(2, MOST_SENSORS // len(self.problem.inputs) + 1)
             return self._plan("m", subject, (tuple(counts), ()), self._table)
-        return self._plan("m", subject, self._ladder(subject), self._tied)
+        return self._plan("m", subject, self._cell_counts(subject), self._tied)
 
     def functions(self) -> Plan:
-        """Against p. Hats are given the solver's values, and other trunks have an exact branch."""
-        axes, tabled = self.problem.output_axes, self.name == "grid"
+        """Plan the error against p. Hats get the solver's values, other trunks an exact branch."""
+        axes, tabled = self.problem.output_axes, self._tabled
         subject = self.subject if self._nodal and not tabled else self._fixed
         m = None
         if tabled:
             m = self._table_cells[0]
         elif subject.free:
-            m = _nodes(self._ladder(subject)[0][-1], self._sensor_axes)
+            m = _nodes(self._cell_counts(subject)[0][-1], self._sensor_axes)
 
-        def task(subject: Subject, cells: int) -> Built:
+        def task(subject: Subject, cells: int) -> BuiltMeasurement:
             return self._task(subject, "trunk", m=m, p=_nodes(cells, axes))
 
-        return self._plan("p", subject, self.ladder or (LONG, SHORT, TINY)[len(axes) - 1], task)
+        return self._plan(
+            "p", subject, self.cell_counts or (LONG, SHORT, TINY)[len(axes) - 1], task
+        )
 
     def branch(self) -> Plan:
-        """Against the branch's size, with fixed sensors and an ever finer inner grid."""
+        """Plan the error against the branch's size, with fixed sensors and finer inner grids."""
         if self.construction.sampled:
             return replace(self.paths(), variable="size", claim=self._claim("size", self._fixed))
-        if self.name == "grid":
+        if self._tabled:
             return self._plan("size", self._fixed, (self._table_cells, ()), self._table)
-        return self._plan("size", self._fixed, self._ladder(self._fixed), self._tied)
+        return self._plan("size", self._fixed, self._cell_counts(self._fixed), self._tied)
 
     def paths(self) -> Plan:
-        def task(subject: Subject, paths: int) -> Built:
+        """Plan the error of a Monte Carlo construction against its number of paths."""
+
+        def task(subject: Subject, paths: int) -> BuiltMeasurement:
             p = _nodes(8, self.problem.output_axes)
             return self._task(subject, "branch", p=p, paths=paths, levels=14)
 
-        usual = PATHS[:: 4 if self.name == "quasi-monte-carlo" else 1]  # Sobol's need powers of 2
-        return replace(
-            self._plan("paths", self._fixed, self.ladder or (usual, ()), task), noisy=True
-        )
+        counts = self.cell_counts or (self.construction.sweeps.paths, ())
+        return replace(self._plan("paths", self._fixed, counts, task), noisy=True)
 
     def growth(self) -> Iterator[Plan]:
-        """The branch's size, width and depth against m. Counting can go further than measuring."""
+        """Plan the branch's size, width and depth against m, further than errors are measured."""
         quantities: Sequence[str] = SIZES
-        if is_linear(self.problem):  # its budget needs the solver, and its one layer has no depth
+        if self.construction.sweeps.branch == "matrix":  # Its budget needs the solver.
             plan, quantities = replace(self.sensors(), spare=()), SIZES[:1]
         else:
-            ladder = COUNTED[self._axes - 1], ()
-            plan = self._plan("m", self.subject, ladder, partial(self._tied, part="count"))
+            cell_counts = COUNTED[self._axes - 1], ()
+            plan = self._plan("m", self.subject, cell_counts, partial(self._tied, part="count"))
         for quantity in quantities:
-            claim = claims.of_growth(self.problem, quantity)
+            claim = claims.of_growth(self.problem, self.construction, quantity)
             yield replace(plan, quantity=quantity, claim=claim, norm="")
 
     @cached_property
     def _fixed(self) -> Subject:
-        return self.subject.with_sensors(2) if self.name == "grid" else self.subject.fixed
+        return self.subject.with_sensors(2) if self._tabled else self.subject.fixed
+
+    @property
+    def _tabled(self) -> bool:
+        return self.construction.sweeps.branch == "table"
 
     @property
     def _waves(self) -> bool:
-        return self.name == "bochner-riesz" or self.trunk == "fourier"
+        return (self.trunk or self.construction.trunks[0]) != "hat"
 
     @property
     def _nodal(self) -> bool:
@@ -181,54 +180,45 @@ class Planner:
     def _q(self) -> float:
         return self.q or (1 if isinstance(self.problem, ConservationLaw) else math.inf)
 
-    def _ladder(self, subject: Subject) -> RefinementEstimate:
-        """As long as the networks stay cheap to make and to run, and their trunk ample."""
-        if self.ladder:
-            return self.ladder
-        if self.name == "strang":
-            return SHORT if subject.free else STEPS
+    def _cell_counts(self, subject: Subject) -> Counts:
+        """Return the cell counts at which the networks are cheap to run and the trunk is ample."""
+        own = self.construction.sweeps
+        if stated := self.cell_counts or (own.free_cells if subject.free else own.fixed_cells):
+            return stated
         if self._waves and self._axes > 1:
             return (2, 3, 4, 5, 6), ()
-        if self.name == "sherman-morrison" or self._axes > 2:
-            return TINY
-        if subject.free and not self._nodal:
+        if subject.free and not self._nodal and self._axes < 3:
             return (4, 6, 8, 12, 16, 24, 32), ()
-        if self._axes == 2:
-            return SHORT
-        if isinstance(self.problem, Burgers) and self.problem.sides and not self.construction.paper:
-            return (
-                SHORT if subject.free else (LONG[0][:-1], LONG[0][-1:])
-            )  # its heat solver is dense
-        return LONG
+        return (LONG, SHORT, TINY)[self._axes - 1]
 
-    def _tied(self, subject: Subject, cells: int, part: str = "branch") -> Built:
-        """m for so many cells, and p to match, or an ample one if the trunk has no nodes."""
+    def _tied(self, subject: Subject, cells: int, part: str = "branch") -> BuiltMeasurement:
+        """Set m for so many cells and p to match, or an ample p if the trunk has no nodes."""
         axes = self._sensor_axes
         averaging = any(x.interpolation == "average" for x in self.problem.inputs.values())
         m = cells ** len(axes) if averaging else _nodes(cells, axes)
-        p = _nodes(max(cells, 16 * (self.name == "strang")), self.problem.output_axes)
+        p = _nodes(max(cells, self.construction.sweeps.least_trunk_cells), self.problem.output_axes)
         if not subject.free:
             m = cells**self.problem.dimension
         elif not self._nodal and part != "count":
             p = min(16 * p, AMPLE_WAVES) if self._waves else AMPLE_MEANS
         return self._task(subject, part, m=m, p=p)
 
-    def _table(self, subject: Subject, m: int) -> Built:
+    def _table(self, subject: Subject, m: int) -> BuiltMeasurement:
         p = _nodes(8, self.problem.output_axes) if self._nodal else AMPLE_MEANS // 4
         return self._task(subject, "branch", m=m, p=p)
 
     @cached_property
     def _table_cells(self) -> tuple[int, ...]:
-        """Along each reading, for tables of few enough rows that the solver can fill them."""
-        if self.ladder:
-            return self.ladder[0]
+        """The cells along each reading, for tables small enough for the solver to fill."""
+        if self.cell_counts:
+            return self.cell_counts[0]
         readings = claims.readings(self._fixed.problem)
         rows = TABLE_ROWS if self._nodal else TABLE_ROWS // 25  # shocks are slow to solve for
         return tuple(n for n in TABLE_CELLS if n < 5 or (n + 1) ** readings <= rows)
 
-    def _task(self, subject: Subject, part: str, **sizes: Any) -> Built:
+    def _task(self, subject: Subject, part: str, **sizes: Any) -> BuiltMeasurement:
         given = tuple(x for x in (sizes | {"trunk": self.trunk}).items() if x[1] is not None)
-        return Built(subject, self.name, part, given, self._q, self.seed)
+        return BuiltMeasurement(subject, self.name, part, given, self._q, self.seed)
 
     def _claim(self, variable: str, subject: Subject) -> Claim | None:
         return claims.of_error(subject.problem, self.construction, variable)
@@ -237,14 +227,14 @@ class Planner:
         self,
         variable: str,
         subject: Subject,
-        ladder: RefinementEstimate,
-        task: Callable[[Subject, int], Built],
+        cell_counts: Counts,
+        task: Callable[[Subject, int], BuiltMeasurement],
     ) -> Plan:
         construction = self.construction
-        tasks, spare = (tuple(task(subject, count) for count in counts) for counts in ladder)
+        tasks, spare = (tuple(task(subject, count) for count in counts) for counts in cell_counts)
         if self.problem.dimension == 2:  # a long search at every point would cost too much
             pilot = next(
-                (x for x, n in zip(tasks, ladder[0], strict=True) if n >= 8), tasks[0]
+                (x for x, n in zip(tasks, cell_counts[0], strict=True) if n >= 8), tasks[0]
             ).sizes
             tasks, spare = (tuple(replace(x, pilot=pilot) for x in xs) for xs in (tasks, spare))
         inner = variable == "m" and not subject.free  # whether m counts the inner grid

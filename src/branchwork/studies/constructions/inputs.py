@@ -8,9 +8,8 @@ from functools import cached_property
 import numpy as np
 from scipy.ndimage import uniform_filter1d
 
-from branchwork.construct.burgers.estimated.survey import gradients
 from branchwork.construct.planning import probes
-from branchwork.construct.planning.estimation import remembered
+from branchwork.construct.planning.cache import cached_on_problem
 from branchwork.model.inputs.admissible import Admissible
 from branchwork.numerics.arrays import Array
 from branchwork.numerics.interpolation import Line
@@ -24,8 +23,8 @@ SMOOTH_CELLS = 8  # along an axis, or half of a periodic one, of an input with s
 
 
 @dataclass(frozen=True)
-class Function:
-    """One input, as its values on `lines`. `found` has its bounds and the design's sensors.
+class SearchedInput:
+    """One input of the search, as its values on `lines`. `found` has its bounds and sensors.
 
     With several axes the values are those of a trigonometric polynomial, as kinks there would cost
     the solver dearly. An axis with ends is mirrored for that.
@@ -35,6 +34,7 @@ class Function:
 
     @property
     def smooth(self) -> bool:
+        """Whether the values are those of a trigonometric polynomial."""
         found = self.found
         return len(found.lines) > 1 and not found.interpolant and found.slope < math.inf
 
@@ -63,16 +63,17 @@ class Function:
         return self.found.high - self.found.low
 
     def unfolded(self, values: Array) -> Array:
-        """Rows of values as readings on the lines of `exact`."""
+        """Return rows of values as readings on the lines of `exact`."""
         ends = [(0, a - b) for a, b in zip(self.exact.shape, self.shape, strict=True)]
         return np.pad(values.reshape(-1, *self.shape), [(0, 0), *ends], "reflect")
 
     def pulled_in(self, values: Array) -> Array:
+        """Return rows of values, flattened until they are admissible."""
         inside = self.exact.pulled_in(self.unfolded(values))
         return inside[(slice(None), *map(slice, self.shape))].reshape(len(inside), -1)
 
     def ripples(self) -> Array:
-        """Those of which the sensors read nothing, or a chequer if the readings are the input."""
+        """Return waves that the sensors cannot see, or a chequer if the readings are the input."""
         if self.lines and self.found.interpolant and not self.found.gradient:
             chequer = np.indices(self.shape).sum(axis=0) % 2
             return self.pulled_in(self.found.low + self.span * chequer)
@@ -88,7 +89,7 @@ class Function:
         return self.pulled_in(middle + self.span / 2 * np.array([ripple, signs * ripple]))
 
     def bumps(self, only: int | None = None) -> Array:
-        """Rows of coarse hats that keep the mean and the ends: on all axes, or `only` one."""
+        """Return coarse hats that keep the mean and the ends, along all axes or `only` one."""
         bumps: Array = np.ones((1, 1))
         for axis, line in enumerate(self.lines):
             count = min(BUMPS[len(self.lines)] + 3 * (only is not None), len(line.nodes))
@@ -100,7 +101,7 @@ class Function:
         return bumps if self.found.mean is None else bumps - bumps.mean(axis=1, keepdims=True)
 
     def farthest_along(self, direction: Array) -> Array:
-        """An extreme input: high where `direction` is, with edges about as steep as allowed."""
+        """Return an extreme input that is high where `direction` is, with the steepest edges."""
         found = self.found
         direction = np.round(direction / (abs(direction).max() or 1), 9)  # ties must stay ties
         duty = 0 if found.mean is None else (found.mean - found.low) / (self.span or 1)
@@ -120,31 +121,31 @@ def _trigonometric(line: Line) -> Line:
     return Line.even(2 * len(line.nodes) - 2, line.low, line.low + 2 * line.length, True, "fourier")
 
 
-class Inputs:
-    """A vector holds the values of all the inputs. A mean of admissible ones is admissible."""
+class SearchSpace:
+    """A problem's admissible inputs as a convex set of vectors, each with all their values."""
 
     def __init__(self, problem: Problem, sets: Mapping[str, Admissible]) -> None:
         self.problem, self.sets = problem, sets
-        self.functions = {name: Function(found) for name, found in sets.items()}
+        self.functions = {name: SearchedInput(found) for name, found in sets.items()}
         self.lines = {name: x.exact.lines for name, x in self.functions.items()}
         ends = np.cumsum([0, *(math.prod(x.shape) for x in self.functions.values())])
         self.columns = dict(zip(sets, map(slice, ends, ends[1:]), strict=False))
 
     def values(self, vectors: Array) -> dict[str, Array]:
-        """What the solver takes, on `lines`."""
+        """Return what the solver takes for (n, size) vectors: each input's values on `lines`."""
         return {k: x.unfolded(vectors[:, self.columns[k]]) for k, x in self.functions.items()}
 
     def readings(self, vectors: Array) -> dict[str, Array]:
-        """What the network takes."""
+        """Return what the network takes for (n, size) vectors: each input's readings."""
         return {
             name: probes.read(self.sets[name], self.lines[name], values)
             for name, values in self.values(vectors).items()
         }
 
     def starts(self, seed: int) -> Array:
-        """Extreme and random inputs, and ripples at the sensors' scale, alone and on the first."""
-        key = Inputs, seed, *((x.shape, x.smooth) for x in self.functions.values())
-        drawn = remembered(self.problem, key, lambda: self._drawn(seed))
+        """Return the probes, and ripples at the sensors' scale, alone and on the first probe."""
+        key = SearchSpace, seed, *((x.shape, x.smooth) for x in self.functions.values())
+        drawn = cached_on_problem(self.problem, key, lambda: self._drawn(seed))
         rows = [drawn]
         for name, function in self.functions.items():
             ripples = function.ripples()
@@ -155,11 +156,12 @@ class Inputs:
 
     def _drawn(self, seed: int) -> Array:
         problem, functions = self.problem, self.functions
-        if any(found.gradient for found in self.sets.values()):
-            drawn = gradients(problem, {k: x.exact for k, x in functions.items()}, strict=True)
+        gradient = any(found.gradient for found in self.sets.values())
+        lines = self.lines if gradient else {name: x.lines for name, x in functions.items()}
+        count = PROBES[problem.dimension - 1]
+        drawn = probes.ProbeSet.draw(problem, self.sets, count, seed, lines).values
+        if gradient:  # Pulling each component in by itself would give the field a curl.
             return np.hstack([drawn[k].reshape(len(drawn[k]), -1) for k in functions])
-        lines = {name: x.lines for name, x in functions.items()}
-        drawn = probes.draw(problem, self.sets, lines, PROBES[problem.dimension - 1], seed)
         vectors = np.hstack([x.pulled_in(drawn[k]) for k, x in functions.items()])
         if vectors.shape[1] > FEW_READINGS or not isinstance(problem, Operator):
             return vectors
@@ -178,6 +180,7 @@ class Inputs:
         return np.concatenate(blocks)
 
     def farthest_along(self, direction: Array) -> Array:
+        """Return an admissible vector that lies about as far along `direction` as any."""
         return np.concatenate(
             [x.farthest_along(direction[self.columns[k]]) for k, x in self.functions.items()]
         )

@@ -15,7 +15,7 @@ from branchwork.problems.base import Problem
 from branchwork.problems.equations import Operator
 from branchwork.problems.inputs import Input
 from branchwork.problems.loading import as_problem
-from branchwork.studies.constructions.built import Planner
+from branchwork.studies.constructions.built import SweepPlanner
 from branchwork.studies.slopes import Claim
 from branchwork.studies.subjects import Subject
 from branchwork.studies.sweeps import Plan
@@ -35,14 +35,14 @@ class Topic:
     seed: int
 
     def case(self, name: str, problem: str | Problem, *overrides: str) -> Subject:
-        """The functions in this file change only with the package, so names can stand for them."""
+        """Return a subject. Its title can be its key, as it changes only with the package."""
         title = f"{self.name}, {name}" if name else self.name
         subject = Subject.of(as_problem(problem, overrides), title)
         return replace(subject, key=subject.key or title)
 
-    def __call__(self, subject: Subject, method: str, **options: Any) -> Planner:
+    def __call__(self, subject: Subject, method: str, **options: Any) -> SweepPlanner:
         construction = candidates(Request(subject.problem), method)[0]
-        return Planner(subject, construction, self.q, self.seed, **options)
+        return SweepPlanner(subject, construction, self.q, self.seed, **options)
 
 
 def _burgers(topic: Topic) -> Iterator[Plan]:
@@ -59,7 +59,7 @@ def _burgers_inputs(topic: Topic) -> Iterator[Plan]:
     yield topic(smooth, "shared-exp").sensors()
     yield topic(replace(kinked, name=f"{topic.name}, kinked inputs"), "shared-exp").sensors()
     analytic = topic.case("analytic inputs", "burgers", *MILD, *WAVES)
-    exact = topic(analytic, "shared-exp", ladder=((6, 8, 10, 12, 14, 16), ())).sensors()
+    exact = topic(analytic, "shared-exp", cell_counts=((6, 8, 10, 12, 14, 16), ())).sensors()
     yield _with_sizes(exact, levels=24)
     yield topic(topic.case("viscosity 0.05", "burgers", "viscosity=0.05"), "windowed").sensors()
     size, *_ = topic(replace(smooth.fixed, name=f"{topic.name}, 8 fixed sensors"), "paper").growth()
@@ -106,7 +106,7 @@ def _plane(topic: Topic) -> Iterator[Plan]:
         topic.case("Robin", "advection-reaction-2d"),
     ):
         yield topic(subject, "paper").sensors()
-        yield topic(subject, "iteration", ladder=PLANAR).sensors()
+        yield topic(subject, "iteration", cell_counts=PLANAR).sensors()
     yield topic(topic.case("conductivity", "divergence-2d"), "iteration").sensors()
     yield topic(topic.case("nonlinear", "semilinear-2d"), "iteration").sensors()
 
@@ -115,10 +115,10 @@ def _rough(topic: Topic) -> Iterator[Plan]:
     """Jumps that no grid follows, and domains that a mask cuts."""
     tiles = 'reaction={ low = 0, high = 10, sensors = 3, interpolation = "constant" }'
     jumps = topic.case("jumps", "reaction-2d", tiles)
-    yield topic(jumps, "iteration", ladder=((4, 8, 16, 32, 64), ())).sensors()
+    yield topic(jumps, "iteration", cell_counts=((4, 8, 16, 32, 64), ())).sensors()
     for name, mask in ("disc", "x^2 + y^2 < 0.81"), ("L-shape", "(x < 0) | (y < 0)"):
         subject = topic.case(name, "disc", f'mask="{mask}"', "reaction.sensors=2")
-        yield topic(subject, "iteration", ladder=PLANAR).sensors()
+        yield topic(subject, "iteration", cell_counts=PLANAR).sensors()
 
 
 def _linear(topic: Topic) -> Iterator[Plan]:
@@ -141,10 +141,10 @@ def _bochner_riesz(topic: Topic) -> Iterator[Plan]:
     for name, problem in ("kinked", identity), ("analytic", Operator(heat, zigzags, (0, 1))):
         subject = topic.case(f"{name} outputs", problem)
         order = 1 if name == "kinked" else 2
-        mean = topic(subject, "paper", ladder=DOUBLING).functions()
+        mean = topic(subject, "paper", cell_counts=DOUBLING).functions()
         yield replace(mean, claim=Claim(order, "ω₂ in Theorem 3.5"))
-        ladder = DOUBLING if name == "kinked" else ((8, 12, 16, 24, 32, 40), ())
-        tapered = topic(subject, "linear", trunk="fourier", ladder=ladder).functions()
+        cell_counts = DOUBLING if name == "kinked" else ((8, 12, 16, 24, 32, 40), ())
+        tapered = topic(subject, "linear", trunk="fourier", cell_counts=cell_counts).functions()
         yield replace(tapered, label="tapered", claim=Claim(order, "ω₂ in Theorem 3.5"))
 
 
@@ -152,18 +152,18 @@ def _curse(topic: Topic) -> Iterator[Plan]:
     """One operator, as a table that knows nothing of it and as a network with its structure."""
     for m, cells in (2, (4, 8, 16, 32)), (3, (4, 6, 8, 12, 16)), (4, (4, 6, 8, 10)):
         table = Operator(_drift_solution, Input(0, 2, sensors=m), (0, 1), holder=(1, 1))
-        yield topic(topic.case(f"m = {m}", table), "grid", ladder=(cells, ())).branch()
+        yield topic(topic.case(f"m = {m}", table), "grid", cell_counts=(cells, ())).branch()
     for m in 5, 65:
         velocity = f"velocity={{ low = 0, high = 2, sensors = {m} }}"
-        ladder = tuple((m - 1) * 2**k for k in range(1, 6)), ()
+        cell_counts = tuple((m - 1) * 2**k for k in range(1, 6)), ()
         subject = topic.case(f"m = {m}", "drift-1d", velocity)
-        yield topic(subject, "cyclic-reduction", ladder=ladder).branch()
+        yield topic(subject, "cyclic-reduction", cell_counts=cell_counts).branch()
 
 
 def _holder(topic: Topic) -> Iterator[Plan]:
     for m, cells in (2, (2, 4, 8, 16, 32, 64)), (3, (2, 4, 8, 16)):
         rough = Operator(_weierstrass, Input(0, 1, sensors=m), (0, 1), holder=(20, 0.5))
-        yield topic(topic.case(f"α = ½, m = {m}", rough), "grid", ladder=(cells, ())).branch()
+        yield topic(topic.case(f"α = ½, m = {m}", rough), "grid", cell_counts=(cells, ())).branch()
     yield topic(topic.case("smooth, m = 2", "holder"), "grid").branch()
 
 
@@ -172,7 +172,7 @@ def _identity(u: Callable[[Array], Array], points: Array) -> Array:
 
 
 def _drift_solution(a: Callable[[Array], Array], points: Array) -> Array:
-    """Of −u″ + a·u′ = 1 with zero ends, by the integrating factor."""
+    """Solve −u″ + a·u′ = 1 with zero ends, by the integrating factor."""
     x = np.linspace(0, 1, 769)
 
     def integral(f: Array) -> Array:
@@ -218,6 +218,6 @@ TOPICS: dict[str, Callable[[Topic], Iterator[Plan]]] = {
 
 
 def plans(names: Sequence[str], q: float | None, seed: int) -> list[Plan]:
-    """Those of the named topics, or of all."""
+    """Return the plans of the named topics, or of all."""
     topics = [Topic(checks.choice("topic", name, TOPICS), q, seed) for name in names or TOPICS]
     return [replace(plan, figure=x.name) for x in topics for plan in TOPICS[x.name](x)]

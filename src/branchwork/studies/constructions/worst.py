@@ -7,61 +7,63 @@ import numpy as np
 
 from branchwork.errors import BranchworkError
 from branchwork.numerics.arrays import Array
-from branchwork.studies.constructions.trial import Trial
+from branchwork.studies.constructions.comparison import SolverComparison
 
 STEPS, CLIMBS = 4, 3  # of ascent at most, and the starts from which a hint is sought
 NUDGE = 0.05  # of an input's range, for the differences that give the gradient
 STRIDES = np.array([0.25, 0.6, 1.0])  # towards the extreme input along the gradient
 
 
-def worst(trial: Trial, seed: int, hint: Array | None = None) -> dict[str, Any]:
-    """The largest error that is found, and its parts.
+def worst(comparison: SolverComparison, seed: int, hint: Array | None = None) -> dict[str, Any]:
+    """Return the largest error that is found, and its parts.
 
     A `hint` is an input that was climbed to on a cheaper network, so one more step will do.
     """
-    tried = starts = trial.inputs.starts(seed)
+    tried = starts = comparison.inputs.starts(seed)
     if hint is not None and len(hint) == starts.shape[1]:
         tried = np.r_[starts, hint[None]]
-    errors, steps = trial.first_errors(tried), STEPS if tried is starts else 1
-    vector, error = climb(trial, tried[errors.argmax()], errors.max(), starts.mean(axis=0), steps)
-    if trial.rough:
-        (error,) = trial.sure_errors(vector[None])
+    errors, steps = comparison.first_errors(tried), STEPS if tried is starts else 1
+    vector, error = climb(
+        comparison, tried[errors.argmax()], errors.max(), starts.mean(axis=0), steps
+    )
+    if comparison.rough:
+        (error,) = comparison.sure_errors(vector[None])
     found = {
         "error": float(error),
         "before_ascent": float(errors[: len(starts)].max()),
-        "uncertainty": trial.uncertainty,
+        "uncertainty": comparison.uncertainty,
     }
-    if not trial.hats and len(trial.design.lines) == 1:
-        found["modulus"] = trial.modulus(vector)
-    return found | {"parts": trial.parts(vector)}
+    if not comparison.hats and len(comparison.design.lines) == 1:
+        found["modulus"] = comparison.modulus(vector)
+    return found | {"parts": comparison.parts(vector)}
 
 
-def hint_from(trial: Trial, seed: int) -> Array:
-    """The worst input that longer climbs from several starts reach."""
-    starts = trial.inputs.starts(seed)
-    errors, middle = trial.first_errors(starts), starts.mean(axis=0)
+def hint_from(comparison: SolverComparison, seed: int) -> Array:
+    """Return the worst input that longer climbs from several starts reach."""
+    starts = comparison.inputs.starts(seed)
+    errors, middle = comparison.first_errors(starts), starts.mean(axis=0)
     leading = np.argsort(-errors)[:CLIMBS]
-    ends = [climb(trial, starts[k], errors[k], middle, 2 * STEPS) for k in leading]
+    ends = [climb(comparison, starts[k], errors[k], middle, 2 * STEPS) for k in leading]
     return max(ends, key=lambda end: end[1])[0]
 
 
 def climb(
-    trial: Trial, vector: Array, error: float, middle: Array, steps: int
+    comparison: SolverComparison, vector: Array, error: float, middle: Array, steps: int
 ) -> tuple[Array, float]:
-    """Frank and Wolfe's ascent, which never leaves the admissible set.
+    """Raise the error by Frank–Wolfe ascent, which never leaves the admissible set.
 
     The solver has no derivative, so differences give the gradient. They are taken a little towards
     the `middle` of the set, where no output is clipped, and in true arithmetic.
     """
     if not math.isfinite(error):
         raise BranchworkError("the network's output is not finite")
-    directions = trial.inputs.directions
+    directions = comparison.inputs.directions
     for _ in range(steps):
         base = vector + 2 * NUDGE * (middle - vector)
-        near = trial.errors(np.r_[base[None], base + NUDGE * directions], gadgets=False)
-        extreme = trial.inputs.farthest_along((near[1:] - near[0]) @ directions)
+        near = comparison.errors(np.r_[base[None], base + NUDGE * directions], gadgets=False)
+        extreme = comparison.inputs.farthest_along((near[1:] - near[0]) @ directions)
         tried = vector + STRIDES[:, None] * (extreme - vector)
-        raised = trial.errors(tried)
+        raised = comparison.errors(tried)
         gain = raised.max() / (error or 1)
         if 1 < gain < math.inf:
             vector, error = tried[raised.argmax()], raised.max()

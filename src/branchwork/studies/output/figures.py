@@ -15,8 +15,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
-from branchwork.studies.output.results import Record as Sweep
-from branchwork.studies.output.results import order_text
+from branchwork.studies.output.table import Record as Sweep
+from branchwork.studies.output.table import order_text
 
 STYLE: Any = {
     "text.parse_math": False,
@@ -41,16 +41,13 @@ AXES = {
     "paths": "paths",
     "samples": "training samples",
 }
-WIDTH, HEIGHT, LINE = (
-    3.5,
-    2.4,
-    0.15,
-)  # inches: of a panel with its labels, its frame, a legend's row
+# In inches: the width of a panel with its labels, the height of its frame, and a legend's row.
+WIDTH, HEIGHT, LINE = 3.5, 2.4, 0.15
 _SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 
 def draw(sweeps: Sequence[Sweep]) -> Iterator[tuple[str, str, Figure]]:
-    """For each figure: its name, a safe and unique stem for its files, and itself."""
+    """Yield each figure's name, a safe and unique stem for its files, and the figure."""
     stems: set[str] = set()
     for name in dict.fromkeys(sweep.figure for sweep in sweeps):
         own = [sweep for sweep in sweeps if sweep.figure == name and sweep.points]
@@ -75,7 +72,7 @@ Panel = Callable[[Axes], list[Line2D]]
 
 @rc_context(STYLE)
 def figure_of(panels: Sequence[Panel]) -> Figure:
-    """Panels in rows, each with its legend below. The layout is by hand, which is much quicker."""
+    """Draw panels in rows, with legends below. Matplotlib's own layout is much slower."""
     columns = 2 if len(panels) == 4 else min(len(panels), 3)
     figure = Figure()
     frames = [figure.add_axes((0, 0, 1, 1), xscale="log", yscale="log") for _ in panels]
@@ -95,10 +92,12 @@ def figure_of(panels: Sequence[Panel]) -> Figure:
 
 
 def png(figure: Figure, dpi: int = 160) -> bytes:
+    """Return the figure as a PNG file."""
     return _saved(figure, format="png", dpi=dpi)
 
 
 def pdf(figure: Figure) -> bytes:
+    """Return the figure as a PDF file with no date in it."""
     return _saved(figure, format="pdf", metadata={"CreationDate": None})
 
 
@@ -140,7 +139,7 @@ def _split(sweeps: Sequence[Sweep]) -> list[Sweep]:
 
 
 def curves(sweeps: Sequence[Sweep], among: Sequence[Sweep], title: str = "") -> Panel:
-    """Sweeps of one quantity in one variable, named and coloured apart from those `among`."""
+    """Return the panel of sweeps in one variable, named and coloured apart from those `among`."""
     name, first = _namer(among), sweeps[0]
     labels = list(dict.fromkeys(map(name, among)))
 

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 from jinja2 import Environment, PackageLoader
 
-from branchwork.studies.output.results import HEADER, Study, row
+from branchwork.studies.output.table import HEADER, Record, row
 
 
-def render(study: Study, pictures: Sequence[tuple[str, bytes]], whole: bool) -> str:
-    """A `whole` page, or a piece of one for a notebook. Each PNG comes with its figure's name."""
+def render(study: Record, pictures: Sequence[tuple[str, bytes]], whole: bool) -> str:
+    """Return a `whole` page, or a piece for a notebook, with (figure's name, PNG) pictures."""
     sections = [
         {
             "name": name,

@@ -10,35 +10,16 @@ from typing import Any
 from branchwork.data.io.writing import as_cell
 from branchwork.errors import BranchworkError
 from branchwork.runtime import files, progress
+from branchwork.studies.output.table import HEADER, Record, row
 
-HEADER = (
-    "problem",
-    "method",
-    "quantity",
-    "against",
-    "claimed",
-    "observed",
-    "95 % interval",
-    "verdict",
-)
 _OF_SWEEP = "problem", "method", "variable", "quantity", "norm", "claimed", "observed", "verdict"
 _OF_POINT = "x", "error", "bound", "m", "p", "paths", "samples", "size", "width", "depth"
 _OF_BRANCH = "branch_size", "branch_width", "branch_depth"
 _PARTS = "sensors", "discretisation", "gadgets", "trunk", "optimisation", "data"
 
 
-class Record(dict[str, Any]):
-    """A dict whose entries are attributes too."""
-
-    def __getattr__(self, name: str) -> Any:
-        try:
-            return self[name]
-        except KeyError:
-            raise AttributeError(name) from None
-
-
 class Study(Record):
-    """The contents of `results.json`.
+    """The result of `study`, which prints as a table and is saved as `results.json`.
 
     `sweeps` hold the error against one variable each, and `growth` the branch's size, width and
     depth against m. `target` is the advice for the error that was asked for.
@@ -46,14 +27,15 @@ class Study(Record):
 
     @property
     def every(self) -> list[Record]:
+        """The sweeps of the error, and then those of growth."""
         return [*self.sweeps, *self.growth]
 
     def rows(self) -> list[tuple[str, ...]]:
-        """Under `HEADER`."""
+        """Return the table's cells, one row for each sweep."""
         return [row(sweep) for sweep in self.every]
 
     def notes(self) -> list[str]:
-        """Why points failed, once for each method and reason, and the advice."""
+        """Return why points failed, once for each method and reason, and the advice."""
         failures: dict[tuple[str, str], dict[str, str]] = {}
         for sweep in self.every:
             for point in sweep.failed:
@@ -102,7 +84,7 @@ class Study(Record):
             csv.writer(stream).writerows(map(as_cell, cells) for cells in self._lines())
 
     def _lines(self) -> Iterator[list[Any]]:
-        """One for each point."""
+        """Yield the header of results.csv, and a line for each point."""
         names = *_OF_POINT, *_OF_BRANCH
         yield [*_OF_SWEEP, *names, *(f"part_{name}" for name in _PARTS), "failed"]
         for sweep in self.every:
@@ -116,21 +98,8 @@ class Study(Record):
                 ]
 
 
-def order_text(order: float | None) -> str:
-    return "-" if order is None else f"{order:z.2f}"
-
-
-def row(sweep: Record) -> tuple[str, ...]:
-    interval = " to ".join(map(order_text, sweep.interval or [None]))
-    orders = order_text(sweep.claimed), order_text(sweep.observed)
-    verdict = sweep.verdict if sweep.points or not sweep.failed else "failed"
-    verdict += f", levels off at {sweep.floor:.1e}" if sweep.floor else ""
-    name = "".join(c if c.isprintable() else " " for c in sweep.problem)
-    return name, sweep.label, sweep.quantity, sweep.variable, *orders, interval, verdict
-
-
 def prepared(folder: files.PathLike) -> Path:
-    """The folder, made and found writable."""
+    """Make the folder, check that it is writable, and return it."""
     folder = Path(folder)
     with contextlib.suppress(OSError):
         folder.mkdir(parents=True, exist_ok=True)
@@ -142,7 +111,7 @@ def prepared(folder: files.PathLike) -> Path:
 
 
 def _figures_in(folder: Path) -> set[str]:
-    """Those that an earlier study wrote there."""
+    """Return the names of the figures that an earlier study wrote there."""
     try:
         listed = json.loads((folder / "results.json").read_bytes())["figures"]
         return {

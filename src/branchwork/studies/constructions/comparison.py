@@ -13,16 +13,18 @@ from branchwork.numerics.arrays import Array
 from branchwork.problems.base import Problem
 from branchwork.solvers.refinement import NotConverged
 from branchwork.solvers.solve import solve_batch
-from branchwork.studies.constructions.inputs import Inputs
-from branchwork.studies.constructions.places import Places, indices, norms
+from branchwork.studies.constructions.inputs import SearchSpace
+from branchwork.studies.constructions.quadrature import ErrorQuadrature, indices, norms
 
 SURE = 20  # the solver must err by this much less than the network
 LOOSEST, TIGHTEST_ROUGH, TIGHTEST = 1e-2, 3e-5, 1e-11
 SHIFTS = 4  # up to 1/R, in the modulus of continuity
 
 
-class Trial:
-    """Errors are in the L^q norm. The solver's own is about `uncertainty`, at its latest run.
+class SolverComparison:
+    """Compares a built network with the solver, in the L^q norm, on vectors of `inputs`.
+
+    The solver's own error, at its latest run, is about `uncertainty`.
 
     Of a network whose branch gives values at the nodes of hats, one `part` is tried: the "branch"
     at the nodes, where hats add no error, or the "trunk" on the solver's values at its nodes. Any
@@ -35,8 +37,15 @@ class Trial:
         self.hats = self._trunk.local
         self.part = part if self.hats and design.budget.norm == "sup" else "whole"
         resolved = not self.hats and len(design.lines) > 1  # those lines resolve the shortest wave
-        where = Places.at_nodes if self.part == "branch" or resolved else Places.throughout
-        self.inputs, self.places = Inputs(problem, design.inputs), where(problem, design.lines)
+        where = (
+            ErrorQuadrature.at_nodes
+            if self.part == "branch" or resolved
+            else ErrorQuadrature.throughout
+        )
+        self.inputs, self.quadrature = (
+            SearchSpace(problem, design.inputs),
+            where(problem, design.lines),
+        )
         self.tol, self.uncertainty = LOOSEST, 0.0
         self._nodes = tuple(line.nodes for line in design.lines)
         self._known: dict[tuple[bytes, float], Array] = {}
@@ -49,19 +58,20 @@ class Trial:
     @property
     def measure(self) -> float:
         """The norm of the function 1."""
-        return math.pow(self.places.weights.sum(), 1 / self.q)
+        return math.pow(self.quadrature.weights.sum(), 1 / self.q)
 
     def errors(self, vectors: Array, gadgets: bool = True) -> Array:
+        """Return the (n,) errors for (n, size) input vectors, at the present tolerance."""
         truth = self._truth(vectors)
         if self.part == "trunk":
-            nodal = truth[:, indices(self.places.axes, self._nodes)]
+            nodal = truth[:, indices(self.quadrature.axes, self._nodes)]
             predicted = self._basis.combine(nodal[:, self._basis.rows])
         else:
             predicted = self._predicted(vectors, gadgets)
-        return self._norms(predicted - truth[:, self.places.inside])
+        return self._norms(predicted - truth[:, self.quadrature.inside])
 
     def first_errors(self, vectors: Array) -> Array:
-        """The errors, with the solver's tolerance guessed from the budget before it is tested."""
+        """Return the errors, starting from a solver's tolerance that the budget suggests."""
         if self.rough:
             return self.errors(vectors)
         size = abs(self._truth(vectors[:1])).max() or 1.0
@@ -69,7 +79,7 @@ class Trial:
         return self.sure_errors(vectors)
 
     def sure_errors(self, vectors: Array) -> Array:
-        """The errors, with the solver's tolerance tightened as far as they need and it allows."""
+        """Return the errors, with the solver's tolerance tightened as far as they need."""
         tightest = TIGHTEST_ROUGH if self.rough else TIGHTEST
         while True:
             asked, errors = self.tol, self.errors(vectors)
@@ -79,17 +89,17 @@ class Trial:
             self.tol = max(min(wanted, asked / 3), tightest)
 
     def parts(self, vector: Array) -> dict[str, float]:
-        """The sizes of the steps from one input's solution to the network's output.
+        """Return the sizes of the steps from one input's solution to the network's output.
 
         The interpolant of a gradient is none, and has no solution. There the sensors' part counts
         as discretisation.
         """
-        one, inside, steps = vector[None], self.places.inside, {}
+        one, inside, steps = vector[None], self.quadrature.inside, {}
         if self.part == "trunk":
             return {"trunk": float(self.errors(one)[0])}
         truth = sensed = self._truth(one)[:, inside]
         if not all(x.interpolant or x.gradient for x in self.design.inputs.values()):
-            sensed = self._solved(one, self.places.axes, sensed=True)[:, inside]
+            sensed = self._solved(one, self.quadrature.axes, sensed=True)[:, inside]
             steps["sensors"] = sensed - truth
         exact = self._predicted(one, gadgets=False)
         steps["discretisation" if self.part == "branch" else "trunk"] = exact - sensed
@@ -97,7 +107,7 @@ class Trial:
         return {name: float(self._norms(step)[0]) for name, step in steps.items()}
 
     def modulus(self, vector: Array) -> float:
-        """ω₂(f, 1/R) of one input's solution on a line, where p waves reach the wavenumber R."""
+        """Return ω₂(f, 1/R) of one input's solution f, where p waves reach the wavenumber R."""
         (line,), p = self.design.lines, self.design.graph.outputs[0].shape[0]
         x = grids.axis(line.low, line.high, round(SHIFTS * math.pi * p) + 1)
         f = self._solved(vector[None], (x,))
@@ -105,18 +115,18 @@ class Trial:
         return max(float(norms(y, np.full(y.shape[1], x[1] - x[0]), self.q)[0]) for y in bends)
 
     def _norms(self, values: Array) -> Array:
-        return norms(values, self.places.weights, self.q)
+        return norms(values, self.quadrature.weights, self.q)
 
     def _truth(self, vectors: Array) -> Array:
-        """On the whole grid of the places."""
+        """Return the solutions on the quadrature's whole grid, and remember them."""
         if len(vectors) == 1 and (key := (vectors.tobytes(), self.tol)) in self._known:
             return self._known[key][None]
-        found = self._solved(vectors, self.places.axes)
+        found = self._solved(vectors, self.quadrature.axes)
         self._known |= {(x.tobytes(), self.tol): y for x, y in zip(vectors, found, strict=True)}
         return found
 
     def _solved(self, vectors: Array, axes: tuple[Array, ...], sensed: bool = False) -> Array:
-        """(n, points, c) solutions for the inputs, or for what their sensors make of them."""
+        """Return (n, points, c) solutions for the inputs, or for what their sensors make of them."""
         values, lines = self.inputs.values(vectors), self.inputs.lines
         if sensed:
             values = self.inputs.readings(vectors)
@@ -138,14 +148,14 @@ class Trial:
             found = np.array([direct.values(self.design.graph, one, gadgets)[0] for one in samples])
         found = found.reshape(*found.shape[:2], -1)
         if self.part == "branch":
-            return found[:, indices(self._nodes, self.places.axes)[self.places.inside]]
+            return found[:, indices(self._nodes, self.quadrature.axes)[self.quadrature.inside]]
         basis = self._basis if gadgets or self.hats else self._exact_basis
         return basis.combine(found[:, basis.rows])
 
     @cached_property
     def _basis(self) -> TrunkValues:
-        return self._trunk.at(self.places.points)
+        return self._trunk.at(self.quadrature.points)
 
     @cached_property
     def _exact_basis(self) -> TrunkValues:
-        return Trunk(self.design.trunk, self._trunk.p, exact=True).at(self.places.points)
+        return Trunk(self.design.trunk, self._trunk.p, exact=True).at(self.quadrature.points)

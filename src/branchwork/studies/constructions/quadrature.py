@@ -1,4 +1,4 @@
-"""Where an error is taken, and its L^q norm there."""
+"""The points at which an error is measured, and its L^q norm on them."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -17,7 +17,7 @@ PLACES = (1024, 64, 16)  # and about how many places, where they lie between the
 
 
 @dataclass(frozen=True, eq=False)
-class Places:
+class ErrorQuadrature:
     """The points of a grid that lie `inside` the domain, and the weights of a quadrature there."""
 
     axes: tuple[Array, ...]
@@ -25,15 +25,19 @@ class Places:
     inside: Array
 
     @classmethod
-    def at_nodes(cls, problem: Problem, lines: Sequence[Line]) -> "Places":
+    def at_nodes(cls, problem: Problem, lines: Sequence[Line]) -> "ErrorQuadrature":
+        """Use some of the nodes of the lines, where hats add no error."""
         return cls._by(_some_nodes, NODES[len(lines) - 1], problem, lines)
 
     @classmethod
-    def throughout(cls, problem: Problem, lines: Sequence[Line]) -> "Places":
+    def throughout(cls, problem: Problem, lines: Sequence[Line]) -> "ErrorQuadrature":
+        """Use the nodes of the lines and points between them."""
         return cls._by(_between_nodes, PLACES[len(lines) - 1], problem, lines)
 
     @classmethod
-    def _by(cls, rule: Callable, count: int, problem: Problem, lines: Sequence[Line]) -> "Places":
+    def _by(
+        cls, rule: Callable, count: int, problem: Problem, lines: Sequence[Line]
+    ) -> "ErrorQuadrature":
         axes, weights = zip(*(rule(line, count) for line in lines), strict=True)
         points = grids.flatten(axes)
         inside = np.ones(len(points), bool)
@@ -47,7 +51,7 @@ class Places:
 
 
 def norms(values: Array, weights: Array, q: float) -> Array:
-    """The L^q norm of each of (n, points, c) functions, by their largest component."""
+    """Return the L^q norm of each of (n, points, c) functions, by their largest component."""
     sizes = np.nan_to_num(abs(values), nan=np.inf, posinf=np.inf).max(axis=2)
     peaks = sizes.max(axis=1)
     if q == math.inf or not np.isfinite(peaks).all():
@@ -56,7 +60,7 @@ def norms(values: Array, weights: Array, q: float) -> Array:
 
 
 def indices(grid: Sequence[Array], some: Sequence[Array]) -> Array:
-    """The flat indices in a grid of the points of a coarser one."""
+    """Return the flat indices in a grid of the points of a coarser one."""
     picks = np.ix_(*map(np.searchsorted, grid, some))
     return np.ravel_multi_index(picks, tuple(map(len, grid))).ravel()
 
