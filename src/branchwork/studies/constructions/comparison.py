@@ -126,7 +126,7 @@ class SolverComparison:
         return found
 
     def _solved(self, vectors: Array, axes: tuple[Array, ...], sensed: bool = False) -> Array:
-        """Return (n, points, c) solutions for the inputs, or for what their sensors make of them."""
+        """Return (n, points, c) solutions for the inputs, or for their readings' interpolants."""
         values, lines = self.inputs.values(vectors), self.inputs.lines
         if sensed:
             values = self.inputs.readings(vectors)
