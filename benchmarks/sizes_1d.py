@@ -18,7 +18,7 @@ from branchwork.circuits.backends import direct
 from branchwork.construct.build import as_request
 from branchwork.construct.choice import choose
 from branchwork.construct.planning import probes, sensing
-from branchwork.construct.planning.tolerance import fewest
+from branchwork.construct.planning.planner import fewest
 from branchwork.problems.loading import as_problem
 from branchwork.solvers.solve import solve_batch
 
@@ -32,7 +32,7 @@ class Contest:
         found = sensing.admissible(problem.slots[self.name], 4096)
         self.lines, self.x = found.lines, np.linspace(self.axis.low, self.axis.high, 2001)
         lines = {self.name: self.lines}
-        self.inputs = probes.draw(problem, {self.name: found}, lines, 9)
+        self.inputs = probes.ProbeSet.draw(problem, {self.name: found}, 9, 0, lines).values
         self.truth = solve_batch(problem, self.inputs, lines, self.x, 1e-6)[0]
         self.allowed = ERROR * abs(self.truth).max()
         self.measure = cache(self._measure)

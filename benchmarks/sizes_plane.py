@@ -37,7 +37,7 @@ class Contest:
         self.problem = problem = problem.substitute(**gauged)
         found = {k: sensing.admissible(problem.slots[k], 9) for k in gauged}
         lines = {k: x.lines for k, x in found.items()}
-        self.inputs = probes.draw(problem, found, lines, SAMPLES, seed=7)
+        self.inputs = probes.ProbeSet.draw(problem, found, SAMPLES, 7, lines).values
         points = np.random.default_rng(0).uniform(*np.transpose(problem.domain), (4000, 2))
         self.points = points[problem.inside(*points.T)]
         self.truth = solve_batch(problem, self.inputs, lines, self.points, ERROR / 10)[0]

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 import branchwork as bw
 from branchwork.circuits import recording as rec
+from branchwork.circuits.network import Network
 from branchwork.circuits.relu.gadgets import Square
 from branchwork.construct import choice, verification
 from branchwork.construct.design import Construction, Design, OutOfReach
@@ -31,7 +32,7 @@ def integrating(flaw):
         lines = (Line.even(CELLS + 1, 0, 1, False, "linear"),)
         graph = rec.trace(lambda a: rec.pad(a.cumsum(), 1, 0) / CELLS + flaw(a, request), [CELLS])
         budget = Budget({"discretisation": request.tol or 0.01})
-        return Design(graph, trunks.hats(lines), lines, {"input": found}, budget)
+        return Design(Network(graph, graph), trunks.hats(lines), lines, {"input": found}, budget)
 
     return (Construction("flawed", lambda _: True, design),)
 

@@ -2,17 +2,15 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, Literal
 
 from branchwork.circuits.graph import Graph
-from branchwork.circuits.network import Network
 from branchwork.construct.theorems import Theorem
 from branchwork.errors import BranchworkError
 from branchwork.model.budget import Budget
 from branchwork.model.inputs.admissible import Admissible
-from branchwork.numerics.arrays import Array
-from branchwork.numerics.interpolation import Line
+from branchwork.model.sizes import NetworkPair
+from branchwork.numerics.axes import Line
 from branchwork.problems.base import Problem
 
 
@@ -43,10 +41,6 @@ class Request:
     headroom: float = 1.0  # widens the gadgets' ranges that are not proved, once one was left
 
     @property
-    def hasty(self) -> bool:
-        return self.first_feasible
-
-    @property
     def own_sensors(self) -> bool:
         """Whether every input is a number, or has sensors that the user has placed."""
         slots = (self.problem.slots[name] for name in self.problem.inputs)
@@ -69,12 +63,12 @@ class Request:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Design:
+class Design(NetworkPair):
     """A network whose large constants are not made yet, and its budget.
 
     Attributes:
-        graph: The branch. It takes the readings of `inputs` in order, and gives p coefficients.
-        trunk: The network that gives the p functions at a point.
+        branch: Takes the readings of `inputs` in order, and gives p coefficients.
+        trunk: Gives the p functions at a point.
         lines: The grid on which the model predicts by default.
         inputs: The admissible set of each input, on its sensors.
         budget: The bound on the error, part by part.
@@ -83,24 +77,16 @@ class Design:
         probe_lines: Where the final check defines its inputs, if not by `probes.finer`.
     """
 
-    graph: Graph
-    trunk: Network
     lines: tuple[Line, ...]
     inputs: dict[str, Admissible]
     budget: Budget
     details: dict[str, Any] = field(default_factory=dict)
-    probes: Callable[[Mapping[str, tuple[Line, ...]]], dict[str, Array]] | None = None
     probe_lines: Mapping[str, tuple[Line, ...]] | None = None
 
-    @cached_property
-    def branch(self) -> Network:
-        """The branch as a ReLU network."""
-        return Network(self.graph, self.graph)
-
     @property
-    def size(self) -> int:
-        """The non-zero weights and biases of branch and trunk together."""
-        return self.branch.size + self.trunk.size
+    def graph(self) -> Graph:
+        """The graph of the branch."""
+        return self.branch.graph
 
 
 Counts = tuple[tuple[int, ...], tuple[int, ...]]

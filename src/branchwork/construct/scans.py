@@ -13,7 +13,7 @@ from branchwork.circuits.relu.gadgets import SLACK, Product
 from branchwork.construct.planning import sensing
 from branchwork.model.inputs.admissible import Admissible
 from branchwork.numerics.arrays import Array
-from branchwork.numerics.interpolation import Line
+from branchwork.numerics.axes import Line
 
 
 def sampled(line: Line, places: Array, x: Wire, axis: int = 0) -> Wire:

@@ -20,7 +20,7 @@ from branchwork.model.deeponet import DeepONet
 from branchwork.model.inputs.admissible import Admissible
 from branchwork.numerics import grids
 from branchwork.numerics.arrays import Array
-from branchwork.numerics.interpolation import Line
+from branchwork.numerics.axes import Line
 from branchwork.problems.base import Problem
 from branchwork.problems.inputs import Input
 from branchwork.runtime import progress

@@ -13,10 +13,9 @@ from branchwork.construct.planning.cache import cached_on_problem
 from branchwork.construct.planning.corners import meeting_neighbours
 from branchwork.model.inputs.admissible import Admissible
 from branchwork.numerics.arrays import Array
-from branchwork.numerics.interpolation import Line
+from branchwork.numerics.axes import Axis, Line
 from branchwork.problems.base import Problem, scan
 from branchwork.problems.equations import Burgers
-from branchwork.problems.inputs import Axis
 
 
 def initial_names(problem: Problem) -> tuple[str, ...]:

@@ -9,9 +9,9 @@ from branchwork.construct.planning import sensing
 from branchwork.construct.planning.cache import cached_on_problem
 from branchwork.construct.planning.probes import SEED
 from branchwork.model.inputs.admissible import Admissible
+from branchwork.numerics.axes import Axis
 from branchwork.problems import features
 from branchwork.problems.base import Problem
-from branchwork.problems.inputs import Axis
 from branchwork.problems.slots import Slot
 
 SMOOTH_CELLS = 16  # along an axis: what the coarsest grid of any scheme samples

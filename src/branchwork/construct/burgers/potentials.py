@@ -15,8 +15,7 @@ from branchwork.construct.burgers.data import samples
 from branchwork.construct.planning.planner import Readings
 from branchwork.construct.scans import integrated, sampled
 from branchwork.numerics.arrays import Array
-from branchwork.numerics.interpolation import Line
-from branchwork.problems.inputs import Axis
+from branchwork.numerics.axes import Axis, Line
 
 Tabulated = tuple[tuple[Line, ...], Wire]  # a function, as values on the nodes of some lines
 

@@ -11,7 +11,7 @@ from scipy.ndimage import uniform_filter1d
 from branchwork.construct.planning.probes import ProbeSet, blurs, made_admissible
 from branchwork.model.inputs.admissible import Admissible
 from branchwork.numerics.arrays import Array
-from branchwork.numerics.interpolation import Line
+from branchwork.numerics.axes import Line
 
 SMALLEST = 1e-4  # of the range: the least distance of a small constant from 0 or from a bound
 BEAT = 3  # periods more than a grid has cells

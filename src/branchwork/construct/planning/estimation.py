@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -100,13 +99,3 @@ def sufficient(
         growth = min((found / allowed) ** (1 / order) * 1.03, 4) if found < math.inf else 2
         count = min(math.ceil(count * growth), most)
     return count
-
-
-from branchwork.construct.planning import probes as _probes  # noqa: E402
-from branchwork.construct.planning.cache import cached_on_problem  # noqa: E402
-
-MARGIN, SEED, remembered = Margin.PROBES, _probes.SEED, cached_on_problem
-
-
-def Trial(problem: Any, inputs: Any, count: int = 18) -> Any:
-    return _probes.ProbeSet.draw(problem, inputs, count)

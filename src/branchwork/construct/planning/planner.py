@@ -24,7 +24,7 @@ from branchwork.errors import BranchworkError
 from branchwork.model.budget import Budget
 from branchwork.model.inputs.admissible import Admissible
 from branchwork.model.trunks import nodal as trunks
-from branchwork.numerics.interpolation import Line
+from branchwork.numerics.axes import Line
 from branchwork.problems.base import Problem
 
 MOST = 2**20  # sensors, trunk functions or inner nodes along one axis
@@ -40,6 +40,7 @@ PARTS = {  # of a budget, each with the reason that a refusal gives for it
 }
 
 ErrorFunction = Callable[[int], float]  # of a count, with which it falls
+Splits = Sequence[Mapping[str, float]]  # ways to share a tolerance, each a weight for each part
 Readings = Mapping[str, Wire]  # of each input by name, in the shape of its sensors
 Nodal = Callable[[Readings], Wire]  # a branch: it gives the coefficients of the trunk's functions
 
@@ -150,8 +151,8 @@ class Planner:
         """
         parts = {part: self.spent.get(part, 0.0) for part in PARTS}
         budget = Budget(parts, norm, tuple(k for k in PARTS if k not in self.estimated), note=note)
-        trunk = trunk or trunks.hats(lines)
-        return Design(traced(nodal, inputs), trunk, lines, dict(inputs), budget, details)
+        graph, trunk = traced(nodal, inputs), trunk or trunks.hats(lines)
+        return Design(Network(graph, graph), trunk, lines, dict(inputs), budget, details)
 
 
 def require_evaluable(request: Request, design: Design) -> Design:
@@ -168,7 +169,7 @@ def plan(
     request: Request,
     sensor_error: ErrorFunction,
     design: Callable[[int, Planner], Design],
-    splits: Sequence[Mapping[str, float]],
+    splits: Splits,
     least: int = 2,
 ) -> Design:
     """Return the design with the fewest sensors whose size is within 1.5 times the least.
@@ -212,7 +213,7 @@ def plan(
 def proved(
     on: Callable[[Problem, int], Any],
     design: Callable[[Any, Planner], Design],
-    splits: Sequence[Mapping[str, float]],
+    splits: Splits,
     least: int = 2,
 ) -> Callable[[Request], Design]:
     """Return the `design` of a `Construction` whose sensors' error has a formula.

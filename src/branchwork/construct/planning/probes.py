@@ -15,7 +15,8 @@ from scipy.ndimage import uniform_filter1d
 from branchwork.construct.planning import sensing
 from branchwork.model.inputs.admissible import Admissible
 from branchwork.numerics.arrays import Array
-from branchwork.numerics.interpolation import Line, along
+from branchwork.numerics.axes import Line
+from branchwork.numerics.interpolation import along
 from branchwork.problems.base import Problem
 from branchwork.runtime import progress
 from branchwork.solvers.sampling import draws
@@ -54,9 +55,7 @@ class ProbeSet:
         always the eleven of `gradients`.
         """
         lines = lines or {name: finer(bounds) for name, bounds in inputs.items()}
-        sets = {
-            k: replace(bounds, lines=lines[k], interpolant=True) for k, bounds in inputs.items()
-        }
+        sets = {k: replace(x, lines=lines[k], interpolant=True) for k, x in inputs.items()}
         if any(bounds.gradient for bounds in sets.values()):
             return cls(sets, gradients(problem, sets, seed))
         rng, values = np.random.default_rng(seed), {}
@@ -97,9 +96,8 @@ def finer(bounds: Admissible) -> tuple[Line, ...]:
     if bounds.interpolant:
         return bounds.lines
     if bounds.gradient:
-        return tuple(
-            Line.even(GRADIENT_NODES, x.low, x.high, True, "fourier") for x in bounds.lines
-        )
+        ends = ((line.low, line.high) for line in bounds.lines)
+        return tuple(Line.even(GRADIENT_NODES, *pair, True, "fourier") for pair in ends)
     factor = 4 if len(bounds.lines) == 1 and bounds.shape[0] <= 2**10 else 2
     refined = []
     for line in bounds.lines:
@@ -141,9 +139,8 @@ def _ball_means(line: Line, centres: Array, radius: float, values: Array) -> Arr
 def _random(problem: Problem, sets: Sets, count: int, seed: int) -> dict[str, Array]:
     """Draw smooth random fields on the lines of `sets`."""
     lines = {name: bounds.lines for name, bounds in sets.items()}
-    specs = {
-        k: replace(x, interpolation=lines[k][0].kind) for k, x in problem.inputs.items() if lines[k]
-    }
+    kinds = {name: x[0].kind for name, x in lines.items() if x}
+    specs = {k: replace(problem.inputs[k], interpolation=kind) for k, kind in kinds.items()}
     with progress.listening(None):
         return draws.admissible(problem.substitute(**specs), lines, count, seed)
 

@@ -21,9 +21,9 @@ from branchwork.construct.planning.planner import Readings
 from branchwork.model.inputs.admissible import Admissible
 from branchwork.numerics import polynomials
 from branchwork.numerics.arrays import Array
+from branchwork.numerics.axes import Axis
 from branchwork.problems import intervals
 from branchwork.problems.base import Problem
-from branchwork.problems.inputs import Axis
 from branchwork.problems.slots import Piecewise, Slot
 
 PANELS = 2**13  # with which a table starts
@@ -64,9 +64,7 @@ class PanelTable:
         if slot.constant is not None:
             value = slot.constant / scale
             return cls(slot, axis, np.r_[axis.low, axis.high], np.full((1, 2), value), value, value)
-        return cached_on_problem(
-            problem, (cls, name, scale), lambda: cls._refined(slot, axis, scale)
-        )
+        return cached_on_problem(problem, (name, scale), lambda: cls._refined(slot, axis, scale))
 
     @classmethod
     def _refined(cls, slot: Slot, axis: Axis, scale: float) -> "PanelTable":
@@ -77,9 +75,8 @@ class PanelTable:
         for _ in range(ROUNDS):
             start, end, first, last, error = panels[:5]
             misfits, norm = error * (end - start), (abs(first) + abs(last)) @ (end - start) / 2
-            poor = np.flatnonzero(
-                (misfits > MISFIT * norm / PANELS) & (end - start > snap_distance(axis))
-            )
+            wide = end - start > snap_distance(axis)
+            poor = np.flatnonzero((misfits > MISFIT * norm / PANELS) & wide)
             if not poor.size:
                 break
             poor = poor[np.argsort(misfits[poor])[-MOST_CUT:]]

@@ -20,7 +20,7 @@ from branchwork.construct.planning.planner import Planner, fewest, proved
 from branchwork.construct.steady.drift import AdvectionBounds, is_drift
 from branchwork.construct.steady.interval import MOST_KNOTS
 from branchwork.numerics.arrays import Array
-from branchwork.numerics.interpolation import Line
+from branchwork.numerics.axes import Line
 
 SPLITS = [{"trunk": a, "discretisation": 1, "gadgets": 0.05} for a in (2, 1, 6)]
 MOST_HALVINGS = 18
@@ -150,11 +150,7 @@ class CyclicReduction:
         s = self.drift.steps(readings, stage.cells)
         b = rec.polyline(s, knots, 1 / exprel(knots))
         c = rec.polyline(s, knots, _share(knots))
-        load = (
-            self.drift.source.cell_means(self.drift.edges(stage.cells))
-            * stage.step**2
-            / stage.reach(self.margin)
-        )
+        load = self.drift.source_means(stage.cells) * stage.step**2 / stage.reach(self.margin)
         upstream = rec.polyline(s[:-1], knots, 1 / exprel(-knots))
         rest = (1 - c[:-1]) * load[:-1] + c[1:] * load[1:]
         return rec.stack([upstream, rest]), upstream + b[1:]
@@ -193,9 +189,8 @@ def design(drift: AdvectionBounds, planner: Planner) -> Design:
     halvings = planner.choose("discretisation", lambda k: grid_error(drift, 2**k, p), *limits)
     stages = tuple(ReductionStage(drift, 2**k) for k in range(halvings, 0, -1))
     levels = planner.choose_levels(lambda n: CyclicReduction(stages, n).settled()[1])
-    return drift.design(
-        planner, CyclicReduction(stages, levels).settled()[0].nodal, p, 2**halvings, levels
-    )
+    network = CyclicReduction(stages, levels).settled()[0]
+    return drift.design(planner, network.nodal, p, 2**halvings, levels)
 
 
 def _halvings(cells: int) -> int:
@@ -203,9 +198,5 @@ def _halvings(cells: int) -> int:
     return max(cells - 1, 1).bit_length()
 
 
-CONSTRUCTION = Construction(
-    "cyclic-reduction",
-    is_drift,
-    proved(AdvectionBounds.on, design, SPLITS),
-    theorem=theorems.advection,
-)
+_planned = proved(AdvectionBounds.on, design, SPLITS)
+CONSTRUCTION = Construction("cyclic-reduction", is_drift, _planned, theorem=theorems.advection)

@@ -4,7 +4,7 @@ With b = 1/a and F = ∫f, the solution is u(0) + ∫b·(c − F), where c gives
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import NamedTuple
 
@@ -189,7 +189,5 @@ def design(medium: DiffusionBounds, planner: Planner) -> Design:
 
 
 # The paper's construction is the sharp one too.
-CONSTRUCTIONS = tuple(
-    Construction("reciprocal", is_divergence, proved(DiffusionBounds.on, design, SPLITS), paper)
-    for paper in (False, True)
-)
+CONSTRUCTION = Construction("reciprocal", is_divergence, proved(DiffusionBounds.on, design, SPLITS))
+CONSTRUCTIONS = CONSTRUCTION, replace(CONSTRUCTION, paper=True)

@@ -171,9 +171,7 @@ def _jumps(green: GreenBounds) -> Array:
     """The ends of the interval, and the places between them where a coefficient may jump."""
     axis = green.problem.space[0]
     inner = np.unique(np.concatenate([green.given[name].jumps for name in FIELDS]))
-    apart = (np.diff(inner, prepend=axis.low) > snap_distance(axis)) & (
-        axis.high - inner > snap_distance(axis)
-    )
+    apart = np.minimum(np.diff(inner, prepend=axis.low), axis.high - inner) > snap_distance(axis)
     return np.r_[axis.low, inner[apart], axis.high]
 
 
@@ -186,9 +184,8 @@ def _refined(nodes: Array, cells: int) -> Array:
 def design(green: GreenBounds, planner: Planner) -> Design:
     """Choose a trunk with a node at each jump, and an inner grid that holds all its nodes."""
     request, jumps = planner.request, _jumps(green)
-    inputs = {
-        k: x.bounds for k in green.problem.inputs if isinstance(x := green.given[k], SensedInput)
-    }
+    sensed = (green.given[name] for name in green.problem.inputs)
+    inputs = {x.name: x.bounds for x in sensed if isinstance(x, SensedInput)}
     p = planner.choose_trunk(lambda n: green.trunk_error(nodes_through(jumps, n)), most=MOST_CELLS)
     nodes, least = nodes_through(jumps, p), math.floor(green.length / green.longest_step) + 2
     if max(least, p - 1) > MOST_CELLS:

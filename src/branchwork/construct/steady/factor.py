@@ -90,11 +90,9 @@ def design(drift: AdvectionBounds, planner: Planner) -> Design:
     cells = max(request.given_cells or parts * (p - 1), 2)
     planner.spend("discretisation", grid_error(drift, cells, p))
     levels = planner.choose_levels(lambda n: IntegratingFactors(NestedSums(drift, cells, n)).error)
-    return drift.design(
-        planner, IntegratingFactors(NestedSums(drift, cells, levels)).nodal, p, cells, levels
-    )
+    network = IntegratingFactors(NestedSums(drift, cells, levels))
+    return drift.design(planner, network.nodal, p, cells, levels)
 
 
-CONSTRUCTION = Construction(
-    "integrating-factor", is_drift, proved(gentle_drift, design, SPLITS), theorem=theorems.advection
-)
+_planned = proved(gentle_drift, design, SPLITS)
+CONSTRUCTION = Construction("integrating-factor", is_drift, _planned, theorem=theorems.advection)

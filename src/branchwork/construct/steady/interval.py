@@ -17,7 +17,7 @@ from branchwork.construct.scans import total_variation
 from branchwork.construct.steady.coefficients import PanelTable
 from branchwork.model.inputs.admissible import Admissible
 from branchwork.numerics.arrays import Array
-from branchwork.numerics.interpolation import Line
+from branchwork.numerics.axes import Line
 from branchwork.problems.base import Problem
 from branchwork.problems.boundaries import Dirichlet
 from branchwork.problems.equations import AdvectionDiffusion
@@ -166,6 +166,10 @@ class SteadyProblem1D(ABC):
     def source(self) -> PanelTable:
         """The table of the source, divided by `scale`."""
         return PanelTable.of(self.problem, "source", self.scale)
+
+    def source_means(self, cells: int) -> Array:
+        """Return the (cells,) means of the source over equal cells."""
+        return self.source.cell_means(self.edges(cells))
 
     def roughness(self, interpolant: bool) -> Roughness:
         """Return the roughness of the input itself, or of the interpolant of its readings."""

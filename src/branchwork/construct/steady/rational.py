@@ -67,9 +67,7 @@ class RunningProducts:
     def nodal(self, levels: int, readings: Wire, p: int) -> Wire:
         """Return u at p even nodes, from the readings of the velocity."""
         s, (rising, falling) = self.drift.steps(readings, self.cells), self.scans
-        loads = falling(1 - s, levels) * (
-            self.drift.source.cell_means(self.drift.edges(self.cells)) * self.step
-        )
+        loads = falling(1 - s, levels) * (self.drift.source_means(self.cells) * self.step)
         return self.sums(levels).nodal(rising(1 + s, levels), loads, p)
 
 

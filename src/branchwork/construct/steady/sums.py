@@ -13,7 +13,7 @@ from branchwork.circuits.relu.gadgets import SLACK, UNIT, Product, Quotient
 from branchwork.construct.design import Unsuitable
 from branchwork.construct.scans import integrated
 from branchwork.construct.steady.drift import DEEPEST, AdvectionBounds
-from branchwork.numerics.interpolation import Line
+from branchwork.numerics.axes import Line
 from branchwork.problems.base import Problem
 
 

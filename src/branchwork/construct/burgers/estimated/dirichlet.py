@@ -22,7 +22,7 @@ from branchwork.construct.design import Sweeps, Unsuitable
 from branchwork.construct.planning.planner import Readings, fewest
 from branchwork.construct.scans import ProductScan, sampled
 from branchwork.numerics.arrays import Array
-from branchwork.numerics.interpolation import Line
+from branchwork.numerics.axes import Line
 from branchwork.problems.base import Problem
 from branchwork.problems.boundaries import Dirichlet
 
@@ -114,9 +114,8 @@ def shared(case: BurgersCase, n: int, levels: int, paper: bool = False) -> Schem
     cells = min(n, math.ceil(math.sqrt(4 * n * _start(case)))) if paper else n
     line = _heat_line(case, cells)
     if paper:
-        gadgets = SharedWeights.linearised(
-            case, [ProductScan(n + 1, depth / n, depth / n, depth)], levels
-        )
+        scan = ProductScan(n + 1, depth / n, depth / n, depth)
+        gadgets = SharedWeights.linearised(case, [scan], levels)
     else:
         gadgets = SharedWeights.exponential(case, depth, levels)
 
@@ -169,11 +168,8 @@ def _most(case: BurgersCase) -> int:
 
 # The heat solver is dense, so `study` stops at coarser grids than it usually does.
 SWEEPS = Sweeps("scheme", ((8, 12, 16, 24, 32), (48, 64)), ((8, 16, 32, 64, 128), (256,)))
-SHARED = BurgersScheme(
-    "shared-exp", shared, 2, _least, _start, doublings=2, sweeps=SWEEPS, most=_most
-)
+PAPER = partial(shared, paper=True)
+SHARED = BurgersScheme("shared-exp", shared, 2, _least, _start, 2, sweeps=SWEEPS, most=_most)
 WINDOWED = replace(SHARED, name="windowed", branch=windowed)
-RATIONAL = BurgersScheme(
-    "rational", partial(shared, paper=True), 1, _least, lambda x: 4 * _start(x), 2, True
-)
+RATIONAL = BurgersScheme("rational", PAPER, 1, _least, lambda x: 4 * _start(x), 2, paper=True)
 CONSTRUCTIONS = tuple(scheme.construction(applies) for scheme in (SHARED, WINDOWED, RATIONAL))

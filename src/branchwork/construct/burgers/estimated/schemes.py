@@ -167,9 +167,8 @@ def _refinement(
             error = measure(start) * (start / n) ** order
             if sampled or scheme.paper:
                 return error
-            return max(
-                error, estimate(outputs(n), outputs(2 * start))
-            )  # the order may not hold yet
+            # The order may not hold yet on so coarse a grid.
+            return max(error, estimate(outputs(n), outputs(2 * start)))
         if sampled:  # Random errors add as squares.
             return math.sqrt(2) * estimate(outputs(n), outputs(2 * n))
         return from_refinement(outputs(n), outputs(2 * n), order=order)

@@ -82,8 +82,7 @@ def hidden_error(case: BurgersCase, step: float) -> float:
     for name, bounds in case.inputs.items():
         if "x" in case.problem.slots[name].variables and bounds.lines[0].least_step < step:
             span, duration = bounds.high - bounds.low, case.times[-1] if name == "forcing" else 1
-            mean = min(
-                span * step / 8, bounds.slope * step**2 / 32, bounds.curvature * step**3 / 192
-            )
+            smooth = min(bounds.slope * step**2 / 32, bounds.curvature * step**3 / 192)
+            mean = min(span * step / 8, smooth)
             error += duration * case.spread * mean / (2 * case.viscosity)
     return error

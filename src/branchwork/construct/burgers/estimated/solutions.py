@@ -14,7 +14,7 @@ from branchwork.construct.planning.cache import cached_on_problem
 from branchwork.construct.planning.estimation import Margin
 from branchwork.construct.planning.probes import SEED, ProbeSet, finer, gradients
 from branchwork.numerics.arrays import Array
-from branchwork.numerics.interpolation import Line
+from branchwork.numerics.axes import Line
 from branchwork.problems import scales
 from branchwork.problems.base import Problem
 from branchwork.runtime import progress
@@ -47,9 +47,8 @@ class SolvedProbes:
             sets = {name: replace(x, lines=finer(x)) for name, x in sets.items()}
             values = gradients(problem, sets, SEED, any(x.interpolant for x in sets.values()))
         else:
-            values = ProbeSet.draw(
-                problem, sets, lines={k: x.lines for k, x in sets.items()}
-            ).values
+            lines = {name: bounds.lines for name, bounds in sets.items()}
+            values = dict(ProbeSet.draw(problem, sets, lines=lines).values)
         spans = min(cells_to_follow(problem, "t"), MOST_SPANS)
         return cls(problem, ProbeSet(sets, values), output_lines(problem, (*counts, spans + 1)))
 
@@ -121,10 +120,9 @@ def _resolving_cells(problem: Problem) -> list[int]:
     fronts = 1.5 * max(axis.length for axis in problem.space)
     fronts /= scales.layer_width(problem.viscosity, case.reach, time=2 * first)
     own = [4 * bounds.shape[0] for bounds in sets.values() if bounds.interpolant and bounds.lines]
-    wanted = min(
-        max(64, cells_to_follow(problem, "x"), fronts, *own), MOST_CELLS[problem.dimension - 1]
-    )
-    return [max(n, 16) for n in case.cells(math.ceil(wanted))]
+    wanted = max(64, cells_to_follow(problem, "x"), fronts, *own)
+    count = math.ceil(min(wanted, MOST_CELLS[problem.dimension - 1]))
+    return [max(n, 16) for n in case.cells(count)]
 
 
 def _bend(values: Array, line: Line, k: int) -> float:

@@ -29,7 +29,8 @@ from branchwork.numerics.arrays import Array
 from branchwork.problems.base import Problem
 from branchwork.problems.equations import Burgers
 
-MOST_KNOTS = 2**14
+MOST_KNOTS = 2**14  # of the logarithm
+STEPS = 2, 4, 8, 16, 32  # that `study` tries on fixed sensors
 
 
 def applies(problem: Problem) -> bool:
@@ -64,6 +65,7 @@ def branch(case: BurgersCase, n: int, levels: int) -> SchemeBranch:
     # ln is joined at knots in one ratio r, and so errs by at most ln²r/8.
     extent = math.log(SLACK**2 * windows.width)
     knots = math.ceil(min(extent / math.sqrt(8 * min(softmax.mass_error, 1)), MOST_KNOTS))
+    masses = np.geomspace(1 / SLACK, SLACK * windows.width, knots + 1)
     # An error in z moves a later mean by itself times the deviation of ξ over the time between.
     lever = case.reach + np.sqrt(2 * kappa / spans[1:] / np.arange(1, steps))
     error = softmax.error + (lever * ((extent / knots) ** 2 / 8 + softmax.mass_error)).sum()
@@ -72,9 +74,7 @@ def branch(case: BurgersCase, n: int, levels: int) -> SchemeBranch:
         z = windows.grid.tiled(changes).cumsum()[nodes] + heat
         top = z.max()
         mass = softmax.exp(z - top[:, None]).sum()
-        z = top + hinged(
-            "log", np.log, np.geomspace(1 / SLACK, SLACK * windows.width, knots + 1), mass
-        )
+        z = top + hinged("log", np.log, masses, mass)
         later = z[1:] - z[:-1] + kick
         return (later, later) if len(last) > 1 else (later,)  # the second is collected
 
@@ -96,9 +96,8 @@ def branch(case: BurgersCase, n: int, levels: int) -> SchemeBranch:
         pushed = folded(sampled(line, case.places[0].nodes, tails).reshape(-1) + centre)
         return softmax.mean(z[nodes + rows] + heat, speeds) + pushed
 
-    return SchemeBranch(
-        nodal, error, {"steps": steps, "inner_cells": cells, "window": windows.width}
-    )
+    details = {"steps": steps, "inner_cells": cells, "window": windows.width}
+    return SchemeBranch(nodal, error, details)
 
 
 def _least(case: BurgersCase) -> int:
@@ -106,7 +105,7 @@ def _least(case: BurgersCase) -> int:
     return cells_to_follow(case.problem, "x") // 16
 
 
-SWEEPS = Sweeps("scheme", ((8, 12, 16, 24, 32), (48, 64)), ((2, 4, 8, 16, 32), ()), (), 16)
+SWEEPS = Sweeps("scheme", ((8, 12, 16, 24, 32), (48, 64)), (STEPS, ()), least_trunk_cells=16)
 SCHEME = BurgersScheme(
     "strang", branch, 2, _least, lambda x: max(4, _least(x)), sweeps=SWEEPS, step=_step
 )

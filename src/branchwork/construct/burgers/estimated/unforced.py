@@ -69,15 +69,13 @@ def shared(case: BurgersCase, n: int, levels: int, paper: bool = False) -> Schem
 
     v₀ is bilinear between the nodes, except in the `paper`'s denominator, where it is level.
     """
-    grids = [CellGrid(axis, cells) for axis, cells in zip(case.space, case.cells(n), strict=True)]
-    means, kappa = _means(case), case.viscosity
+    means, kappa, cells = _means(case), case.viscosity, case.cells(n)
+    grids = list(map(CellGrid, case.space, cells))
     lengths = np.array([axis.length for axis in case.space])
     depths = depth_of(lengths, case.reaches, means - case.centres, kappa)
     if paper:
         steps = _speeds(case) * [grid.step for grid in grids] / (2 * kappa)
-        scans = [
-            ProductScan(g.cells, s, s, z) for g, s, z in zip(grids, steps, depths, strict=True)
-        ]
+        scans = list(map(ProductScan, cells, steps, steps, depths))
         gadgets = SharedWeights.linearised(case, scans, levels)
     else:
         gadgets = SharedWeights.exponential(case, sum(depths), levels)
@@ -92,9 +90,7 @@ def shared(case: BurgersCase, n: int, levels: int, paper: bool = False) -> Schem
         above = [_summed(v, slopes[0], hats[1]), _summed(v, hats[0], slopes[1])]
         return gadgets.quotient(rec.stack(above, 1), below[:, None]) + means
 
-    return SchemeBranch(
-        nodal, gadgets.error, {"inner_cells": math.prod(grid.cells for grid in grids)}
-    )
+    return SchemeBranch(nodal, gadgets.error, {"inner_cells": math.prod(cells)})
 
 
 def windowed(case: BurgersCase, n: int, levels: int) -> SchemeBranch:
@@ -153,9 +149,8 @@ def _start_windowed(case: BurgersCase) -> int:
 SHARED = BurgersScheme("shared-exp", shared, 2, _least_shared, lambda x: max(16, _least_shared(x)))
 BILINEAR = BurgersScheme("bilinear", shared, 2, SHARED.least, SHARED.start)
 WINDOWED = BurgersScheme("windowed", windowed, 2, lambda _: 2, _start_windowed, doublings=3)
-RATIONAL = BurgersScheme(
-    "rational", partial(shared, paper=True), 1, _least_shared, _start_paper, 2, True
-)
+PAPER = partial(shared, paper=True)
+RATIONAL = BurgersScheme("rational", PAPER, 1, _least_shared, _start_paper, 2, paper=True)
 CONSTRUCTIONS = (
     *(one.construction(partial(applies, 1)) for one in (SHARED, WINDOWED, RATIONAL)),
     *(one.construction(partial(applies, 2)) for one in (BILINEAR, WINDOWED, RATIONAL)),

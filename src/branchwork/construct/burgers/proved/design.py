@@ -1,23 +1,25 @@
 """From a tolerance to a design, for the Burgers networks whose budgets are proved."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
 from branchwork.circuits import recording as rec
 from branchwork.circuits.graph import Wire
 from branchwork.circuits.relu.gadgets import UNIT
+from branchwork.construct import theorems
 from branchwork.construct.burgers.case import from_initial, is_forced, starts_at_zero
 from branchwork.construct.burgers.proved import upsampling
 from branchwork.construct.burgers.proved.flow import PeriodicFlow
 from branchwork.construct.burgers.proved.quadrature import fewest_cells
-from branchwork.construct.design import Design, Request
+from branchwork.construct.design import Construction, Design, Request
 from branchwork.construct.planning import sensing
-from branchwork.construct.planning.planner import Planner, Readings, fewest, plan
+from branchwork.construct.planning.planner import Planner, Readings, Splits, fewest, plan
 from branchwork.numerics.arrays import Array
-from branchwork.numerics.interpolation import Line
+from branchwork.numerics.axes import Line
 from branchwork.problems.base import Problem
 from branchwork.problems.boundaries import Dirichlet
 
@@ -121,7 +123,7 @@ class HatGrid:
 
 def design_with(
     branch: BranchMaker,
-    splits: Sequence[Mapping[str, float]],
+    splits: Splits,
     request: Request,
     centred: bool = True,
     tied: Callable[[PeriodicFlow], float] | None = None,
@@ -132,14 +134,12 @@ def design_with(
     the branch's nodes may be fewer than the trunk's.
     """
     problem, mirrored = request.problem, bool(request.problem.sides)
-    own = request.own_sensors
+    own, recentred = request.own_sensors, centred and not mirrored
     time, until = problem.time if isinstance(problem.time, tuple) else (problem.time, 0.0)
 
     def flow_on(m: int) -> PeriodicFlow:
         inputs = sensing.admissible(problem.slots["initial"], m)
-        return PeriodicFlow(
-            problem.viscosity, time, inputs, centred and not mirrored, mirrored, until
-        )
+        return PeriodicFlow(problem.viscosity, time, inputs, recentred, mirrored, until)
 
     def error_of(m: int) -> float:
         flow = flow_on(m)
@@ -184,3 +184,13 @@ def design_with(
 def inner_cells(flow: PeriodicFlow, planner: Planner, allowed: float) -> int:
     """Return the cells in a period: those asked for, or the fewest within the allowed error."""
     return (planner.request.given_cells or 0) * (1 + flow.mirrored) or fewest_cells(flow, allowed)
+
+
+def construction(name: str, branch: BranchMaker, splits: Splits, **options: Any) -> Construction:
+    """Return the construction round a branch, with the options of `design_with`.
+
+    One whose grid is `tied` is the paper's, which covers only periodic problems at one time.
+    """
+    design, paper = partial(design_with, branch, splits, **options), "tied" in options
+    applies = is_periodic if paper else is_covered
+    return Construction(name, applies, design, paper, theorem=theorems.burgers)

@@ -19,7 +19,7 @@ from branchwork.construct.design import Unsuitable
 from branchwork.construct.planning import sensing
 from branchwork.model.inputs.admissible import Admissible
 from branchwork.numerics.arrays import Array
-from branchwork.numerics.interpolation import Line
+from branchwork.numerics.axes import Line
 
 DEEPEST = 30  # the range of ln v₀ beyond which float64 cannot divide by the smallest v₀
 

@@ -114,9 +114,7 @@ class PlanarFlow:
     def windows(self, nodes: int) -> list[TrapezoidWindow]:
         """Return the trapezoid rule along each axis, for an inner grid of about so many nodes."""
         pairs = zip(self.flows, self.counts(nodes), strict=True)
-        return [
-            TrapezoidWindow.within(flow, flow.period / n, TAIL * flow.spread) for flow, n in pairs
-        ]
+        return [TrapezoidWindow.within(x, x.period / n, TAIL * x.spread) for x, n in pairs]
 
     def grid_error(self, nodes: int) -> float:
         """Bound those rules' error: in each axis's sums, their masses, and the other's sums."""
@@ -166,10 +164,5 @@ def design(plane: PlanarFlow, planner: Planner) -> Design:
     return planner.design(nodal, plane.inputs, lines, details)
 
 
-CONSTRUCTION = Construction(
-    "shared-exp",
-    applies,
-    proved(PlanarFlow.on, design, SPLITS, least=4),
-    by_name=True,
-    theorem=theorems.burgers,
-)
+_planned = proved(PlanarFlow.on, design, SPLITS, least=4)
+CONSTRUCTION = Construction("shared-exp", applies, _planned, by_name=True, theorem=theorems.burgers)

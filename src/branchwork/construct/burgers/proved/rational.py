@@ -12,11 +12,10 @@ import numpy as np
 from branchwork.circuits import recording as rec
 from branchwork.circuits.graph import Deferred, Wire
 from branchwork.circuits.relu.gadgets import MOST_LEVELS, SLACK, UNIT, Quotient
-from branchwork.construct import theorems
 from branchwork.construct.burgers import kernel
-from branchwork.construct.burgers.proved.design import NodalBranch, design_with, is_periodic
+from branchwork.construct.burgers.proved.design import NodalBranch, construction
 from branchwork.construct.burgers.proved.flow import PeriodicFlow
-from branchwork.construct.design import Construction, OutOfReach
+from branchwork.construct.design import OutOfReach
 from branchwork.construct.planning.planner import Planner, fewest
 from branchwork.construct.scans import ProductScan
 from branchwork.numerics.arrays import Array
@@ -132,10 +131,4 @@ def branch(flow: PeriodicFlow, planner: Planner, p: int, times: Array) -> NodalB
     return nodal, {"inner_cells": cells, "levels": levels}
 
 
-CONSTRUCTION = Construction(
-    "rational",
-    is_periodic,
-    partial(design_with, branch, SPLITS, tied=capped_error),
-    paper=True,
-    theorem=theorems.burgers,
-)
+CONSTRUCTION = construction("rational", branch, SPLITS, tied=capped_error)

@@ -1,22 +1,14 @@
 """Burgers with one layer of exponentials that all outputs share: mild viscosities."""
 
 import math
-from functools import partial
 
 import numpy as np
 
 from branchwork.circuits.graph import Deferred, Wire
 from branchwork.circuits.relu.gadgets import UNIT, Exp, Quotient, exp_within, square_error
-from branchwork.construct import theorems
-from branchwork.construct.burgers.proved.design import (
-    NodalBranch,
-    design_with,
-    inner_cells,
-    is_covered,
-)
+from branchwork.construct.burgers.proved.design import NodalBranch, construction, inner_cells
 from branchwork.construct.burgers.proved.flow import PeriodicFlow
 from branchwork.construct.burgers.proved.quadrature import TrapezoidWindow
-from branchwork.construct.design import Construction
 from branchwork.construct.planning.planner import Planner
 from branchwork.numerics.arrays import Array
 
@@ -77,9 +69,7 @@ def branch(flow: PeriodicFlow, planner: Planner, p: int, times: Array) -> NodalB
     """Spend the remaining parts, and return the means at p nodes and all times with the details."""
     allowed = min(planner.allowance("discretisation"), flow.reach)
     cells = inner_cells(flow, planner, 0.99 * allowed)
-    windows = [
-        TrapezoidWindow.within(one, flow.period / cells, 0.01 * allowed) for one in flow.at(times)
-    ]
+    windows = [TrapezoidWindow.within(x, x.period / cells, 0.01 * allowed) for x in flow.at(times)]
     planner.spend("discretisation", error := max(x.error for x in windows))
     exp, quotient = gadgets(planner, windows, flow.depth, error)
 
@@ -94,6 +84,4 @@ def branch(flow: PeriodicFlow, planner: Planner, p: int, times: Array) -> NodalB
     return nodal, {"inner_cells": cells, "exp_weights": exp.size, "levels": quotient.levels}
 
 
-CONSTRUCTION = Construction(
-    "shared-exp", is_covered, partial(design_with, branch, SPLITS), theorem=theorems.burgers
-)
+CONSTRUCTION = construction("shared-exp", branch, SPLITS)

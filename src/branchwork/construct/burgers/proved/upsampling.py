@@ -8,7 +8,7 @@ from branchwork.circuits.relu.gadgets import UNIT
 from branchwork.construct.burgers.proved.flow import PeriodicFlow
 from branchwork.construct.planning.planner import fewest
 from branchwork.numerics.arrays import Array
-from branchwork.numerics.interpolation import Line
+from branchwork.numerics.axes import Line
 
 NEARNESS = 0.95  # of the strip's edge to where v might vanish
 MOST_WEIGHTS = 2**22  # a larger network does better to compute only the outputs that are asked for

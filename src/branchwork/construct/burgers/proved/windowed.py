@@ -1,7 +1,6 @@
 """Burgers with a window and a maximum for each output: any viscosity, any mean."""
 
 import math
-from functools import partial
 
 import numpy as np
 
@@ -9,16 +8,10 @@ from branchwork.circuits import recording as rec
 from branchwork.circuits.graph import Deferred, Wire
 from branchwork.circuits.relu.gadgets import UNIT, exp_within, square_error
 from branchwork.circuits.storage import MOST_ENTRIES
-from branchwork.construct import theorems
-from branchwork.construct.burgers.proved.design import (
-    NodalBranch,
-    design_with,
-    inner_cells,
-    is_covered,
-)
+from branchwork.construct.burgers.proved.design import NodalBranch, construction, inner_cells
 from branchwork.construct.burgers.proved.flow import PeriodicFlow
 from branchwork.construct.burgers.proved.quadrature import TrapezoidWindow
-from branchwork.construct.design import Construction, OutOfReach
+from branchwork.construct.design import OutOfReach
 from branchwork.construct.planning.planner import MOST, Planner
 from branchwork.numerics.arrays import Array
 
@@ -83,9 +76,4 @@ def branch(flow: PeriodicFlow, planner: Planner, p: int, times: Array) -> NodalB
     return nodal, {"window": width, "exp_weights": exp.size, "levels": quotient.levels}
 
 
-CONSTRUCTION = Construction(
-    "windowed",
-    is_covered,
-    partial(design_with, branch, SPLITS, centred=False),
-    theorem=theorems.burgers,
-)
+CONSTRUCTION = construction("windowed", branch, SPLITS, centred=False)
