@@ -1,169 +1,194 @@
 """The unrolled branch, which has the shape of an iterative solver.
 
-Each residual step filters every channel in the grid's own basis, as a Green's function would, and
-then mixes channels and inputs node by node through gated products. A filter is a smooth function of
-the wavenumber, with few weights. Output axes along which no input lies become channels.
+Its state z is a few fields on a `Domain`. With g the inputs and the fields of position, a step is
 
-Fields are kept as (channels, batch · nodes), so that every step is a plain matrix product.
+    s = Σ_k h(k) ⟨z + ∇·q, φ_k⟩ φ_k,        z ← z + B · gated(A · [z, s, g, ∇(z + 2s)]).
+
+The first part filters each field in the domain's own modes φ_k, as a Green's function would. The
+gain h is a smooth function of the wavenumber, and the fluxes q are some of the state's fields. The
+second part mixes the fields node by node. One step can thus do a sweep of Richardson's iteration
+for −∇·(a∇u) = f, preconditioned by the Laplacian. On one axis a second gain on the modes' slopes
+takes the place of both derivatives.
 """
 
-import math
-from functools import cached_property
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.polynomial.chebyshev import chebvander
 
 from branchwork.circuits import recording as rec
+from branchwork.circuits.backends import eager
 from branchwork.circuits.graph import Wire
 from branchwork.numerics.arrays import Array
-from branchwork.numerics.modes import modes
-from branchwork.numerics.principal import enough, principal_axes
 from branchwork.train import trunks
-from branchwork.train.branches import latent as inner
-from branchwork.train.branches.latent import LatentGrid
+from branchwork.train.branches import latent, linear, sizing
+from branchwork.train.branches.coding import FieldCoding
 from branchwork.train.branches.layers import drawn, gated
+from branchwork.train.candidate import Branch, Brief
+from branchwork.train.domain import Domain, Modes
 from branchwork.train.optimise.descent import Descent, Design
 from branchwork.train.prepare.task import Task
 
-# The usual limit on the inner grid's nodes, and the limit if the outputs need more.
-MOST_NODES = {1: (256, 512), 2: (1100, 4096), 3: (2000, 8192), 4: (4096, 8192)}
-MOST_MODES = {1: 128, 2: 24, 3: 12, 4: 8}
-DEPTH, WIDTH = {1: 6, 2: 7}, {1: 12, 2: 8}  # on one axis, and on more
-DIFFERENCED = 4  # channels whose slopes a step sees
-TERMS, FREE_WAVES = 10, 16  # of a filter: polynomials, and waves with a gain of their own
-MOST_FOLDED = 20
-RATE, BATCH = 1e-2, 8
+# The sizes at the usual effort, by the domain's dimension. They leave it some thousands of steps.
+NODES = {1: 256, 2: 1100, 3: 2000, 4: 4096}  # the most, unless the outputs are rough
+MODES = {1: 128, 2: 24, 3: 12, 4: 8}  # along each axis
+DEPTH = {1: 6, 2: 7, 3: 7, 4: 7}
+NARROW, WIDE = 8, 12  # fields in the state: the narrow one is for one input on several axes
+SPARE = 4  # fields in the state beyond those that carry the outputs
+TOLERANCE = 3e-4  # of the inner grid: about the error that the usual effort reaches on smooth data
+ROUGH = 3e-3  # Outputs that NODES cannot hold this well get up to four times as many.
+DIFFERENCED, FLUXES = 4, 2  # fields whose gradients a step sees, and fluxes whose divergence
+TERMS, FREE_WAVES = 10, 16  # of a gain: polynomials, and waves that each have a gain of their own
+HIDDEN_FIELDS = 2  # learned fields of position, for what all samples share and no input shows
+# A linear map with less error than this is worth starting from. The network soon passes a worse
+# one, and is then hindered by it, because that map fits its own samples better than new ones.
+NEARLY_LINEAR, LINEAR_SCORES = 2e-2, 256
+RATE, MOMENTUM, EPOCHS = 1e-2, 0.98, 400  # The high momentum averages out the small batches' noise.
 
-obstacle = inner.obstacle
+
+class UnrolledBranch(Branch):
+    """Residual steps of a filter in the domain's modes and gated products of the fields."""
+
+    name = "unrolled"
+
+    def why_unsuitable(self, task: Task) -> str | None:
+        """Return why the inputs and outputs share no domain, or else None."""
+        return latent.why_unsuitable(task)
+
+    def start(self, task: Task, brief: Brief) -> Descent:
+        """Return the untrained network, sized for the brief."""
+        return Descent(design(task, brief), task)
 
 
-def enter(task: Task, baseline: float) -> Descent:
-    return Descent(design(task, baseline), task)
+BRANCH = UnrolledBranch()
 
 
-def design(task: Task, baseline: float) -> Design:
-    axes = task.placed_axes
-    tolerance = float(np.clip(baseline / (200 if len(axes) == 1 else 40), 2e-5, 3e-3))
-    needed = inner.nodes_for_outputs(task, axes, baseline / 10)
-    most = int(np.clip(needed, *MOST_NODES[len(axes)]))
-    solver = _Solver(LatentGrid.of(task, tolerance, [(axes, most)]), axes, tolerance)
-    nodes = math.prod(solver.shape)
+def design(task: Task, brief: Brief) -> Design:
+    """Return the network for a task. Its grid, width, depth and batch grow with `sizing.growth`."""
+    growth, dimension = sizing.growth(task, brief), len(task.placed_axes)
+    usual, needed = NODES[dimension], latent.nodes_for_outputs(task, task.placed_axes, ROUGH)
+    most = round(np.clip(needed, usual, 4 * usual) * growth**0.35)
+    # A grid whose own error comes near that of another branch could not beat it.
+    tolerance = max(min(TOLERANCE / growth**0.5, brief.baseline / 10), BRANCH.floor)
+    coding = FieldCoding.of(task, tolerance, most)
+    functions = sum(x.shape[2] for x in task.inputs if x.shape[1] > 1)
+    width = max(WIDE if dimension == 1 or functions > 1 else NARROW, coding.channels + SPARE)
+    network = _Network(
+        coding,
+        _linear_fit(task, coding) if brief.baseline < NEARLY_LINEAR else None,
+        width=task.sized(round(width * growth**0.15)),
+        depth=round(DEPTH[dimension] * growth**0.15),
+        modes=round(MODES[dimension] * growth ** (0.35 / dimension)),
+        seed=task.seed,
+    )
+    nodes = len(coding.domain.weights)
+    batch = 8 if nodes <= 128 else 4 if nodes <= 640 else 2  # enough nodes to fill a matrix product
     return Design(
         "unrolled",
-        solver.encode,
-        solver.network,
-        solver.decode,
-        solver.target,
+        network.encode,
+        network,
+        coding.decode,
+        coding.target,
         trunks.splines(task),
-        batch=BATCH if nodes <= 128 else BATCH // 2 if nodes <= 640 else BATCH // 4,
+        batch=batch << int(np.log(growth) / np.log(16)),
         rate=RATE,
-        epochs=400,
+        epochs=round(EPOCHS * growth),
+        momentum=MOMENTUM,
     )
 
 
-class _Solver:
-    def __init__(self, grid: LatentGrid, axes: list[int], tolerance: float) -> None:
-        self.grid, self.axes, self.seed = grid, axes, grid.task.seed
-        self.shape = tuple(grid.shape[axis] for axis in axes)
-        self.order = [*axes, *(k for k in range(len(grid.shape) + 1) if k not in axes)]
-        self.places = grid.places(axes).reshape(-1, 1, math.prod(self.shape))
-        self.modes = [modes(grid.lines[k], MOST_MODES[len(axes)], grid.robin(k)) for k in axes]
-        known = self._folded(grid.outputs - grid.mean)
-        columns, sizes = principal_axes(known.reshape(-1, known.shape[-1]), MOST_FOLDED)
-        self.columns = columns[: max(enough(sizes, tolerance), grid.task.channels)]
-        self.size = float(sizes[0]) or 1.0
-        self.varies = self._folded(grid.spread[None])[0].any(axis=1) * 1.0
-        self.depth, usual = DEPTH[min(len(axes), 2)], WIDTH[min(len(axes), 2)]
-        functions = sum(x.shape[2] for x in grid.task.inputs if x.shape[1] > 1)
-        self.width = grid.task.sized(max(usual, len(self.columns) + 4, min(6 + 2 * functions, 12)))
+def _linear_fit(task: Task, coding: FieldCoding) -> eager.Batched | None:
+    """Return the affine map from the inputs to the network's result, if it is nearly right."""
+    rows, components = task.split.training, task.components.leading(LINEAR_SCORES, BRANCH.floor)
+    (scores,) = eager.run(components.scores, [x[rows] for x in task.inputs])
+    (targets,) = eager.run(coding.target, [task.gridded[rows]])
+    flat = targets.reshape(len(rows), -1)
+    matrix, offset = linear.ridge(scores, flat, task.norms[rows], task.split.groups[rows])
+    if np.linalg.norm(scores @ matrix + offset - flat) > NEARLY_LINEAR * np.linalg.norm(flat):
+        return None
+    return lambda *xs: (components.scores(*xs) @ matrix + offset).reshape(-1, *targets.shape[1:])
 
-    def encode(self, *inputs: Wire) -> tuple[Wire]:
-        batch = inputs[0].shape[0]
-        fields = []
-        for x in self.grid.fields(*inputs):
-            x = x.reshape(batch, x.shape[1], *(x.shape[2 + axis] for axis in self.axes))
-            fields.append(rec.broadcast_to(x, (*x.shape[:2], *self.shape)))
-        joined = rec.concatenate(fields, axis=1)
-        return (joined.reshape(*joined.shape[:2], -1),)
 
-    def network(self, fields: Wire) -> Wire:
-        """From (batch, inputs, nodes) to (batch, outputs, nodes)."""
-        batch, _, nodes = fields.shape
-        places = rec.broadcast_to(self.places, (len(self.places), batch, nodes))
-        given = rec.concatenate([fields.transpose(1, 0, 2), places]).reshape(-1, batch * nodes)
-        count, width, depth, flat = given.shape[0], self.width, self.depth, len(self.shape) == 1
-        hidden, differenced = -(-3 * width // 2), 0 if flat else min(DIFFERENCED, width)
-        seen = 2 * width + count + differenced * len(self.shape)
-        terms = drawn("filters", (depth, width * (1 + flat), len(self._terms)), 0.3, self.seed)
-        inward = drawn("inward", (2 * depth, hidden, seen), seen**-0.5, self.seed)
-        inward = inward.reshape(depth, 2 * hidden, seen) * np.repeat([[1], [0.5]], hidden, axis=0)
-        outward = drawn("outward", (depth, width, hidden), 0.3 * hidden**-0.5, self.seed)
+@dataclass(frozen=True, eq=False)
+class _Network:
+    """The steps. With a `start`, they see its prediction and learn what it leaves."""
+
+    coding: FieldCoding
+    start: eager.Batched | None
+    width: int
+    depth: int
+    modes: int
+    seed: int
+
+    def encode(self, *inputs: Wire) -> tuple[Wire, ...]:
+        return *self.coding.encode(*inputs), *([self.start(*inputs)] if self.start else [])
+
+    def __call__(self, *features: Wire) -> Wire:
+        """Map the features to the (batch, channels, nodes) result."""
+        starts = [features[-1].transpose(1, 0, 2)] if self.start else []
+        domain, fields = self.coding.opened(*features[: len(features) - len(starts)])
+        modes = domain.modes(self.modes)
+        # Two trailing axes of length 1 make each amplitude a matrix of its own for SOAP.
+        amplitudes = rec.weight("hidden", np.zeros((HIDDEN_FIELDS, len(modes.eigenvalues), 1, 1)))
+        hidden = modes.synthesise(amplitudes.reshape(HIDDEN_FIELDS, 1, -1) * _decay(modes))
+        hidden = rec.broadcast_to(hidden, (HIDDEN_FIELDS, *fields.shape[1:]))
+        state = self._iterated(domain, modes, rec.concatenate([fields, hidden, *starts]))
+        size = NEARLY_LINEAR if starts else 1.0
+        readout = size * drawn("readout", (self.coding.channels, self.width), 0.05, self.seed)
+        return self.coding.result(sum(starts, (readout @ state).reshape(-1, *fields.shape[1:])))
+
+    def _iterated(self, domain: Domain, modes: Modes, fields: Wire) -> Wire:
+        """Return the last state for (k, batch, nodes) fields, as (width, batch · nodes)."""
+        width, depth, seed, (count, *shape) = self.width, self.depth, self.seed, fields.shape
+        given, terms, flat = fields.reshape(count, -1), _terms(domain, modes), domain.dimension == 1
+        units, differenced = -(-3 * width // 2), 0 if flat else min(DIFFERENCED, width)
+        seen = 2 * width + count + differenced * domain.dimension
+        # The gates and the steps start small, so that the untrained network is nearly linear.
+        gains = drawn("filters", (depth, width * (1 + flat), len(terms)), 0.3, seed) @ terms
+        inward = drawn("inward", (2 * depth, units, seen), seen**-0.5, seed)
+        inward = inward.reshape(depth, 2 * units, seen) * np.repeat([[1], [0.5]], units, axis=0)
+        outward = drawn("outward", (depth, width, units), 0.3 * units**-0.5, seed)
 
         def step(state: Wire, gains: Wire, mixing: Wire, back: Wire) -> Wire:
-            smooth = self._filtered(state, gains)
-            slopes = [] if flat else self._slopes(2 * smooth[:differenced] + state[:differenced])
-            mixed = mixing @ rec.concatenate([state, smooth, given, *slopes])
-            return state + back @ gated(mixed[:hidden], mixed[hidden:])
+            z = state.reshape(width, *shape)
+            amplitudes = modes.analyse(z if flat else _with_divergence(domain, z))
+            smooth, slopes = modes.synthesise(amplitudes * gains[:width, None]), []
+            if flat:
+                smooth = smooth + modes.synthesise(amplitudes * gains[width:, None], slope=0)
+            else:
+                slopes = domain.slopes(z[:differenced] + 2 * smooth[:differenced], per_cell=True)
+            local = [x.reshape(x.shape[0], -1) for x in (state, smooth, given, *slopes)]
+            mixed = mixing @ rec.concatenate(local)
+            return state + back @ gated(mixed[:units], mixed[units:])
 
-        state = drawn("lift", (1, width, count), count**-0.5, self.seed)[0] @ given
-        (last,) = rec.loop(step, [state], [terms @ self._terms, inward, outward])
-        found = drawn("readout", (1, len(self.columns), last.shape[0]), 0.05, self.seed)[0] @ last
-        return found.reshape(-1, batch, nodes).transpose(1, 0, 2) * self.varies
+        first = drawn("lift", (width, count), count**-0.5, seed) @ given
+        return rec.loop(step, [first], [gains, inward, outward])[0]
 
-    def decode(self, found: Wire) -> Wire:
-        values = found.transpose(0, 2, 1) @ (self.columns * self.size)
-        full = (*self.grid.shape, self.grid.task.channels)
-        values = values.reshape(-1, *(full[k] for k in self.order))
-        values = values.transpose(0, *(1 + np.argsort(self.order)).tolist()) + self.grid.mean
-        return self.grid.up(values.reshape(found.shape[0], -1, full[-1]))
 
-    def target(self, values: Wire) -> Wire:
-        values = self.grid.down(values).reshape(-1, *self.grid.mean.shape) - self.grid.mean
-        return (self._folded(values) @ (self.columns.T / self.size)).transpose(0, 2, 1)
+def _with_divergence(domain: Domain, state: Wire) -> Wire:
+    """Add to the first fields of a state the divergences of fluxes that its last fields hold."""
+    count = min(FLUXES, state.shape[0] // domain.dimension)
+    if not count:
+        return state
+    fluxes = state[-count * domain.dimension :].reshape(-1, count, *state.shape[1:])
+    divergence = sum(domain.slopes(fluxes[k], per_cell=True)[k] for k in range(domain.dimension))
+    cells = state.shape[-1] ** (1 / domain.dimension) / 4  # in a quarter of the domain's width
+    return rec.concatenate([state[:count] + cells * divergence, state[count:]])
 
-    def _folded(self, values: Any) -> Any:
-        """(batch, *grid, c) as (batch, nodes, the other axes and the channels)."""
-        moved = values.transpose(0, *(1 + k for k in self.order))
-        return moved.reshape(values.shape[0], math.prod(self.shape), -1)
 
-    @cached_property
-    def _terms(self) -> Array:
-        """The functions of the wavenumbers that filters are sums of, as (terms, modes)."""
-        each = np.meshgrid(*(x.wavenumbers for x in self.modes), indexing="ij")
-        radius = np.sqrt(sum(k**2 for k in each)).ravel()
+def _decay(modes: Modes) -> Array:
+    """Return a (modes,) factor that falls as 1/k, so that training moves the long waves first."""
+    return 1 / (1 + np.linalg.norm(modes.wavenumbers, axis=0) / 4)
 
-        def polynomials(k: Array, count: int) -> Array:
-            return chebvander(2 * np.log1p(k.ravel()) / np.log1p(k.max()) - 1, count - 1).T
 
-        by_axis = [polynomials(k, 4)[1:] for k in each if len(each) > 1]
-        # Waves that travel or disperse turn their phase faster than a polynomial can follow.
-        travelling = len(each) == 1 and self.grid.lines[self.axes[0]].periodic
-        by_wave = 0.5 * (radius == 2 * np.arange(FREE_WAVES * travelling)[:, None])
-        return np.vstack([polynomials(radius, TERMS), *by_axis, by_wave]) / (1 + radius / 4)
+def _terms(domain: Domain, modes: Modes) -> Array:
+    """Return the (terms, modes) functions of the wavenumbers of which a gain is a sum."""
+    radius = np.linalg.norm(modes.wavenumbers, axis=0)
 
-    def _filtered(self, state: Wire, gains: Wire) -> Wire:
-        """Each channel with its modes scaled. In 1D a second gain scales their slopes."""
-        x, counts = state, [len(basis.wavenumbers) for basis in self.modes]
-        for axis in reversed(range(len(counts))):
-            x = x.reshape(-1, self.shape[axis]) @ self.modes[axis].analysis
-            if len(counts) > 1:
-                others = math.prod(self.shape[:axis]) * math.prod(counts[axis + 1 :])
-                x = x.reshape(-1, others, counts[axis]).transpose(0, 2, 1)
-        total = math.prod(counts)
-        x = x.reshape(self.width, -1, 1, total) * gains.reshape(self.width, 1, -1, total)
-        if len(counts) == 1:
-            waves = np.r_[self.modes[0].synthesis, self.modes[0].slopes]
-            return (x.reshape(-1, 2 * total) @ waves).reshape(*state.shape)
-        for axis, basis in enumerate(self.modes):
-            others = math.prod(self.shape[:axis]) * math.prod(counts[axis + 1 :])
-            x = x.reshape(-1, counts[axis], others).transpose(0, 2, 1)
-            x = x.reshape(-1, counts[axis]) @ basis.synthesis
-        return x.reshape(*state.shape)
+    def polynomials(k: Array, count: int) -> Array:
+        return chebvander(2 * np.log1p(k) / np.log1p(k.max()) - 1, count - 1).T
 
-    def _slopes(self, fields: Wire) -> list[Wire]:
-        """The slopes along each axis, per two cells."""
-        x = fields.reshape(-1, *self.shape)
-        *others, last = (2 * self.grid.slopes(axis) for axis in self.axes)
-        slopes = [*(rec.along(matrix, x, j) for j, matrix in enumerate(others, 1)), x @ last.T]
-        return [slope.reshape(*fields.shape) for slope in slopes]
+    by_axis = [polynomials(k, 4)[1:] for k in modes.wavenumbers if len(modes.wavenumbers) > 1]
+    # Waves that travel or disperse turn their phase faster than a polynomial can follow.
+    by_wave = 0.5 * (radius == 2 * np.arange(FREE_WAVES * (domain.periodic == (True,)))[:, None])
+    return np.vstack([polynomials(radius, TERMS), *by_axis, by_wave]) * _decay(modes)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -17,25 +18,39 @@ from branchwork.circuits.backends.runner import Runner
 from branchwork.circuits.graph import Graph, Wire
 from branchwork.circuits.network import Network
 from branchwork.model.precision import split_after_scaling
+from branchwork.model.trunks.trunk import combine_at_point
 from branchwork.numerics.arrays import Array
 from branchwork.train.candidate import Effort, Surrogate
-from branchwork.train.optimise import devices
+from branchwork.train.optimise import devices, soap
 from branchwork.train.optimise.loop import Loop, Loss, State
 from branchwork.train.prepare.task import Task
-from branchwork.train.trunks import Trunk
+from branchwork.train.trunks import TrunkBasis
 
 POINTS_PER_STEP = 1024  # over a batch, where the trunk is evaluated at scattered points
+FEWEST_STEPS = 400  # that `epochs` allows, since SOAP needs about 200 to learn its bases
 # The cost model, in nominal seconds: for a unit of a graph's work, a node, and a product in SOAP.
 PER_WORK, PER_NODE, PER_PRODUCT = 6.8e-10, 5e-7, 9e-11
 
 
 @dataclass(frozen=True, eq=False)
 class Design:
-    """A branch in three parts, each a function of batches. Only `network` has weights.
+    """A branch to be trained by gradient descent: `decode(network(*encode(*inputs)))`.
 
-    `encode` turns the inputs into a tuple of features, and `decode` turns the network's result into
-    the trunk's coefficients. `target` gives the result that is right, from values where the trunk
-    reads them. `polish` may improve the weights at the end of a round.
+    Each function takes and returns wires whose first axis counts samples.
+
+    Args:
+        name: The name of its `Branch`.
+        encode: Turns the (batch, m, c) inputs into a tuple of features. It runs once for each
+            sample, before training, and so has no weights.
+        network: Turns the features into one array, the result. Its weights may have any shapes.
+        decode: Turns the result into the trunk's (batch, p, c) coefficients, with no weights.
+        target: Gives the right result from (batch, q, c) outputs where the trunk reads them.
+        trunk: The p functions of position.
+        batch: The samples in one step on a CPU. An accelerator takes several times as many.
+        rate: The largest step size, which is about how far a step moves each weight.
+        epochs: The passes over the samples beyond which a round without a deadline ends.
+        polish: Improves the weights at the end of a round, if it is given.
+        momentum: The decay of the running mean of the gradients.
     """
 
     name: str
@@ -43,24 +58,31 @@ class Design:
     network: eager.Batched
     decode: Callable[[Wire], Wire]
     target: Callable[[Wire], Wire]
-    trunk: Trunk
+    trunk: TrunkBasis
     batch: int
     rate: float
     epochs: int
     polish: Callable[[dict[str, Array]], dict[str, Array]] | None = None
+    momentum: float = soap.MOMENTUM
 
     def branch(self, *inputs: Wire) -> Wire:
+        """Return the (batch, p, c) coefficients for (batch, m, c) inputs."""
         return self.decode(self.network(*self.encode(*inputs)))
 
 
 class Descent:
-    """The candidate of a design. Its `loop` holds the loss and the state."""
+    """The `Candidate` that trains a `Design` on the mean relative L2 error of a task's samples.
+
+    The loss compares the network's result with its target where it can, as that saves decoding.
+    Outputs with gaps are compared at their known cells, and scattered ones at their points.
+    """
 
     def __init__(self, design: Design, task: Task) -> None:
         self.design, self.task, self.finished = design, task, False
         rows = task.split.training
         features = eager.run(design.encode, [x[rows] for x in task.inputs])
-        batch = min(design.batch, len(rows))
+        # Faster devices put the square root of their speed into the batch, as a power of two.
+        batch = min(design.batch << math.ceil(math.log2(devices.speedup()) / 2), len(rows))
         share = devices.share(batch)
 
         def traced(function: eager.Batched, count: int) -> Graph:
@@ -100,13 +122,14 @@ class Descent:
             cost = step_cost(graph) + step_cost(trunk, batch * count)
         data = jax.tree.map(lambda x: x.astype(np.float32), data)
         state = State.of(graph.weights | trunk.weights)
-        most = max(design.epochs * len(rows) // batch, 400)
-        self.loop = Loop(loss, data, state, batch, design.rate, cost, most, task.seed)
+        most = max(design.epochs * len(rows) // batch, FEWEST_STEPS)
+        self.loop = Loop(loss, data, state, batch, design.rate, cost, most, task.seed, design.momentum)
 
-    def advance(self, allowance: Effort) -> Surrogate:
+    def advance(self, effort: Effort) -> Surrogate:
+        """Train for one round, and return the branch and trunk with their weights so far."""
         design, loop = self.design, self.loop
-        weights = loop.run(allowance)
-        self.finished = allowance.deadline is None and allowance.work >= loop.most_steps * loop.cost
+        weights = loop.run(effort)
+        self.finished = effort.deadline is None and effort.work >= loop.most_steps * loop.cost
         trunk = replace(design.trunk, project=lambda values: design.decode(design.target(values)))
         if trunk.network.graph.weights:
             trunk = replace(trunk, network=Network(trunk.network.graph.with_weights(weights)))
@@ -115,9 +138,9 @@ class Descent:
 
 
 def step_cost(graph: Graph, repeats: int = 1) -> float:
-    """The nominal seconds of a step that differentiates `repeats` evaluations of a graph."""
-    products = sum(8 * x.size * sum(x.shape[1:]) for x in graph.weights.values())
-    return PER_WORK * repeats * graph.work + PER_NODE * _nodes(graph) + PER_PRODUCT * products
+    """Return the nominal seconds of a step that differentiates `repeats` evaluations of a graph."""
+    arithmetic = PER_WORK * repeats * graph.work + PER_PRODUCT * soap.multiplications(graph.weights)
+    return arithmetic / devices.speedup() + PER_NODE * _nodes(graph)
 
 
 def _nodes(graph: Graph) -> int:
@@ -125,13 +148,13 @@ def _nodes(graph: Graph) -> int:
 
 
 def relative_error(difference: Any, norms: Any) -> Any:
-    """The mean over a batch of each sample's root mean square, over its norm."""
+    """Return the mean of rms(difference) / norm over (batch, ...) errors and (batch,) norms."""
     squares = jnp.mean(difference.reshape(len(norms), -1) ** 2, axis=1)
     return jnp.mean(jnp.sqrt(squares + 1e-20) / norms)
 
 
 def _counted(truth: Array) -> Array:
-    """Weights for (n, q, c) errors, with which their mean square is that of the known cells."""
+    """Return factors for (n, q, c) errors that make their mean square that of the known cells."""
     known = ~np.isnan(truth)
     return np.asarray(known / np.sqrt(known.mean(axis=(1, 2), keepdims=True)))
 
@@ -145,16 +168,14 @@ def _loss_on_targets(network: Graph) -> Loss:
 
 
 def _loss_at_points(branch: Graph, trunk: Graph, count: int) -> Loss:
-    """The error at `count` of each sample's points, which change from step to step.
+    """Return the loss at `count` of each sample's points, which change from step to step.
 
     `trunk` takes a point as the list of arrays that its scaling gave, in float64, beforehand.
     """
 
     def loss(weights: Mapping[str, Any], batch: Any, step: Any) -> Any:
         def at(coefficients: Any, point: Any) -> Any:
-            values, *indices = evaluate(trunk, point, weights)
-            near = coefficients[indices[0]] if indices else coefficients
-            return jnp.dot(values, near, precision="highest")
+            return combine_at_point(coefficients, evaluate(trunk, point, weights))
 
         total = batch["values"].shape[1]
         some = (step + jnp.arange(count) * (total // count)) % total

@@ -20,6 +20,8 @@ from branchwork.runtime.checkpoints import fingerprint
 
 Tree = TypeVar("Tree")
 
+ACCELERATOR_SPEEDUP = 16  # over one core of a CPU: a cautious guess, which has not been measured
+
 
 def join(coordinator: str, processes: int, process: int) -> None:
     """Become one of several processes. The first listens at `coordinator`, and nowhere else.
@@ -36,22 +38,27 @@ def join(coordinator: str, processes: int, process: int) -> None:
 
 
 def leading() -> bool:
-    """Whether this is the first process, or the only one."""
+    """Return whether this is the first process, or the only one."""
     return jax.process_index() == 0
 
 
 def lanes(wanted: int) -> int:
-    """How many loops may run at once. Programs that span devices must start in one order."""
+    """Return how many loops may run at once. Programs that span devices must start in one order."""
     return wanted if jax.device_count() == 1 else 1
 
 
+def speedup() -> int:
+    """Return how many times the arithmetic of one CPU core the devices are taken to do."""
+    return 1 if jax.default_backend() == "cpu" else ACCELERATOR_SPEEDUP * jax.device_count()
+
+
 def now() -> float:
-    """The first process's `time.monotonic`."""
+    """Return the first process's `time.monotonic`."""
     return float(agreed(time.monotonic()))
 
 
 def agreed(tree: Tree) -> Tree:
-    """The first process's values for a tree of arrays and numbers, bit for bit."""
+    """Return the first process's values for a tree of arrays and numbers, bit for bit."""
     if jax.process_count() == 1:
         return tree
     leaves, structure = jax.tree.flatten(jax.tree.map(np.asarray, tree))
@@ -75,12 +82,12 @@ def check_alike(tree: Any) -> None:
 
 
 def share(batch: int) -> int:
-    """How many samples of a batch one device takes. Devices left over repeat the others' work."""
+    """Return how many samples of a batch one device takes. Spare devices repeat others' work."""
     return batch // math.gcd(batch, jax.device_count())
 
 
 class Sharing:
-    """All devices, sharing out batches of one size."""
+    """The arrangement of all devices by which they share out batches of one size."""
 
     def __init__(self, batch: int) -> None:
         devices = np.reshape(jax.devices(), (batch // share(batch), -1))
@@ -88,13 +95,13 @@ class Sharing:
         self.whole = NamedSharding(self.mesh, PartitionSpec())
 
     def replicated(self, tree: Tree) -> Tree:
-        """Arrays of the host, each whole on every device."""
+        """Return a tree of the host's arrays with a whole copy of each on every device."""
         return jax.tree.map(
             lambda x: jax.make_array_from_callback(x.shape, self.whole, x.__getitem__), tree
         )
 
     def averaged(self, function: Callable[[Any, Any], Tree]) -> Callable[[Any, Any], Tree]:
-        """For compiled code: the mean of `function(rows, common)` over each device's rows."""
+        """Return `function(rows, common)` with its rows shared out and its results averaged."""
         return jax.shard_map(
             lambda rows, common: jax.lax.pmean(function(rows, common), "samples"),
             mesh=self.mesh,

@@ -22,7 +22,7 @@ from branchwork.circuits.backends.jax_graph import COMPILER_OPTIONS
 from branchwork.numerics.arrays import Array
 from branchwork.train.candidate import Effort
 from branchwork.train.optimise import devices, resuming
-from branchwork.train.optimise.soap import scale_by_soap
+from branchwork.train.optimise.soap import MOMENTUM, scale_by_soap
 
 Loss = Callable[[Any, Any, Any], Any]
 """A function from the weights, one device's share of a batch and the step's number, to a number."""
@@ -37,7 +37,8 @@ def _unit_length(gradients: Any, weights: Any) -> Any:
     return jax.tree.map(lambda x: jnp.where(jnp.isfinite(length), x / length, 0), gradients)
 
 
-OPTIMISER = optax.chain(optax.stateless(_unit_length), scale_by_soap())
+def _optimiser(momentum: float = MOMENTUM) -> optax.GradientTransformation:
+    return optax.chain(optax.stateless(_unit_length), scale_by_soap(momentum))
 
 
 class State(NamedTuple):
@@ -51,7 +52,7 @@ class State(NamedTuple):
     def of(cls, weights: Any) -> State:
         """Return the state before the first step, for any tree of arrays of any shapes."""
         single = jax.tree.map(lambda x: np.asarray(x, np.float32), weights)
-        return cls(single, OPTIMISER.init(single), 0)
+        return cls(single, _optimiser().init(single), 0)
 
 
 class _Progress(NamedTuple):
@@ -67,7 +68,7 @@ class Loop:
     """A minimisation of `loss` over `data`, a tree of arrays with samples first, in float32.
 
     `rate` is the largest step size, and `cost` the nominal seconds of one step. A round without a
-    deadline takes at most `most_steps`.
+    deadline takes at most `most_steps`. `momentum` is SOAP's β₁.
     """
 
     loss: Loss
@@ -78,6 +79,7 @@ class Loop:
     cost: float
     most_steps: int
     seed: int
+    momentum: float = MOMENTUM
     _identity: str = field(default="", init=False)  # of the data and the very first gradient
 
     def run(self, effort: Effort) -> Any:
@@ -153,7 +155,7 @@ class Loop:
             def step(carried: Any, given: Any) -> tuple[Any, Any]:
                 (weights, optimiser), (picks, number) = carried, given
                 gradients = gradient(picks, (weights, data, number))
-                directions, optimiser = OPTIMISER.update(gradients, optimiser)
+                directions, optimiser = _optimiser(self.momentum).update(gradients, optimiser)
                 weights = optax.apply_updates(weights, optax.tree.scale(-rate, directions))
                 return (weights, optimiser), optax.tree.norm(gradients)
 

@@ -52,7 +52,7 @@ class Round(Generic[Tree]):
         self._saved = time.monotonic()
 
     def resumed(self, first: Tree) -> Tree:
-        """The state that an earlier run reached, or else `first`."""
+        """Return the state that an earlier run reached, or else `first`."""
         leaves, structure = jax.tree.flatten(first)
         return devices.agreed(jax.tree.unflatten(structure, self._kept.load("state") or leaves))
 

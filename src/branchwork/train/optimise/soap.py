@@ -14,11 +14,11 @@ import optax
 
 from branchwork.train.optimise import stacks
 
-MOMENTUM, MEMORY = 0.95, 0.99  # Adam's β₁ and β₂; the covariances also decay by β₂.
+MOMENTUM, MEMORY = 0.95, 0.99  # Adam's usual β₁, and β₂, by which the covariances also decay
 # The steps between eigendecompositions, which cost several steps each. They come twice as often in
 # the first EARLY steps, while the covariances change fast.
 REFRESH, EARLY = 40, 200
-LONGEST = 512  # A longer side keeps its own axes, since rotating it would cost more than the loss.
+LONGEST = 256  # A longer side keeps its own axes, since rotating it would cost more than the loss.
 # Mean over deviation stays below 2 in a fixed basis, but in a new one the deviation may be zero.
 LARGEST_RATIO = 10.0
 
@@ -27,7 +27,8 @@ class Moments(NamedTuple):
     """The running statistics of the gradients of one (count, rows, columns) stack of matrices.
 
     `variance` is that of the rotated gradient. `covariances` and their eigenvectors, `bases`, hold
-    a (count, length, length) array for the rows and one for the columns, or None for a long side.
+    a (count, length, length) array for the rows and one for the columns, or None for a side that
+    is not rotated.
     """
 
     mean: Any
@@ -36,7 +37,7 @@ class Moments(NamedTuple):
     bases: tuple[Any, Any]
 
 
-def scale_by_soap() -> optax.GradientTransformation:
+def scale_by_soap(momentum: float = MOMENTUM) -> optax.GradientTransformation:
     """Return the transformation from gradients to SOAP's directions of ascent.
 
     Like `optax.scale_by_adam`, it leaves the sign and the step size to the caller. An array's last
@@ -53,7 +54,7 @@ def scale_by_soap() -> optax.GradientTransformation:
         step, directions, moments = state[0] + 1, list(leaves), []
         for group, old in zip(stacks.groups(leaves), state[1], strict=True):
             members = [leaves[k] for k in group]
-            direction, new = _adam_in_bases(stacks.joined(members), old, step)
+            direction, new = _adam_in_bases(stacks.joined(members), old, step, momentum)
             moments.append(new)
             for k, part in zip(group, stacks.parted(direction, members), strict=True):
                 directions[k] = part
@@ -68,19 +69,25 @@ def scale_by_soap() -> optax.GradientTransformation:
     return optax.GradientTransformation(init, update)
 
 
+def multiplications(weights: Any) -> int:
+    """Return about how many multiplications one step takes for a tree of weights."""
+    leaves = jax.tree.leaves(weights)
+    return sum(8 * x.size * sum(n for n in x.shape[-2:] if n <= LONGEST) for x in leaves)
+
+
 def _initial(shape: tuple[int, int, int]) -> Moments:
     zeros = np.zeros(shape, np.float32)
     left, right = (
-        np.tile(np.eye(length, dtype=np.float32), (shape[0], 1, 1)) if length <= LONGEST else None
-        for length in shape[1:]
+        np.tile(np.eye(side, dtype=np.float32), (shape[0], 1, 1)) if 1 < side <= LONGEST else None
+        for side in shape[1:]
     )
     return Moments(zeros, zeros, jax.tree.map(np.zeros_like, (left, right)), (left, right))
 
 
 @jax.default_matmul_precision("highest")
-def _adam_in_bases(gradient: Any, old: Moments, step: Any) -> tuple[Any, Moments]:
+def _adam_in_bases(gradient: Any, old: Moments, step: Any, momentum: float) -> tuple[Any, Moments]:
     """Return a stack's direction at `step`, which counts from 1, and its new moments."""
-    mean = MOMENTUM * old.mean + (1 - MOMENTUM) * gradient
+    mean = momentum * old.mean + (1 - momentum) * gradient
     variance = MEMORY * old.variance + (1 - MEMORY) * _rotated(gradient, *old.bases) ** 2
     rows, columns = (
         None if covariance is None else MEMORY * covariance + x @ x.mT
@@ -89,7 +96,7 @@ def _adam_in_bases(gradient: Any, old: Moments, step: Any) -> tuple[Any, Moments
     ratio = _rotated(mean, *old.bases) / (jnp.sqrt(variance) + 1e-12)
     inverses = jax.tree.map(jnp.matrix_transpose, old.bases)
     direction = _rotated(ratio.clip(-LARGEST_RATIO, LARGEST_RATIO), *inverses)
-    unbias = jnp.sqrt(1 - MEMORY**step) / (1 - MOMENTUM**step)
+    unbias = jnp.sqrt(1 - MEMORY**step) / (1 - momentum**step)
     return unbias * direction, Moments(mean, variance, (rows, columns), old.bases)
 
 
