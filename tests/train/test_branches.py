@@ -10,7 +10,11 @@ from exercises import RING, Waves, X, error, growth, ring
 import branchwork as bw
 from branchwork.runtime import progress
 from branchwork.train import race
+from branchwork.train.branches import mlp, unrolled
+from branchwork.train.candidate import Brief
 from branchwork.train.optimise import devices
+from branchwork.train.prepare.split import split
+from branchwork.train.prepare.task import Task
 
 pytestmark = pytest.mark.filterwarnings("ignore::branchwork.model.inputs.guards.UnfamiliarInput")
 U, V = Waves(160, 0), Waves(160, 1, modes=2, period=2.7)
@@ -58,6 +62,35 @@ def test_the_unrolled_branch_trains_at_each_samples_own_points(rounds):
     rounds(1.0)
     points = np.random.default_rng(0).random((160, 20))
     assert gain(bw.Dataset(U(RING), U.blended(points), points[..., None], RING), "unrolled") > 5
+
+
+def test_the_unrolled_branch_learns_a_coefficient_that_no_input_shows(rounds):
+    rounds(1.0)
+    hidden = Waves(1, 5, modes=6, decay=0.3)(RING)
+    a = Waves(160, modes=8)(RING)
+    smoothed = np.fft.irfft(np.fft.rfft(np.tanh(hidden * a)) / (1 + np.arange(17) / 3))
+    assert gain(bw.Dataset(a, smoothed), "unrolled") > 5
+
+
+def test_the_unrolled_branch_starts_from_a_linear_fit_that_is_nearly_right(rounds):
+    """No filter or local product moves a field along paths of its own at each node."""
+    rounds(0.5)
+    moved = U(RING + 0.4 * np.sin(4 * np.pi * RING))
+    assert gain(bw.Dataset(U(RING), moved + 0.02 * np.tanh(U(RING)) ** 2), "unrolled") > 3
+
+
+@pytest.mark.parametrize("branch", [mlp.BRANCH, unrolled.BRANCH])
+def test_networks_grow_with_the_effort_and_the_device_if_the_data_allow(branch, monkeypatch):
+    def sizes(count, work):
+        data = ring(count)
+        loop = branch.start(Task(data, split(data, 0), 0), Brief(work=work)).loop
+        return np.array([sum(x.size for x in loop.state.weights.values()), loop.batch])
+
+    usual = sizes(600, 40)
+    assert sizes(600, 400)[0] > 1.5 * usual[0]
+    assert (sizes(25, 400) == sizes(25, 40)).all()
+    monkeypatch.setattr(devices, "speedup", lambda: 16)
+    assert (sizes(600, 40) > 1.5 * usual).all()
 
 
 def test_the_recurrent_branch_steps_through_time(rounds):

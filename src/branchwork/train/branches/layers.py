@@ -34,7 +34,7 @@ def with_ones(rows: Wire) -> Wire:
 def perceptron(name: str, state: Wire, depth: int, seed: int) -> Wire:
     """Return a (batch, width) state z after `depth` residual layers of gated products.
 
-    A layer is z ← z + (σ([z, 1] G / 2) ⊙ [z, 1] V) B, where σ(x) = x (1 + tanh x) is the SiLU of 2x.
+    A layer is z ← z + (σ([z, 1] G / 2) ⊙ [z, 1] V) B, where σ(x) = x (1 + tanh x).
     """
     width = state.shape[1]
     values, gates = (

@@ -4,7 +4,7 @@ from branchwork.train.candidate import Brief
 from branchwork.train.optimise import devices
 from branchwork.train.prepare.task import Task
 
-USUAL_WORK = 45.0  # nominal seconds: the branches' constants suit this effort, and any smaller one
+USUAL_WORK = 43.0  # nominal seconds: the branches' constants suit this effort, and any smaller one
 SAMPLES_PER_GROWTH = 30  # With fewer, a larger network only fits its own samples more closely.
 
 
@@ -12,7 +12,7 @@ def growth(task: Task, brief: Brief) -> float:
     """Return G ≥ 1, the multiple of the usual effort for which a network should be sized.
 
     A branch raises its width, depth, grid and batch by small powers of G, so that the cost of a
-    step grows about as √G. The rest of the effort buys more steps.
+    step grows more slowly than G. The rest of the effort buys more steps.
     """
     afforded = brief.work * devices.speedup() / USUAL_WORK
     return max(min(afforded, len(task.split.training) / SAMPLES_PER_GROWTH), 1.0)

@@ -30,7 +30,7 @@ from branchwork.train.optimise.descent import Descent, Design
 from branchwork.train.prepare.task import Task
 
 # The sizes at the usual effort, by the domain's dimension. They leave it some thousands of steps.
-NODES = {1: 256, 2: 1100, 3: 2000, 4: 4096}  # the most, unless the outputs are rough
+NODES = {1: 256, 2: 1270, 3: 2000, 4: 4096}  # the most, unless the outputs are rough
 MODES = {1: 128, 2: 24, 3: 12, 4: 8}  # along each axis
 DEPTH = {1: 6, 2: 7, 3: 7, 4: 7}
 NARROW, WIDE = 8, 12  # fields in the state: the narrow one is for one input on several axes
@@ -67,7 +67,7 @@ def design(task: Task, brief: Brief) -> Design:
     """Return the network for a task. Its grid, width, depth and batch grow with `sizing.growth`."""
     growth, dimension = sizing.growth(task, brief), len(task.placed_axes)
     usual, needed = NODES[dimension], latent.nodes_for_outputs(task, task.placed_axes, ROUGH)
-    most = round(np.clip(needed, usual, 4 * usual) * growth**0.35)
+    most = round(np.clip(needed, usual, 4 * usual) * growth**0.4)
     # A grid whose own error comes near that of another branch could not beat it.
     tolerance = max(min(TOLERANCE / growth**0.5, brief.baseline / 10), BRANCH.floor)
     coding = FieldCoding.of(task, tolerance, most)
@@ -78,7 +78,7 @@ def design(task: Task, brief: Brief) -> Design:
         _linear_fit(task, coding) if brief.baseline < NEARLY_LINEAR else None,
         width=task.sized(round(width * growth**0.15)),
         depth=round(DEPTH[dimension] * growth**0.15),
-        modes=round(MODES[dimension] * growth ** (0.35 / dimension)),
+        modes=round(MODES[dimension] * growth ** (0.4 / dimension)),
         seed=task.seed,
     )
     nodes = len(coding.domain.weights)

@@ -123,7 +123,9 @@ class Descent:
         data = jax.tree.map(lambda x: x.astype(np.float32), data)
         state = State.of(graph.weights | trunk.weights)
         most = max(design.epochs * len(rows) // batch, FEWEST_STEPS)
-        self.loop = Loop(loss, data, state, batch, design.rate, cost, most, task.seed, design.momentum)
+        self.loop = Loop(
+            loss, data, state, batch, design.rate, cost, most, task.seed, design.momentum
+        )
 
     def advance(self, effort: Effort) -> Surrogate:
         """Train for one round, and return the branch and trunk with their weights so far."""
