@@ -165,7 +165,7 @@ def guards(model, pool, random):
 def inversion(task, model, pool, random):
     """The errors of one input, recovered with the same prior through the model and the solver."""
     problem, name = as_problem(task), "source" if task == "river" else list(model.inputs)[-1]
-    lines, prior = GenerationPlan.of(problem, 1, 0, None, None).lines, model.inputs[name].spread
+    lines, prior = GenerationPlan.of(problem, 1, 0, None, None).lines, model.inputs[name].statistics
     basis = np.sqrt(prior.variances)[:, None] * prior.modes
     basis = basis[prior.variances > 1e-5 * prior.variances[0]][:MOST_MODES]
     noise, errors = NOISE * np.sqrt(np.mean(pool.outputs**2)), []

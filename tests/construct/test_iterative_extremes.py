@@ -12,8 +12,7 @@ from branchwork.construct.choice import choose
 from branchwork.construct.design import Request
 from branchwork.construct.iterative.discretisation.sites import GAMMA, TimeStages
 from branchwork.construct.iterative.runs import SchemeRuns
-from branchwork.model.domain import Box
-from branchwork.model.mask import Mask
+from branchwork.model.domain import Box, Mask
 from branchwork.numerics.interpolation import Line
 
 X = np.linspace(0, 1, 33)
@@ -44,7 +43,9 @@ def test_stability_is_gronwalls_less_what_the_sides_take(sides, rate):
     problem = bw.AdvectionDiffusion(
         (0, 1), 0.3, nonlinearity="-4*u*(1 - u)", boundary=sides, initial=initial, time=1
     )
-    assert exp(rate) <= SchemeRuns.of(problem, False).barriers.stability("initial") < 1.5 * exp(rate)
+    assert (
+        exp(rate) <= SchemeRuns.of(problem, False).barriers.stability("initial") < 1.5 * exp(rate)
+    )
 
 
 def test_stages_keep_each_steps_integral_and_are_exact_for_lines():

@@ -3,8 +3,8 @@ import pytest
 import toys
 
 import branchwork as bw
-from branchwork.model.inputs.experience import remembered
 from branchwork.model.inputs.guards import UnfamiliarInput
+from branchwork.model.trust.calibration import with_experience
 
 rng = np.random.default_rng
 
@@ -15,7 +15,7 @@ def samples(inputs):
 
 
 def fitted(**inputs):
-    return remembered(toys.linear(samples(inputs)), samples(inputs))
+    return with_experience(toys.linear(samples(inputs)), samples(inputs))
 
 
 @pytest.mark.parametrize("tie", [lambda p: p, lambda p: 2 + np.sin(3 * p)])

@@ -11,7 +11,7 @@ from branchwork.model.inputs.guards import UnfamiliarInput
 def test_an_input_in_other_units_is_refused_with_both_ranges():
     model, inputs = toys.several(), toys.plume(4, 0).inputs
     wrong = inputs | {"inflow": inputs["inflow"] * [[1], [1], [1e3], [1]]}
-    trained = model.inputs["inflow"].spread
+    trained = model.inputs["inflow"].statistics
     with pytest.raises(bw.BranchworkError, match="Sample 2 of the input 'inflow'") as error:
         model.predict(wrong)
     assert f"{wrong['inflow'].max():.3g}" in str(error.value)

@@ -6,7 +6,7 @@ import toys
 
 import branchwork as bw
 from branchwork.model.equations.resolution import resolved
-from branchwork.model.equations.setting import ProblemOnSensors
+from branchwork.model.equations.terms import ProblemOnSensors
 from branchwork.model.inputs.specs import InputSpec
 
 SCALAR = bw.Input(over="scalar")

@@ -1,5 +1,8 @@
 import contextlib
+import dataclasses
 import json
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -137,3 +140,19 @@ def test_a_changed_record_with_a_valid_checksum_loads_or_fails_cleanly(files, na
         assert "DeepONet" in describe(model.summary())
         if name == "fitted":
             model.interval(np.r_[np.nan, toys.waves(1, 0)[0, 1:]], [0.3, 0.4])
+
+
+@pytest.mark.parametrize("record", storage.RECORDS)
+def test_every_attribute_of_a_record_has_one_name_in_the_file(record):
+    fields = dataclasses.fields(storage.RECORDS[record][0])
+    assert sorted(storage.attributes(record).values()) == sorted(field.name for field in fields)
+
+
+def test_the_file_keeps_its_own_names_for_renamed_classes_and_attributes():
+    model = json.loads(storage.packed(toys.fitted())[0])["model"]["DeepONet"]
+    assert list(model["inputs"]["dict"]["u"]["Port"]["spread"]) == ["Spread"]
+
+
+def test_a_summary_needs_no_jax(files):
+    code = f"import sys, branchwork as bw; bw.load({str(files / 'built')!r}).summary(); "
+    subprocess.run([sys.executable, "-c", code + "assert 'jax' not in sys.modules"], check=True)

@@ -13,10 +13,9 @@ from branchwork.construct.verification import Comparison, search
 from branchwork.errors import BranchworkError
 from branchwork.model.budget import Budget
 from branchwork.model.deeponet import DeepONet
-from branchwork.model.domain import Box
+from branchwork.model.domain import Box, Mask
 from branchwork.model.inputs.admissible import OutOfRange, sensors_of
 from branchwork.model.inputs.specs import InputSpec
-from branchwork.model.mask import Mask
 from branchwork.model.sizes import NetworkPair
 from branchwork.numerics import grids
 from branchwork.problems import checks

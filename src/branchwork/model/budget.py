@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from branchwork.numerics.arrays import Array
+from branchwork.numerics.arrays import Array, require
 
 STANDARD_ERRORS = 2.3  # from the mean to the low end of its range
 SKEW = 1.5  # The high end lies this much further, since few runs miss the rare large errors.
@@ -35,11 +35,11 @@ class Budget:
     runs: int | None = None
 
     def __post_init__(self) -> None:
-        if self.range is not None and len(self.range) != 2:
-            raise ValueError("a budget's range needs two ends")
+        require(self.range is None or len(self.range) == 2, "the ends of the budget's range")
 
     @property
     def total(self) -> float:
+        """The sum of the parts."""
         return float(sum(self.parts.values()))
 
     @property
@@ -49,10 +49,11 @@ class Budget:
 
     @property
     def kind(self) -> str:
-        """It is "proved" only if every part is."""
+        """The word "proved" if every part is proved, and otherwise "estimated"."""
         return "estimated" if "estimated" in self.kinds.values() else "proved"
 
     def summary(self) -> dict[str, Any]:
+        """Return the budget as plain values."""
         names = "total", "kind", "norm", "parts", "kinds", "measured", "note", "range", "runs"
         return {name: getattr(self, name) for name in names}
 

@@ -1,25 +1,20 @@
-"""The model: G(u)(y) ≈ Σₖ branchₖ(u) · trunkₖ(y)."""
+"""The model, G(u)(y) ≈ Σₖ branchₖ(u) · trunkₖ(y), and all that a user can ask of it.
 
-from __future__ import annotations
+Each method hands over to the module that does the work. Those that need JAX or ONNX are imported on
+first use, so that opening a model and showing its summary stays quick.
+"""
 
-import math
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from branchwork.data.legend import Legend
+from branchwork.data.io import results
 from branchwork.errors import BranchworkError
-from branchwork.model import storage
-from branchwork.model.budget import Budget
-from branchwork.model.domain import Box
-from branchwork.model.inputs.experience import Experience
-from branchwork.model.inputs.specs import InputSpec
-from branchwork.model.sizes import NetworkPair
-from branchwork.model.trust.bars import Calibration
-from branchwork.model.trust.support import Support
-from branchwork.numerics.arrays import Array
+from branchwork.model import prediction, storage
+from branchwork.model.inputs import guards
+from branchwork.model.parts import ModelParts
+from branchwork.model.trust import bars
 from branchwork.numerics.grids import as_points
 from branchwork.runtime.files import PathLike
 
@@ -28,77 +23,52 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class DeepONet(NetworkPair):
-    """A built or fitted DeepONet. Get one from `build`, `fit` or `load`.
+class DeepONet(ModelParts):
+    """A built or fitted operator network, G(u)(y) ≈ Σₖ branchₖ(u) · trunkₖ(y).
 
-    The branch takes one array for each of `inputs`, in order, and gives (p,) coefficients, or
-    (p, c) for c channels. `outputs` shares the channels out by name: () is a scalar field, and (k,)
-    a vector field. `points` are where the model predicts by default, and `grid` is their shape.
-    `details` holds plain facts about how it was made, and `problem` the table of its equation.
-    `legend` has the data's units and categories, and says which values are complex. A fitted
-    model's `support` says where it answers, and `experience` which inputs it has met.
+    The branch turns the m readings of the inputs u into p coefficients, and the trunk gives p
+    functions of the point y. Get a model from `build`, `fit` or `load`; it cannot be changed.
+    `budget` holds its error, `sensors` the places where it reads its inputs, and `points` those
+    where it predicts by default. `ModelParts` lists the other attributes.
+
+    Shapes below use n for samples, q for points, d for coordinates and c for components.
+
+    Example:
+        >>> import branchwork as bw
+        >>> data = bw.generate("advection-1d", 60, points=17, tol=1e-3)
+        >>> model, u = bw.fit(data[:50], branch="linear"), data[50:].inputs
+        >>> model.built, model.points.shape, model.budget.norm
+        (False, (17, 1), 'relative_l2')
     """
-
-    inputs: dict[str, InputSpec]
-    domain: Box
-    points: Array
-    grid: tuple[int, ...]
-    budget: Budget
-    outputs: dict[str, tuple[int, ...]] = field(default_factory=lambda: {"output": ()})
-    method: str = ""
-    details: dict[str, Any] = field(default_factory=dict)
-    problem: dict[str, Any] | None = None
-    positive: bool = False
-    calibration: Calibration | None = None
-    legend: Legend = field(default_factory=Legend)
-    support: Support = field(default_factory=Support)
-    experience: Experience | None = None
-
-    def __post_init__(self) -> None:
-        (output,), (point,) = self.branch.graph.outputs, self.trunk.graph.inputs
-        functions, *indices = self.trunk.graph.outputs
-        fits = (
-            [x.shape for x in self.branch.graph.inputs] == [x.shape for x in self.inputs.values()]
-            and math.prod(output.shape[1:]) == sum(map(math.prod, self.outputs.values()))
-            and functions.shape == (indices[0].shape if indices else output.shape[:1])
-            and self.points.shape == (math.prod(self.grid), *point.shape)
-            and point.shape == self.domain.low.shape
-            and (
-                not self.calibration
-                or self.calibration.fits(len(self.points), output.size // self.p)
-            )
-        )
-        if not fits:
-            raise ValueError("the branch, the trunk, the inputs and the points do not fit together")
-
-    @property
-    def built(self) -> bool:
-        """Whether it was built from an equation, rather than fitted."""
-        return self.branch.circuit is not None
-
-    @property
-    def sensors(self) -> Any:
-        """Where the inputs are read, as (m, d): an array for one input, and a dict for several."""
-        found = {name: x.sensors for name, x in self.inputs.items() if x.sensors is not None}
-        return found if len(self.inputs) > 1 else next(iter(found.values()), None)
-
-    @property
-    def units(self) -> dict[str, str]:
-        """The unit of each input, output and coordinate that had one in the data."""
-        return self.legend.units
 
     def predict(
         self, inputs: Any, points: Any = None, sensors: Any = None, extrapolate: bool = False
     ) -> Any:
-        """The outputs, as (n, q) or (n, q, c), or without `points` on the model's own grid.
+        """Predict the outputs for a batch of inputs, or for one.
 
-        `sensors` says where the inputs were read, if not at the model's own, and NaN marks a
-        missing reading. Inputs and points for which the budget does not hold are refused. With
-        `extrapolate` they are taken, and a built model then computes in true arithmetic, as its
-        gadgets would fail.
+        Args:
+            inputs: Readings of shape (n, *shape), or a dict of such by name. An input with no
+                leading axis serves every sample. NaN marks a missing reading.
+            points: An array (q, d), a vector in 1D, a tuple of axis vectors, or (n, q, d) if each
+                sample has its own. By default they are the model's own.
+            sensors: Where the inputs were read, if not at `self.sensors`.
+            extrapolate: Take inputs and points for which the budget does not hold. A built model
+                then computes in true arithmetic, as its gadgets would fail.
+
+        Returns:
+            Values of shape (n, q) or (n, q, c), or in the shape of the training outputs if no
+            points are given. Several outputs come as a dict by name.
+
+        Raises:
+            BranchworkError: An input or a point lies where the model cannot answer.
+
+        Example:
+            >>> import branchwork as bw
+            >>> data = bw.generate("advection-1d", 60, points=17, tol=1e-3)
+            >>> model, u = bw.fit(data[:50], branch="linear"), data[50:].inputs
+            >>> model.predict(u).shape, model.predict(u[0], points=[0.25, 0.5]).shape
+            ((10, 17), (2,))
         """
-        from branchwork.model import prediction
-
         batch = prediction.gather(self, inputs, sensors)
         found = prediction.predict(self, batch, points, extrapolate)
         return prediction.shaped(self, found, found.values)
@@ -112,35 +82,68 @@ class DeepONet(NetworkPair):
         sensors: Any = None,
         extrapolate: bool = False,
     ) -> tuple[Any, Any]:
-        """Error bars (low, high), each shaped as `predict`'s result.
+        """Return error bars (low, high), each shaped like the result of `predict`.
 
-        For inputs drawn like the training inputs, a share `coverage` of the true values lies
-        between them or, with `simultaneous`, that share of whole outputs. A built model gives its
-        bound, whatever the coverage.
+        A fitted model's bars are conformal: for inputs drawn like the training inputs, the share
+        `coverage` of the true values lies between them. A built model gives its bound, whatever
+        the coverage.
+
+        Args:
+            inputs: As for `predict`.
+            points: As for `predict`.
+            coverage: The share to be covered. It takes coverage/(1 − coverage) held-out runs.
+            simultaneous: Cover that share of whole outputs, rather than of single values.
+            sensors: As for `predict`.
+            extrapolate: As for `predict`.
+
+        Example:
+            >>> import branchwork as bw
+            >>> data = bw.generate("advection-1d", 60, points=17, tol=1e-3)
+            >>> model, u = bw.fit(data[:50], branch="linear"), data[50:].inputs
+            >>> low, high = model.interval(u, coverage=0.9)
+            >>> low.shape, bool((low <= high).all())
+            ((10, 17), True)
         """
-        from branchwork.model import prediction
-        from branchwork.model.trust import bars
-
         batch = prediction.gather(self, inputs, sensors)
         found = prediction.predict(self, batch, points, extrapolate)
         low, high = bars.interval(self, found, coverage, simultaneous)
         return prediction.shaped(self, found, low), prediction.shaped(self, found, high)
 
     def unfamiliar(self, inputs: Any, sensors: Any = None) -> Any:
-        """For each sample, whether it is unlike the training inputs, or is not admissible."""
-        from branchwork.model import prediction
-        from branchwork.model.inputs import guards
+        """Return (n,) flags for the samples that are unlike the training inputs, or inadmissible.
 
+        Args:
+            inputs: As for `predict`.
+            sensors: As for `predict`.
+
+        Example:
+            >>> import branchwork as bw
+            >>> data = bw.generate("advection-1d", 60, points=17, tol=1e-3)
+            >>> model, u = bw.fit(data[:50], branch="linear"), data[50:].inputs
+            >>> model.unfamiliar(5 * u[:2])
+            array([ True,  True])
+        """
         batch = prediction.gather(self, inputs, sensors)
         return guards.unfamiliar(self.inputs, batch.values, self.experience)
 
     def residual(self, inputs: Any, problem: Any = None, sensors: Any = None) -> Any:
-        """For each sample, how far its prediction is from solving the equation.
+        """Return (n,) estimates of the relative L2 error, from the equation alone.
 
-        The residual is scaled to estimate the relative L2 error, and needs no reference solution.
-        `problem` is needed if the model was fitted to data that did not record one.
+        The residual of each prediction is divided by the separable part of the equation, which
+        gives it the size of the error. No reference solution is needed.
+
+        Args:
+            inputs: As for `predict`.
+            problem: The equation, which is needed if the model's data did not record one.
+            sensors: As for `predict`.
+
+        Example:
+            >>> import branchwork as bw
+            >>> data = bw.generate("advection-1d", 60, points=17, tol=1e-3)
+            >>> model, u = bw.fit(data[:50], branch="linear"), data[50:].inputs
+            >>> model.residual(u).shape
+            (10,)
         """
-        from branchwork.model import prediction
         from branchwork.model.equations.checking import residuals
 
         return residuals(self, prediction.gather(self, inputs, sensors), problem)
@@ -153,42 +156,105 @@ class DeepONet(NetworkPair):
         known: Any = None,
         noise: Any = None,
         sensors: Any = None,
-    ) -> Recovery:
-        """Recover the input `name` from outputs measured at `points`, as `.mean` and `.std`.
+    ) -> "Recovery":
+        """Recover one input from measured outputs, with its uncertainty.
 
-        The prior is the Gaussian with the training inputs' mean and covariance, and the model's own
-        error counts beside the noise.
+        The result is the most probable input under a Gaussian prior with the training inputs' mean
+        and covariance. The model's own error counts beside the noise.
 
         Args:
-            observed: Shaped as `predict`'s result, with NaN or no entry for what was not measured.
-            known: The other inputs by name, read at `sensors` if not at the model's own.
+            name: The input to recover.
+            observed: The measurements, shaped like the result of `predict`, with NaN or no entry
+                for what was not measured.
+            points: Where they were taken. By default these are the model's own points.
+            known: The other inputs, by name.
             noise: The measurements' standard deviation. Left out, it is estimated from them.
+            sensors: Where the known inputs were read, if not at the model's own sensors.
+
+        Returns:
+            A `Recovery`, whose `mean` and `std` have the input's shape.
+
+        Example:
+            >>> import branchwork as bw
+            >>> data = bw.generate("advection-1d", 60, points=17, tol=1e-3)
+            >>> model, u = bw.fit(data[:50], branch="linear"), data[50:].inputs
+            >>> found = model.invert("velocity", data.outputs[0], noise=1e-3)
+            >>> found.mean.shape == found.std.shape == u[0].shape
+            True
         """
         from branchwork.model.inverse.inversion import invert
 
         return invert(self, name, observed, points, known, noise, sensors)
 
     def __call__(self, inputs: Any, points: Any = None) -> Any:
-        """One sample at (q, d) points, in true arithmetic and unguarded, for jit, vmap and grad."""
+        """Evaluate one sample as a JAX function, for `jit`, `vmap` and `grad`.
+
+        The call has no guards, uses true arithmetic, and keeps the precision of its arguments.
+
+        Args:
+            inputs: One sample's readings, or a dict of them by name.
+            points: An array (q, d) or a tuple of axis vectors. By default they are the model's own.
+
+        Example:
+            >>> import branchwork as bw
+            >>> data = bw.generate("advection-1d", 60, points=17, tol=1e-3)
+            >>> model, u = bw.fit(data[:50], branch="linear"), data[50:].inputs
+            >>> import jax
+            >>> jax.grad(lambda velocity: model(velocity, 0.5))(u[0]).shape == u[0].shape
+            True
+        """
         from branchwork.model.tracing import traced
 
         return traced(self, inputs, points)
 
     def to_xarray(self, predicted: Any, points: Any = None) -> Any:
-        """What `predict` gave at `points`, as an `xarray.Dataset` with names and units."""
-        from branchwork.data.io import results
+        """Return a prediction as an `xarray.Dataset`, with the names and units of the data.
 
+        Args:
+            predicted: What `predict` returned.
+            points: The points that it was given.
+
+        Example:
+            >>> import branchwork as bw
+            >>> data = bw.generate("advection-1d", 60, points=17, tol=1e-3)
+            >>> model, u = bw.fit(data[:50], branch="linear"), data[50:].inputs
+            >>> sorted(model.to_xarray(model.predict(u)).sizes.values())
+            [10, 17]
+        """
         where = self.points if points is None else as_points(points, self.domain.dimension)
         return results.predictions(predicted, self.outputs, where, self.legend)
 
     def save(self, path: PathLike) -> None:
-        """Write the model's graphs and weights to one file."""
+        """Write the whole model to one file, which `load` opens.
+
+        Args:
+            path: The file, by custom `name.bw`. It replaces an older one only once it is whole.
+
+        Example:
+            >>> import branchwork as bw
+            >>> data = bw.generate("advection-1d", 60, points=17, tol=1e-3)
+            >>> model, u = bw.fit(data[:50], branch="linear"), data[50:].inputs
+            >>> model.save("advection.bw")
+        """
         storage.write(path, self)
 
     def export(self, path: PathLike) -> dict[str, Any]:
-        """Write the model as ONNX, with one input for each of its own and then "points".
+        """Write the networks as an ONNX file, which is checked against ONNX Runtime.
 
-        The file is checked against ONNX Runtime. The result holds its inputs' and outputs' shapes.
+        The file takes each of the model's inputs and then "points". It has no guards or error bars.
+
+        Args:
+            path: The file to write.
+
+        Returns:
+            The shapes of the file's "inputs" and "outputs", and the "difference" from `predict`.
+
+        Example:
+            >>> import branchwork as bw
+            >>> data = bw.generate("advection-1d", 60, points=17, tol=1e-3)
+            >>> model, u = bw.fit(data[:50], branch="linear"), data[50:].inputs
+            >>> list(model.export("advection.onnx")["inputs"])
+            ['velocity', 'points']
         """
         try:
             from branchwork.model.export import export
@@ -196,23 +262,30 @@ class DeepONet(NetworkPair):
             raise BranchworkError(
                 f"Exporting needs {error.name}. Install it with: pip install 'branchwork[onnx]'"
             ) from None
-        return export(self, path)
+        return export(self, path, self.summary())
 
     def summary(self) -> dict[str, Any]:
-        """Plain facts about the model."""
+        """Return the model's inputs, outputs, sizes and budget as plain values, fit for JSON.
+
+        Example:
+            >>> import branchwork as bw
+            >>> data = bw.generate("advection-1d", 60, points=17, tol=1e-3)
+            >>> model, u = bw.fit(data[:50], branch="linear"), data[50:].inputs
+            >>> model.summary()["kind"]
+            'fitted'
+        """
+        trained = {name: x.statistics for name, x in self.inputs.items() if x.statistics}
         return {
             "kind": "built" if self.built else "fitted",
             "method": self.method,
-            "inputs": {name: list(port.shape) for name, port in self.inputs.items()},
+            "inputs": {name: list(spec.shape) for name, spec in self.inputs.items()},
             "outputs": {name: [*self.grid, *shape] for name, shape in self.outputs.items()},
             "domain": np.c_[self.domain.low, self.domain.high].tolist(),
             **{name: getattr(self, name) for name in ("m", "p", "size", "width", "depth")},
             "units": self.units,
             "categories": {name: list(labels) for name, labels in self.legend.categories.items()},
             "details": self.details,
-            "training_ranges": {
-                name: [x.spread.low, x.spread.high] for name, x in self.inputs.items() if x.spread
-            },
+            "training_ranges": {name: [x.low, x.high] for name, x in trained.items()},
             "calibration_samples": len(self.calibration.worst) if self.calibration else None,
             "budget": self.budget.summary(),
             "problem": self.problem,
@@ -228,27 +301,20 @@ class DeepONet(NetworkPair):
             f"{self.budget.kind} error {self.budget.total:.2g} ({self.budget.norm})>"
         )
 
-    @cached_property
-    def recent(self) -> dict[Any, Any]:
-        """The trunk at the last points, and compiled programs, kept for the next call."""
-        return {}
-
-    def named(self, values: Any) -> Any:
-        """(..., c) channels as the outputs: an array for one, and a dict for several."""
-        named, start = {}, 0
-        for name, shape in self.outputs.items():
-            channels = values[..., start : (start := start + math.prod(shape))]
-            named[name] = channels.reshape(*values.shape[:-1], *shape)
-        return named if len(named) > 1 else next(iter(named.values()))
-
-    def as_given(self, values: Any) -> Any:
-        """As `named`, and with the outputs that were complex in the data made complex again."""
-        named = self.named(values)
-        if len(self.outputs) == 1:
-            return self.legend.given_output(next(iter(self.outputs)), named)
-        return {name: self.legend.given_output(name, x) for name, x in named.items()}
-
 
 def load(path: PathLike) -> DeepONet:
-    """Open a model file. This runs no code from it."""
+    """Open a model file of any format version so far. This runs no code from the file.
+
+    Args:
+        path: A file that `DeepONet.save` wrote.
+
+    Raises:
+        BranchworkError: The file is missing, is damaged, or is of a newer format.
+
+    Example:
+        >>> import branchwork as bw
+        >>> bw.build("poisson-1d", m=16).save("poisson.bw")
+        >>> bw.load("poisson.bw").m
+        16
+    """
     return storage.read(path, DeepONet)

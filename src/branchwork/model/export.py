@@ -13,16 +13,16 @@ from branchwork.circuits.backends import onnx_graph
 from branchwork.circuits.backends.onnx_arrays import REAL, Arrays, Tensor
 from branchwork.errors import BranchworkError
 from branchwork.model import prediction
-from branchwork.model.deeponet import DeepONet
+from branchwork.model.parts import ModelParts
 from branchwork.runtime import files, progress
 
 OPSET, IR_VERSION = 18, 8
-MOST_NUMBERS = 2**28 - 2**20  # a protocol buffer holds 2 GiB
-AGREEMENT = 1e-7  # of the largest value
+MOST_NUMBERS = 2**28 - 2**20  # A protocol buffer holds 2 GiB.
+AGREEMENT = 1e-7  # ONNX Runtime must agree with the model to this share of the largest value.
 
 
-def export(model: DeepONet, path: files.PathLike) -> dict[str, Any]:
-    """Write the file. The result gives its inputs' and outputs' shapes, and the check's finding."""
+def export(model: ModelParts, path: files.PathLike, summary: dict[str, Any]) -> dict[str, Any]:
+    """Write the file, with the `summary` as metadata, and return its shapes and check."""
     if (stored := model.branch.graph.stored + model.trunk.graph.stored) > MOST_NUMBERS:
         raise BranchworkError(
             f"The model holds {stored:.2g} numbers, and an ONNX file at most {MOST_NUMBERS:.2g}. "
@@ -36,7 +36,7 @@ def export(model: DeepONet, path: files.PathLike) -> dict[str, Any]:
             graph, opset_imports=opsets, ir_version=IR_VERSION, producer_name="branchwork"
         )
         sensors = {k: x.sensors.tolist() for k, x in model.inputs.items() if x.sensors is not None}
-        facts = {"summary": model.summary(), "sensors": sensors}
+        facts = {"summary": summary, "sensors": sensors}
         helper.set_model_props(written, {name: json.dumps(x) for name, x in facts.items()})
         onnx.checker.check_model(written)
         draft.write_bytes(written.SerializeToString())
@@ -57,7 +57,7 @@ def export(model: DeepONet, path: files.PathLike) -> dict[str, Any]:
     }
 
 
-def _graph(model: DeepONet) -> onnx.GraphProto:
+def _graph(model: ModelParts) -> onnx.GraphProto:
     xp, taken = Arrays(), {"points"}
 
     def unused(name: str) -> str:
@@ -67,7 +67,7 @@ def _graph(model: DeepONet) -> onnx.GraphProto:
         taken.add(name)
         return name
 
-    inputs = [Tensor(xp, unused(name), port.shape, True) for name, port in model.inputs.items()]
+    inputs = [Tensor(xp, unused(name), spec.shape, True) for name, spec in model.inputs.items()]
     points = Tensor(xp, "points", (model.domain.dimension,), True)
     declared = [onnx_graph.declared(x, "batch") for x in inputs]
     declared.append(onnx_graph.declared(points, "count"))
@@ -80,14 +80,14 @@ def _graph(model: DeepONet) -> onnx.GraphProto:
     return helper.make_graph(xp.nodes, "DeepONet", declared, outputs, xp.constants)
 
 
-def _values(xp: Arrays, model: DeepONet, inputs: list[Tensor], points: Tensor) -> str:
+def _values(xp: Arrays, model: ModelParts, inputs: list[Tensor], points: Tensor) -> str:
     """Branch times trunk, as (batch, count, channels)."""
     (branch,) = onnx_graph.write(xp, model.branch.graph, inputs)
     branch = branch.reshape((model.p, math.prod(branch.shape[1:])))
     if model.domain.periodic.any():
-        length = model.domain.high - model.domain.low
-        turns = xp.floor((points - model.domain.low) / np.where(model.domain.periodic, length, 1))
-        points = points - turns * (length * model.domain.periodic)
+        periods = model.domain.periods
+        turns = xp.floor((points - model.domain.low) / np.where(periods, periods, 1))
+        points = points - turns * periods
     trunk, *indices = onnx_graph.write(xp, model.trunk.graph, [points])
     if indices:
         near = xp.emit("Gather", branch, indices[0].astype(int), axis=1)
@@ -98,18 +98,17 @@ def _values(xp: Arrays, model: DeepONet, inputs: list[Tensor], points: Tensor) -
     return xp.emit("Max", values, 0.0) if model.positive else values
 
 
-def _difference(model: DeepONet, session: onnxruntime.InferenceSession) -> float:
+def _difference(model: ModelParts, session: onnxruntime.InferenceSession) -> float:
     """The largest disagreement on two typical inputs, relative to each output's largest value."""
     random, domain = np.random.default_rng(0), model.domain
-    inputs = {name: port.examples(2) for name, port in model.inputs.items()}
+    inputs = {name: spec.examples(2) for name, spec in model.inputs.items()}
     points = random.uniform(domain.low, domain.high, (30, domain.dimension))
     points = np.vstack([points, domain.low, domain.high])
     batch = prediction.gather(model, inputs)
     found = prediction.predict(model, batch, points, extrapolate=not model.built)
-    ours = model.named(found.values)
     names = [x.name for x in session.get_inputs()]
     theirs = session.run(None, dict(zip(names, [*inputs.values(), points], strict=True)))
-    pairs = zip(ours.values() if isinstance(ours, dict) else [ours], theirs, strict=True)
+    pairs = zip(model.by_output(found.values).values(), theirs, strict=True)
     known = [(a[~np.isnan(a)], b[~np.isnan(a)]) for a, b in pairs]  # The file has no mask.
     gaps = [np.abs(a - b).max(initial=0) / (np.abs(a).max(initial=0) or 1) for a, b in known]
     return float(np.max(gaps))

@@ -11,10 +11,10 @@ _AFFINE = {"add", "multiply", "reshape", "transpose", "slice", "take", "concaten
 
 
 def split_after_scaling(graph: Graph, chosen: Collection[int]) -> tuple[Graph, Graph]:
-    """The head, which only rearranges, shifts and scales the `chosen` inputs, and the tail.
+    """Split a graph into a head, which only rearranges, shifts and scales inputs, and the tail.
 
-    The head takes those inputs, in order. The tail takes the head's outputs and then the other
-    inputs, and gives the outputs of `graph`.
+    The head takes the `chosen` inputs, in order. The tail takes the head's outputs and then the
+    other inputs, and gives the outputs of `graph`.
     """
     inputs = tuple(x for k, x in enumerate(graph.inputs) if k in chosen)
     head, handed = set(inputs), dict[Wire, None]()

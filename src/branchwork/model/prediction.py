@@ -1,12 +1,15 @@
-"""From a user's inputs and points to guarded values."""
+"""The steps from a user's inputs and points to guarded values.
 
-from __future__ import annotations
+`gather` brings the inputs to the model's sensors, `predict` runs the guards and multiplies branch
+and trunk, and `shaped` gives the (n, q, c) result the caller's shapes and names. A new kind of
+call, such as one that feeds outputs back in, composes these three.
+"""
 
 import warnings
 from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -17,27 +20,29 @@ from branchwork.errors import BranchworkError
 from branchwork.model.inputs import filling, guards
 from branchwork.model.inputs.admissible import check_answered
 from branchwork.model.inputs.specs import by_name, common_count, sensors_by_name
+from branchwork.model.parts import ModelParts
 from branchwork.model.trunks.trunk import Trunk, TrunkValues, pieces
 from branchwork.numerics.arrays import Array, check_finite
 from branchwork.numerics.grids import as_points
 from branchwork.runtime import progress, resources
 
-if TYPE_CHECKING:
-    from branchwork.model.deeponet import DeepONet
-
-MOST_INPUT_DOUBT = 0.5  # of an input's standard deviation
-MOST_OUTPUT_DOUBT = 0.05  # of the output, or three times the model's own error if that is more
-NOTABLE_DOUBT = 0.002
+# Gaps are refused if they leave this share of an input's standard deviation unknown, or this share
+# of the output. Above the last share they give a warning. The latter two are at least three times
+# the model's own error.
+MOST_INPUT_DOUBT, MOST_OUTPUT_DOUBT, NOTABLE_DOUBT = 0.5, 0.05, 0.002
 # From this batch, work for a sample and error of the model, float32 saves time and costs nothing.
 ROUGH_SAMPLES, ROUGH_WORK, ROUGH_ERROR = 32, 2**20, 1e-3
 
 
 @dataclass(frozen=True)
-class Batch:
-    """Inputs at the model's sensors, as (n, *shape), whose samples count from `first`.
+class InputBatch:
+    """A batch of inputs at the model's sensors.
 
-    `single` says that they came with no leading axis. For each input that had to be filled in,
-    `doubts` holds draws of the error in doing so.
+    Attributes:
+        values: The (n, *shape) readings of each input.
+        doubts: For each input that had gaps, (DRAWS, n, *shape) draws of the error in filling them.
+        single: Whether the inputs came with no leading axis.
+        first: The number that messages give to the first sample.
     """
 
     values: dict[str, Array]
@@ -51,24 +56,28 @@ class Batch:
 
 @dataclass(frozen=True)
 class Prediction:
-    """(n, q, c) values at `points`, which are None on the model's own grid.
+    """A model's values for a batch.
 
-    `doubt` is the standard deviation that filling in the inputs adds to each value. Where the
-    samples have unequal numbers of points, `counts` has those, and the rest is padding.
+    Attributes:
+        batch: The inputs.
+        points: The (q, d) or (n, q, d) points, or None for the model's own.
+        values: The (n, q, c) values.
+        doubt: The standard deviation that filling gaps in the inputs adds to each value.
+        counts: Each sample's number of points, if they are unequal. The rest is padding.
     """
 
-    batch: Batch
+    batch: InputBatch
     points: Array | None
     values: Array
     doubt: Array | None
     counts: tuple[int, ...] = ()
 
 
-def gather(model: DeepONet, inputs: Any, sensors: Any = None, first: int = 0) -> Batch:
-    """The inputs as the branch takes them. A lone sample of one serves the others' whole batch."""
+def gather(model: ModelParts, inputs: Any, sensors: Any = None, first: int = 0) -> InputBatch:
+    """Return the inputs as the branch takes them. A lone sample of one serves the whole batch."""
     places = {}
     if model.legend.coordinates or model.legend.units:
-        shapes = {name: port.shape for name, port in model.inputs.items()}
+        shapes = {name: spec.shape for name, spec in model.inputs.items()}
         inputs, places = unlabelled(inputs, shapes, model.legend)
     places = sensors_by_name(model.inputs, places) | sensors_by_name(model.inputs, sensors)
     values, doubts, counts = dict[str, Array](), dict[str, Array](), dict[str, int]()
@@ -80,13 +89,13 @@ def gather(model: DeepONet, inputs: Any, sensors: Any = None, first: int = 0) ->
         counts |= {} if single else {name: len(readings)}
     count = common_count(counts)
     values = {name: np.broadcast_to(x, (count, *x.shape[1:])) for name, x in values.items()}
-    return Batch(values, doubts, not counts, first)
+    return InputBatch(values, doubts, not counts, first)
 
 
 def predict(
-    model: DeepONet, batch: Batch, points: Any, extrapolate: bool, warn: bool = True
+    model: ModelParts, batch: InputBatch, points: Any, extrapolate: bool, warn: bool = True
 ) -> Prediction:
-    """The values, after the guards unless `extrapolate` lifts them."""
+    """Return the values at the points, after the guards unless `extrapolate` lifts them."""
     if not extrapolate:
         guards.refuse(model.inputs, batch.values, batch.first)
     if counts := ragged.lengths(points):
@@ -94,11 +103,10 @@ def predict(
     if points is not None:
         points = as_points(points, model.domain.dimension)
         if not extrapolate:
-            model.domain.check(points)
-            model.support.check(points)
+            model.region.check(points)
     branch = _runner(model, len(batch), extrapolate)
     trunk = Trunk(model.trunk, model.p, exact=model.built and extrapolate)
-    basis, count = _basis(model, trunk, points, len(batch))
+    basis, count = _trunk_at(model, trunk, points, len(batch))
 
     def run(inputs: Mapping[str, Array]) -> Array:
         values = _contract(branch, list(inputs.values()), basis, count)
@@ -114,19 +122,19 @@ def predict(
             _check_gaps(model, batch, values, doubt, warn)
         doubt = np.sqrt(doubt)
     if not extrapolate:
-        _check_values(model, values, batch.first)
-        if points is None and model.domain.mask:
-            values[:, ~model.domain.keeps(model.points)] = np.nan
+        if model.built:
+            check_answered(values, batch.first)
+        check_finite(values, "the prediction", "The model overflows on this input.", batch.first)
         if warn:
             # Once woken, BLAS's threads spin, and would slow the next compiled batch.
             with resources.one_blas_thread() if branch.rough else nullcontext():
                 guards.warn(model.inputs, batch.values, batch.first, model.experience)
-    model.support.blank(model, values, points)
+    model.region.blank(values, points, extrapolate)
     return Prediction(batch, points, values, doubt, tuple(counts))
 
 
-def shaped(model: DeepONet, prediction: Prediction, values: Array) -> Any:
-    """(n, q, c) values in the shapes, and under the names, that the caller expects."""
+def shaped(model: ModelParts, prediction: Prediction, values: Array) -> Any:
+    """Return (n, q, c) values in the shapes, and under the names, that the caller expects."""
     if prediction.points is None:
         values = values.reshape(len(values), *model.grid, values.shape[-1])
     if prediction.counts:
@@ -136,15 +144,8 @@ def shaped(model: DeepONet, prediction: Prediction, values: Array) -> Any:
     return model.as_given(values[0] if prediction.batch.single else values)
 
 
-def _check_values(model: DeepONet, values: Array, first: int) -> None:
-    """Refuse samples that left a gadget's range, or on which the model overflowed."""
-    if model.built:
-        check_answered(values, first)
-    check_finite(values, "the prediction", "The model overflows on this input.", first)
-
-
-def _runner(model: DeepONet, count: int, extrapolate: bool) -> Runner:
-    """How to run the branch and the trunk."""
+def _runner(model: ModelParts, count: int, extrapolate: bool) -> Runner:
+    """Choose how the branch runs: with gadgets, in true arithmetic, or with float32 loops."""
     branch = model.branch
     if model.built:
         return branch.run_exactly if extrapolate else branch.run
@@ -154,42 +155,45 @@ def _runner(model: DeepONet, count: int, extrapolate: bool) -> Runner:
 
 
 def _at_own_sensors(
-    model: DeepONet, name: str, readings: Array, sensors: Array | None, first: int
+    model: ModelParts, name: str, readings: Array, sensors: Array | None, first: int
 ) -> tuple[Array, Array | None]:
-    port, what = model.inputs[name], f"the input {name!r}"
+    """Return one input's (n, *shape) readings, and draws of their error if any were filled in."""
+    spec, what = model.inputs[name], f"the input {name!r}"
     if sensors is None and np.isfinite(readings).all():
         return readings, None
-    if port.admissible and sensors is not None:
-        readings = filling.exactly(name, port, readings, sensors)
-    if port.spread is None or port.sensors is None:
-        if readings.shape[1:] != port.shape or (sensors is not None and not port.admissible):
+    if spec.admissible and sensors is not None:
+        readings = filling.exactly(name, spec, readings, sensors)
+    if spec.statistics is None or spec.sensors is None:
+        if readings.shape[1:] != spec.shape or (sensors is not None and not spec.admissible):
             raise BranchworkError(f"The model takes {what} at `model.sensors` only.")
-        remedy = filling.NO_GAPS if model.built and port.shape else "Supply a value."
+        remedy = filling.NO_GAPS if model.built and spec.shape else "Supply a value."
         check_finite(readings, what, remedy, first)
         return readings, None
     check_finite(np.where(np.isnan(readings), 0, readings), what, "Mark it as NaN.", first)
-    sensors = port.sensors if sensors is None else sensors
-    readings = readings.reshape(len(readings), len(sensors), port.components)
+    sensors = spec.sensors if sensors is None else sensors
+    readings = readings.reshape(len(readings), len(sensors), spec.components)
     if (empty := np.all(np.isnan(readings).any(axis=2), axis=1)).any():
         raise BranchworkError(
             f"Sample {first + np.argmax(empty)} of {what} has no readings: all are missing (NaN). "
             "Supply some, or leave the sample out."
         )
-    return filling.conditioned(name, port, readings, sensors, model.domain)
+    return filling.conditioned(name, spec, readings, sensors, model.domain)
 
 
-def _basis(model: DeepONet, trunk: Trunk, points: Array | None, samples: int) -> tuple[Any, int]:
-    """The trunk at the points, or a function that gives it for each sample, and their count."""
+def _trunk_at(
+    model: ModelParts, trunk: Trunk, points: Array | None, samples: int
+) -> tuple[Any, int]:
+    """Return the trunk at the points, or a function that gives each sample's, and their count."""
 
     def at(points: Array) -> TrunkValues:
         return trunk.at(model.domain.wrapped(points))
 
     if points is None or points.ndim == 2:
         points = model.points if points is None else points
-        known, basis = model.recent.get(("trunk", trunk.exact), (None, None))
+        known, basis = model.cache.get(("trunk", trunk.exact), (None, None))
         if known is None or not np.array_equal(known, points):
             basis = at(points := points.copy())
-            model.recent["trunk", trunk.exact] = points, basis
+            model.cache["trunk", trunk.exact] = points, basis
         return basis, len(points)
     if len(points) != samples:
         raise BranchworkError(
@@ -199,15 +203,17 @@ def _basis(model: DeepONet, trunk: Trunk, points: Array | None, samples: int) ->
     return lambda sample: at(points[sample]), points.shape[1]
 
 
-def _check_gaps(model: DeepONet, batch: Batch, values: Array, squares: Array, warn: bool) -> None:
+def _check_gaps(
+    model: ModelParts, batch: InputBatch, values: Array, squares: Array, warn: bool
+) -> None:
     """Refuse gaps that leave an input, or the output, too uncertain."""
     if not values.size:
         return
     unknown = {}
     for name, doubts in batch.doubts.items():
-        spread = model.inputs[name].spread
-        assert spread is not None
-        shares = doubts.reshape(*doubts.shape[:2], -1) / (spread.deviation + 1e-30)
+        known = model.inputs[name].statistics
+        assert known is not None
+        shares = doubts.reshape(*doubts.shape[:2], -1) / (known.deviation + 1e-30)
         unknown[name] = np.broadcast_to(np.sqrt((shares**2).mean(axis=(0, 2))), len(batch))
     typical = model.calibration.sizes**2 / 100 if model.calibration else 0
     sizes = np.maximum((values**2).mean(axis=1), typical) + 1e-300
@@ -230,7 +236,7 @@ def _check_gaps(model: DeepONet, batch: Batch, values: Array, squares: Array, wa
 
 
 def _contract(branch: Runner, inputs: list[Array], basis: Any, count: int) -> Array:
-    """(n, count, c) values. `basis` is shared, or a function that gives each sample's own."""
+    """Return branch times trunk as (n, count, c), for a `basis` that `_trunk_at` gave."""
     (output,), samples = branch.graph.outputs, len(inputs[0])
     functions = output.shape[0]
     values = np.empty((samples, count, output.size // functions))
@@ -239,9 +245,8 @@ def _contract(branch: Runner, inputs: list[Array], basis: Any, count: int) -> Ar
     for piece in pieces(samples if count else 0, each):
         if piece.start:
             progress.report("Predicting", piece.start / samples)
-        found = branch.rows([x[piece] for x in inputs], rows).reshape(
-            -1, len(rows), values.shape[2]
-        )
+        found = branch.rows([x[piece] for x in inputs], rows)
+        found = found.reshape(-1, len(rows), values.shape[2])
         if isinstance(basis, TrunkValues):
             values[piece] = basis.combine(found)
             continue

@@ -1,6 +1,7 @@
 """The model file: safetensors, with the model's records and graphs as JSON in its header.
 
-The names and fields of the records are part of the format (docs/reference/model-file.md).
+`RECORDS` fixes the names of the records and of their fields, whatever the classes and attributes
+are called. See docs/reference/model-file.md.
 """
 
 import dataclasses
@@ -22,48 +23,69 @@ from branchwork.circuits.network import Network
 from branchwork.data.legend import Legend
 from branchwork.errors import BranchworkError
 from branchwork.model.budget import Budget
-from branchwork.model.domain import Box
+from branchwork.model.domain import Box, Cloud, Mask
 from branchwork.model.inputs.admissible import Admissible
 from branchwork.model.inputs.embedding import Embedding
 from branchwork.model.inputs.experience import Combinations, Experience
 from branchwork.model.inputs.specs import InputSpec
-from branchwork.model.inputs.spread import InputStatistics
-from branchwork.model.mask import Mask
-from branchwork.model.trust.bars import Calibration
+from branchwork.model.inputs.statistics import InputStatistics
+from branchwork.model.parts import ModelParts
+from branchwork.model.trust.conformal import Calibration
 from branchwork.model.trust.difficulty import Difficulty
-from branchwork.model.trust.support import Cloud, Interpolation, Support
+from branchwork.model.trust.support import Support, TrunkError
 from branchwork.numerics.arrays import Array
-from branchwork.numerics.interpolation import Line
+from branchwork.numerics.axes import Line
 from branchwork.runtime.files import PathLike, atomic, reading
 
 FORMAT, VERSION = "branchwork-model", 2
 MOST_BYTES = 2**33
-# A record's name in the file never changes, whatever its class comes to be called.
-RECORDS: dict[str, type] = {
-    "Admissible": Admissible,
-    "Budget": Budget,
-    "Calibration": Calibration,
-    "Cloud": Cloud,
-    "Combinations": Combinations,
-    "Difficulty": Difficulty,
-    "Domain": Box,
-    "Embedding": Embedding,
-    "Experience": Experience,
-    "Interpolation": Interpolation,
-    "Legend": Legend,
-    "Line": Line,
-    "Mask": Mask,
-    "Network": Network,
-    "Port": InputSpec,
-    "Spread": InputStatistics,
-    "Support": Support,
+# Each record's name in the file, its class, and its fields in the file. None of the names in the
+# file ever changes. Where an attribute is called otherwise, it follows as "field=attribute".
+RECORDS: dict[str, tuple[type, str]] = {
+    "Admissible": (
+        Admissible,
+        "lines low high slope curvature mean interpolant radius ends gradient",
+    ),
+    "Budget": (Budget, "parts norm proved measured note range runs"),
+    "Calibration": (Calibration, "sizes scale modes worst scores difficulty"),
+    "Cloud": (Cloud, "centres stretch reach"),
+    "Combinations": (Combinations, "logs centre whitening tried radius gaps"),
+    "DeepONet": (
+        ModelParts,
+        "branch trunk inputs domain points grid budget outputs method details problem positive "
+        "calibration legend support experience",
+    ),
+    "Difficulty": (
+        Difficulty,
+        "embedding trained held_out levels weights least farthest ceiling linear moving",
+    ),
+    "Domain": (Box, "low high periodic mask"),
+    "Embedding": (Embedding, "mean scales axes"),
+    "Experience": (Experience, "fingerprints combinations ties"),
+    "Interpolation": (TrunkError, "gridded rates scores worst ranges"),
+    "Legend": (Legend, "units coordinates categories complex_inputs complex_outputs blocks"),
+    "Line": (Line, "nodes low high periodic kind"),
+    "Mask": (Mask, "formula image"),
+    "Network": (Network, "graph circuit"),
+    "Port": (InputSpec, "shape sensors admissible spread=statistics masked"),
+    "Spread": (
+        InputStatistics,
+        "low high least_peak count mean modes variances rest tested limits",
+    ),
+    "Support": (Support, "masked cloud interpolation=trunk_error"),
 }
-MODEL = "DeepONet"
+_MALFORMED = ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError
 
-Model = TypeVar("Model")
+Model = TypeVar("Model", bound=ModelParts)
 
 
-def write(path: PathLike, model: Any) -> None:
+def attributes(record: str) -> dict[str, str]:
+    """Return the attribute of its class that each of a record's fields in the file stands for."""
+    return {entry.split("=")[0]: entry.split("=")[-1] for entry in RECORDS[record][1].split()}
+
+
+def write(path: PathLike, model: ModelParts) -> None:
+    """Write a model's file, which replaces an older one only once it is whole."""
     text, arrays = packed(model)
     header = {"format": FORMAT, "version": str(VERSION), "content": text}
     header["sha256"] = _digest(text, arrays)
@@ -71,23 +93,24 @@ def write(path: PathLike, model: Any) -> None:
         draft.write_bytes(safetensors.numpy.save(arrays, header))
 
 
-def packed(model: Any) -> tuple[str, dict[str, Array]]:
-    """The model's records and graphs as JSON, and the arrays that this names."""
-    writer = _Writer(RECORDS | {MODEL: type(model)})
+def packed(model: ModelParts) -> tuple[str, dict[str, Array]]:
+    """Return the model's records and graphs as JSON, and the arrays that this names."""
+    writer = _Writer()
     return json.dumps({"model": writer.plain(model), "graphs": writer.graphs.table}), writer.arrays
 
 
 def unpacked(kind: type[Model], text: str, arrays: dict[str, Array]) -> Model:
-    """The model that was `packed`."""
+    """Return the model that was `packed`, as an instance of `kind`."""
     content = json.loads(text)
     table = graphs.decode(content["graphs"], arrays.__getitem__)
-    model = _Reader(arrays, table, RECORDS | {MODEL: kind}).value(content["model"])
+    model = _Reader(arrays, table, kind).value(content["model"])
     if not isinstance(model, kind):
         raise ValueError("it holds no model")
     return model
 
 
 def read(path: PathLike, kind: type[Model]) -> Model:
+    """Open a model's file as an instance of `kind`, and refuse a damaged one."""
     if not reading(path).is_file():
         raise BranchworkError(f"There is no model file {path}. Check the path.")
     try:
@@ -99,9 +122,6 @@ def read(path: PathLike, kind: type[Model]) -> Model:
             f"{path} is damaged or is not a Branchwork model file ({error}). "
             "Copy it again from its source, or make the model again."
         ) from None
-
-
-_MALFORMED = ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError
 
 
 def _contents(path: PathLike) -> tuple[str, dict[str, Array]]:
@@ -131,8 +151,9 @@ def _digest(text: str, arrays: dict[str, Array]) -> str:
 
 
 class _Writer:
-    def __init__(self, records: dict[str, type]) -> None:
-        self.names = {record: name for name, record in records.items()}
+    """Turns records into JSON, and collects their arrays and graphs, each once."""
+
+    def __init__(self) -> None:
         self.arrays: dict[str, Array] = {}
         self.graphs = graphs.Encoder(self._store)
         self._seen: dict[int, tuple[str, Array]] = {}
@@ -151,8 +172,10 @@ class _Writer:
         if isinstance(value, np.ndarray):
             return {"array": self._store(value)}
         if dataclasses.is_dataclass(value):
-            fields = {f.name: self.plain(getattr(value, f.name)) for f in dataclasses.fields(value)}
-            return {self.names[type(value)]: fields}
+            (record,) = (name for name, (kind, _) in RECORDS.items() if isinstance(value, kind))
+            stored = {attribute: name for name, attribute in attributes(record).items()}
+            names = (field.name for field in dataclasses.fields(value))
+            return {record: {stored[name]: self.plain(getattr(value, name)) for name in names}}
         if isinstance(value, dict):
             return {"dict": {key: self.plain(entry) for key, entry in value.items()}}
         if isinstance(value, tuple):
@@ -164,9 +187,11 @@ class _Writer:
 
 @dataclasses.dataclass
 class _Reader:
+    """Turns JSON into records, and checks each field against its declared type."""
+
     arrays: dict[str, Array]
     graphs: list[Graph]
-    records: dict[str, Any]
+    model: type
 
     def value(self, plain: Any) -> Any:
         if isinstance(plain, list):
@@ -181,11 +206,11 @@ class _Reader:
         entries = {key: self.value(entry) for key, entry in content.items()}
         if kind == "dict":
             return entries
-        hints = _hints(self.records[kind])
+        record, names = self.model if kind == "DeepONet" else RECORDS[kind][0], attributes(kind)
         for name, entry in entries.items():
-            if not _conforms(entry, hints[name]):
+            if not _conforms(entry, _hints(record)[names[name]]):
                 raise ValueError(f"the {name} of a {kind} has the wrong type")
-        return self.records[kind](**entries)
+        return record(**{names[name]: entry for name, entry in entries.items()})
 
 
 _hints = functools.cache(typing.get_type_hints)

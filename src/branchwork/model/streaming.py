@@ -1,6 +1,5 @@
 """Predictions for a file of readings, a batch at a time."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -9,25 +8,25 @@ import numpy as np
 from branchwork.data.io.model_inputs import InputSamples
 from branchwork.data.legend import Legend
 from branchwork.model import prediction
-from branchwork.model.deeponet import DeepONet
+from branchwork.model.equations.checking import residuals
 from branchwork.model.inputs import guards
+from branchwork.model.parts import ModelParts
 from branchwork.model.trust import bars
 from branchwork.numerics.arrays import Array
 from branchwork.runtime import progress
-
-BATCH_VALUES = 2**21
+from branchwork.runtime.resources import BATCH_VALUES, batch_size
 
 
 @dataclass
 class Stream:
-    """Iterating gives each batch's outputs by name and, with a `coverage`, their error bars.
+    """The predictions for a file of readings, as an iterable of batches of arrays by name.
 
-    With `residual`, it also gives each sample's check against the model's equation.
-
-    Afterwards, `shapes` holds the whole arrays' shapes, and `unfamiliar` the samples that were so.
+    A batch holds the outputs, their error bars if a `coverage` is given, and with `residual` each
+    sample's check against the equation. After the iteration, `shapes` holds the whole arrays'
+    shapes, and `unfamiliar` the numbers of the unfamiliar samples.
     """
 
-    model: DeepONet
+    model: ModelParts
     readings: InputSamples
     points: Array | None = None
     coverage: float | None = None
@@ -50,9 +49,9 @@ class Stream:
         if self.coverage is not None:
             bars.check_available(model, self.coverage)
         points = model.points if self.points is None else self.points
-        each = points.shape[-2] * sum(map(math.prod, model.outputs.values()))
+        each = points.shape[-2] * sum(model.components)
         each += sum(x.size // count for x in self.readings.values.values())
-        size = count if points.ndim == 3 else max(1, BATCH_VALUES // each)
+        size = count if points.ndim == 3 else batch_size(each, BATCH_VALUES)
         for first, inputs in zip(range(0, count, size), self.readings.batches(size), strict=True):
             if first:
                 progress.report("Predicting", first / count)
@@ -64,7 +63,7 @@ class Stream:
         """What an output's values, or its "low" or "high" bar, are called."""
         return f"{output}_{kind}" if kind and len(self.model.outputs) > 1 else kind or output
 
-    def _arrays(self, batch: prediction.Batch) -> dict[str, Array]:
+    def _arrays(self, batch: prediction.InputBatch) -> dict[str, Array]:
         model = self.model
         with progress.listening(None):
             found = prediction.predict(model, batch, self.points, self.extrapolate)
@@ -81,7 +80,5 @@ class Stream:
             named = named if isinstance(named, dict) else dict.fromkeys(model.outputs, named)
             arrays |= {self._title(name, kind): x for name, x in named.items()}
         if self.residual:
-            from branchwork.model.equations.checking import residuals
-
             arrays["residual"] = residuals(model, batch, None)
         return arrays

@@ -1,10 +1,8 @@
 """A model as a JAX function of one sample."""
 
-from __future__ import annotations
-
 import math
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -16,34 +14,32 @@ from branchwork.circuits.backends.runner import Runner
 from branchwork.circuits.graph import Graph
 from branchwork.errors import BranchworkError
 from branchwork.model.inputs.specs import by_name
+from branchwork.model.parts import ModelParts
 from branchwork.model.precision import split_after_scaling
 from branchwork.model.trunks.trunk import combine_at_point
 from branchwork.numerics.arrays import Array
 
-if TYPE_CHECKING:
-    from branchwork.model.deeponet import DeepONet
 
-
-def traced(model: DeepONet, inputs: Any, points: Any) -> Any:
-    """The outputs at the points, or on the model's own grid, in the precision of the inputs.
+def traced(model: ModelParts, inputs: Any, points: Any) -> Any:
+    """Return the outputs at the points, or on the model's grid, in the inputs' precision.
 
     A model that has its `experience` is differentiated within the span of its training fields.
     """
     where, shape = _points(model, points)
     readings = _readings(model, inputs)
-    for k, (x, (name, port)) in enumerate(zip(readings, model.inputs.items(), strict=True)):
-        if isinstance(x, jax.core.Tracer) and port.spread and model.experience:
-            if ("span", name) not in model.recent:
-                model.recent["span", name] = port.spread.span(model.budget.total)
-            span = model.recent["span", name]
+    for k, (x, (name, spec)) in enumerate(zip(readings, model.inputs.items(), strict=True)):
+        if isinstance(x, jax.core.Tracer) and spec.statistics and model.experience:
+            if ("span", name) not in model.cache:
+                model.cache["span", name] = spec.statistics.span(model.budget.total)
+            span = model.cache["span", name]
             readings[k] = x if span is None else _varying_within(span, x)
     values = _contracted(model, readings, where)
     values = values.reshape(*shape, values.shape[1])
     return model.as_given(values.clip(min=0) if model.positive else values)
 
 
-def channels(model: DeepONet, inputs: Any, points: Any) -> jax.Array:
-    """Branch times trunk at (q, d) points, as (q, c), with derivatives in every direction."""
+def channels(model: ModelParts, inputs: Any, points: Any) -> jax.Array:
+    """Return branch times trunk at (q, d) points as (q, c), with derivatives in every direction."""
     return _contracted(model, _readings(model, inputs), points)
 
 
@@ -53,7 +49,7 @@ def _as_array(given: Any) -> Any:
     return jnp.asarray(given) if in_jax else np.asarray(given)
 
 
-def _readings(model: DeepONet, inputs: Any) -> list[Any]:
+def _readings(model: ModelParts, inputs: Any) -> list[Any]:
     readings = []
     for name, given in by_name(model.inputs, inputs).items():
         shape = model.inputs[name].shape
@@ -80,17 +76,17 @@ def _varying_within(modes: Array, readings: jax.Array) -> jax.Array:
     return same(readings)
 
 
-def _contracted(model: DeepONet, readings: list[Any], points: Any) -> jax.Array:
+def _contracted(model: ModelParts, readings: list[Any], points: Any) -> jax.Array:
     """NumPy inputs are scaled, and NumPy points go through the trunk, before any cast."""
     dtype = jnp.result_type(float, *readings)
     plain = tuple(k for k, x in enumerate(readings) if isinstance(x, np.ndarray))
-    if ("call", plain) not in model.recent:
+    if ("call", plain) not in model.cache:
         scaling, branch = split_after_scaling(model.branch.graph, plain)
         trunk = Runner(model.trunk.graph, gadgets=False)
         trunk.expect(0)  # NumPy runs it, since JAX has no float64 inside a transformation.
         # As one program, a call outside jit does not compile every operation on its own.
-        model.recent["call", plain] = scaling, trunk, jax.jit(partial(_product, model, branch))
-    scaling, trunk, product = model.recent["call", plain]
+        model.cache["call", plain] = scaling, trunk, jax.jit(partial(_product, model, branch))
+    scaling, trunk, product = model.cache["call", plain]
     scaled = direct.values(scaling, [readings[k].astype(float) for k in plain])
     given = [*scaled, *(x for k, x in enumerate(readings) if k not in plain)]
     if isinstance(points, np.ndarray):
@@ -99,7 +95,7 @@ def _contracted(model: DeepONet, readings: list[Any], points: Any) -> jax.Array:
     return product([x.astype(dtype) for x in given], points)
 
 
-def _product(model: DeepONet, branch: Graph, readings: list[jax.Array], points: Any) -> jax.Array:
+def _product(model: ModelParts, branch: Graph, readings: list[jax.Array], points: Any) -> jax.Array:
     """`points` are (q, d), or else the tuple of the trunk's outputs at them."""
     dtype = jnp.result_type(float, *readings)
     coefficients = evaluate(branch, readings)[0].reshape(model.p, -1)
@@ -110,7 +106,7 @@ def _product(model: DeepONet, branch: Graph, readings: list[jax.Array], points: 
     return jax.vmap(combine_at_point, (None, 0))(coefficients, points)
 
 
-def _points(model: DeepONet, points: Any) -> tuple[Any, tuple[int, ...]]:
+def _points(model: ModelParts, points: Any) -> tuple[Any, tuple[int, ...]]:
     """The points as (q, d), and the shape that their values take. A bare number has none."""
     dimension = model.domain.dimension
     if points is None:

@@ -8,10 +8,11 @@ from numpy.typing import NDArray
 from branchwork.errors import BranchworkError
 
 Array = NDArray[Any]
+Matrix = Any  # A NumPy array or a SciPy sparse array. SciPy is slow to import, so it is not named.
 
 
 def as_numbers(values: Any, what: str) -> Array:
-    """`values` as a float64 array, or an error that calls them `what`."""
+    """Return `values` as a float64 array, or raise an error that calls them `what`."""
     try:
         if np.iscomplexobj(values):
             raise TypeError("they are complex")
@@ -33,3 +34,15 @@ def check_finite(
         kind = "NaN" if np.isnan(values[where]) else "an infinite value"
         sample = first + where[0]
         raise BranchworkError(f"Found {kind} in {what} at sample {sample}{entry}. {remedy}")
+
+
+def require(fits: Any, what: str) -> None:
+    """Raise ValueError unless a record's shapes agree. `load` reports that as a damaged file."""
+    if not fits:
+        raise ValueError(f"{what} do not fit together")
+
+
+def slices(count: int, each: int, most: int) -> list[slice]:
+    """Cut `count` items of `each` numbers into runs of at most `most` numbers, or of one item."""
+    size = max(1, most // max(each, 1))
+    return [slice(start, start + size) for start in range(0, count, size)]

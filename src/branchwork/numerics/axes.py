@@ -1,19 +1,14 @@
 """An `Axis` is a named interval, and a `Line` is an interval with nodes and their interpolant."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from branchwork.numerics import grids
-from branchwork.numerics.arrays import Array
+from branchwork.numerics.arrays import Array, Matrix
 from branchwork.numerics.stencils import stencil_matrix
-
-if TYPE_CHECKING:
-    from scipy.sparse import csr_array
 
 KINDS = ("constant", "average", "linear", "fourier")
 
@@ -28,6 +23,7 @@ class Axis(NamedTuple):
 
     @property
     def length(self) -> float:
+        """The length of the interval."""
         return self.high - self.low
 
 
@@ -47,8 +43,8 @@ class Line:
     kind: str = "linear"
 
     @classmethod
-    def even(cls, count: int, low: float, high: float, periodic: bool, kind: str) -> Line:
-        """Evenly spaced sensors: at cell centres for the level kinds, and otherwise at nodes."""
+    def even(cls, count: int, low: float, high: float, periodic: bool, kind: str) -> Self:
+        """Return evenly spaced sensors: at cell centres for the level kinds, and else at nodes."""
         if kind in ("constant", "average"):
             nodes = low + (np.arange(count) + 0.5) * (high - low) / count
         else:
@@ -57,6 +53,7 @@ class Line:
 
     @property
     def length(self) -> float:
+        """The length of the interval."""
         return self.high - self.low
 
     @property
@@ -73,8 +70,8 @@ class Line:
         inner = inner[(inner > self.low + margin) & (inner < self.high - margin)]
         return np.concatenate([[self.low], [] if self.kind == "fourier" else inner, [self.high]])
 
-    def matrix(self, x: Array) -> csr_array | Array:
-        """The linear map from readings to values at `x`: dense for "fourier", otherwise sparse."""
+    def matrix(self, x: Array) -> Matrix:
+        """Return the (len(x), nodes) map from readings to values: dense only for "fourier"."""
         if self.kind == "fourier":
             return self._from_modes(np.exp(1j * np.outer(x - self.nodes[0], self.wavenumbers)))
         knots, sensor = self.knots()
@@ -89,8 +86,11 @@ class Line:
         matrix.eliminate_zeros()
         return matrix
 
-    def integrals(self, edges: Array) -> csr_array | Array:
-        """The map from readings to exact integrals between increasing `edges`, within a period."""
+    def integrals(self, edges: Array) -> Matrix:
+        """Return the (len(edges) − 1, nodes) map from readings to exact integrals.
+
+        The `edges` increase, and lie within one period.
+        """
         from scipy.sparse import csr_array
 
         if self.kind == "fourier":
@@ -108,7 +108,7 @@ class Line:
 
     @property
     def wavenumbers(self) -> Array:
-        """Those of the trigonometric interpolant, from 0 upwards."""
+        """The wavenumbers of the trigonometric interpolant, from 0 upwards."""
         return 2 * np.pi / self.length * np.arange(len(self.nodes) // 2 + 1)
 
     def _from_modes(self, modes: Array) -> Array:
@@ -121,7 +121,7 @@ class Line:
         return float(np.diff(self.knots()[0]).min())
 
     def knots(self) -> tuple[Array, Array]:
-        """The sensors with one more beyond each end, and the sensor that each knot repeats."""
+        """Return the sensors with one more beyond each end, and the sensor that each repeats."""
         if self.periodic:
             return self.extended(1)
         count, beyond = len(self.nodes), 2 * self.length

@@ -16,7 +16,7 @@ PATIENCE = 2  # ranks with no gain
 
 
 def completed(table: Array) -> Array:
-    """The (n, m) table with an estimate for each NaN. A column with no entry becomes 0."""
+    """Return the (n, m) table with an estimate for each NaN. A column with no entry becomes 0."""
     missing, random = np.isnan(table), np.random.default_rng(0)
     some = ~missing.all(axis=0)
     if not some.all():

@@ -23,21 +23,25 @@ from branchwork.numerics.stencils import quickest, stencil_matrix
 
 @dataclass(frozen=True, eq=False)
 class Mesh:
+    """Spectral elements of one `degree` between increasing `edges`."""
+
     edges: Array
     degree: int
     periodic: bool = False
 
     @classmethod
     def of(cls, edges: Array, degree: int, periodic: bool) -> Mesh:
-        """A mesh that shares its matrices with an equal one made lately."""
+        """Return a mesh that shares its matrices with an equal one made lately."""
         return _shared(edges.tobytes(), degree, periodic)
 
     @cached_property
     def widths(self) -> Array:
+        """The width of each element."""
         return np.diff(self.edges)
 
     @property
     def size(self) -> int:
+        """The number of global nodes."""
         return len(self.widths) * self.degree + (not self.periodic)
 
     @cached_property
@@ -62,10 +66,12 @@ class Mesh:
 
     @cached_property
     def mass(self) -> Array:
+        """The lumped mass of each global node."""
         return np.bincount(self.index.ravel(), self.weights)
 
     @cached_property
     def unit_slope(self) -> Array:
+        """The (degree + 1, degree + 1) differentiation matrix of an element of width 1."""
         return polynomials.differentiation(polynomials.lobatto(self.degree)[0])
 
     @cached_property
@@ -76,21 +82,21 @@ class Mesh:
         return quickest(stencil_matrix(index, weights, self.size))
 
     def slopes(self, values: Array, axis: int) -> Array:
-        """The slopes of global values, at the local nodes."""
+        """Return the slopes at the local nodes of global values along `axis`."""
         if not self._by_element(axis):
             return along(self.slope, values, axis)
         cells = along(self.unit_slope, values.take(self.index, -1), -1)
         return cells.reshape(*values.shape[:-1], -1) * self._stretch
 
     def against_slopes(self, values: Array, axis: int) -> Array:
-        """The transpose of `slopes`, from local values to global ones."""
+        """Apply the transpose of `slopes`, from local values to global ones."""
         if not self._by_element(axis):
             return along(self._slope_transposed, values, axis)
         cells = (values * self._stretch).reshape(-1, self.degree + 1) @ self.unit_slope
         return self.assemble(cells.reshape(values.shape), -1)
 
     def weak_slopes(self, values: Array) -> Array:
-        """The integrals of the slope along the last axis against each node's function."""
+        """Return the integrals of the slope along the last axis against each node's function."""
         if not self._by_element(-1):
             return along(self._weak_slope, values, -1)
         return self.assemble(self.weights * self.slopes(values, -1), -1)
@@ -113,7 +119,7 @@ class Mesh:
         return weighted.T @ self.slope
 
     def gather(self, values: Array, axis: int) -> Array:
-        """Global values at the local nodes."""
+        """Return global values at the local nodes along `axis`."""
         return values if self.index.size == self.size else values.take(self.index.ravel(), axis)
 
     def assemble(self, values: Array, axis: int) -> Array:
@@ -142,7 +148,7 @@ class Mesh:
         return owner, polynomials.interpolation(nodes, place)
 
     def moments(self, line: Line) -> Any:
-        """The matrix from readings to the local values that give their function's exact moments.
+        """Return the matrix from readings to the local values with their function's exact moments.
 
         Unlike point values, these lose nothing that lies between the nodes.
         """
@@ -155,14 +161,14 @@ class Mesh:
         return stencil_matrix(local, shares, self.index.size).T @ line.matrix(x)
 
     def tails(self, values: Array, axis: int) -> Array:
-        """The size of the last two Legendre terms on each element, over all of `values`."""
+        """Return the size of the last two Legendre terms on each element, over all of `values`."""
         cells = np.moveaxis(values, axis, -1)[..., self.index].reshape(-1, self.degree + 1)
         last = _to_legendre(self.degree)[max(self.degree - 1, min(self.degree, 2)) :]
         return np.abs(last @ cells.T).reshape(-1, len(self.widths)).max(axis=0)
 
 
 def margin(low: float, high: float) -> float:
-    """A distance just above the doubt about where a break in an interval lies."""
+    """Return a distance just above the uncertainty of where a break in an interval lies."""
     return max(2e-11 * (high - low), 8 * math.ulp(max(abs(low), abs(high))))
 
 

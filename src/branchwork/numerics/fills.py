@@ -11,7 +11,7 @@ SINGLE = 1.2e-7  # the relative rounding of a code that was stored in single pre
 
 
 def without_fills(values: Array) -> Array:
-    """(n, ...) floating-point samples with NaN for fill values. They are copied if they have any.
+    """Return (n, ...) real samples with NaN for fill values, as a copy if they have any.
 
     A number is a fill only if it is one of the customary codes and stands apart from the data.
     """

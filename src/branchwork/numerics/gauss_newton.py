@@ -10,7 +10,7 @@ from branchwork.numerics.arrays import Array
 Linearisation = Callable[[Array], tuple[Any, Any]]
 """From unknowns (k,) to the residual (r,) and its Jacobian (r, k)."""
 
-MOST_DAMPING = 1e8
+MOST_DAMPING = 1e8  # With more, a step is too short to matter.
 
 
 def iterates(

@@ -10,18 +10,18 @@ from branchwork.numerics.arrays import Array, as_numbers
 
 
 def axis(low: float, high: float, count: int, periodic: bool = False) -> Array:
-    """Evenly spaced nodes. A periodic axis leaves out the far end, which repeats the near one."""
+    """Return evenly spaced nodes. A periodic axis leaves out the far end, a repeat of the near."""
     return np.linspace(low, high, count, endpoint=not periodic)
 
 
 def flatten(axes: Sequence[Array]) -> Array:
-    """The nodes of a tensor grid, as (count, d). An axis may also be (q, k) scattered points."""
+    """Return the nodes of a tensor grid as (count, d). An axis may be (q, k) scattered points."""
     indices = np.indices([len(nodes) for nodes in axes]).reshape(len(axes), -1)
     return np.column_stack([np.asarray(x)[k] for x, k in zip(axes, indices, strict=True)])
 
 
 def axes_of(points: Array) -> tuple[Array, ...] | None:
-    """The axes of the tensor grid that flattens to `points`, or None if there is none."""
+    """Return the axes of the tensor grid that flattens to the (q, d) points, or None."""
     axes = tuple(column[np.sort(np.unique(column, return_index=True)[1])] for column in points.T)
     if np.prod([float(len(nodes)) for nodes in axes]) != len(points):
         return None
@@ -29,7 +29,7 @@ def axes_of(points: Array) -> tuple[Array, ...] | None:
 
 
 def as_points(points: Any, dimension: int | None = None, what: str = "points") -> Array:
-    """Given coordinates as (count, d), or as (n, count, d) where each sample has its own.
+    """Return given coordinates as (count, d), or as (n, count, d) where each sample has its own.
 
     They may also be a number or a plain vector in 1D, or a tuple of axis vectors for a grid.
     (times, (q, d)) is every time at each of q scattered points.

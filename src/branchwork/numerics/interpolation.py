@@ -1,20 +1,15 @@
 """Interpolation on lines and on their tensor grids, as matrices from nodal values to values."""
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
-from branchwork.numerics.arrays import Array
+from branchwork.numerics.arrays import Array, Matrix
 from branchwork.numerics.axes import Line
 from branchwork.numerics.stencils import SAME, quickest, rowwise_kron, snapped, stencil_matrix
-
-if TYPE_CHECKING:
-    from scipy.sparse import csr_array
 
 BLOCK = 4096  # Points are interpolated so many at a time, which bounds the stencils' memory.
 LONG_ROWS = 8  # From this length of the last axis, a batched product beats moving the axis.
@@ -23,11 +18,11 @@ LONG_ROWS = 8  # From this length of the last axis, a batched product beats movi
 class AxisBasis(Protocol):
     """Functions along one axis, such as those of a `Line`, of elements or of spectral nodes."""
 
-    def matrix(self, x: Array) -> Any:
+    def matrix(self, x: Array) -> Matrix:
         """Return the dense or sparse (len(x), functions) matrix of their values at `x`."""
 
 
-def along(matrix: Any, values: Any, axis: int) -> Any:
+def along(matrix: Matrix, values: Any, axis: int) -> Any:
     """Apply an (r, m) matrix along an axis of length m, which then has length r.
 
     NumPy values take a dense or a sparse matrix. JAX values take a dense one, and keep their
@@ -47,7 +42,7 @@ def along(matrix: Any, values: Any, axis: int) -> Any:
     return np.moveaxis(product.reshape(len(product), *before, *after), 0, axis)
 
 
-def along_axes(matrices: Iterable[Any], values: Any, first: int = 1) -> Any:
+def along_axes(matrices: Iterable[Matrix], values: Any, first: int = 1) -> Any:
     """Apply each matrix along its own axis of the values, from the axis `first` on."""
     for axis, matrix in enumerate(matrices, first):
         values = along(matrix, values, axis)
@@ -91,26 +86,35 @@ def lagrange_nodes(line: Line, degree: int) -> tuple[Array, Array]:
     return knots[near], numbers[near]
 
 
-def lagrange_matrix(line: Line, x: Array, degree: int) -> csr_array:
+def nearest_nodes(line: Line, x: Array, degree: int) -> tuple[Array, Array]:
+    """Return the offsets xₖ − x and the numbers of the degree + 1 nodes nearest to each x's cell.
+
+    Both have the shape (len(x), degree + 1). A periodic line may store both its ends.
+    """
+    if line.periodic:
+        first, length = line.nodes[0], line.length
+        x = first + (x - first) % length
+        line = Line(line.nodes[line.nodes < first + length * (1 - SAME)], line.low, line.high, True)
+    knots, numbers = lagrange_nodes(line, degree)
+    cell = (np.searchsorted(line.extended(1)[0], x) - 1).clip(0, len(knots) - 1)
+    return knots[cell] - x[:, None], numbers[cell]
+
+
+def lagrange_matrix(line: Line, x: Array, degree: int) -> Matrix:
     """Return the sparse (len(x), nodes) matrix of local Lagrange interpolation.
 
     Each x takes the polynomial through its degree + 1 nearest nodes, with the weights
     Πₖ (x − xₖ)/(xⱼ − xₖ). Beyond the outer nodes of a line with ends, a polynomial of degree 2 or
-    more is continued for one spacing, and the result is level from there on. A periodic line may
-    store both its ends.
+    more is continued for one spacing, and the result is level from there on.
     """
-    nodes, size = line.nodes, len(line.nodes)
-    rounding = SAME * (line.length if line.periodic else np.ptp(nodes))
-    if line.periodic:
-        x = nodes[0] + (x - nodes[0]) % line.length
-        line = Line(nodes[nodes < nodes[0] + line.length - rounding], line.low, line.high, True)
-    else:
-        reach = np.diff(nodes)[[0, -1]] if min(degree, size - 1) > 1 else (0, 0)
+    nodes = line.nodes
+    if not line.periodic:
+        reach = np.diff(nodes)[[0, -1]] if min(degree, len(nodes) - 1) > 1 else (0, 0)
         x = x.clip(nodes[0] - reach[0], nodes[-1] + reach[1])
-    knots, near = lagrange_nodes(line, degree)
-    cell = (np.searchsorted(line.extended(1)[0], x) - 1).clip(0, len(knots) - 1)
-    knots, weights = knots[cell], np.ones((len(x), knots.shape[1]))
-    for k in range(knots.shape[1]):
-        others = np.arange(knots.shape[1]) != k
-        weights[:, others] *= (x[:, None] - knots[:, [k]]) / (knots[:, others] - knots[:, [k]])
-    return stencil_matrix(near[cell], snapped(weights, np.abs(x[:, None] - knots), rounding), size)
+    offsets, near = nearest_nodes(line, x, degree)
+    weights = np.ones(near.shape)
+    for k in range(near.shape[1]):
+        others = np.arange(near.shape[1]) != k
+        weights[:, others] *= offsets[:, [k]] / (offsets[:, [k]] - offsets[:, others])
+    rounding = SAME * (line.length if line.periodic else np.ptp(nodes))
+    return stencil_matrix(near, snapped(weights, np.abs(offsets), rounding), len(nodes))

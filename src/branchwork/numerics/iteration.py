@@ -6,8 +6,8 @@ import numpy as np
 
 from branchwork.numerics.arrays import Array
 
-DEPTH = 8
-ROUNDING = 1e-10
+DEPTH = 8  # Anderson's acceleration combines so many iterates.
+ROUNDING = 1e-10  # Corrections below this that no longer fall are rounding.
 
 
 def converge(
@@ -34,14 +34,14 @@ def converge(
             if recent >= 1 or sizes[-1] * recent ** (2 * (most - count)) > max(tol, ROUNDING):
                 break
         if mixer is None and most > DEPTH and count > 1 and rate > 0.2:
-            mixer = _Mixer(step, plain)
+            mixer = _Anderson(step, plain)
         elif mixer:
             plain = mixer.mix(step, plain)
         u = plain
     return u, None
 
 
-class _Mixer:
+class _Anderson:
     """Combines the last few iterates so that each sample's correction is least."""
 
     def __init__(self, step: Array, plain: Array) -> None:

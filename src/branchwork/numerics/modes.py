@@ -13,13 +13,11 @@ RIGID = 1e3  # a Robin coefficient, in units of one over the spacing, that pins 
 
 @dataclass(frozen=True, eq=False)
 class LineModes:
-    """The k lowest modes of a line, as matrices.
+    """The k lowest modes of a line with m nodes.
 
-    Attributes:
-        wavenumbers: The (k,) numbers of half waves along the line.
-        analysis: (nodes, k), such that `values @ analysis` are the amplitudes.
-        synthesis: (k, nodes), such that `amplitudes @ synthesis` are the values again.
-        slopes: (k, nodes), each mode's derivative over its wavenumber.
+    The amplitudes are `values @ analysis`, and `amplitudes @ synthesis` gives the values again. The
+    (k, m) `slopes` are each mode's derivative over its wavenumber, and the (k,) `wavenumbers` count
+    half waves.
     """
 
     wavenumbers: Array
@@ -29,9 +27,10 @@ class LineModes:
 
 
 def modes(line: Line, count: int, robin: tuple[float, float]) -> LineModes:
-    """Return the lowest modes: Fourier on a periodic line, else with ∂u/∂n + βu = 0 at each end.
+    """Return the lowest modes: Fourier on a periodic line, else with ∂u/∂n + βu = 0 at the ends.
 
-    `robin` gives each β times the spacing there, so 0 gives cosines and `RIGID` sines.
+    `robin` gives each β times the spacing there, so 0 gives cosines and `RIGID` sines. This is
+    `bases.robin_modes` for linear elements, whose tridiagonal matrix allows thousands of nodes.
     """
     x = (line.nodes - line.nodes[0]) / line.length
     count = min(count, len(x))

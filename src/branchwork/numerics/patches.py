@@ -16,13 +16,11 @@ from scipy.spatial import KDTree
 
 from branchwork.numerics.arrays import Array
 from branchwork.numerics.interpolation import along
-from branchwork.numerics.scattered import cubic_radial, radial_coefficients, radial_system
+from branchwork.numerics.scattered import cubic_radial, radial_coefficients, radial_system, spans
 
 ONE_CELL = 256  # Up to this many points share one interpolant, which is smooth everywhere.
 CELL_POINTS, STENCIL_PER_AXIS = 14, 24
-TILT = 1e-3 * np.sqrt(
-    [2, 3, 5, 7]
-)  # of each cut, so that it passes between a mesh's rows of points
+TILT = 1e-3 * np.sqrt([2, 3, 5, 7])  # Each cut is tilted, to pass between a mesh's rows of points.
 LINE_POINTS, FLAT = 6, 0.15  # Neighbours lie on a line if their width is this share of its length.
 ACROSS = 0.7  # the cosine below which a point lies beside a line, and not further round a curve
 DIGITS = 10  # Points of the unit box that agree to this many digits are one point.
@@ -57,8 +55,8 @@ class Patches:
 
     @classmethod
     def of(cls, points: Array) -> Patches:
-        low, sides = points.min(axis=0), np.ptp(points, axis=0)
-        sides = np.where(sides > 0, sides, 1)
+        """Build the tree and each cell's interpolant for (q, d) points, which may repeat."""
+        low, sides = points.min(axis=0), spans(points)
         points = (points - low) / sides
         _, firsts, numbers = np.unique(points.round(DIGITS), True, True, axis=0)
         centres = points[firsts]
@@ -74,16 +72,17 @@ class Patches:
         return cls(low, sides, centres, numbers.ravel(), *tables)
 
     def merged(self, values: Array, axis: int = 0) -> Array:
-        """Values at the q points along an axis, as those at the centres. Repeats are averaged."""
+        """Carry values at the q points along an axis to the centres, averaging repeats."""
         shares = 1 / np.bincount(self.numbers)[self.numbers]
         return along(sparse.csr_array((shares, (self.numbers, range(len(shares))))), values, axis)
 
     def left_out(self) -> tuple[sparse.csr_array, Array]:
-        """The (u, u) map from values to the error at each centre if it is left out.
+        """Return the (u, u) map from values to the error at each centre if it is left out.
 
         That error is the centre's coefficient over its own weight in it (Rippa 1999). Where its
         neighbours lie on a line, as in a boundary layer, the gaps are beside the line, and so the
-        whole line is left out. The second result is the distance to the nearest that remains.
+        whole line is left out. The second result is the distance to the nearest centre that
+        remains.
         """
         each, columns = np.arange(len(self.centres)), self.stencils[self.cells]
         places = (columns == each[:, None]).argmax(axis=1)
@@ -109,7 +108,7 @@ class Patches:
 
 
 def on_a_line(offsets: Array) -> tuple[Array, Array]:
-    """For (n, k, d) offsets to neighbours: whether they lie on a line, and its (n, d) direction."""
+    """Return whether (n, k, d) offsets to neighbours lie on a line, and its (n, d) direction."""
     squares, directions = np.linalg.eigh(offsets.mT @ offsets)
     return squares[:, :-1].sum(axis=1) < FLAT**2 * squares[:, -1], directions[..., -1]
 

@@ -10,14 +10,14 @@ from branchwork.numerics.arrays import Array
 
 @functools.cache
 def gauss(count: int) -> tuple[Array, Array]:
-    """Nodes and weights that integrate degree 2·count − 1 exactly."""
+    """Return the (count,) Gauss–Legendre nodes and weights, exact to degree 2·count − 1."""
     nodes, weights = legendre.leggauss(count)
     return (nodes + 1) / 2, weights / 2
 
 
 @functools.cache
 def lobatto(degree: int) -> tuple[Array, Array]:
-    """The degree + 1 nodes, both ends among them, and weights exact to degree 2·degree − 1."""
+    """Return the degree + 1 Gauss–Lobatto nodes and weights, exact to degree 2·degree − 1."""
     last = legendre.Legendre.basis(degree)
     nodes = np.r_[-1, last.deriv().roots().real, 1]
     nodes = (nodes - nodes[::-1]) / 2
@@ -26,25 +26,25 @@ def lobatto(degree: int) -> tuple[Array, Array]:
 
 @functools.cache
 def radau(count: int) -> Array:
-    """The near end, and then the nodes of the Radau rule, whose last is the far end."""
+    """Return 0 and then the `count` nodes of the Gauss–Radau rule, whose last is 1."""
     roots = (legendre.Legendre.basis(count) - legendre.Legendre.basis(count - 1)).roots().real
     return np.r_[0, (roots[:-1] + 1) / 2, 1]
 
 
 def panels(edges: Array, count: int) -> tuple[Array, Array]:
-    """The Gauss rule on each interval between `edges`: nodes and weights as (intervals, count)."""
+    """Return the Gauss nodes and weights between each two `edges`, as (intervals, count)."""
     nodes, weights = gauss(count)
     widths = np.diff(edges)[:, None]
     return edges[:-1, None] + widths * nodes, widths * weights
 
 
 def to_legendre(nodes: Array) -> Array:
-    """The map from values at `nodes` to the Legendre coefficients of their interpolant."""
+    """Return the square map from values at `nodes` to their interpolant's Legendre coefficients."""
     return np.linalg.inv(legendre.legvander(2 * nodes - 1, len(nodes) - 1))
 
 
 def interpolation(nodes: Array, x: Array) -> Array:
-    """The map from values at `nodes` to their interpolant at `x`, exact where the two meet."""
+    """Return the (len(x), nodes) barycentric interpolation matrix, exact where x is a node."""
     gaps = x[:, None] - nodes
     terms = _barycentric(nodes) / np.where(gaps == 0, 1e-200, gaps)
     terms = np.where((gaps == 0).any(axis=1, keepdims=True), gaps == 0, terms)
@@ -52,14 +52,14 @@ def interpolation(nodes: Array, x: Array) -> Array:
 
 
 def differentiation(nodes: Array) -> Array:
-    """The map from values at `nodes` to their interpolant's slope there."""
+    """Return the square map from values at `nodes` to their interpolant's slope there."""
     weights, identity = _barycentric(nodes), np.eye(len(nodes))
     matrix = weights / weights[:, None] / (nodes[:, None] - nodes + identity) - identity
     return matrix - np.diag(matrix.sum(axis=1))
 
 
 def integration(nodes: Array) -> Array:
-    """The map from values at `nodes` to their interpolant's integral from 0 to each."""
+    """Return the square map from values at `nodes` to their interpolant's integral from 0."""
     series = legendre.legint(to_legendre(nodes), lbnd=-1, scl=0.5)
     return legendre.legvander(2 * nodes - 1, len(nodes)) @ series
 
@@ -71,4 +71,5 @@ def subdivide(edges: Array, longest: float, least: int = 1) -> Array:
 
 
 def _barycentric(nodes: Array) -> Array:
+    """Return the barycentric weights 1/Πₖ (xⱼ − xₖ)."""
     return 1 / (nodes[:, None] - nodes + np.eye(len(nodes))).prod(axis=1)

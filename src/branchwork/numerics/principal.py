@@ -9,10 +9,11 @@ MOST_ROWS = 2048  # long vectors beyond this count add little to the leading axe
 
 
 def principal_axes(rows: Array, most: int, quick: bool = False) -> tuple[Array, Array]:
-    """Orthonormal axes (k, m), and the root mean square of the rows along each, falling.
+    """Return orthonormal axes (k, m) of (n, m) rows, and the rows' root mean square along each.
 
-    The rows are not centred. Axes that only rounding fills are left out, but one always stays.
-    `quick` gives up the axes below 5e-8 of the first, wherever finding them would be slow.
+    The rows are not centred, and the sizes fall. Axes that only rounding fills are left out, but
+    one always stays. `quick` gives up the axes below 5e-8 of the first, wherever finding them would
+    be slow.
     """
     if min(rows.shape) > MOST_ROWS:
         rows = rows[np.linspace(0, len(rows) - 1, MOST_ROWS).astype(int)]
@@ -30,7 +31,7 @@ def principal_axes(rows: Array, most: int, quick: bool = False) -> tuple[Array, 
 
 
 def enough(sizes: Array, tolerance: float) -> int:
-    """How many leading axes leave out no more than the fraction `tolerance` of the norm."""
+    """Return how many leading axes leave out no more than the share `tolerance` of the norm."""
     tails = np.sqrt(np.cumsum(sizes[::-1] ** 2))
     return max(1, int(np.sum(tails > tolerance * tails[-1])))
 

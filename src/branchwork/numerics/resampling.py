@@ -12,15 +12,16 @@ MOST_SPLINE_NODES = 1024  # denser nodes are joined by straight lines
 
 
 def distinct(line: Line) -> Array:
-    """The nodes, without a last one that is a periodic image of the first."""
+    """Return the line's nodes, without a last one that is a periodic image of the first."""
     repeated = line.periodic and line.nodes[-1] - line.nodes[0] > line.length * (1 - 1e-9)
     return line.nodes[:-1] if repeated else line.nodes
 
 
 def spline_matrix(line: Line, x: Array) -> Array:
-    """From values at the nodes to a spline's at `x`, which is level beyond the outer nodes.
+    """Return the dense (len(x), nodes) map from nodal values to a spline's values at `x`.
 
-    The spline is quintic, or cubic where uneven gaps would make that swing.
+    The spline is quintic, or cubic where uneven gaps would make that oscillate. Beyond the outer
+    nodes it is level.
     """
     nodes = distinct(line)
     count, gaps = len(nodes), np.diff(nodes)
@@ -37,7 +38,7 @@ def spline_matrix(line: Line, x: Array) -> Array:
 
 
 def resampling(source: Line, target: Line) -> Array:
-    """From values at one line's nodes to another's: by least squares if those are fewer."""
+    """Return the (target, source) map between nodal values: by least squares if it coarsens."""
     count = len(target.nodes)
     if len(source.nodes) == count and np.allclose(
         source.nodes, target.nodes, 0, 1e-9 * target.length
@@ -52,7 +53,7 @@ def resampling(source: Line, target: Line) -> Array:
 
 
 def refined(line: Line, count: int) -> Line:
-    """A line of `count` nodes: even if it is periodic, and else crowded as `line`'s are."""
+    """Return a line of `count` nodes: even if it is periodic, and else graded as `line` is."""
     if line.periodic:
         nodes = line.nodes[0] + line.length * np.arange(count) / count
         return Line(nodes, line.low, line.high, True)

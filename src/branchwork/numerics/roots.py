@@ -8,11 +8,11 @@ from numpy.typing import ArrayLike
 from branchwork.numerics.arrays import Array
 
 Function = Callable[[Array], Array]
-SCAN = 8191
+SCAN = 8191  # A prime count of steps keeps the scan's nodes off round numbers, where jumps lie.
 
 
 def bisect(is_past: Function, left: Array, right: Array, halvings: int = 52) -> Array:
-    """The places between `left` and `right` at which `is_past` turns true."""
+    """Return the places between `left` and `right` at which `is_past` turns true."""
     for _ in range(halvings):
         middle = (left + right) / 2
         past = is_past(middle)
@@ -23,7 +23,7 @@ def bisect(is_past: Function, left: Array, right: Array, halvings: int = 52) -> 
 def sign_changes(
     function: Function, low: float, high: float, steps: int = SCAN, also: ArrayLike = ()
 ) -> Array:
-    """The changes of sign that a scan reveals, to rounding, in any of the function's rows.
+    """Return the zeros at which any of the function's rows changes sign on a scan, to rounding.
 
     The scan has even steps, and `also` some nodes of the caller's.
     """
@@ -39,7 +39,7 @@ def sign_changes(
 
 
 def jumps(function: Function, low: float, high: float) -> Array:
-    """The jumps and kinks that stand out from their surroundings on a scan, to rounding.
+    """Return the jumps and kinks that stand out from their surroundings on a scan, to rounding.
 
     Straight lines through the scan on either side of a suspect cell tell which side a point is on.
     """
@@ -61,7 +61,7 @@ def jumps(function: Function, low: float, high: float) -> Array:
 
 
 def distinct(places: Array, low: float, high: float) -> Array:
-    """The ends of an interval and the places inside, sorted, with near repeats merged."""
+    """Return the ends of an interval and the places inside, sorted, with near repeats merged."""
     margin = 1e-11 * (high - low)
     inside = np.sort(places[(places > low + margin) & (places < high - margin)])
     return np.concatenate([[low], inside[np.diff(inside, prepend=low) > margin], [high]])

@@ -10,7 +10,7 @@ from branchwork.numerics.principal import principal_axes
 
 
 def sketched_axes(batches: Iterable[tuple[Array, Array]]) -> tuple[Array, Array, Array]:
-    """Principal axes and their sizes, and the map from a row's sketch to its scores along them.
+    """Return principal axes, their sizes, and the map from a row's sketch to its scores.
 
     Each batch is the (count, k) sketches of some rows, and those (count, m) rows. A sketch is any k
     linear readings of a row, of similar sizes. The axes are those of what the sketches explain by

@@ -1,8 +1,7 @@
 """Spectral nodes along one axis. On their tensor grid, each derivative is one small matrix."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
@@ -13,9 +12,11 @@ from branchwork.numerics.axes import Axis, Line
 
 @dataclass(frozen=True, eq=False)
 class SpectralNodes:
-    """Even nodes on a periodic axis, Radau nodes in time, and otherwise Lobatto nodes.
+    """The nodes `x` of one spectral element that spans an axis.
 
-    `weights` integrate over the axis, and `slope` differentiates the interpolant.
+    They are even on a periodic axis, Radau nodes in time, and otherwise Lobatto nodes. The (count,)
+    `weights` integrate over the axis, and the (count, count) `slope` differentiates the
+    interpolant.
     """
 
     axis: Axis
@@ -24,7 +25,8 @@ class SpectralNodes:
     slope: Array
 
     @classmethod
-    def of(cls, axis: Axis, count: int) -> SpectralNodes:
+    def of(cls, axis: Axis, count: int) -> Self:
+        """Return `count` nodes on the axis, or one more to make a periodic count odd."""
         if axis.periodic:
             count |= 1  # An even count has a highest wave with no slope.
             unit, weights = np.arange(count) / count, np.full(count, 1 / count)
@@ -40,14 +42,14 @@ class SpectralNodes:
         return cls(axis, axis.low + axis.length * unit, axis.length * weights, slope / axis.length)
 
     def matrix(self, x: Array) -> Array:
-        """The matrix from values at the nodes to their interpolant at `x`."""
+        """Return the dense (len(x), count) map from nodal values to their interpolant at `x`."""
         _, low, high, periodic = self.axis
         if periodic:
             return np.asarray(Line(self.x, low, high, True, "fourier").matrix(x))
         return polynomials.interpolation((self.x - low) / (high - low), (x - low) / (high - low))
 
     def tails(self, values: Array, axis: int) -> Array:
-        """For each k, the share of some values' norm that k nodes along this axis cannot show."""
+        """Return for each k the share of the values' norm that k nodes along `axis` cannot show."""
         curves = np.moveaxis(values, axis, 0).reshape(len(self.x), -1)
         if self.axis.periodic:
             energies = np.repeat((np.abs(np.fft.rfft(curves, axis=0)) ** 2).sum(axis=1), 2)[1:]

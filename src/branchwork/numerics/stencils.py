@@ -1,21 +1,14 @@
 """Stencils: for each of q points, the few nodes that it depends on and their weights."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
-
 import numpy as np
 
-from branchwork.numerics.arrays import Array
-
-if TYPE_CHECKING:
-    from scipy.sparse import csr_array
+from branchwork.numerics.arrays import Array, Matrix
 
 SAME = 1e-6  # Coordinates within this share of an axis's length differ only by rounding.
 DENSE_PAYS = 24  # A dense product is quicker than a sparse one down to one entry in this many.
 
 
-def stencil_matrix(nodes: Array, weights: Array, size: int) -> csr_array:
+def stencil_matrix(nodes: Array, weights: Array, size: int) -> Matrix:
     """Return the sparse (q, size) matrix with (q, k) `weights` in the (q, k) columns `nodes`."""
     from scipy.sparse import csr_array
 
@@ -23,13 +16,13 @@ def stencil_matrix(nodes: Array, weights: Array, size: int) -> csr_array:
     return csr_array((weights.ravel(), nodes.ravel(), starts), shape=(len(nodes), size))
 
 
-def quickest(matrix: Any) -> Any:
+def quickest(matrix: Matrix) -> Matrix:
     """Return a matrix in the form, dense or sparse, in which it is quicker to apply."""
     full = hasattr(matrix, "nnz") and matrix.shape[0] * matrix.shape[1] <= DENSE_PAYS * matrix.nnz
     return matrix.toarray() if full else matrix
 
 
-def rowwise_kron(first: csr_array, second: csr_array) -> csr_array:
+def rowwise_kron(first: Matrix, second: Matrix) -> Matrix:
     """Return the (q, m·n) matrix whose rows are the Kronecker products of a (q, m) and a (q, n).
 
     If each factor interpolates along one axis, the product interpolates on their tensor grid.

@@ -19,7 +19,7 @@ from branchwork.data.dataset import Dataset
 from branchwork.errors import BranchworkError, unknown
 from branchwork.model.budget import Budget
 from branchwork.model.deeponet import DeepONet
-from branchwork.model.inputs.experience import remembered
+from branchwork.model.trust.calibration import with_experience
 from branchwork.model.trust.support import Support
 from branchwork.problems.base import Problem
 from branchwork.runtime import progress, resources
@@ -130,7 +130,7 @@ def fit(
         model = assemble(winner.task, winner.model)
         model = replace(model, budget=budget, details=model.details | _details(race, winner))
         model = source.calibrated(model, winner, assemble)
-        return remembered(model, source.used, source.groups) if labels else model
+        return with_experience(model, source.used, source.groups) if labels else model
 
     # Race.
     racing = source.clock.sooner(TRUNK_SHARE * seconds if seconds and trunk == "mlp" else 0)

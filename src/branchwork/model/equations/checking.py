@@ -7,19 +7,23 @@ import numpy as np
 
 from branchwork.errors import BranchworkError
 from branchwork.model import prediction
-from branchwork.model.deeponet import DeepONet
 from branchwork.model.equations.resolution import resolved
-from branchwork.model.equations.setting import ProblemOnSensors, check_supported
+from branchwork.model.equations.terms import ProblemOnSensors, check_supported
+from branchwork.model.parts import ModelParts
 from branchwork.numerics import grids
-from branchwork.numerics.arrays import Array
+from branchwork.numerics.arrays import Array, slices
 from branchwork.problems.base import Problem
 from branchwork.problems.loading import as_problem, from_table
+from branchwork.runtime.resources import BATCH_VALUES
 
-FINENESS = 1.5  # so that a model trained on the residual is not tested at its own nodes
-BATCH_VALUES = 2**20
+FINENESS = 1.5  # With so many more nodes, a model trained on the residual is tested at new ones.
 
 
-def residuals(model: DeepONet, batch: prediction.Batch, problem: Any) -> Array:
+def residuals(model: ModelParts, batch: prediction.InputBatch, problem: Any) -> Array:
+    """Return the (n,) norms of the preconditioned residuals, relative to the predictions' norms.
+
+    `problem` may be None if the model records its equation.
+    """
     if problem is None and model.problem is None:
         raise BranchworkError(
             "The model was fitted to data alone, and knows no equation. Give one with `problem=`."
@@ -27,21 +31,20 @@ def residuals(model: DeepONet, batch: prediction.Batch, problem: Any) -> Array:
     problem = from_table(model.problem or {}) if problem is None else as_problem(problem)
     check_supported(problem)
     _check_covers(model, problem)
-    typical = {name: port.examples(32) for name, port in model.inputs.items()}
+    typical = {name: spec.examples(32) for name, spec in model.inputs.items()}
     residual = resolved(ProblemOnSensors(problem, model.inputs), typical, FINENESS)
     points, found = grids.flatten(list(residual.grid.values())), np.empty(len(batch))
-    step = max(1, BATCH_VALUES // len(points))
-    for start in range(0, len(batch), step):
-        readings = {name: x[start : start + step] for name, x in batch.values.items()}
-        part = replace(batch, values=readings, doubts={}, first=start)
+    for rows in slices(len(batch), len(points), BATCH_VALUES // 2):
+        readings = {name: x[rows] for name, x in batch.values.items()}
+        part = replace(batch, values=readings, doubts={}, first=rows.start)
         values = prediction.predict(model, part, points, extrapolate=True).values
         values = values.reshape(-1, *residual.shape)
         errors = residual.norms(residual.error(values, readings))
-        found[start : start + step] = errors / residual.norms(values)
+        found[rows] = errors / residual.norms(values)
     return found[0] if batch.single else found
 
 
-def _check_covers(model: DeepONet, problem: Problem) -> None:
+def _check_covers(model: ModelParts, problem: Problem) -> None:
     if problem.end is not None and problem.time != (0, problem.end):
         raise BranchworkError(
             "The residual needs the solution at all times from 0, and this problem's output has "

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from branchwork.errors import BranchworkError
-from branchwork.model.equations.setting import ProblemOnSensors, imposed
+from branchwork.model.equations.terms import ProblemOnSensors, imposed
 from branchwork.numerics.arrays import Array
 from branchwork.numerics.bases import robin_modes
 from branchwork.numerics.interpolation import along, along_axes, on_grid
@@ -31,12 +31,12 @@ class Residual:
     """
 
     def __init__(
-        self, setting: ProblemOnSensors, nodes: list[SpectralNodes], readings: Mapping[str, Array]
+        self, equation: ProblemOnSensors, nodes: list[SpectralNodes], readings: Mapping[str, Array]
     ) -> None:
-        self.setting, self.problem, self.nodes = setting, setting.problem, nodes
+        self.equation, self.problem, self.nodes = equation, equation.problem, nodes
         self.grid = {x.axis.name: x.x for x in nodes}
         self.shape = tuple(len(x.x) for x in nodes)
-        self.faces = setting.faces(self.grid)
+        self.faces = equation.faces(self.grid)
         self.space = nodes[: self.problem.dimension]
         self.weights = functools.reduce(
             np.multiply.outer, [x.weights / x.axis.length for x in nodes]
@@ -46,24 +46,29 @@ class Residual:
         self._inverse = self._separable_inverse(eigenvalues, self.terms(readings))
 
     def terms(self, readings: Mapping[str, Array]) -> dict[str, Array]:
-        """The equation's coefficients and data for some inputs, under one set of names."""
-        setting, names = self.setting, self.problem.slots.keys() - {"nonlinearity"}
-        terms = {name: setting.on_grid(name, readings, self.grid) for name in sorted(names)}
+        """Return the equation's coefficients and data on the grid, each as (n or 1, *grid)."""
+        equation, names = self.equation, self.problem.slots.keys() - {"nonlinearity"}
+        terms = {name: equation.on_grid(name, readings, self.grid) for name in sorted(names)}
         if isinstance(self.problem, Burgers):
             one = np.ones((1,) * (len(self.shape) + 1))
             terms |= {"diffusion": self.problem.viscosity * one, "source": terms.pop("forcing")}
-        elif "diffusion" in setting.names:  # Polynomials overshoot at a jump.
-            given = readings[setting.names["diffusion"]]
+        elif "diffusion" in equation.names:  # Polynomials overshoot at a jump.
+            given = readings[equation.names["diffusion"]]
             least = given.reshape(len(given), -1).min(axis=1)
             terms["diffusion"] = np.maximum(terms["diffusion"].T, least / 2).T
         return terms
 
     def imposed(self, values: Any, terms: Terms) -> Any:
+        """Return (n, *grid) values with the initial and Dirichlet data in place."""
         faces = {name: mask.astype(values.dtype) for name, mask in self.faces.items()}
         return imposed(values, faces, terms)
 
     def correction(self, xp: Any, values: Any, terms: Terms) -> Any:
-        """What to take from values that meet their data, to bring them towards the solution."""
+        """Return the preconditioned residual P⁻¹r(u) of values u that meet their data.
+
+        P is the separable part of the equation, so u − P⁻¹r(u) lies nearer to the solution. `xp` is
+        NumPy or `jax.numpy`.
+        """
         modes = along_axes(self._analysis, self._misfit(xp, values, terms))
         inverse = self._inverse.astype(values.dtype)
         steady = self.problem.end is None
@@ -71,27 +76,28 @@ class Residual:
         return along_axes(self._modes, modes)
 
     def error(self, values: Array, readings: Mapping[str, Array]) -> Array:
-        """An estimate of the error of any values: their miss of the data, and their correction."""
+        """Estimate the (n, *grid) error of any values: their miss of the data, plus P⁻¹r."""
         terms = self.terms(readings)
         mended = self.imposed(values, terms)
         return values - mended + self.correction(np, mended, terms)
 
     def first_guess(self, terms: Terms) -> Array:
-        """One correction from rest: the solution, if the whole equation separates."""
+        """Return one correction from rest, which is the solution if the equation separates."""
         rest = self.imposed(np.zeros((max(map(len, terms.values())), *self.shape)), terms)
         with np.errstate(all="ignore"):
             return rest - self.correction(np, rest, terms)
 
     def moved(self, values: Array, other: Residual) -> Array:
-        """Values on this grid, interpolated to another's."""
+        """Interpolate values on this grid to another residual's grid."""
         return on_grid(self.nodes, values, [target.x for target in other.nodes])
 
     def norms(self, values: Any) -> Any:
-        """Each sample's root mean square over the domain."""
+        """Return each sample's root mean square over the domain, as (n,)."""
         squares = (values * values * self.weights.astype(values.dtype)).reshape(len(values), -1)
         return (squares.sum(axis=1) + np.finfo(values.dtype).tiny) ** 0.5
 
     def _misfit(self, xp: Any, u: Any, terms: Terms) -> Any:
+        """Return the residual r(u) of the weak form, divided by the nodes' masses."""
         problem, diffusion = self.problem, terms["diffusion"]
         total = self._reaction(xp, u, terms) - terms["source"]
         if problem.end is not None:

@@ -6,30 +6,33 @@ from collections.abc import Mapping
 import numpy as np
 
 from branchwork.model.equations.residual import Residual
-from branchwork.model.equations.setting import ProblemOnSensors
+from branchwork.model.equations.terms import ProblemOnSensors
 from branchwork.numerics.arrays import Array
 from branchwork.numerics.spectral import SpectralNodes
 from branchwork.problems.equations import Burgers
+from branchwork.problems.scales import layer_width
 
 # By space dimensions and whether time passes: the most nodes along a space axis, and in time.
 MOST = {(1, False): (128, 0), (1, True): (96, 28), (2, False): (36, 0), (2, True): (21, 10)}
-DATA_TAIL, SETTLED = 1e-3, 2e-3
-PROBED = 32  # samples
+DATA_TAIL = 1e-3  # The nodes must show all but this share of each coefficient's norm.
+SETTLED = 2e-3  # A grid is fine enough if a finer one changes the first guess by less.
+EARLY = 0.09  # The layers that the start leaves are resolved from this share of the time on.
+PROBED = 32  # So many samples choose the grid.
 
 
 def resolved(
-    setting: ProblemOnSensors, readings: Mapping[str, Array], fineness: float = 1
+    equation: ProblemOnSensors, readings: Mapping[str, Array], fineness: float = 1
 ) -> Residual:
-    """The residual on a grid that suits inputs like these, with `fineness` times the nodes."""
-    problem, few = setting.problem, {name: x[:PROBED] for name, x in readings.items()}
+    """Return the residual on a grid that suits such inputs, with `fineness` times the nodes."""
+    problem, few = equation.problem, {name: x[:PROBED] for name, x in readings.items()}
     most = MOST[problem.dimension, problem.end is not None]
-    probe = Residual(setting, [SpectralNodes.of(x, most[x.name == "t"]) for x in problem.axes], few)
+    finest = [SpectralNodes.of(x, most[x.name == "t"]) for x in problem.axes]
+    probe = Residual(equation, finest, few)
     terms = probe.terms(few)
     waves = [_data_nodes(nodes, k, terms) for k, nodes in enumerate(probe.nodes, 1)]
     speed, rate, diffusion = _scales(probe, terms)
-    # The thinnest layer that the flow, the reaction or the start can make.
-    layer = min(diffusion / speed, math.sqrt(diffusion / rate))
-    layer = min(layer, 0.3 * math.sqrt(diffusion * (problem.end or math.inf)))
+    start = layer_width(diffusion, time=EARLY * (problem.end or math.inf))
+    layer = min(layer_width(diffusion, speed, rate), start)
     counts = []
     for axis, needed in zip(problem.space, waves, strict=False):
         walls = 0 if axis.periodic else 8 + 4.5 * math.sqrt(axis.length / layer)
@@ -38,16 +41,12 @@ def resolved(
             fronts = axis.length * speed / diffusion * (2 - axis.periodic)
         counts.append(min(max(1.3 * needed + 8, walls, fronts), most[0]))
     if problem.end is not None:
-        passing = max(
-            count * speed / x.length for count, x in zip(counts, problem.space, strict=True)
-        )
+        passing = max(n * speed / x.length for n, x in zip(counts, problem.space, strict=True))
         counts.append(min(max(waves[-1] + 4, 12 + problem.end * (passing / 4 + rate)), most[1]))
 
     def with_nodes(factor: float, readings: Mapping[str, Array]) -> Residual:
-        pairs = zip(problem.axes, counts, strict=True)
-        return Residual(
-            setting, [SpectralNodes.of(x, round(factor * n)) for x, n in pairs], readings
-        )
+        nodes = map(SpectralNodes.of, problem.axes, (round(factor * n) for n in counts))
+        return Residual(equation, list(nodes), readings)
 
     factor = 1.0  # Data that disagree at a corner need more nodes than any scale shows.
     while factor < 2 and math.prod(1.5 * factor * n for n in counts) <= math.prod(probe.shape):
@@ -64,6 +63,7 @@ def _change(coarse: Residual, fine: Residual, readings: Mapping[str, Array]) -> 
 
 
 def _data_nodes(nodes: SpectralNodes, axis: int, terms: Mapping[str, Array]) -> int:
+    """Return the number of nodes along an axis that shows every coefficient."""
     varying = (x for x in terms.values() if x.shape[axis] > 1)
     return max((int((nodes.tails(x, axis) > DATA_TAIL).sum()) for x in varying), default=0)
 

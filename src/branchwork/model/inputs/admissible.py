@@ -8,11 +8,12 @@ import numpy as np
 
 from branchwork.errors import BranchworkError
 from branchwork.numerics import grids
-from branchwork.numerics.arrays import Array
-from branchwork.numerics.interpolation import Line, along
+from branchwork.numerics.arrays import Array, slices
+from branchwork.numerics.axes import Line
+from branchwork.numerics.interpolation import along, along_axes
 
-NOISE = 2.0**-22  # of the input's size: readings that were rounded to float32 still pass
-OVERSAMPLING = 32  # a trigonometric interpolant is tested on a grid this much finer
+NOISE = 2.0**-22  # This share of an input's size lets readings pass that were rounded to float32.
+OVERSAMPLING = 32  # A trigonometric interpolant is tested on a grid this much finer.
 _AT_ENDS = (
     "It must meet the data next to it, or the solution would jump there. If that is at t = 0, a "
     "model that starts later takes any values."
@@ -46,14 +47,17 @@ class Admissible:
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The number of sensors along each axis."""
         return tuple(len(line.nodes) for line in self.lines)
 
     @property
     def largest(self) -> float:
+        """The bound on the input's absolute value."""
         return max(-self.low, self.high)
 
     @property
     def noise(self) -> float:
+        """The error in a reading that the tests put down to rounding."""
         return NOISE * self.largest
 
     @property
@@ -68,7 +72,7 @@ class Admissible:
         return sum(rules) + (self.radius and len(self.lines) * self.slope * self.radius)
 
     def widened(self) -> "Admissible":
-        """Bounds that hold for the interpolant of whatever `check` lets through.
+        """Return bounds that hold for the interpolant of whatever `check` lets through.
 
         A bound on the error starts from these. The slope and the curvature are those of the
         interpolant itself if it is trigonometric, and otherwise its divided differences.
@@ -101,8 +105,14 @@ class Admissible:
                     f"{_AT_ENDS if 'end' in what else 'Build a model with wider bounds.'}"
                 )
 
+    def outside(self, readings: Array) -> Array:
+        """Return for each of the (n, *shape) samples whether `check` would refuse it."""
+        tests = self._tests(readings)
+        beyond = (np.maximum(low - x, x - high) > slack for _, x, low, high, slack in tests)
+        return np.any([x.reshape(len(x), -1).any(axis=1) for x in beyond], axis=0)
+
     def pulled_in(self, readings: Array) -> Array:
-        """(n, *shape) readings given the right mean, and flattened until they lie in the set."""
+        """Return (n, *shape) readings with the right mean, flattened until they lie in the set."""
         own = self._mean(readings)
         level = np.clip(own, self.low, self.high) if self.mean is None else self.mean + 0 * own
         if pinned := self.pinned:
@@ -115,18 +125,18 @@ class Admissible:
         tests = zip(self._tests(readings), self._tests(level), strict=True)
         for (_, values, low, high, _), (_, calm, *_) in tests:
             centre = calm.reshape(len(calm), -1)
-            swing = values.reshape(len(values), -1) - centre
-            room = np.maximum(np.where(swing > 0, high - centre, centre - low), 0)
-            over = abs(swing) > room + 1e-6 * self.noise
-            ratios = np.divide(room, abs(swing), out=np.ones(swing.shape), where=over)
+            change = values.reshape(len(values), -1) - centre
+            room = np.maximum(np.where(change > 0, high - centre, centre - low), 0)
+            over = abs(change) > room + 1e-6 * self.noise
+            ratios = np.divide(room, abs(change), out=np.ones(change.shape), where=over)
             factor = np.minimum(factor, ratios.min(axis=1, initial=1))
         return level + (readings - level) * factor.reshape(-1, *[1] * len(self.lines))
 
     def _mean(self, readings: Array) -> Array:
-        for axis, line in enumerate(self.lines, 1):
-            whole = line.integrals(np.array([line.low, line.high]))
-            readings = along(whole / line.length, readings, axis)
-        return readings
+        means = (
+            line.integrals(np.array([line.low, line.high])) / line.length for line in self.lines
+        )
+        return along_axes(means, readings)
 
     def _tests(self, readings: Array) -> Iterator[tuple[str, Array, float, float, float]]:
         """Each quantity, its values, its limits and the room left for rounding."""
@@ -142,11 +152,9 @@ class Admissible:
 
     def _derivative(self, readings: Array, axis: int, order: int) -> Array:
         for k, line in enumerate(self.lines):
-            wanted = order if k == axis else 0
             differentiate = _spectral if line.kind == "fourier" else _divided
-            readings = np.moveaxis(
-                differentiate(line, np.moveaxis(readings, k + 1, -1), wanted), -1, k + 1
-            )
+            slopes = differentiate(line, np.moveaxis(readings, k + 1, -1), order * (k == axis))
+            readings = np.moveaxis(slopes, -1, k + 1)
         return readings
 
     def _quadrature_error(self, line: Line) -> float:
@@ -158,6 +166,7 @@ class Admissible:
 
 
 def _spectral(line: Line, values: Array, order: int) -> Array:
+    """Return a derivative of the trigonometric interpolant along the last axis, on a finer grid."""
     count = len(line.nodes)
     modes = np.fft.rfft(values) * (1j * line.wavenumbers) ** order
     if count % 2 == 0:
@@ -175,14 +184,13 @@ def _divided(line: Line, values: Array, order: int) -> Array:
 
 
 def curled(sets: Mapping[str, Admissible | None], batch: Mapping[str, Array]) -> Array:
-    """For each sample, whether inputs that must form a gradient have a curl."""
+    """Return for each sample whether inputs that must form a gradient have a curl."""
     flags = np.zeros(len(next(iter(batch.values()))), bool)
     pair = next((found.gradient for found in sets.values() if found and found.gradient), ())
     if parts := [found for name in pair if (found := sets[name])]:
-        size = max(1, 2**16 // math.prod(parts[0].shape))
-        for start in range(0, len(flags), size):
-            u, v = (batch[name][start : start + size] for name in pair)
-            flags[start : start + size] = _circulation(parts[0].lines, u, v) > _curl_slack(parts)
+        for rows in slices(len(flags), math.prod(parts[0].shape), 2**16):
+            u, v = (batch[name][rows] for name in pair)
+            flags[rows] = _circulation(parts[0].lines, u, v) > _curl_slack(parts)
     return flags
 
 
@@ -223,12 +231,11 @@ def _curl_slack(parts: list[Admissible]) -> float:
     for found in parts:
         slack += 2 * found.noise * max(found.shape)
         for line in () if found.interpolant else found.lines:
-            slack += min(
-                found.slope * line.least_step / 2, found.curvature * line.least_step**2 / 8
-            )
+            step = line.least_step
+            slack += min(found.slope * step / 2, found.curvature * step**2 / 8)
     return slack
 
 
 def sensors_of(lines: tuple[Line, ...]) -> Array | None:
-    """The sensors as (m, d), or None for a scalar."""
+    """Return the sensors of some lines as (m, d), or None for a scalar."""
     return grids.flatten([line.nodes for line in lines]) if lines else None

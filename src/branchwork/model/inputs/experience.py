@@ -1,38 +1,31 @@
-"""What a fitted model remembers of its training inputs: each one's spread, and all of them jointly.
+"""What a fitted model remembers of its training inputs, taken together.
 
 An input of a few numbers is a set of parameters. Each may be within its range while their
 combination is new, or lie between the only settings that were tried.
 """
 
-from __future__ import annotations
-
 import math
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
-from branchwork.model.inputs.specs import InputSpec
-from branchwork.model.inputs.spread import MOST_PARAMETERS, InputStatistics
-from branchwork.numerics.arrays import Array
-from branchwork.numerics.completion import completed
+from branchwork.model.inputs.embedding import nearest_rows, squared_distances
+from branchwork.model.inputs.specs import InputSpec, Readings, Specs
+from branchwork.model.inputs.statistics import MOST_PARAMETERS, InputStatistics
+from branchwork.numerics.arrays import Array, require
 
-if TYPE_CHECKING:
-    from branchwork.data.dataset import Dataset
-    from branchwork.data.field import Field
-    from branchwork.model.deeponet import DeepONet
-
-FALSE_ALARMS = 0.015  # the share of ordinary samples that the spreads may call unfamiliar
-MOST_SAMPLES, MOST_VALUES = 2000, 2**23  # from which a covariance is estimated
-BATCH_VALUES = 2**21
-MOST_TRIED = 1000  # combinations that are kept
+MOST_TRIED = 1000  # The file keeps at most so many combinations.
 DECADES = 1.5  # A positive parameter that spans more may be judged by its logarithm.
-THINNEST = 0.02  # standard deviations: rounding must not count as leaving a line of tried values
-NEAR = 0.3  # standard deviations from a tried combination, within which none is new
-FEW_SETTINGS, WIDE_GAP, AT_SETTING = 7, 0.15, 0.02  # a count, a share of the range, and of a gap
-LEADING, TIED = 3, 0.03  # scores of each field, and the variance left by a tie between inputs
-SAME_DIGITS, SAME_PLACE = 3e-6, 1e-4  # relative to a reading, and to an input's standard deviation
+THINNEST = 0.02  # Whitening assumes this much deviation, so that rounding never leaves a line.
+NEAR = 0.3  # Within so many standard deviations of a tried combination, none is new.
+FEW_SETTINGS = 7  # Between up to so many repeated settings of a parameter, nothing is known.
+WIDE_GAP = 0.15  # Nor is it in a gap wider than this share of the range.
+AT_SETTING = 0.02  # This share of a gap, at each end, still counts as the setting.
+LEADING = 3  # So many scores of each field take part in the ties between inputs.
+TIED = 0.03  # A tie leaves less than this share of the variance.
+SAME_DIGITS, SAME_PLACE = 3e-6, 1e-4  # Rounding, relative to a reading and to an input's deviation.
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,12 +48,11 @@ class Combinations:
     def __post_init__(self) -> None:
         (k,) = self.logs.shape
         shapes = self.centre.shape, self.whitening.shape, self.tried.shape[1:], self.gaps.shape[1:]
-        if shapes != ((k,), (k, k), (k,), (3,)):
-            raise ValueError("the tried combinations do not fit together")
+        require(shapes == ((k,), (k, k), (k,), (3,)), "the tried combinations")
 
     @classmethod
-    def of(cls, values: Array, groups: Array | None) -> Combinations:
-        """From (n, k) parameters. The radius follows from distances between unrelated samples."""
+    def of(cls, values: Array, groups: Array | None) -> Self:
+        """Record (n, k) parameters. The radius follows from distances between unrelated samples."""
         logs = np.array([_logarithmic(x) for x in values.T])
         gaps = [(k, *gap) for k, x in enumerate(values.T) for gap in _gaps(x, logs[k])]
         rows = np.unique(values, axis=0, return_index=True)[1]
@@ -73,18 +65,16 @@ class Combinations:
         for column in [*values.T, *([] if groups is None else [groups[rows]])]:
             same = column[:, None] == column
             related |= same & (same.sum(axis=1) <= count / 4)
-        nearest = np.sqrt(np.where(related, np.inf, _squared_distances(tried, tried)).min(axis=1))
+        nearest = np.sqrt(np.where(related, np.inf, squared_distances(tried, tried)).min(axis=1))
         # Few samples show less of the tail, and lie closer after their own whitening.
         margin = (1.5 + 5 / count) * count / max(count - len(logs), 1)
         radius = max(NEAR, margin * float(np.quantile(nearest, 0.98, method="higher")))
         return cls(logs, centre, whitening, tried, radius, np.reshape(gaps, (-1, 3)))
 
     def new(self, values: Array) -> Array:
-        """For (n, k) parameters, whether each row is far from every tried combination."""
+        """Return for (n, k) parameters whether each row is far from every tried combination."""
         places = (_logged(values, self.logs) - self.centre) @ self.whitening
-        parts = np.array_split(places, 1 + len(places) * len(self.tried) // BATCH_VALUES)
-        squares = np.hstack([_squared_distances(x, self.tried).min(axis=1) for x in parts])
-        return np.asarray(squares > self.radius**2)
+        return nearest_rows(places, self.tried, 1)[0][:, 0] > self.radius**2
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,24 +93,16 @@ class Experience:
     ties: Array | None = None
 
     @classmethod
-    def of(
-        cls,
-        ports: Mapping[str, InputSpec],
-        batches: Iterable[Mapping[str, Array]],
-        groups: Array | None,
-    ) -> Experience:
-        """From all the samples of a fit, for ports that have their spreads."""
-        prints, parts = [], []
-        for batch in batches:
-            prints.append(_fingerprints(ports, batch))
-            parts.append(_features(ports, batch))
-        blocks = [np.vstack(block) for block in zip(*parts, strict=True)]
+    def of(cls, specs: Specs, batches: Iterable[Readings], groups: Array | None) -> Self:
+        """Record all the samples of a fit, for inputs that have their statistics."""
+        parts = [(_fingerprints(specs, batch), *_features(specs, batch)) for batch in batches]
+        prints, *blocks = map(np.vstack, zip(*parts, strict=True))
         combinations = Combinations.of(blocks[0], groups) if blocks[0].size else None
-        return cls(np.vstack(prints), combinations, _ties(blocks))
+        return cls(prints, combinations, _ties(blocks))
 
-    def recognises(self, ports: Mapping[str, InputSpec], batch: Mapping[str, Array]) -> Array:
-        """For each sample, whether its inputs are, but for rounding, those of a training sample."""
-        new = _fingerprints(ports, batch)
+    def recognises(self, specs: Specs, batch: Readings) -> Array:
+        """Return for each sample whether it is, but for rounding, a training sample."""
+        new = _fingerprints(specs, batch)
         found = np.zeros(len(new), bool)
         known = self.fingerprints[np.argsort(self.fingerprints.sum(axis=1))]
         window = new.sum(axis=1) + np.array([[-1], [1]]) * new.shape[1]
@@ -129,18 +111,18 @@ class Experience:
             found[k] = (np.abs(known[starts[k] : ends[k]] - new[k]) <= 1).all(axis=1).any()
         return found
 
-    def signs(self, ports: Mapping[str, InputSpec], batch: Mapping[str, Array]) -> dict[str, Array]:
-        """Each joint sign of novelty, and the samples that show it."""
+    def signs(self, specs: Specs, batch: Readings) -> dict[str, Array]:
+        """Return each joint sign of novelty in words, with flags for the samples that show it."""
         if self.combinations is None and self.ties is None:
             return {}
-        blocks, signs = _features(ports, batch), dict[str, Array]()
+        blocks, signs = _features(specs, batch), dict[str, Array]()
         if tried := self.combinations:
-            names = [k for k, x in ports.items() if _few(x) for _ in range(math.prod(x.shape))]
+            names = [
+                k for k, x in specs.items() if _is_parameters(x) for _ in range(math.prod(x.shape))
+            ]
             for k, low, high in tried.gaps:
-                values, sign = (
-                    blocks[0][:, int(k)],
-                    f"{names[int(k)]!r} lies between tried settings",
-                )
+                values = blocks[0][:, int(k)]
+                sign = f"{names[int(k)]!r} lies between tried settings"
                 signs[sign] = signs.get(sign, False) | ((low < values) & (values < high))
             if len(names) > 1:
                 listed = ", ".join(map(repr, dict.fromkeys(names)))
@@ -151,82 +133,42 @@ class Experience:
         return signs
 
 
-def remembered(model: DeepONet, data: Dataset, groups: Array | None = None) -> DeepONet:
-    """The calibrated model, with its experience of `data`: all the samples that its fit was given.
-
-    `groups` labels the samples that belong together.
-    """
-    from branchwork.model import prediction
-    from branchwork.model.scoring import comparison
-
-    step = max(1, BATCH_VALUES // model.m)
-    parts = (data[start : start + step] for start in range(0, len(data), step))
-    batches = (prediction.gather(model, *comparison.inputs_of(model, x)).values for x in parts)
-    return replace(model, experience=Experience.of(model.inputs, batches, groups))
+def _statistics(spec: InputSpec) -> InputStatistics:
+    assert spec.statistics is not None
+    return spec.statistics
 
 
-def with_spreads(
-    ports: Mapping[str, InputSpec], fields: Mapping[str, Field]
-) -> dict[str, InputSpec]:
-    """The ports, each with the spread of its field's samples unless it has one."""
-    share = FALSE_ALARMS / max(sum(bool(port.shape) for port in ports.values()), 1)
-    return {
-        name: replace(port, spread=port.spread or _spread(fields[name], share))
-        for name, port in ports.items()
-    }
+def _is_parameters(spec: InputSpec) -> bool:
+    return math.prod(spec.shape) <= MOST_PARAMETERS
 
 
-def _spread(field: Field, false_alarms: float) -> InputStatistics:
-    count, size = len(field.values), field.count * field.components
-    stride = -(-count // max(min(MOST_SAMPLES, MOST_VALUES // size), 8))
-    step = stride * max(1, BATCH_VALUES // size // stride)
-    parts, extremes = [], []
-    for start in range(0, count, step):
-        part = field.take(slice(start, start + step)).flat.reshape(-1, size)
-        parts.append(part[::stride].copy())
-        extremes.append(np.c_[np.fmin.reduce(part, axis=1), np.fmax.reduce(part, axis=1)])
-    samples = np.vstack(parts)
-    if (gaps := np.isnan(samples)).any():
-        samples = np.where(gaps.all(axis=0), np.nanmean(samples), completed(samples))
-    return InputStatistics.of(samples, np.vstack(extremes), false_alarms)
-
-
-def _spread_of(port: InputSpec) -> InputStatistics:
-    assert port.spread is not None
-    return port.spread
-
-
-def _few(port: InputSpec) -> bool:
-    return math.prod(port.shape) <= MOST_PARAMETERS
-
-
-def _features(ports: Mapping[str, InputSpec], batch: Mapping[str, Array]) -> list[Array]:
+def _features(specs: Specs, batch: Readings) -> list[Array]:
     """All the parameters as one (n, k) block, and then the leading scores of each field."""
-    flat = {k: batch[k].reshape(-1, math.prod(port.shape)) for k, port in ports.items()}
+    flat = {k: batch[k].reshape(-1, math.prod(spec.shape)) for k, spec in specs.items()}
     none = next(iter(flat.values()))[:, :0]
-    spreads = {name: _spread_of(port) for name, port in ports.items() if not _few(port)}
+    fields = {name: _statistics(spec) for name, spec in specs.items() if not _is_parameters(spec)}
     return [
-        np.hstack([none, *(x for name, x in flat.items() if name not in spreads)]),
-        *((flat[name] - x.mean) @ x.modes[:LEADING].T for name, x in spreads.items()),
+        np.hstack([none, *(x for name, x in flat.items() if name not in fields)]),
+        *((flat[name] - x.mean) @ x.modes[:LEADING].T for name, x in fields.items()),
     ]
 
 
-def _fingerprints(ports: Mapping[str, InputSpec], batch: Mapping[str, Array]) -> Array:
+def _fingerprints(specs: Specs, batch: Readings) -> Array:
     """Two weighted sums of each input, scaled so that rounding moves them by less than 1.
 
     The sum of the readings tells samples apart however large their common offset is. That of some
     logarithms does so however small they are.
     """
     sums = []
-    for name, port in ports.items():
-        spread, values = _spread_of(port), batch[name].reshape(-1, math.prod(port.shape))
+    for name, spec in specs.items():
+        known, values = _statistics(spec), batch[name].reshape(-1, math.prod(spec.shape))
         weights = np.cos(np.arange(values.shape[1]) ** 2.0)
-        plain = (values - spread.mean) @ weights / np.linalg.norm(weights)
+        plain = (values - known.mean) @ weights / np.linalg.norm(weights)
         some = np.abs(values[:, :: -(-len(weights) // 64)])
-        floor = 1e-300 + (0 if _few(port) else 1e-6 * some.max(axis=1, keepdims=True))
+        floor = 1e-300 + (0 if _is_parameters(spec) else 1e-6 * some.max(axis=1, keepdims=True))
         weights = weights[: some.shape[1]]
         logs = np.log(some + floor) @ weights / np.linalg.norm(weights)
-        sums += [plain / (SAME_PLACE * spread.deviation or 1), logs / SAME_DIGITS]
+        sums += [plain / (SAME_PLACE * known.deviation or 1), logs / SAME_DIGITS]
     return np.stack(sums, axis=1)
 
 
@@ -281,7 +223,3 @@ def _whitening(values: Array) -> Array:
 
 def _logged(values: Array, logs: Array) -> Array:
     return np.where(logs, np.log(values.clip(min=1e-300)), values)
-
-
-def _squared_distances(a: Array, b: Array) -> Array:
-    return np.asarray((a**2).sum(axis=1)[:, None] - 2 * a @ b.T + (b**2).sum(axis=1)).clip(min=0)

@@ -9,39 +9,43 @@ import numpy as np
 
 from branchwork.errors import BranchworkError, unknown
 from branchwork.model.inputs.admissible import Admissible
-from branchwork.model.inputs.spread import InputStatistics
+from branchwork.model.inputs.statistics import InputStatistics
 from branchwork.numerics import grids
-from branchwork.numerics.arrays import Array, as_numbers
+from branchwork.numerics.arrays import Array, as_numbers, require
 from branchwork.numerics.fills import without_fills
 from branchwork.numerics.grids import as_points
 from branchwork.numerics.interpolation import along
 
-WAVES = 33  # along each axis of a random admissible input
+WAVES = 33  # A random admissible input has so many waves along each axis.
 
 
 @dataclass(frozen=True, eq=False)
 class InputSpec:
-    """One input: a sample's shape as the branch takes it, and its (m, d) sensors.
+    """One input of a model: its shape, its sensors, and what is known of its values.
 
-    A scalar has the shape () and no sensors. A built model's input has an admissible set, and a
-    fitted model's has the spread of its training samples. `masked` marks, in the input's shape, the
-    readings that lie outside the domain. Whatever is given for those is ignored.
+    Attributes:
+        shape: A sample's shape as the branch takes it. A scalar has ().
+        sensors: The (m, d) places where it is read, or None for a scalar.
+        admissible: The set of inputs for which a built model's budget holds.
+        statistics: The range, mean and covariance of a fitted model's training samples.
+        masked: In the input's shape, the readings that lie outside the domain and are ignored.
     """
 
     shape: tuple[int, ...]
     sensors: Array | None = None
     admissible: Admissible | None = None
-    spread: InputStatistics | None = None
+    statistics: InputStatistics | None = None
     masked: Array | None = None
 
     def __post_init__(self) -> None:
         size = math.prod(self.shape)
-        if self.sensors is not None and (self.sensors.ndim != 2 or size % len(self.sensors)):
-            raise ValueError("an input's sensors do not fit its shape")
-        if self.spread and self.spread.mean.shape != (size,):
-            raise ValueError("an input's mean does not fit its shape")
-        if self.masked is not None and self.masked.shape != self.shape:
-            raise ValueError("an input's mask does not fit its shape")
+        placed = self.sensors is None or (self.sensors.ndim == 2 and not size % len(self.sensors))
+        require(placed, "an input's sensors and its shape")
+        require(
+            not self.statistics or self.statistics.mean.shape == (size,),
+            "an input's mean and shape",
+        )
+        require(self.masked is None or self.masked.shape == self.shape, "an input's mask and shape")
 
     @property
     def components(self) -> int:
@@ -49,11 +53,11 @@ class InputSpec:
         return 1 if self.sensors is None else math.prod(self.shape) // len(self.sensors)
 
     def examples(self, count: int, seed: Any = 0) -> Array:
-        """Random (count, *shape) readings: like the training inputs, or smooth and admissible."""
+        """Draw (count, *shape) readings: like the training inputs, or smooth and admissible."""
         random, allowed = np.random.default_rng(seed), self.admissible
-        if spread := self.spread:
-            parts = random.normal(size=(count, len(spread.modes))) * np.sqrt(spread.variances)
-            values = (spread.mean + parts @ spread.modes).clip(spread.low, spread.high)
+        if known := self.statistics:
+            parts = random.normal(size=(count, len(known.modes))) * np.sqrt(known.variances)
+            values = (known.mean + parts @ known.modes).clip(known.low, known.high)
             return values.reshape(count, *self.shape)
         if allowed is None:
             return random.uniform(size=(count, *self.shape))
@@ -67,7 +71,7 @@ class InputSpec:
         return allowed.pulled_in(values).reshape(count, *self.shape)
 
     def batched(self, name: str, given: Any, sensors: Array | None = None) -> tuple[Array, bool]:
-        """The readings with samples first, and whether they were one sample with no such axis.
+        """Return given readings with samples first, and whether they came with no such axis.
 
         They come back as (n, *shape), or as (n, count, components) if read at other `sensors`.
         """
@@ -85,9 +89,9 @@ class InputSpec:
         if single or (values.ndim and values.shape[1:] in (*forms, flat, (*forms[0], 1))):
             values = values.reshape(1 if single else len(values), *wanted)
             if self.masked is not None and sensors is None:
-                level = self.spread.mean.reshape(self.shape) if self.spread else 0
+                level = self.statistics.mean.reshape(self.shape) if self.statistics else 0
                 values = np.where(self.masked, level, values)
-            return without_fills(values) if self.spread and wanted else values, single
+            return without_fills(values) if self.statistics and wanted else values, single
         if self.sensors is None:
             raise BranchworkError(
                 f"The input {name!r} is one number for each sample, but has shape {values.shape}."
@@ -105,25 +109,30 @@ class InputSpec:
         )
 
 
-def by_name(ports: Mapping[str, InputSpec], given: Any) -> dict[str, Any]:
-    """What was given for each input, in the branch's order. A lone input needs no name."""
-    names = ", ".join(ports)
+Specs = Mapping[str, InputSpec]
+Readings = Mapping[str, Array]
+"""A batch of (n, *shape) readings for each input, by name."""
+
+
+def by_name(specs: Specs, given: Any) -> dict[str, Any]:
+    """Return what was given for each input, in the branch's order. A lone input needs no name."""
+    names = ", ".join(specs)
     if not isinstance(given, Mapping):
-        if len(ports) > 1:
+        if len(specs) > 1:
             raise BranchworkError(f"The model has several inputs. Give a dict with: {names}.")
-        return dict.fromkeys(ports, given)
+        return dict.fromkeys(specs, given)
     for name in given:
-        if name not in ports:
-            raise unknown("input", name, ports)
-    for name in ports:
+        if name not in specs:
+            raise unknown("input", name, specs)
+    for name in specs:
         if name not in given:
             raise BranchworkError(f"The input {name!r} is missing. The model needs: {names}.")
-    return {name: given[name] for name in ports}
+    return {name: given[name] for name in specs}
 
 
-def sensors_by_name(ports: Mapping[str, InputSpec], given: Any) -> dict[str, Array]:
-    """The (count, d) sensors that were given, for the inputs where they differ from the model's."""
-    functions = {name: port.sensors for name, port in ports.items() if port.sensors is not None}
+def sensors_by_name(specs: Specs, given: Any) -> dict[str, Array]:
+    """Return the given (count, d) sensors of each input for which they differ from the model's."""
+    functions = {name: spec.sensors for name, spec in specs.items() if spec.sensors is not None}
     if given is not None and not isinstance(given, Mapping):
         if len(functions) != 1:
             raise BranchworkError(
@@ -151,7 +160,7 @@ def sensors_by_name(ports: Mapping[str, InputSpec], given: Any) -> dict[str, Arr
 
 
 def common_count(counts: Mapping[str, int]) -> int:
-    """The number of samples that all the named inputs have."""
+    """Return the number of samples that all the named inputs have, or refuse unequal ones."""
     if len(set(counts.values())) > 1:
         listed = ", ".join(f"{count} of {name!r}" for name, count in counts.items())
         raise BranchworkError(f"The inputs differ in their number of samples: {listed}.")

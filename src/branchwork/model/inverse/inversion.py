@@ -1,7 +1,5 @@
 """Recovering an input from measurements of the output, with its uncertainty."""
 
-from __future__ import annotations
-
 import collections
 import itertools
 import math
@@ -16,19 +14,19 @@ import numpy as np
 
 from branchwork.errors import BranchworkError, unknown
 from branchwork.model import prediction
-from branchwork.model.deeponet import DeepONet
 from branchwork.model.inputs import guards
-from branchwork.model.inputs.spread import InputStatistics
+from branchwork.model.inputs.statistics import InputStatistics
 from branchwork.model.inverse.measurements import Measurements, measurements
+from branchwork.model.parts import ModelParts
 from branchwork.model.tracing import channels
 from branchwork.numerics import gauss_newton
 from branchwork.numerics.arrays import Array
 from branchwork.runtime import progress
 
-MOST_STEPS = 200
-MOST_ENTRIES = 2**26  # of the Jacobian
-NOISE_ROUNDS = 8
-POOR_FIT = 3.0
+MOST_STEPS = 200  # Gauss–Newton takes at most so many steps for one noise level.
+MOST_ENTRIES = 2**26  # The Jacobian may take 512 MB.
+NOISE_ROUNDS = 8  # The noise is estimated again at most so many times.
+POOR_FIT = 3.0  # A misfit of more standard deviations gives a warning.
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,15 +49,19 @@ class Recovery:
 
 
 def invert(
-    model: DeepONet, name: str, observed: Any, points: Any, known: Any, noise: Any, sensors: Any
+    model: ModelParts, name: str, observed: Any, points: Any, known: Any, noise: Any, sensors: Any
 ) -> Recovery:
+    """Minimise ‖(G(u) − observed)/σ‖² + ‖z‖² over u = mean + z · modes, by Gauss–Newton.
+
+    The arguments are those of `DeepONet.invert`.
+    """
     if name not in model.inputs:
         raise unknown("input", name, model.inputs)
     if known is not None and (not isinstance(known, Mapping) or name in known):
         raise BranchworkError(f"`known` is a dict of the inputs other than {name!r}, by name.")
-    port, prior = model.inputs[name], _prior(model, name)
+    spec, prior = model.inputs[name], _prior(model, name)
     sets, single = measurements(model, observed, points, noise)
-    start = {name: prior.mean.reshape(port.shape)}
+    start = {name: prior.mean.reshape(spec.shape)}
     batch = prediction.gather(model, {**(known or {}), **start}, sensors)
     others = {k: x for k, x in model.inputs.items() if k != name}
     guards.refuse(others, batch.values)
@@ -75,32 +77,35 @@ def invert(
         inputs = {key: batch.values[key][k % len(batch)] for key in others}
         found.append(_recover(model, name, prior, inputs, measured))
     mean, std, levels, misfit = map(np.array, zip(*found, strict=True))
-    mean, std = (x.reshape(len(sets), *port.shape) for x in (mean, std))
+    mean, std = (x.reshape(len(sets), *spec.shape) for x in (mean, std))
     _check(model, name, mean, misfit)
     if single:
-        return Recovery(mean[0], std[0], port.sensors, float(levels[0]), float(misfit[0]))
-    return Recovery(mean, std, port.sensors, levels, misfit)
+        return Recovery(mean[0], std[0], spec.sensors, float(levels[0]), float(misfit[0]))
+    return Recovery(mean, std, spec.sensors, levels, misfit)
 
 
-def _prior(model: DeepONet, name: str) -> InputStatistics:
-    """The training inputs' spread or, for a built model, that of smooth admissible inputs."""
-    port = model.inputs[name]
-    if port.spread:
-        return port.spread
-    if port.admissible is None:
+def _prior(model: ModelParts, name: str) -> InputStatistics:
+    """Return the training inputs' statistics or, for a built model, those of admissible inputs."""
+    spec = model.inputs[name]
+    if spec.statistics:
+        return spec.statistics
+    if spec.admissible is None:
         raise BranchworkError(f"The model holds no statistics of {name!r}. Fit it again.")
-    samples = port.examples(512).reshape(512, -1)
+    samples = spec.examples(512).reshape(512, -1)
     return InputStatistics.unlimited(samples, np.c_[samples.min(axis=1), samples.max(axis=1)], 0)
 
 
 def _recover(
-    model: DeepONet,
+    model: ModelParts,
     name: str,
     prior: InputStatistics,
     known: dict[str, Array],
     measured: Measurements,
 ) -> tuple[Array, Array, float, float]:
-    """The unknowns are standard normal weights: of the input's modes, then of the error's."""
+    """Return one input's mean and deviation, the noise and the misfit.
+
+    The unknowns are standard normal weights: of the input's modes, then of the model error's.
+    """
     kept = prior.variances > 1e-12 * prior.variances.max(initial=0)
     basis = np.sqrt(prior.variances[kept])[:, None] * prior.modes[kept]
     count, total = len(basis), len(basis) + len(measured.modes)
@@ -137,17 +142,17 @@ def _recover(
             break
         measured = replace(measured, level=level)
     root = np.asarray(np.linalg.qr(linearise(z)[1], mode="r"))
-    spreads = np.linalg.solve(root.T, np.r_[basis, np.zeros((total - count, basis.shape[1]))])
+    factors = np.linalg.solve(root.T, np.r_[basis, np.zeros((total - count, basis.shape[1]))])
     mean = prior.mean + z[:count] @ basis
     return (
         mean.clip(min=0) if prior.low >= 0 else mean,
-        np.sqrt((spreads**2).sum(axis=0) + prior.rest),
+        np.sqrt((factors**2).sum(axis=0) + prior.rest),
         math.sqrt(np.mean(measured.noise**2)),
         math.sqrt(np.mean((misses / measured.deviation) ** 2)),
     )
 
 
-def _forward(model: DeepONet, name: str, backwards: bool) -> Callable[..., Any]:
+def _forward(model: ModelParts, name: str, backwards: bool) -> Callable[..., Any]:
     """The compiled Jacobian and values of the measured outputs, in the weights of the modes."""
 
     def measure(z: Any, mean: Any, basis: Any, known: Any, points: Any, picks: Any) -> Any:
@@ -156,7 +161,7 @@ def _forward(model: DeepONet, name: str, backwards: bool) -> Callable[..., Any]:
 
     differentiate = jax.jacrev if backwards else jax.jacfwd
     compiled = jax.jit(differentiate(measure, has_aux=True))
-    return model.recent.setdefault(("inversion", name, backwards), compiled)
+    return model.cache.setdefault(("inversion", name, backwards), compiled)
 
 
 def _likeliest_noise(measured: Measurements, signal: Array, slopes: Array) -> float:
@@ -175,10 +180,11 @@ def _likeliest_noise(measured: Measurements, signal: Array, slopes: Array) -> fl
     return float(levels[np.argmax(surprises <= surprises.min() + 1)])
 
 
-def _check(model: DeepONet, name: str, mean: Array, misfit: Array) -> None:
-    port = {name: replace(model.inputs[name], admissible=None)}
+def _check(model: ModelParts, name: str, mean: Array, misfit: Array) -> None:
+    """Refuse a recovered input far out of range, and warn of a poor fit or an unfamiliar one."""
+    spec = {name: replace(model.inputs[name], admissible=None)}
     try:
-        guards.refuse(port, {name: mean})
+        guards.refuse(spec, {name: mean})
     except BranchworkError:
         raise BranchworkError(
             f"The measurements call for an input {name!r} far outside its training range. Check "
@@ -191,6 +197,6 @@ def _check(model: DeepONet, name: str, mean: Array, misfit: Array) -> None:
             "units and the known inputs."
         )
         warnings.warn(message, guards.UnfamiliarInput, stacklevel=4)
-    elif guards.unfamiliar(port, {name: mean}).any():
+    elif guards.unfamiliar(spec, {name: mean}).any():
         message = f"The recovered {name!r} is unlike the training inputs. Trust it less."
         warnings.warn(message, guards.UnfamiliarInput, stacklevel=4)

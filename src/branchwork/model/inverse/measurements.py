@@ -11,8 +11,7 @@ from branchwork.data.io.model_inputs import read_columns, read_points
 from branchwork.data.legend import parts as complex_parts
 from branchwork.data.units import convert, convert_points
 from branchwork.errors import BranchworkError, unknown
-from branchwork.model.deeponet import DeepONet
-from branchwork.model.trust import bars
+from branchwork.model.parts import ModelParts
 from branchwork.numerics.arrays import Array, as_numbers
 from branchwork.numerics.grids import as_points
 
@@ -40,17 +39,19 @@ class Measurements:
 
     @property
     def noise(self) -> Array:
+        """The (k,) standard deviations of the noise."""
         return self.unit * (self.level or 1)
 
     @property
     def deviation(self) -> Array:
+        """The (k,) standard deviations of the noise and the independent errors together."""
         return np.hypot(self.noise, self.error)
 
 
 def measurements(
-    model: DeepONet, observed: Any, points: Any, noise: Any
+    model: ModelParts, observed: Any, points: Any, noise: Any
 ) -> tuple[list[Measurements], bool]:
-    """Each sample's measurements, leaving out NaN, and whether they came with no leading axis."""
+    """Return each sample's measurements without NaN, and whether they had no leading axis."""
     places = model.points if points is None else as_points(points, model.domain.dimension)
     model.domain.check(places)
     values, single = _channels(model, observed, places.shape[-2], "the measurements")
@@ -76,7 +77,7 @@ def measurements(
     return sets, single
 
 
-def _channels(model: DeepONet, given: Any, count: int, what: str) -> tuple[Array, bool]:
+def _channels(model: ModelParts, given: Any, count: int, what: str) -> tuple[Array, bool]:
     """Values by output as (n, count, c), with NaN for an output that is left out."""
     if not isinstance(given, Mapping):
         if len(model.outputs) > 1:
@@ -109,7 +110,7 @@ def _channels(model: DeepONet, given: Any, count: int, what: str) -> tuple[Array
     return np.dstack([np.broadcast_to(x, (samples, *x.shape[1:])) for x in parts]), single
 
 
-def _noise(model: DeepONet, noise: Any, values: Array) -> Array:
+def _noise(model: ModelParts, noise: Any, values: Array) -> Array:
     count = values.shape[1]
     by_name = noise if isinstance(noise, Mapping) else dict.fromkeys(model.outputs, noise)
     full = {
@@ -125,7 +126,7 @@ def _noise(model: DeepONet, noise: Any, values: Array) -> Array:
     return np.broadcast_to(units, values.shape)
 
 
-def _model_error(model: DeepONet, points: Array, sizes: Array) -> tuple[Array, Array]:
+def _model_error(model: ModelParts, points: Array, sizes: Array) -> tuple[Array, Array]:
     """The error's modes at the points as (k, q·c), and the deviation of the rest as (q·c,)."""
     shape, calibration = (len(points), len(sizes)), model.calibration
     floor = LEAST_ERROR * np.nan_to_num(sizes, nan=1) + 1e-300
@@ -136,16 +137,16 @@ def _model_error(model: DeepONet, points: Array, sizes: Array) -> tuple[Array, A
         return np.empty((0, math.prod(shape))), np.broadcast_to(error + floor, shape).ravel()
     modes = calibration.modes.astype(float)
     rest = np.sqrt(np.maximum(calibration.scale**2 - (modes**2).sum(axis=0), 0))
-    fields = bars.at_points(model, np.hstack([rest, *modes]), points)
+    fields = model.region.interpolate(np.hstack([rest, *modes]), points)
     fields = np.broadcast_to(fields, (len(points), fields.shape[1])).reshape(shape[0], -1, shape[1])
     rest, *parts = fields.transpose(1, 0, 2)
     return np.reshape(parts, (len(parts), rest.size)), (rest + floor).ravel()
 
 
 def read_measurements(
-    model: DeepONet, output: str, path: str, points: str | None
+    model: ModelParts, output: str, path: str, points: str | None
 ) -> tuple[Array, Array | None]:
-    """One output's values in its unit, and their points unless those are the model's own."""
+    """Read one output's values in its unit, and their points unless those are the model's own."""
     (values, (names, stated)), legend = read_columns(path), model.legend
     dimension, vector = model.domain.dimension, model.outputs[output]
     vector = vector[:-1] if output in legend.complex_outputs else vector

@@ -1,11 +1,9 @@
 """A model's predictions beside a data set's outputs, batch by batch."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -16,21 +14,21 @@ from branchwork.data.legend import Legend
 from branchwork.errors import BranchworkError
 from branchwork.model import prediction
 from branchwork.model.domain import Box
+from branchwork.model.parts import ModelParts
 from branchwork.model.prediction import Prediction
 from branchwork.numerics import grids
 from branchwork.numerics.arrays import Array
 from branchwork.runtime import progress
-
-if TYPE_CHECKING:
-    from branchwork.model.deeponet import DeepONet
-
-BATCH_VALUES = 2**21
+from branchwork.runtime.resources import BATCH_VALUES, batch_size
 
 
 def compared(
-    model: DeepONet, data: Dataset, extrapolate: bool
+    model: ModelParts, data: Dataset, extrapolate: bool
 ) -> Iterator[tuple[Prediction, Array]]:
-    """For each batch, the prediction and the (n, q, c) true values, in the model's units."""
+    """Yield for each batch the prediction and the (n, q, c) true values, in the model's units.
+
+    The truth is NaN wherever it is unknown, or the model's region has no solution.
+    """
     outputs = matched(model.outputs, data.output_fields, "output")
     for name, field in outputs.items():
         if field.components != math.prod(model.outputs[name]):
@@ -53,16 +51,18 @@ def compared(
             points, truth = points[kept], truth[:, kept]
         with progress.listening(None):
             found = prediction.predict(model, batch, points, extrapolate, warn=False)
+        model.region.blank(truth, points)
         yield found, truth
         first += len(part)
 
 
 def batches(data: Dataset) -> Iterator[Dataset]:
-    return data.batches(max(1, BATCH_VALUES // data.values_per_sample))
+    """Yield the data in memory, in batches of bounded size."""
+    return data.batches(batch_size(data.values_per_sample, BATCH_VALUES))
 
 
-def in_model_units(model: DeepONet, data: Dataset) -> Dataset:
-    """Data in memory with the values and coordinates that the model needs in the model's units."""
+def in_model_units(model: ModelParts, data: Dataset) -> Dataset:
+    """Return data in memory with the values and coordinates converted to the model's units."""
     changed = {}
     for wanted, fields, role in (
         (model.inputs, data.input_fields, "input"),
@@ -90,16 +90,16 @@ def _moved(field: Field, found: Legend, wanted: Legend, own: str, name: str) -> 
     return replace(field, points=points, axes=axes, defaulted=field.defaulted if axes else ())
 
 
-def inputs_of(model: DeepONet, data: Dataset) -> tuple[dict[str, Array], dict[str, Array | None]]:
-    """The data's inputs and their sensors, as `predict` takes them."""
+def inputs_of(model: ModelParts, data: Dataset) -> tuple[dict[str, Array], dict[str, Array | None]]:
+    """Return the data's inputs and their sensors, as `predict` takes them."""
     inputs, sensors = {}, {}
     for name, own in _own_names(model.inputs, data.input_fields, "input").items():
         field = data.input_fields[own]
-        port, inputs[name] = model.inputs[name], field.flat
-        if field.defaulted and port.components > 1 and field.values.shape[1:] == port.shape:
+        spec, inputs[name] = model.inputs[name], field.flat
+        if field.defaulted and spec.components > 1 and field.values.shape[1:] == spec.shape:
             inputs[name] = inputs[name].reshape(len(data), -1)  # Its last axis is the components.
-        elif port.sensors is not None and not field.scalar:
-            sensors[name] = placed(field, port.sensors, model.domain, f"the input {name!r}")
+        elif spec.sensors is not None and not field.scalar:
+            sensors[name] = placed(field, spec.sensors, model.domain, f"the input {name!r}")
             if sensors[name] is None:
                 inputs[name] = inputs[name].reshape(len(data), -1)
         if model.legend.recodes(name) or data.legend.recodes(own):
@@ -107,8 +107,13 @@ def inputs_of(model: DeepONet, data: Dataset) -> tuple[dict[str, Array], dict[st
     return inputs, sensors
 
 
+def gathered(model: ModelParts, data: Dataset) -> dict[str, Array]:
+    """Return the (n, *shape) readings of each input, as the branch takes them."""
+    return prediction.gather(model, *inputs_of(model, data)).values
+
+
 def matched(wanted: Mapping[str, Any], fields: Mapping[str, Field], role: str) -> dict[str, Field]:
-    """The data's fields under the model's names."""
+    """Return the data's fields under the model's names. `role` is "input" or "output"."""
     return {name: fields[own] for name, own in _own_names(wanted, fields, role).items()}
 
 
@@ -125,7 +130,7 @@ def _own_names(wanted: Mapping[str, Any], fields: Mapping[str, Field], role: str
 
 
 def placed(field: Field, own: Array, domain: Box, what: str) -> Array | None:
-    """A field's points in the model's coordinates, or None if they are the model's `own`.
+    """Return a field's points in the model's coordinates, or None if they are the model's `own`.
 
     An axis that came without coordinates spans what the model's axis spans.
     """

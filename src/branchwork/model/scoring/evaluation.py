@@ -83,44 +83,46 @@ class Evaluation:
 
     @property
     def relative_l2(self) -> float:
-        """The mean over samples."""
+        """The mean relative L2 error over the samples."""
         return float(self.errors.mean())
 
     @property
     def median(self) -> float:
+        """The median relative L2 error."""
         return float(np.median(self.errors))
 
     @property
     def worst(self) -> float:
+        """The largest relative L2 error."""
         return float(self.errors.max())
 
     @property
     def median_sample(self) -> int:
+        """The place in the data of the sample with the median error."""
         return int(self.samples[np.argsort(self.errors)[(len(self.errors) - 1) // 2]])
 
     @property
     def worst_sample(self) -> int:
+        """The place in the data of the sample with the largest error."""
         return int(self.samples[np.argmax(self.errors)])
 
     def summary(self) -> dict[str, Any]:
-        """The figures as plain values."""
+        """Return the figures as plain values, fit for JSON."""
         names = (
             *("relative_l2", "median", "worst", "max_abs", "rms", "median_sample", "worst_sample"),
-            *("by_output", "asked", "coverage", "simultaneous_coverage"),
-            *("half_width", "simultaneous_half_width", "units", "left_out"),
+            *("by_output", "asked", *BAR_FIGURES, "units", "left_out"),
         )
         counts = {"samples": len(self.errors), "unfamiliar": int(self.unfamiliar.sum())}
         outputs = {"outputs": {name: asdict(x) for name, x in self.outputs.items()}}
         return counts | {name: getattr(self, name) for name in names} | outputs
 
     def __str__(self) -> str:
-        rows = {
-            "mean": f"{self.relative_l2:.2e}",
-            "median": f"{self.median:.2e}  (sample {self.median_sample})",
-            "worst": f"{self.worst:.2e}  (sample {self.worst_sample})",
-        }
-        lines = [f"Relative L2 error on {len(self.errors):,} samples"]
-        lines += [f"  {name:<15} {text}" for name, text in rows.items()]
+        lines = [
+            f"Relative L2 error on {len(self.errors):,} samples",
+            f"  mean            {self.relative_l2:.2e}",
+            f"  median          {self.median:.2e}  (sample {self.median_sample})",
+            f"  worst           {self.worst:.2e}  (sample {self.worst_sample})",
+        ]
         if self.left_out:
             lines.insert(0, f"Left out {self.left_out:,} samples that the model was trained on")
         names = [labelled(name, x.unit) for name, x in self.outputs.items()]
@@ -143,7 +145,7 @@ class Evaluation:
         return "\n".join(lines)
 
 
-class Tally:
+class ErrorSums:
     """Running sums of a model's errors over batches of (n, q, c) values, with NaN where unknown."""
 
     def __init__(self, own_points: bool) -> None:
@@ -154,6 +156,7 @@ class Tally:
         self._moments = np.zeros(())
 
     def add(self, predicted: Array, truth: Array) -> None:
+        """Add a batch of (n, q, c) predicted and true values."""
         misses, known = metric.misses(predicted, truth), ~np.isnan(truth)
         self._misses.append(metric.rms(misses))
         self._sizes.append(metric.rms(truth))
@@ -162,31 +165,31 @@ class Tally:
         if self._origin is None:
             self._origin = np.nan_to_num(metric.mean_known(truth, axis=(0, 1)))
         away, axis = np.where(known, truth - self._origin, 0), (0, 1) if self.own_points else 0
-        sums = [x.sum(axis).reshape(-1, truth.shape[2]) for x in (known, away, away * away)]
-        self._moments = self._moments + np.stack(sums)
+        moments = [x.sum(axis).reshape(-1, truth.shape[2]) for x in (known, away, away * away)]
+        self._moments = self._moments + np.stack(moments)
         self._vague = self.own_points and truth.shape[1] < metric.FEWEST_POINTS
 
     def relative(self, model: DeepONet) -> Array:
-        """The (n, c) relative errors. A fitted model has its training outputs' typical sizes."""
+        """Return the (n, c) relative errors, by the model's own typical sizes if it has any."""
         sizes = np.vstack(self._sizes)
         if model.calibration:
             typical = model.calibration.sizes
         else:
-            outputs = np.split(sizes, np.cumsum(_components(model))[:-1], axis=1)
+            outputs = np.split(sizes, np.cumsum(model.components)[:-1], axis=1)
             typical = np.hstack(list(map(metric.typical_sizes, outputs)))
         return np.vstack(self._misses) / metric.denominators(sizes, typical, self._vague)
 
     def outputs(self, model: DeepONet) -> dict[str, OutputError]:
+        """Return the errors of each output, and of each component as "name[k]"."""
         counts, (known, first, second) = np.vstack(self._counts), self._moments
         total = counts.sum(axis=0).clip(min=1)
-        figures = (
+        squares = np.sum(np.vstack(self._misses) ** 2 * counts, axis=0, where=counts > 0)
+        variation = (second - first**2 / known.clip(min=1)).sum(axis=0).clip(min=0)
+        relative, largest = (
             metric.mean_known(self.relative(model), axis=0),
-            np.sqrt(
-                np.sum(np.vstack(self._misses) ** 2 * counts, axis=0, where=counts > 0) / total
-            ),
-            np.sqrt((second - first**2 / known.clip(min=1)).sum(axis=0).clip(min=0) / total),
-            np.max(self._largest, axis=0),
+            np.max(self._largest, 0),
         )
+        figures = relative, np.sqrt(squares / total), np.sqrt(variation / total), largest
         labels = [
             (f"{name}[{k}]" if math.prod(shape) > 1 else name, model.units.get(name, ""))
             for name, shape in model.outputs.items()
@@ -196,7 +199,7 @@ class Tally:
         return {label: OutputError(*[*row, unit]) for (label, unit), row in rows}
 
     def rms(self, model: DeepONet) -> float:
-        """Of all values together."""
+        """Return the root mean square error of all values together."""
         squares = [x.rms**2 for x in self.outputs(model).values()]
         return math.sqrt(np.average(squares, weights=np.vstack(self._counts).sum(axis=0)))
 
@@ -208,25 +211,41 @@ def evaluate(
     extrapolate: bool = False,
     include_training: bool = False,
 ) -> Evaluation:
-    """The model's errors on the data, which may lie at other sensors and points, or on disk.
+    """Measure a model's errors on a data set, and the coverage of its error bars.
 
-    Samples that the model was fitted to are left out, unless `include_training` keeps them, and so
-    are masked and missing cells. The error bars are tested at `coverage`, or at 0.95 if the model
-    can give that.
+    A sample's relative L2 error is rms(predicted − true) / rms(true), averaged over the outputs and
+    their components, with the denominator at least 1 % of its typical size. Masked and missing
+    cells are left out.
+
+    Args:
+        model: A built or fitted model.
+        data: Samples in memory or on disk, at any sensors and points.
+        coverage: The share at which to test the error bars. By default it is 0.95, if the model can
+            give that.
+        extrapolate: Take inputs and points that the model's guards would refuse.
+        include_training: Keep the samples that the model was fitted to, which are otherwise left
+            out.
+
+    Returns:
+        An `Evaluation`, which prints as a table.
+
+    Example:
+        >>> import branchwork as bw
+        >>> data = bw.generate("advection-1d", 60, points=17, tol=1e-3)
+        >>> result = bw.evaluate(bw.fit(data[:50], branch="linear"), data)
+        >>> result.left_out, result.errors.shape, result.relative_l2 < 0.1
+        (50, (10,), True)
     """
     if not isinstance(model, DeepONet) or not isinstance(data, Dataset):
         raise BranchworkError("evaluate() takes a model and then a Dataset. See load() and read().")
     if coverage is not None:
         bars.check_available(model, coverage)
-    asked, tally, left_out = coverage or 0.95, Tally(data.output.scattered_by_sample), 0
+    asked, sums, left_out = coverage or 0.95, ErrorSums(data.output.scattered_by_sample), 0
     samples, novel, tests = [], [], []
     for found, truth in comparison.compared(model, data, extrapolate):
         batch = found.batch
         if batch.first:
             progress.report("Evaluating", batch.first / len(data))
-        model.support.blank(model, truth, found.points)
-        if found.points is None and model.domain.mask:
-            truth[:, ~model.domain.keeps(model.points)] = np.nan
         if found.points is not None and found.points.ndim == 3:
             truth[ragged.repeats(found.points)] = np.nan
         kept = ~np.isnan(truth).all(axis=(1, 2))
@@ -236,25 +255,23 @@ def evaluate(
         if not kept.any():
             continue
         rows = slice(None) if kept.all() else kept
-        tally.add(found.values[rows], truth[rows])
+        sums.add(found.values[rows], truth[rows])
         samples.append(batch.first + np.flatnonzero(kept))
         novel.append(guards.unfamiliar(model.inputs, batch.values, model.experience)[rows])
         if bars.available(model, asked):
             tests.append(_bars_tested(model, found, truth, asked)[:, rows])
     if not samples:
         raise BranchworkError(ALL_TRAINING if left_out else NO_VALUES)
-    relative = metric.by_output(tally.relative(model), _components(model))
-    outputs = tally.outputs(model)
+    relative = metric.by_output(sums.relative(model), model.components)
+    outputs, figures = sums.outputs(model), np.hstack(tests).mean(axis=1).tolist() if tests else ()
     return Evaluation(
         metric.mean_known(relative, axis=1),
         dict(zip(model.outputs, metric.mean_known(relative, axis=0).tolist(), strict=True)),
         max(x.max_abs for x in outputs.values()),
-        tally.rms(model),
+        sums.rms(model),
         np.hstack(novel),
         asked,
-        **dict(
-            zip(BAR_FIGURES, np.hstack(tests).mean(axis=1).tolist() if tests else (), strict=False)
-        ),
+        **dict(zip(BAR_FIGURES, figures, strict=False)),
         units={name: model.units.get(name, "") for name in model.outputs},
         outputs=outputs,
         samples=np.hstack(samples),
@@ -273,7 +290,3 @@ def _bars_tested(model: DeepONet, found: Prediction, truth: Array, coverage: flo
         for x in (errors <= each, each, whole)
     ]
     return np.stack([shares[0], ~(errors > whole).any(axis=(1, 2)), *shares[1:]])
-
-
-def _components(model: DeepONet) -> list[int]:
-    return [math.prod(shape) for shape in model.outputs.values()]

@@ -29,7 +29,7 @@ def relative_l2(
     own_points: bool = False,
     components: Sequence[int] = (),
 ) -> Array:
-    """Each sample's error, as (n,). It is infinite where a prediction is not finite.
+    """Return each sample's error as (n,). It is infinite where a prediction is not finite.
 
     `typical` is (c,), and is taken from `true` if left out. `own_points` says that the points
     differ from sample to sample. `components` counts the channels of each output, if there are
@@ -42,18 +42,18 @@ def relative_l2(
 
 
 def by_output(errors: Array, components: Sequence[int]) -> Array:
-    """The (n, c) errors of the channels, as (n, outputs) means over each output's components."""
+    """Return the (n, outputs) means of (n, c) errors over each output's components."""
     parts = np.split(errors, np.cumsum(components, dtype=int)[:-1], axis=1)
     return np.stack([mean_known(x, axis=1) for x in parts], axis=1)
 
 
 def relative_errors(predicted: Array, true: Array) -> Array:
-    """`relative_l2` of one scalar output, given in any shape with samples first."""
+    """Return `relative_l2` for one scalar output, given in any shape with samples first."""
     return relative_l2(predicted.reshape(len(true), -1, 1), true.reshape(len(true), -1, 1))
 
 
 def misses(predicted: Array, true: Array) -> Array:
-    """predicted − true: NaN where the truth is unknown, and infinite where the prediction fails."""
+    """Return predicted − true: NaN where the truth is unknown, infinite where prediction fails."""
     with np.errstate(all="ignore"):
         difference = predicted - true
     if np.isnan(difference).any():
@@ -62,14 +62,14 @@ def misses(predicted: Array, true: Array) -> Array:
 
 
 def rms(values: Array) -> Array:
-    """The (n, c) root mean squares over the known points, or NaN where none is known."""
+    """Return the (n, c) root mean squares over the known points, or NaN where none is known."""
     with np.errstate(over="ignore"):
         squares = np.einsum("nqc,nqc->nc", values, values) / values.shape[1]
         return np.sqrt(mean_known(values**2, axis=1) if np.isnan(squares).any() else squares)
 
 
 def typical_sizes(sizes: Array) -> Array:
-    """Each channel's size over all samples, from their (n, c) `rms`. It is never zero.
+    """Return each channel's size over all samples, from their (n, c) `rms`. It is never zero.
 
     A component that holds only zeros or rounding takes the size of the largest. So give the
     channels of one output at a time, unless all are in units of their own size.
@@ -79,13 +79,13 @@ def typical_sizes(sizes: Array) -> Array:
 
 
 def denominators(sizes: Array, typical: Array | float, vague: bool = False) -> Array:
-    """What errors are relative to. Zero sizes, and `vague` ones, give way to the typical size."""
+    """Return max(sizes, FLOOR · typical), or the typical size for zero and for `vague` sizes."""
     usable = (sizes > ROUNDING * typical) & (not vague)
     return np.where(usable, np.maximum(sizes, FLOOR * typical), typical)
 
 
 def mean_known(values: Array, axis: int | tuple[int, ...] | None = None) -> Array:
-    """The mean of the entries that are not NaN, or NaN, with no warning, if there are none."""
+    """Return the mean of the entries that are not NaN, or NaN, with no warning, if none is."""
     known = ~np.isnan(values)
     with np.errstate(invalid="ignore"):
         return np.asarray(values.sum(axis, where=known) / known.sum(axis))

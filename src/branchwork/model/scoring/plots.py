@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from branchwork.data.dataset import Dataset
 from branchwork.data.units import labelled
 from branchwork.errors import BranchworkError
-from branchwork.model.deeponet import DeepONet
+from branchwork.model.parts import ModelParts
 from branchwork.model.scoring import comparison
 from branchwork.model.scoring.evaluation import Evaluation
 from branchwork.model.trust import bars
@@ -24,15 +24,16 @@ MOST_CHANNELS = 4
 
 
 def check_format(path: Path) -> None:
+    """Refuse a file name whose suffix is not that of a picture."""
     if path.suffix.lower() not in (".png", ".pdf", ".svg"):
         raise BranchworkError(f"Cannot draw {path}. End the name in .png, .pdf or .svg.")
 
 
 @rc_context({"text.parse_math": False, "text.usetex": False})  # Names and units are users' text.
 def draw_samples(
-    path: files.PathLike, model: DeepONet, data: Dataset, result: Evaluation, extrapolate: bool
+    path: files.PathLike, model: ModelParts, data: Dataset, result: Evaluation, extrapolate: bool
 ) -> None:
-    """One row for each sample and output channel: the data, the prediction and the error."""
+    """Draw the data, the prediction and the error, in one row for each sample and channel."""
     channels, dimension = _channels(model)[:MOST_CHANNELS], model.domain.dimension
     names, units = model.legend.axis_names(dimension), model.legend.axis_units(dimension)
     coordinates = [labelled(name or f"coordinate {k}", units[k]) for k, name in enumerate(names)]
@@ -55,7 +56,7 @@ def draw_samples(
     save(figure, path)
 
 
-def _channels(model: DeepONet) -> list[str]:
+def _channels(model: ModelParts) -> list[str]:
     """The name and unit of each real number that the model gives at a point."""
     found = []
     for name, shape in model.outputs.items():
@@ -67,6 +68,7 @@ def _channels(model: DeepONet) -> list[str]:
 
 
 def save(figure: Figure, path: files.PathLike) -> None:
+    """Write a figure, which replaces an older file only once it is whole."""
     with files.atomic(path) as draft:
         figure.savefig(draft, dpi=110)
 
@@ -82,7 +84,7 @@ def draw_row(
     quantity: str = "",
     coordinates: Sequence[str] = (),
 ) -> None:
-    """One sample at (q, d) points: as curves in 1D, with a band of ± `half`, and else as maps.
+    """Draw one sample at (q, d) points: as curves in 1D, with a band of ± `half`, else as maps.
 
     `quantity` labels the values, and `coordinates` the axes.
     """

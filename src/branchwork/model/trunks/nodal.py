@@ -1,9 +1,7 @@
-"""Trunks with one function for each node or scattered point, whose coefficient is the value there.
+"""Trunks with one function for each node or point, whose coefficient is the value there.
 
-A trunk's graph maps a point of shape (d,) to the p values of its functions. Where few of them are
-non-zero, it gives those values and, as a second output, their indices.
-
-The nodes of an axis come as a `Line`, and reach both ends unless the axis is periodic.
+All are local in the sense of `trunk.Trunk`. The nodes of an axis come as a `Line`, and reach both
+ends unless the axis is periodic.
 """
 
 from __future__ import annotations
@@ -31,7 +29,7 @@ AT_CENTRE = 1e-11  # of the domain: a point this near a scattered centre lies on
 
 
 def hats(lines: Sequence[Line]) -> Network:
-    """Exact ReLU hats: in 2D on squares cut along their rising diagonal, and so on in any d."""
+    """Return exact ReLU hats: in 2D on squares cut along their rising diagonal, and so in any d."""
     corners = np.indices([2] * len(lines)).reshape(len(lines), -1).T
 
     def lookup(point: Wire) -> tuple[Wire, Wire]:
@@ -46,7 +44,7 @@ def hats(lines: Sequence[Line]) -> Network:
 
 
 def piecewise(lines: Sequence[Line], degree: int = 3) -> Network:
-    """Products of polynomials through the degree + 1 nearest nodes of each axis.
+    """Return the products of Lagrange polynomials through each axis's degree + 1 nearest nodes.
 
     Degree 1 gives multilinear hats. These trunks are not ReLU networks.
     """
@@ -59,15 +57,14 @@ def piecewise(lines: Sequence[Line], degree: int = 3) -> Network:
             table = wire(_lagrange_table(line, order))[cell]
             values.append(reduce(lambda v, j: v * part + table[j], range(1, order + 1), table[0]))
             nodes.append(near)
-        return reduce(lambda a, b: (a[:, None] * b).reshape(-1), values), _flat_indices(
-            lines, nodes
-        )
+        products = reduce(lambda a, b: (a[:, None] * b).reshape(-1), values)
+        return products, _flat_indices(lines, nodes)
 
     return Network(rec.trace(lookup, [len(lines)]))
 
 
 def scattered(patches: Patches) -> Network:
-    """One function for each centre of `patches`.
+    """Return the trunk with one cardinal function for each centre of `patches`.
 
     At a centre the values are set to exactly 1 and 0, since close centres would otherwise cost
     digits. The slopes there stay those of the interpolant.
@@ -93,7 +90,7 @@ def scattered(patches: Patches) -> Network:
 
 
 def combined(nodal: Network, modes: Array) -> Network:
-    """The trunk whose p functions have the values (nodes, p) at the nodes of a nodal trunk."""
+    """Return the trunk whose p functions have the values (nodes, p) at a nodal trunk's nodes."""
 
     def trunk(point: Wire) -> Wire:
         values, indices = rec.call(nodal.graph, point)
@@ -103,7 +100,7 @@ def combined(nodal: Network, modes: Array) -> Network:
 
 
 def interpolated(patches: Patches, values: Array, points: Array) -> Array:
-    """(n, q, c) values at the points of `patches`, carried to (count, d) others."""
+    """Carry (n, q, c) values at the points of `patches` to (count, d) others, as (n, count, c)."""
     matrix = Trunk(scattered(patches), len(patches.centres)).matrix(points)
     return along(matrix, patches.merged(values, 1), 1)
 
@@ -117,7 +114,7 @@ def _cell(line: Line, x: Wire, degree: int) -> tuple[tuple[Wire, Wire], Wire]:
 
 
 def _lagrange_table(line: Line, degree: int) -> Array:
-    """(cell, falling power of the place within the cell, nearest node)."""
+    """Return the polynomials' coefficients as (cell, falling power of the place, nearest node)."""
     knots = line.extended(1)[0]
     places = (lagrange_nodes(line, degree)[0] - knots[:-1, None]) / np.diff(knots)[:, None]
     return np.linalg.inv(places[..., None] ** np.arange(degree, -1, -1))

@@ -13,7 +13,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from branchwork.circuits.network import Network
 from branchwork.numerics.arrays import Array
@@ -35,6 +34,12 @@ class Trunk:
     def local(self) -> bool:
         """Whether the graph gives a few values and their indices, in place of all p values."""
         return len(self.network.graph.outputs) == 2
+
+    @property
+    def well_formed(self) -> bool:
+        """Whether the graph gives p values, or as many values as indices."""
+        values, *indices = self.network.graph.outputs
+        return values.shape == (indices[0].shape if indices else (self.p,))
 
     def matrix(self, points: Array) -> Any:
         """Return the functions at (q, d) points as a (q, p) matrix, sparse for a local trunk."""
@@ -113,8 +118,10 @@ def pieces(count: int, each: int) -> list[slice]:
     return [slice(start, start + size) for start in range(0, count, size)]
 
 
-def _without_empty_columns(values: Array, indices: Array) -> tuple[sparse.csr_array, Array]:
+def _without_empty_columns(values: Array, indices: Array) -> tuple[Any, Array]:
     """Return the matrix with each row's values at its indices, and the columns that it keeps."""
+    from scipy import sparse
+
     used = np.abs(values) > ROUNDING
     kept, columns = np.unique(indices[used].astype(int), return_inverse=True)
     starts = np.r_[0, used.sum(axis=1).cumsum()]

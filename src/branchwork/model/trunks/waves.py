@@ -12,9 +12,10 @@ from branchwork.numerics.arrays import Array
 
 
 def waves(origin: Array, wavenumbers: Array, phases: Array, cos: Cos) -> Network:
-    """The p functions Π cos(k·(y − origin) + phase) over the axes, for (p, d) of each.
+    """Return the trunk of the p functions Π cos(k·(y − origin) + phase) over the axes.
 
-    A product of cosines is a mean of plane waves, so it needs no product gadget.
+    `wavenumbers` and `phases` have the shape (p, d). A product of cosines is a mean of plane waves,
+    so it needs no product gadget.
     """
     signs = np.array([(1, *rest) for rest in itertools.product((1, -1), repeat=len(origin) - 1)])
 

@@ -4,7 +4,7 @@ The bars are conformal: errors on held-out groups are divided by their typical s
 Whatever goes into that size is found without the group itself, as it is for a new one.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
@@ -12,39 +12,44 @@ import numpy as np
 from scipy.optimize import nnls
 
 from branchwork.data.dataset import Dataset
+from branchwork.data.field import Field
 from branchwork.model import prediction
 from branchwork.model.deeponet import DeepONet
 from branchwork.model.inputs.embedding import Embedding
-from branchwork.model.inputs.experience import with_spreads
+from branchwork.model.inputs.experience import Experience
+from branchwork.model.inputs.specs import InputSpec, Specs
+from branchwork.model.inputs.statistics import InputStatistics
 from branchwork.model.scoring import comparison, metric
-from branchwork.model.scoring.evaluation import Tally
+from branchwork.model.scoring.evaluation import ErrorSums
 from branchwork.model.trust import difficulty
-from branchwork.model.trust.bars import Calibration
+from branchwork.model.trust.conformal import Calibration
 from branchwork.model.trust.difficulty import Difficulty
 from branchwork.numerics import grouping
 from branchwork.numerics.arrays import Array
 from branchwork.numerics.principal import principal_axes
+from branchwork.runtime.resources import batch_size
 
+FALSE_ALARMS = 0.015  # The guards may call this share of ordinary samples unfamiliar.
 MOST_ERRORS, MOST_SAMPLES, MOST_OF_A_GROUP = 2**22, 2000, 32  # held-out values, and samples
 FEWEST_KEPT = 40  # groups, which are scored however large their samples
 MOST_KEPT, DIMENSIONS = 1024, 32  # inputs that the model keeps to measure distances, and their size
-ERROR_MODES = 24
+ERROR_MODES = 24  # Inversion takes the errors' correlation from so many modes.
 MODE_VALUES = 2**18  # that the model keeps for the errors' modes, and for the linear map
 GROUPS_PER_TERM, MOST_TERMS = 5, 16  # of the linear map
 LEAST_GAP = 0.95  # of the folds' disagreement with that map, which the final model must show too
-POOLED_SCORES = 2**18
+POOLED_SCORES = 2**18  # So many random scores make the ranks' sampling noise negligible.
 LEVELLING = 0.05  # of the mean square error, added everywhere so that no scale vanishes
 # What the weights of the signs of difficulty are before any error is seen, and how far they vary.
 EXPECTED_WEIGHTS, WEIGHT_VARIANCE = np.array([0.5, 0.3, 0.2, 0.3]), 0.25
 # The signs tell only part of the difficulty, so fitted weights leave the hardest inputs short of
 # coverage and the easiest with too much. Weights this much larger even that out.
 STRETCH = 1.15
-MOVING_SHARES = 0.0, 0.3, 0.6, 0.8, 0.9
+MOVING_SHARES = 0.0, 0.3, 0.6, 0.8, 0.9  # These are tried for `Difficulty.moving`.
 FOLDS = 20  # of the groups, for weights that have not seen a group
 
 
 @dataclass(frozen=True, eq=False)
-class Trial:
+class HeldOutFold:
     """A model with samples that it did not train on, and a label for each sample's group.
 
     `unseen` are the rows of the final model's training samples that this one lacked.
@@ -57,31 +62,31 @@ class Trial:
 
 
 def calibrated(model: DeepONet, training: Dataset, held_out: Dataset | None = None) -> DeepONet:
-    """Return the model with its inputs' spreads, and the errors of the held-out samples.
+    """Return the model with its inputs' statistics, and the errors of the held-out samples.
 
     Those must have taken no part in training the model or in choosing it.
     """
     if held_out is None:
         return cross_calibrated(model, training, [])
     groups = np.arange(len(held_out)) if held_out.groups is None else held_out.groups
-    return cross_calibrated(model, training, [Trial(model, held_out, groups)])
+    return cross_calibrated(model, training, [HeldOutFold(model, held_out, groups)])
 
 
-def cross_calibrated(model: DeepONet, training: Dataset, trials: Sequence[Trial]) -> DeepONet:
-    """Return the model with its inputs' spreads, and the errors of models fitted as it was.
+def cross_calibrated(model: DeepONet, training: Dataset, folds: Sequence[HeldOutFold]) -> DeepONet:
+    """Return the model with its inputs' statistics, and the errors of models fitted as it was.
 
-    An input that has a spread keeps it. No group is in more than one trial. Each output's own
+    An input that has statistics keeps them. No group is in more than one fold. Each output's own
     errors go into `details["outputs"]`.
     """
     fields = comparison.matched(model.inputs, training.input_fields, "input")
-    model = replace(model, inputs=with_spreads(model.inputs, fields), calibration=None)
+    model = replace(model, inputs=with_statistics(model.inputs, fields), calibration=None)
     sizes = _sizes(model, training)
-    if sum(len(np.unique(x.groups)) for x in trials) < 2:
+    if sum(len(np.unique(x.groups)) for x in folds) < 2:
         scale, none = np.zeros((1, len(sizes))), np.empty(0)
         return replace(model, calibration=Calibration(sizes, scale, scale[None][:0], none, none))
-    held = _HeldOut(model, training, trials)
+    held = _HeldOutErrors(model, training, folds)
     model = replace(model, calibration=_calibration(held, sizes))
-    outputs = held.tally.outputs(model)
+    outputs = held.sums.outputs(model)
     details: dict[str, Any] = {"outputs": {name: asdict(x) for name, x in outputs.items()}}
     for name, x in outputs.items():
         rms = f"{x.rms:.1e} {x.unit}".rstrip()
@@ -91,46 +96,66 @@ def cross_calibrated(model: DeepONet, training: Dataset, trials: Sequence[Trial]
     return replace(model, details=model.details | details)
 
 
+def with_statistics(specs: Specs, fields: Mapping[str, Field]) -> dict[str, InputSpec]:
+    """Return the input specs, each with the statistics of its field unless it has some."""
+    share = FALSE_ALARMS / max(sum(bool(spec.shape) for spec in specs.values()), 1)
+    return {
+        name: x
+        if x.statistics
+        else replace(x, statistics=InputStatistics.of_field(fields[name], share))
+        for name, x in specs.items()
+    }
+
+
+def with_experience(model: DeepONet, data: Dataset, groups: Array | None = None) -> DeepONet:
+    """Return the calibrated model with its record of `data`: all the samples that `fit` was given.
+
+    `groups` labels the samples that belong together.
+    """
+    step = batch_size(model.m)
+    batches = (comparison.gathered(model, data[k : k + step]) for k in range(0, len(data), step))
+    return replace(model, experience=Experience.of(model.inputs, batches, groups))
+
+
 def _sizes(model: DeepONet, data: Dataset) -> Array:
+    """Return the (c,) root mean square of each output channel, from up to about 200 samples."""
     part = next(comparison.batches(data[:: max(1, len(data) // 200)]))
     fields = comparison.matched(model.outputs, part.output_fields, "output").values()
     return np.hstack([metric.typical_sizes(metric.rms(np.atleast_3d(x.flat))) for x in fields])
 
 
-class _HeldOut:
-    """The trials' (n, q, c) `values` and `errors`, and where their inputs lie.
+class _HeldOutErrors:
+    """The folds' (n, q, c) `values` and `errors`, and where their inputs lie.
 
     `final` are the final model's values for the same inputs.
     An error is NaN where the truth is unknown. `mapped` says that the points are the model's.
     """
 
-    def __init__(self, model: DeepONet, training: Dataset, trials: Sequence[Trial]) -> None:
+    def __init__(self, model: DeepONet, training: Dataset, folds: Sequence[HeldOutFold]) -> None:
         size = sum(x.count * x.components for x in training.input_fields.values())
         most = int(np.clip(MOST_ERRORS // size, FEWEST_KEPT, MOST_KEPT))
         kept = np.unique(np.linspace(0, len(training) - 1, most).astype(int))
-        inputs = _inputs(model, training[kept])
+        inputs = list(comparison.gathered(model, training[kept].loaded()).values())
         self.embedding = Embedding.of(inputs, DIMENSIONS)
         self.trained, self.mapped = self.embedding(inputs), True
         room = int(np.clip(MOST_ERRORS // training.values_per_sample, FEWEST_KEPT, MOST_SAMPLES))
-        self.tally = Tally(trials[0].samples.output.scattered_by_sample)
-        total, parts = sum(len(x.samples) for x in trials), []
-        for trial in trials:
-            count = max(room * len(trial.samples) // total, 1)
-            rows = np.sort(grouping.dealt(trial.groups, MOST_OF_A_GROUP)[:count])
-            seen = self.trained[~np.isin(kept, trial.unseen)]
-            tried = replace(trial.model, inputs=model.inputs, support=model.support)
-            for found, truth in comparison.compared(tried, trial.samples[rows], extrapolate=True):
-                model.support.blank(model, truth, found.points)
-                self.tally.add(found.values, truth)
-                groups = trial.groups[rows[found.batch.first :][: len(truth)]]
+        self.sums = ErrorSums(folds[0].samples.output.scattered_by_sample)
+        total, parts = sum(len(x.samples) for x in folds), []
+        for fold in folds:
+            count = max(room * len(fold.samples) // total, 1)
+            rows = np.sort(grouping.dealt(fold.groups, MOST_OF_A_GROUP)[:count])
+            seen = self.trained[~np.isin(kept, fold.unseen)]
+            tried = replace(fold.model, inputs=model.inputs, support=model.support)
+            for found, truth in comparison.compared(tried, fold.samples[rows], extrapolate=True):
+                self.sums.add(found.values, truth)
+                groups = fold.groups[rows[found.batch.first :][: len(truth)]]
                 points = self.embedding(list(found.batch.values.values()))
                 distances = difficulty.distance(points, seen)
                 final = found
-                if len(trial.unseen) and found.points is None:
+                if len(fold.unseen) and found.points is None:
                     final = prediction.predict(model, found.batch, None, extrapolate=True)
-                parts.append(
-                    (final.values, found.values, truth - found.values, groups, points, distances)
-                )
+                errors = truth - found.values
+                parts.append((final.values, found.values, errors, groups, points, distances))
                 self.mapped &= found.points is None
         joined = [np.concatenate(x) for x in zip(*parts, strict=True)]
         self.final, self.values, self.errors, groups, self.points, self.distances = joined
@@ -138,13 +163,8 @@ class _HeldOut:
         self.counts = np.bincount(self.groups)
 
 
-def _inputs(model: DeepONet, data: Dataset) -> list[Array]:
-    """Return each input's readings as the branch takes them."""
-    batch = prediction.gather(model, *comparison.inputs_of(model, data.loaded()))
-    return list(batch.values.values())
-
-
-def _calibration(held: _HeldOut, sizes: Array) -> Calibration:
+def _calibration(held: _HeldOutErrors, sizes: Array) -> Calibration:
+    """Fit the typical error of each sample and point, and rank the errors divided by it."""
     errors, groups = held.errors, held.groups
     levels = _levels(errors, sizes)
     linear, gaps = _linear_map(held)
@@ -185,7 +205,7 @@ def _levels(errors: Array, sizes: Array) -> Array:
     return np.nan_to_num(np.log(metric.mean_known(relative, axis=1)))
 
 
-def _linear_map(held: _HeldOut) -> tuple[Array, Array | None]:
+def _linear_map(held: _HeldOutErrors) -> tuple[Array, Array | None]:
     """Fit a linear map to the predictions. Return it, and what it misses of groups left out."""
     count, shape = len(held.values), held.values.shape[1:]
     none = np.empty((0, 1, shape[1])), None

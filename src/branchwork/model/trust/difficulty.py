@@ -11,22 +11,19 @@ The weights are fitted to the held-out errors, and none is negative. Within a sa
 error's variance lies where that disagreement lies, so that the bars move with a front or a well.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np
 
-from branchwork.model.inputs.embedding import Embedding
+from branchwork.model.inputs.embedding import Embedding, nearest_rows
 from branchwork.model.scoring.metric import mean_known
-from branchwork.numerics.arrays import Array
+from branchwork.numerics.arrays import Array, require
 
-NEAREST, NEAREST_HELD_OUT = 3, 8  # neighbours for the distance, and for the errors nearby
+NEAREST, NEAREST_HELD_OUT = 3, 8  # These neighbours give the distance, and the errors nearby.
 # Held-out errors tell nothing of inputs that lie FAR times as distant as any of them. From there to
 # twice that, the bars grow to those of a model that knows nothing of how the outputs change.
 FAR = 2.0
-ROUNDING = 1e-9  # of the outputs' size: a smaller disagreement means nothing
-AT_ONCE = 2048  # samples whose distances are held
+ROUNDING = 1e-9  # A disagreement below this share of the outputs' size means nothing.
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,11 +56,10 @@ class Difficulty:
 
     def __post_init__(self) -> None:
         columns = {self.trained.shape[1], self.held_out.shape[1], len(self.embedding.axes) + 1}
-        lengths = (
-            len(self.held_out) == len(self.levels) and len(self.weights) == len(self.least) + 1
+        lengths = len(self.held_out) - len(self.levels), len(self.weights) - len(self.least)
+        require(
+            (len(columns), *lengths, self.linear.ndim) == (1, 0, 1, 3), "the difficulty's arrays"
         )
-        if len(columns) > 1 or not lengths or self.linear.ndim != 3:
-            raise ValueError("the arrays of a model's difficulty do not fit together")
 
     def scales(
         self, inputs: list[Array], values: Array | None, scale: Array, sizes: Array
@@ -95,7 +91,7 @@ def signs(points: Array, distances: Array, nearby: Array, level: Array) -> Array
 
 def distance(points: Array, trained: Array) -> Array:
     """Return the mean logarithm of each point's distances to its nearest training inputs."""
-    return np.log(_nearest(points, trained, NEAREST)[0]).mean(axis=1) / 2
+    return np.log(nearest_rows(points, trained, NEAREST, True)[0]).mean(axis=1) / 2
 
 
 def errors_nearby(
@@ -105,7 +101,7 @@ def errors_nearby(
 
     With `groups`, the points are the held-out ones, and none counts those of its own group.
     """
-    squares, rows = _nearest(points, held_out, NEAREST_HELD_OUT, groups)
+    squares, rows = nearest_rows(points, held_out, NEAREST_HELD_OUT, True, groups)
     return np.sum(levels[rows] / squares, axis=1) / np.sum(1 / squares, axis=1)
 
 
@@ -122,22 +118,3 @@ def blended(scale: Array, pattern: Array, moving: float) -> Array:
     """Return the error's scale when the share `moving` of its variance follows the pattern."""
     mean = np.mean(scale**2, axis=-2, keepdims=True)
     return np.sqrt((1 - moving) * scale**2 + moving * mean * pattern)
-
-
-def _nearest(
-    points: Array, others: Array, count: int, groups: Array | None = None
-) -> tuple[Array, Array]:
-    """Return the squared distances to the nearest of `others`, and their rows.
-
-    The last coordinate is the length of a remainder, and remainders are taken to be orthogonal.
-    """
-    count, found, rows = min(count, len(others)), [], []
-    for start in range(0, len(points), AT_ONCE):
-        part = points[start : start + AT_ONCE]
-        squares = np.sum(part**2, axis=1)[:, None] + np.sum(others**2, axis=1)
-        squares = (squares - 2 * part[:, :-1] @ others[:, :-1].T).clip(1e-12, 1e100)
-        if groups is not None:
-            squares[groups[start : start + AT_ONCE, None] == groups] = 1e200
-        rows.append(np.argpartition(squares, count - 1, axis=1)[:, :count])
-        found.append(np.take_along_axis(squares, rows[-1], axis=1))
-    return np.vstack(found), np.vstack(rows)

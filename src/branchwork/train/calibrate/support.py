@@ -9,8 +9,9 @@ import numpy as np
 from scipy import sparse
 from scipy.spatial import KDTree
 
+from branchwork.model.domain import Cloud
 from branchwork.model.trunks import nodal as trunks
-from branchwork.model.trust.support import ORDER, Cloud, Interpolation, Support, remoteness
+from branchwork.model.trust.support import ORDER, Support, TrunkError, remoteness
 from branchwork.numerics import grids
 from branchwork.numerics.arrays import Array
 from branchwork.numerics.interpolation import along
@@ -73,7 +74,7 @@ def _cloud(points: Array, factor: float) -> Cloud | None:
     return Cloud(centres, stretch, factor * reach)
 
 
-def _interpolation(task: Task, trunk: TrunkBasis, given: Array | slice) -> Interpolation | None:
+def _interpolation(task: Task, trunk: TrunkBasis, given: Array | slice) -> TrunkError | None:
     training = task.split.training
     count = int(np.clip(MOST_VALUES // task.values[0].size, *SAMPLES))
     rows = training[spread(len(training), count)]
@@ -90,7 +91,7 @@ def _interpolation(task: Task, trunk: TrunkBasis, given: Array | slice) -> Inter
     if not pooled.size:
         return None
     some = pooled[:, spread(pooled.shape[1], POOLED_SCORES // len(rows))]
-    return Interpolation(
+    return TrunkError(
         task.on_grid,
         np.stack(rates)[:, given] * task.scales,
         np.quantile(some, levels),

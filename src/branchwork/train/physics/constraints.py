@@ -11,7 +11,7 @@ from branchwork.circuits.network import Network
 from branchwork.data.field import Field
 from branchwork.model.deeponet import DeepONet
 from branchwork.model.domain import Box
-from branchwork.model.equations.setting import ProblemOnSensors, imposed
+from branchwork.model.equations.terms import ProblemOnSensors, imposed
 from branchwork.model.trunks.nodal import piecewise
 from branchwork.model.trunks.trunk import Trunk
 from branchwork.numerics import grids
@@ -35,15 +35,15 @@ class TrunkGrid:
         faces: For each slot that fixes some nodes, a mask of them.
     """
 
-    def __init__(self, setting: ProblemOnSensors, output: Field) -> None:
-        problem, self.setting, self.output = setting.problem, setting, output
+    def __init__(self, equation: ProblemOnSensors, output: Field) -> None:
+        problem, self.equation, self.output = equation.problem, equation, output
         self.default = default_grid(problem, problem.sampling.points)
         axes = zip(problem.output_axes, output.axes or self.default, self.default, strict=True)
         self.nodes = {x.name: self._along(x, own if _spans(own, x) else y) for x, own, y in axes}
         self.lines = [Line(self.nodes[axis.name], *axis[1:]) for axis in problem.output_axes]
         if len(self.nodes) < len(problem.axes):
             self.nodes["t"] = np.array([problem.end])
-        self.faces, self.degree = setting.faces(self.nodes), DEGREE[len(self.lines)]
+        self.faces, self.degree = equation.faces(self.nodes), DEGREE[len(self.lines)]
         self.network = piecewise(self.lines, self.degree)
 
     def constrained(self, model: DeepONet) -> DeepONet:
@@ -55,7 +55,9 @@ class TrunkGrid:
             (coefficients,) = rec.call(model.branch.graph, *(x[0] for x in inputs))
             values = rec.along(old.matrix(), coefficients.reshape(-1)[old.rows])
             readings = dict(zip(ports, inputs, strict=True))
-            data = {k: self.setting.on_grid(k, readings, self.nodes, rec.along) for k in self.faces}
+            data = {
+                k: self.equation.on_grid(k, readings, self.nodes, rec.along) for k in self.faces
+            }
             values = values.reshape(1, *map(len, self.nodes.values()))
             return imposed(values, self.faces, data).reshape(1, -1)
 
@@ -68,11 +70,11 @@ class TrunkGrid:
         )
 
     def _along(self, axis: Axis, own: Array) -> Array:
-        setting, close = self.setting, CLOSEST * axis.length
+        equation, close = self.equation, CLOSEST * axis.length
         wanted, kept = [] if axis.periodic else [np.array([axis.low, axis.high])], np.empty(0)
-        for name in sorted(setting.fixed.keys() & setting.names.keys()):
-            along = [x.name for x in setting.problem.slots[name].input_axes]
-            sensors = setting.ports[setting.names[name]].sensors
+        for name in sorted(equation.fixed.keys() & equation.names.keys()):
+            along = [x.name for x in equation.problem.slots[name].input_axes]
+            sensors = equation.inputs[equation.names[name]].sensors
             if axis.name in along and sensors is not None and grids.axes_of(sensors):
                 wanted.append(np.unique(sensors[:, along.index(axis.name)]))
         for more in [*wanted, own]:

@@ -16,7 +16,7 @@ from branchwork.circuits.backends import eager
 from branchwork.circuits.backends.jax_graph import evaluate
 from branchwork.circuits.graph import Wire
 from branchwork.model.equations.residual import Residual
-from branchwork.model.equations.setting import imposed
+from branchwork.model.equations.terms import imposed
 from branchwork.numerics.arrays import Array
 from branchwork.train.branches.layers import drawn, perceptron, with_ones
 from branchwork.train.optimise import devices
@@ -71,7 +71,7 @@ class ResidualNetwork:
         """Return the (batch, *grid) values on the spectral grid."""
         residual = self.residual
         data = {
-            k: residual.setting.on_grid(k, readings, residual.grid, rec.along)
+            k: residual.equation.on_grid(k, readings, residual.grid, rec.along)
             for k in residual.faces
         }
         return imposed(self.free(self.components.scores(*_columns(readings))), residual.faces, data)
@@ -108,7 +108,7 @@ class _Labelled:
     """Some training samples at some of their points. The residual looks after the rest."""
 
     def __init__(self, network: ResidualNetwork, task: Task) -> None:
-        residual, problem = network.residual, network.residual.setting.problem
+        residual, problem = network.residual, network.residual.equation.problem
         self.residual, self.size = residual, network.size
         rows, own = task.split.training[:LABELLED_SAMPLES], task.output.scattered_by_sample
         picks = np.random.default_rng(0).permutation(task.output.count)

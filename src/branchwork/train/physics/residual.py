@@ -17,8 +17,8 @@ from branchwork.errors import BranchworkError
 from branchwork.model.deeponet import DeepONet
 from branchwork.model.domain import Box
 from branchwork.model.equations.resolution import resolved
-from branchwork.model.equations.setting import ProblemOnSensors, check_supported
-from branchwork.model.inputs.experience import with_spreads
+from branchwork.model.equations.terms import ProblemOnSensors, check_supported
+from branchwork.model.trust.calibration import with_statistics
 from branchwork.numerics.arrays import Array
 from branchwork.numerics.interpolation import lagrange_matrix
 from branchwork.problems.base import Problem
@@ -93,12 +93,14 @@ class ResidualBranch(Branch):
 
     def start(self, task: Task, brief: Brief) -> _Training:
         training = {name: x.take(task.split.training) for name, x in task.fields.items()}
-        setting = ProblemOnSensors(self.problem, with_spreads(samples.ports_of(training), training))
-        typical = self._drawn(setting, TYPICAL)
-        residual = resolved(setting, typical)
+        equation = ProblemOnSensors(
+            self.problem, with_statistics(samples.ports_of(training), training)
+        )
+        typical = self._drawn(equation, TYPICAL)
+        residual = resolved(equation, typical)
         arrays = [*typical.values(), *residual.terms(typical).values()]
         count = np.clip(MOST_VALUES // sum(x[0].size for x in arrays if len(x) > 1), *INPUTS)
-        network = ResidualNetwork(residual, self._drawn(setting, int(count)), task.seed)
+        network = ResidualNetwork(residual, self._drawn(equation, int(count)), task.seed)
         if not (network.size > 1e-100 and math.isfinite(network.size + network.gain)):
             raise BranchworkError(
                 "The equation's residual is zero or not finite at the start, so nothing can be "
@@ -116,16 +118,18 @@ class ResidualBranch(Branch):
         ports = model.inputs
         if self.lines is not None:  # The guards learn from drawn inputs, as the branch did.
             drawn = self._drawn(ProblemOnSensors(self.problem, ports), FAMILIAR)
-            ports = with_spreads(ports, {k: Field(drawn[k], x.sensors) for k, x in ports.items()})
+            ports = with_statistics(
+                ports, {k: Field(drawn[k], x.sensors) for k, x in ports.items()}
+            )
         model = replace(model, inputs=ports, problem=to_table(self.problem))
         grid = TrunkGrid(ProblemOnSensors(self.problem, ports), self.output)
         if model.details["branch"] == self.name:
             return grid.constrained(replace(model, domain=Box.of(grid.lines)))
         return grid.constrained(model) if grid.faces and self.is_covered_by(model.domain) else model
 
-    def _drawn(self, setting: ProblemOnSensors, count: int) -> dict[str, Array]:
+    def _drawn(self, equation: ProblemOnSensors, count: int) -> dict[str, Array]:
         if self.lines is None:
-            return samples.like(setting, count, self.seed)
+            return samples.like(equation, count, self.seed)
         return samples.drawn(self.problem, self.lines, count, self.seed)
 
 
@@ -139,7 +143,7 @@ class _Training:
     def advance(self, effort: Effort, /) -> Surrogate:
         weights, self.finished = self.loop.run(effort), effort.deadline is None
         residual, task = self.network.residual, self.task
-        grid = TrunkGrid(residual.setting, task.output)
+        grid = TrunkGrid(residual.equation, task.output)
         matrices = [x.matrix(grid.nodes[x.axis.name]) for x in residual.nodes]
 
         def branch(*inputs: Wire) -> Wire:

@@ -9,7 +9,7 @@ from branchwork.data.dataset import Dataset
 from branchwork.data.field import Field
 from branchwork.data.io import storage
 from branchwork.errors import BranchworkError
-from branchwork.model.equations.setting import ProblemOnSensors, input_names
+from branchwork.model.equations.terms import ProblemOnSensors, input_names
 from branchwork.model.inputs.specs import InputSpec
 from branchwork.numerics import grids
 from branchwork.numerics.arrays import Array
@@ -43,23 +43,23 @@ def drawn(problem: Problem, lines: draws.Lines, count: int, seed: int) -> dict[s
     return {name: draws.read(x, problem.slots[name], lines) for name, x in functions.items()}
 
 
-def like(setting: ProblemOnSensors, count: int, seed: int) -> dict[str, Array]:
+def like(equation: ProblemOnSensors, count: int, seed: int) -> dict[str, Array]:
     """Return readings like a data set's, which are Gaussian with its mean and covariance.
 
     Every second one comes from the problem's own fields instead, if it has one for each input.
     """
-    problem, readings, lines = setting.problem, {}, {}
-    for number, (slot, name) in enumerate(setting.names.items()):
-        port, axes = setting.ports[name], problem.slots[slot].input_axes
+    problem, readings, lines = equation.problem, {}, {}
+    for number, (slot, name) in enumerate(equation.names.items()):
+        port, axes = equation.inputs[name], problem.slots[slot].input_axes
         readings[name] = port.examples(count, [seed, number])
         nodes = () if port.sensors is None else grids.axes_of(port.sensors)
         if nodes is not None and problem.inputs[slot].field:
             lines[slot] = tuple(Line(x, *axis[1:]) for x, axis in zip(nodes, axes, strict=True))
     if len(lines) == len(readings):
         for slot, values in drawn(problem, lines, count // 2, seed).items():
-            mixed = readings[setting.names[slot]]
+            mixed = readings[equation.names[slot]]
             mixed[1::2] = values.reshape(mixed[1::2].shape)
-    return {name: readings[name] for name in setting.ports}
+    return {name: readings[name] for name in equation.inputs}
 
 
 def located(data: Dataset, problem: Problem) -> Dataset:
@@ -99,14 +99,14 @@ def _placed(field: Field, axes: tuple[Axis, ...]) -> Field:
 
 def _check_agreement(problem: Problem, few: Dataset) -> None:
     """Refuse data on a grid that contradicts the initial or Dirichlet values of the problem."""
-    setting = ProblemOnSensors(problem, ports_of(few.input_fields))
+    equation = ProblemOnSensors(problem, ports_of(few.input_fields))
     if few.output.axes is None:
         return
     axes = (*few.output.axes, np.array([problem.end]))
     grid = dict(zip((axis.name for axis in problem.axes), axes, strict=False))
     values = few.output.gridded.reshape(len(few), *map(len, grid.values()))
-    for name, mask in setting.faces(grid).items():
-        given = setting.on_grid(name, {k: x.flat for k, x in few.input_fields.items()}, grid)
+    for name, mask in equation.faces(grid).items():
+        given = equation.on_grid(name, {k: x.flat for k, x in few.input_fields.items()}, grid)
         misses = np.abs(values - given)[np.broadcast_to(mask > 0, values.shape)]
         if np.mean(misses) > MOST_MISMATCH * np.sqrt(np.mean(values**2)):
             raise BranchworkError(

@@ -23,7 +23,7 @@ from branchwork.data.lazy import BATCH_VALUES
 from branchwork.errors import BranchworkError
 from branchwork.model.deeponet import DeepONet
 from branchwork.model.scoring.evaluation import evaluate
-from branchwork.model.trust.calibration import Trial, cross_calibrated
+from branchwork.model.trust.calibration import HeldOutFold, cross_calibrated
 from branchwork.model.trust.support import Support
 from branchwork.numerics.arrays import Array
 from branchwork.numerics.principal import enough
@@ -105,9 +105,9 @@ class Source:
         rows = winner.task.split.training
         return cross_calibrated(model, self._samples(rows), self._trials(winner, assemble, rows))
 
-    def _trials(self, winner: Validated, assemble: Assemble, training: Array) -> list[Trial]:
+    def _trials(self, winner: Validated, assemble: Assemble, training: Array) -> list[HeldOutFold]:
         return [
-            Trial(
+            HeldOutFold(
                 assemble(x.task, x.model, Support()),
                 self._samples(x.rows),
                 x.task.split.groups[self._in_order(x.rows)],

@@ -43,7 +43,7 @@ def check_supported(problem: Problem) -> None:
 
 
 def input_names(problem: Problem, names: Sequence[str]) -> dict[str, str]:
-    """For each of the problem's inputs, its name among `names`. Lone ones need not agree."""
+    """Return each of the problem's inputs with its name among `names`. Lone ones need not agree."""
     if len(names) == len(problem.inputs) == 1:
         return dict.fromkeys(problem.inputs, names[0])
     if set(names) != set(problem.inputs):
@@ -56,23 +56,23 @@ def input_names(problem: Problem, names: Sequence[str]) -> dict[str, str]:
 
 @dataclass(frozen=True, eq=False)
 class ProblemOnSensors:
-    """A problem, and the ports at which its inputs are read.
+    """A problem, and the sensors at which a model reads its `inputs`.
 
     Readings are joined by polynomials of `degree`, unless the problem names their interpolant.
     """
 
     problem: Problem
-    ports: Mapping[str, InputSpec]
+    inputs: Mapping[str, InputSpec]
     degree: int = 5
 
     def __post_init__(self) -> None:
         check_supported(self.problem)
         for slot, name in self.names.items():
-            port, axes = self.ports[name], self.problem.slots[slot].input_axes
-            sensors = np.empty((1, 0)) if port.sensors is None else port.sensors
+            spec, axes = self.inputs[name], self.problem.slots[slot].input_axes
+            sensors = np.empty((1, 0)) if spec.sensors is None else spec.sensors
             spans = ", ".join(f"{x.low:g} ≤ {x.name} ≤ {x.high:g}" for x in axes) or "no axis"
             low, high = np.reshape([x[1:3] for x in axes], (-1, 2)).T
-            fits = sensors.shape[1] == len(axes) and port.components == 1
+            fits = sensors.shape[1] == len(axes) and spec.components == 1
             if fits and len(sensors) > 2:
                 ends = np.r_[sensors.min(axis=0) - low, high - sensors.max(axis=0)]
                 fits = bool(np.all(np.abs(ends / np.tile(high - low, 2) - 0.15) <= 0.151))
@@ -84,7 +84,8 @@ class ProblemOnSensors:
 
     @cached_property
     def names(self) -> dict[str, str]:
-        return input_names(self.problem, list(self.ports))
+        """The model's name for each of the problem's inputs."""
+        return input_names(self.problem, list(self.inputs))
 
     @cached_property
     def fixed(self) -> dict[str, tuple[str, float]]:
@@ -103,7 +104,7 @@ class ProblemOnSensors:
         grid: Mapping[str, Array],
         along: Along = interpolation.along,
     ) -> Any:
-        """A slot's values as (n or 1, *grid), with length 1 along the axes that it ignores."""
+        """Return a slot's values as (n or 1, *grid), with length 1 along axes that it ignores."""
         slot = self.problem.slots[name]
         shape = [len(x) if axis in slot.variables else 1 for axis, x in grid.items()]
         if name not in self.names:
@@ -118,7 +119,7 @@ class ProblemOnSensors:
     def _interpolated(
         self, slot: Slot, values: Any, grid: Mapping[str, Array], along: Along
     ) -> Any:
-        sensors, axes = self.ports[self.names[slot.name]].sensors, slot.input_axes
+        sensors, axes = self.inputs[self.names[slot.name]].sensors, slot.input_axes
         assert sensors is not None
         lines = slot.lines() if slot.value.sensors is not None else ()
         own = grids.flatten([line.nodes for line in lines]) if lines else sensors[:0]
@@ -132,7 +133,7 @@ class ProblemOnSensors:
         return along(transfer(sensors, targets, self.degree, periods), values, 1)
 
     def faces(self, grid: Mapping[str, Array]) -> dict[str, Array]:
-        """For each slot that fixes some nodes of a grid, a mask of them that broadcasts to it."""
+        """Return for each slot that fixes nodes of a grid their mask, which broadcasts to it."""
         masks = {}
         for name, (axis, place) in self.fixed.items():
             length = next(x.length for x in self.problem.axes if x.name == axis)
@@ -143,7 +144,7 @@ class ProblemOnSensors:
 
 
 def imposed(values: Any, faces: Mapping[str, Array], data: Mapping[str, Any]) -> Any:
-    """(n, *grid) values with the initial and Dirichlet data in place."""
+    """Return (n, *grid) values with the initial and Dirichlet data in place."""
     for name, mask in faces.items():
         values = values * (1 - mask) + data[name] * mask
     return values
