@@ -14,7 +14,7 @@ from branchwork.numerics import grids
 from branchwork.numerics.completion import completed
 from branchwork.numerics.fills import without_fills
 from branchwork.train.branches import mlp, rational, recurrent, unrolled
-from branchwork.train.optimise.descent import Descent
+from branchwork.train.candidate import Brief
 from branchwork.train.prepare.split import Split
 from branchwork.train.prepare.task import Task
 
@@ -212,10 +212,11 @@ def with_gaps(u):
 def test_the_loss_of_each_trained_branch_is_the_error_of_the_known_cells(branch):
     a, u = pairs(8, 0)
     task = task_of(a, with_gaps(u[..., None] * np.exp(-X[::8])), (X, X[::8]), X)
-    design = branch.design(task, 0.1)
+    descent = branch.BRANCH.start(task, Brief(0.1))
+    design = descent.design
     found = design.trunk.combine(task, eager.run(design.branch, task.inputs)[0], np.arange(8))
     squares = np.nanmean((found - task.truth) ** 2, axis=1) / np.nanmean(task.truth**2, axis=1)
-    assert first_loss(Descent(design, task)) == pytest.approx(np.sqrt(squares).mean(), rel=1e-3)
+    assert first_loss(descent) == pytest.approx(np.sqrt(squares).mean(), rel=1e-3)
 
 
 def test_the_rational_branch_learns_from_known_cells_only():
@@ -229,7 +230,7 @@ def test_training_at_points_does_not_depend_on_the_origin_of_time():
     a, x = rng(0).normal(size=(8, 8)), rng(1).random((8, 20))
     u = np.stack(list(map(sines, a, x)))
     tasks = (task_of(a, u, (start + 320 * x)[..., None]) for start in (0, 1.7e9))
-    near, far = (first_loss(Descent(mlp.design(task, 0.1), task)) for task in tasks)
+    near, far = (first_loss(mlp.BRANCH.start(task, Brief())) for task in tasks)
     assert far == pytest.approx(near, rel=1e-5)
 
 
