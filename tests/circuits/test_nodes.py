@@ -1,6 +1,10 @@
 """Transforms, mesh nodes and free sizes, in every backend against NumPy and SciPy."""
 
 import json
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import numpy as np
@@ -20,6 +24,7 @@ from branchwork.circuits.backends.onnx_arrays import Arrays, Tensor
 from branchwork.circuits.backends.pruning import rows_only, without_table
 from branchwork.circuits.backends.runner import Runner
 from branchwork.circuits.graph import wire
+from branchwork.circuits.ops import sparse_lu
 from branchwork.model import export
 
 RNG = np.random.default_rng(0)
@@ -156,6 +161,43 @@ def test_derivatives_of_a_solve_factorise_each_matrix_once(monkeypatch, derivati
     for a, b in zip(ours, theirs, strict=True):
         np.testing.assert_allclose(a, b, atol=1e-12 if x64 else 1e-5, strict=True)
     assert len(calls) == len(values)
+
+
+def test_factors_are_dropped_on_the_thread_that_made_them(monkeypatch):
+    """Otherwise SciPy keeps their memory for ever."""
+    same = []
+
+    class Watched:
+        def __init__(self, factors):
+            self.nnz, self.solve, self.thread = factors.nnz, factors.solve, threading.get_ident()
+
+        def __del__(self):
+            same.append(self.thread == threading.get_ident())
+
+    monkeypatch.setattr(linalg, "splu", lambda *a, f=linalg.splu, **k: Watched(f(*a, **k)))
+    monkeypatch.setattr(sparse_lu, "KEPT_FACTORS", 1)
+    with ThreadPoolExecutor(1) as first, ThreadPoolExecutor(1) as second:
+        for k, caller in enumerate([first, second] * 10, 2):
+            caller.submit(direct.values, SOLVE, [k * VALUES[0], SIDES[0]]).result()
+    assert same
+    assert all(same)
+
+
+ON_ONE_CORE = """
+import os
+os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+import jax, numpy as np
+from branchwork.circuits import recording as rec
+from branchwork.circuits.backends.jax_graph import evaluate
+k = np.arange(10**5)
+graph = rec.trace(lambda a: rec.solve(a, k, k, a * a).sum(), k.shape)
+assert np.allclose(jax.jit(jax.grad(lambda a: evaluate(graph, [a])[0]))(k + 1.0), 1)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it sets the process's cores")
+def test_a_large_solve_does_not_hang_on_one_core():
+    assert subprocess.run([sys.executable, "-c", ON_ONE_CORE], timeout=120).returncode == 0
 
 
 def test_a_singular_matrix_gives_nan_for_its_sample_alone():
