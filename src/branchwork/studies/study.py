@@ -3,11 +3,11 @@
 import contextlib
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from branchwork.data.dataset import Dataset
 from branchwork.errors import BranchworkError
@@ -21,6 +21,9 @@ from branchwork.studies import sweeps, targets
 from branchwork.studies.output.results import Record, Study, prepared
 from branchwork.studies.sweeps import Plan
 
+if TYPE_CHECKING:
+    from branchwork.train.candidate import Branch
+
 KEPT = "points"  # the folder of finished points, within the study's
 GENERATED = 400  # samples of a problem
 MOST_SEEDS = 100
@@ -32,7 +35,7 @@ def study(
     *,
     paper: bool = False,
     trained: bool = False,
-    methods: str | Sequence[str] = (),
+    methods: "str | Branch | Sequence[str | Branch]" = (),
     variables: str | Sequence[str] = (),
     norm: str | float | None = None,
     smoothness: bool = False,
@@ -53,8 +56,9 @@ def study(
             there, so the same call goes on where it stopped.
         paper: Study every theorem of the paper instead.
         trained: Study networks trained on samples of the problem.
-        methods: The constructions, the branches, or with `paper` the topics. By default the
-            paper's construction and the sharper one, all branches that suit, or all topics.
+        methods: The constructions, the branches (by name, or a `Branch` of your own), or with
+            `paper` the topics. By default the paper's construction and the sharper one, all
+            branches that suit, or all topics.
         variables: Some of "m", "p", "size", "paths" and "samples". By default all that apply.
         norm: "sup", or q for L^q. By default that of the budget. Built networks only.
         smoothness: Also study inputs with kinks, by dropping the bound on their curvature.
@@ -95,7 +99,7 @@ def study(
         effort = checks.positive("effort", effort)
         plans = _trained(_data(given, samples, seed, executor), name, methods, repeats, effort)
     else:
-        plans = _built(given, name, methods, q, seed, smoothness)
+        plans = _built(given, name, list(map(str, methods)), q, seed, smoothness)
     if not (wanted := [plan for plan in plans if plan.variable in variables or not variables]):
         swept = ", ".join(dict.fromkeys(plan.variable for plan in plans))
         raise BranchworkError(f"Nothing here varies {', '.join(variables)}. Choose from: {swept}.")
@@ -134,9 +138,11 @@ def _name(given: Any) -> str:
     return "the paper's theorems" if given is None else getattr(given, "equation", "data")
 
 
-def _listed(names: str | Sequence[str]) -> list[str]:
-    names = [names] if isinstance(names, str) else names
-    return [part.strip() for name in names for part in str(name).split(",")]
+def _listed(given: Any) -> list[Any]:
+    """Return one item or several as a list. Text may hold several names, with commas between."""
+    if isinstance(given, str):
+        return [name.strip() for name in given.split(",")]
+    return [x for item in given for x in _listed(item)] if isinstance(given, Iterable) else [given]
 
 
 def _exponent(norm: str | float | None) -> float | None:
@@ -201,7 +207,7 @@ def _data(given: Any, samples: int | None, seed: int, executor: Executor | None)
 
 
 def _trained(
-    data: Dataset, name: str, methods: list[str], seeds: Sequence[int], effort: float
+    data: Dataset, name: str, methods: list[Any], seeds: Sequence[int], effort: float
 ) -> list[Plan]:
     from branchwork.studies import trained
 
