@@ -161,7 +161,7 @@ class GridDomain:
 
     def slopes(self, fields: Wire, per_cell: bool = False) -> list[Wire]:
         x = fields.reshape(-1, *self.shape)
-        *others, last = (self.differences(axis, per_cell) for axis in range(self.dimension))
+        *others, last = (self._differences(axis, per_cell) for axis in range(self.dimension))
         slopes = [*(rec.along(matrix, x, k) for k, matrix in enumerate(others, 1)), x @ last.T]
         return [slope.reshape(*fields.shape) for slope in slopes]
 
@@ -169,7 +169,7 @@ class GridDomain:
         factors = [bases.modes(line, most, self._robin(k)) for k, line in enumerate(self.lines)]
         return _SeparableModes(factors, np.array([line.length for line in self.lines]))
 
-    def differences(self, axis: int, per_cell: bool = True) -> Array:
+    def _differences(self, axis: int, per_cell: bool) -> Array:
         """Return the matrix of centred differences along one axis, one-sided at a boundary."""
         line, eye = self.lines[axis], np.eye(self.shape[axis])
         if line.periodic:

@@ -37,7 +37,7 @@ def _in_unit_box(task: Task, unit: Wire) -> Wire:
     rates = np.pi * np.outer(1 + periodic, order // 2 + 1)
     waves = rec.cos(unit[:, :, None] * rates - order % 2 * np.pi / 2) / (order // 2 + 1)
     features = with_ones(waves.reshape(unit.shape[0], -1))
-    lift = drawn("trunk lift", (1, features.shape[1], FUNCTIONS), 0.5, task.seed)[0]
+    lift = drawn("trunk lift", (features.shape[1], FUNCTIONS), 0.5, task.seed)
     return perceptron("trunk", features @ lift, DEPTH, task.seed)
 
 
@@ -56,7 +56,7 @@ def trained(task: Task, most: int | None, effort: Effort) -> TrunkBasis:
     wanted = axes[:count].T * sizes[:count] / (sizes[0] or 1.0) * len(points) ** 0.5
 
     def network(batch: Wire) -> Wire:
-        readout = drawn("trunk readout", (1, FUNCTIONS, count), 0.01, task.seed)[0]
+        readout = drawn("trunk readout", (FUNCTIONS, count), 0.01, task.seed)
         return _in_unit_box(task, batch) @ readout
 
     batch = min(BATCH, len(points))

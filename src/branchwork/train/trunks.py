@@ -15,7 +15,7 @@ from branchwork.circuits.backends import eager
 from branchwork.circuits.graph import Wire
 from branchwork.circuits.network import Network
 from branchwork.model.trunks import nodal as trunks
-from branchwork.model.trunks.trunk import Trunk as TrunkFunctions
+from branchwork.model.trunks.trunk import Trunk
 from branchwork.numerics.arrays import Array
 from branchwork.numerics.axes import Line
 from branchwork.numerics.bases import fourier_waves
@@ -56,7 +56,7 @@ class TrunkBasis:
 
     def matrix(self, points: Array, functions: int) -> Any:
         """Return the functions at (count, d) points, as a dense or sparse (count, p) matrix."""
-        return TrunkFunctions(self.network, functions).matrix(points)
+        return Trunk(self.network, functions).matrix(points)
 
     def combine(self, task: Task, coefficients: Array, rows: Array) -> Array:
         """Return Σ_k coefficient_k · trunk_k at some samples' points: (n, p, c) to (n, q, c)."""
@@ -69,9 +69,6 @@ class TrunkBasis:
         each = task.points.shape[1]
         matrix = self.matrix(task.points[rows].reshape(count * each, -1), functions)
         return np.stack([matrix[k * each : (k + 1) * each] @ x for k, x in enumerate(coefficients)])
-
-
-Trunk = TrunkBasis
 
 
 def on_axes(matrices: list[Any], values: Wire) -> Wire:
@@ -99,7 +96,7 @@ def nodal(task: Task, name: str, most: int | None) -> TrunkBasis:
     coarse = tuple(refined(line, max(count, 2)) for line, count in zip(lines, counts, strict=True))
     inverses = []
     for line, fine in zip(coarse, lines, strict=True):
-        matrix = TrunkFunctions(make([line]), len(line.nodes)).matrix(fine.nodes[:, None])
+        matrix = Trunk(make([line]), len(line.nodes)).matrix(fine.nodes[:, None])
         inverses.append(np.linalg.pinv(matrix.toarray()))
     return TrunkBasis(name, _over(task, make, coarse), lambda values: on_axes(inverses, values))
 

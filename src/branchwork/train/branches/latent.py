@@ -47,9 +47,6 @@ def why_unsuitable(task: Task) -> str | None:
     return None
 
 
-obstacle = why_unsuitable
-
-
 @dataclass(frozen=True, eq=False)
 class LatentGrid:
     """A grid with one line for each axis of the task's domain, and the maps to and from it."""
@@ -106,12 +103,6 @@ class LatentGrid:
         """This grid as a domain, with the boundary conditions that the outputs obey on it."""
         grid = replace(self.task.domain, lines=self.lines)
         return geometry.with_conditions(grid, self.outputs, self.task.data.structure)
-
-    def robin(self, axis: int) -> tuple[float, float]:
-        return self.domain.robin[axis]
-
-    def slopes(self, axis: int) -> Array:
-        return self.domain.differences(axis)
 
     @cached_property
     def mean(self) -> Array:

@@ -17,6 +17,7 @@ from branchwork.numerics.arrays import Array
 from branchwork.train import trunks
 from branchwork.train.branches.latent import LatentGrid, why_unsuitable
 from branchwork.train.branches.layers import drawn, gated
+from branchwork.train.branches.sizing import growth
 from branchwork.train.candidate import Branch, Brief
 from branchwork.train.optimise.descent import Descent, Design
 from branchwork.train.prepare.task import Task
@@ -48,18 +49,18 @@ class RecurrentBranch(Branch):
 
     def start(self, task: Task, brief: Brief) -> Descent:
         """Return the candidate, whose first steps blur the state."""
-        return Descent(design(task, brief.baseline), task)
+        return Descent(design(task, brief), task)
 
 
 BRANCH = RecurrentBranch()
 
 
-def design(task: Task, baseline: float) -> Design:
+def design(task: Task, brief: Brief) -> Design:
     """Return the stepper on a grid that suits the error of the best branch so far."""
     assert task.time is not None
     space = [k for k in range(task.domain.dimension) if k != task.time]
     limits = [(space, MOST_NODES[len(space)]), ([task.time], MOST_STEPS)]
-    tolerance = float(np.clip(GRID_SHARE * baseline, *GRID_ERRORS))
+    tolerance = float(np.clip(GRID_SHARE * brief.baseline, *GRID_ERRORS))
     grid = LatentGrid.of(task, tolerance, limits).evenly(task.time)
     stepper = _Stepper(grid, space, task.time)
     return Design(
@@ -71,7 +72,7 @@ def design(task: Task, baseline: float) -> Design:
         trunks.splines(task),
         batch=BATCH[len(space)],
         rate=RATE,
-        epochs=EPOCHS,
+        epochs=round(EPOCHS * growth(task, brief)),
     )
 
 
@@ -112,14 +113,14 @@ class _Stepper:
         hidden = self._read(steady)
         products = self.grid.task.sized(HIDDEN)
         sizes = [taps * c, taps * c, c, c, c, c, driven * c, products, products]
-        emitted = drawn("emitted", (1, sum(sizes), hidden.shape[0]), 0.01, self.seed)[0] @ hidden
+        emitted = drawn("emitted", (sum(sizes), hidden.shape[0]), 0.01, self.seed) @ hidden
         logits, free, first, growth, before, after, gains, *shifts = (
             emitted[end - size : end] for size, end in zip(sizes, np.cumsum(sizes), strict=True)
         )
         stencil = self._stencil(logits.reshape(taps, c, -1), free.reshape(taps, c, -1))
         stencil = stencil * (1 + small * growth)
         inward = drawn("stencils", (2, products, taps * c + driven), 0.1, self.seed)
-        outward = drawn("products", (1, c, products), 0.1, self.seed)[0] * small
+        outward = drawn("products", (c, products), 0.1, self.seed) * small
 
         def step(state: Wire, *drive: Wire) -> tuple[Wire, Wire]:
             near = self._neighbours(state + small * before, batch)
@@ -151,7 +152,7 @@ class _Stepper:
         places = rec.broadcast_to(self.places, (len(self.places), batch, self.nodes))
         given = rec.concatenate([*spans, places]).transpose(0, 2, 1).reshape(-1, self.nodes * batch)
         count, width = given.shape[0], self.grid.task.sized(WIDTH)
-        state = drawn("lift", (1, width, count), count**-0.5, self.seed)[0] @ given
+        state = drawn("lift", (width, count), count**-0.5, self.seed) @ given
         inward = drawn("inward", (2 * DEPTH, width, width), width**-0.5, self.seed)
         outward = drawn("outward", (DEPTH, width, width), 0.3 * width**-0.5, self.seed)
         for k in range(DEPTH):

@@ -76,12 +76,6 @@ class Task:
         """Return the task with other training rows, but the same scales and the same domain."""
         return replace(self, split=split, origin=self.origin or self)
 
-    @cached_property
-    def layout(self) -> Any:
-        from branchwork.train.prepare.layout import Layout
-
-        return Layout(self.domain.lines, self.domain.active, self.domain.corner, self.domain.robin)
-
     def sized(self, count: int) -> int:
         """Return a branch's usual width, or number of terms, at this capacity."""
         return max(round(count * self.capacity), 1)
@@ -199,8 +193,6 @@ class Task:
     @_shared
     def domain(self) -> GridDomain:
         """The outputs' own grid, or one that covers their scattered points."""
-        if x := vars(self).get("layout"):
-            return GridDomain(x.lines, x.active, x.corner, x.robin)
         if self.fixed_domain:
             return self.fixed_domain
         stated, rows = self.data.structure, self.probe[:64]
