@@ -14,8 +14,8 @@ from .candidate import Surrogate as Surrogate
 from .domain import BoundaryPart as BoundaryPart
 from .domain import Domain as Domain
 from .domain import Modes as Modes
+from .optimise.descent import BranchDesign as BranchDesign
 from .optimise.descent import Descent as Descent
-from .optimise.descent import Design as Design
 from .prepare.task import Task as Task
 from .trunks import TrunkBasis as TrunkBasis
 from .wires import Wire as Wire

@@ -18,7 +18,7 @@ from branchwork.train.branches import sizing
 from branchwork.train.branches.layers import drawn, perceptron, with_ones
 from branchwork.train.branches.linear import ridge
 from branchwork.train.candidate import Branch, Brief
-from branchwork.train.optimise.descent import Descent, Design
+from branchwork.train.optimise.descent import BranchDesign, Descent
 from branchwork.train.prepare.task import Task
 
 # The sizes at the usual effort. The narrow width takes more steps, and serves where the scores and
@@ -46,7 +46,7 @@ class MLPBranch(Branch):
 BRANCH = MLPBranch()
 
 
-def design(task: Task, brief: Brief) -> Design:
+def design(task: Task, brief: Brief) -> BranchDesign:
     """Return the network for a task. Its width and depth grow with `sizing.growth`."""
     growth, rows = sizing.growth(task, brief), task.split.training
     most = round(MOST_COMPONENTS * growth**0.2)
@@ -89,7 +89,7 @@ def design(task: Task, brief: Brief) -> Design:
         matrix, offset = ridge(features, misses, np.sqrt(task.norms[rows] * lengths))
         return weights | {"readout": readout + np.r_[matrix, offset[None]]}
 
-    return Design(
+    return BranchDesign(
         "mlp",
         components.each,
         network,

@@ -19,7 +19,7 @@ from branchwork.train.branches.latent import LatentGrid, why_unsuitable
 from branchwork.train.branches.layers import drawn, gated
 from branchwork.train.branches.sizing import growth
 from branchwork.train.candidate import Branch, Brief
-from branchwork.train.optimise.descent import Descent, Design
+from branchwork.train.optimise.descent import BranchDesign, Descent
 from branchwork.train.prepare.task import Task
 
 # Limits on the latent grid, by the number of space axes: training runs through every node and step.
@@ -55,7 +55,7 @@ class RecurrentBranch(Branch):
 BRANCH = RecurrentBranch()
 
 
-def design(task: Task, brief: Brief) -> Design:
+def design(task: Task, brief: Brief) -> BranchDesign:
     """Return the stepper on a grid that suits the error of the best branch so far."""
     assert task.time is not None
     space = [k for k in range(task.domain.dimension) if k != task.time]
@@ -63,7 +63,7 @@ def design(task: Task, brief: Brief) -> Design:
     tolerance = float(np.clip(GRID_SHARE * brief.baseline, *GRID_ERRORS))
     grid = LatentGrid.of(task, tolerance, limits).evenly(task.time)
     stepper = _Stepper(grid, space, task.time)
-    return Design(
+    return BranchDesign(
         "recurrent",
         stepper.encode,
         stepper.network,

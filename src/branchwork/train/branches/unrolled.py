@@ -26,7 +26,7 @@ from branchwork.train.branches.coding import FieldCoding
 from branchwork.train.branches.layers import drawn, gated
 from branchwork.train.candidate import Branch, Brief
 from branchwork.train.domain import Domain, Modes
-from branchwork.train.optimise.descent import Descent, Design
+from branchwork.train.optimise.descent import BranchDesign, Descent
 from branchwork.train.prepare.task import Task
 
 # The sizes at the usual effort, by the domain's dimension. They leave it some thousands of steps.
@@ -63,7 +63,7 @@ class UnrolledBranch(Branch):
 BRANCH = UnrolledBranch()
 
 
-def design(task: Task, brief: Brief) -> Design:
+def design(task: Task, brief: Brief) -> BranchDesign:
     """Return the network for a task. Its grid, width, depth and batch grow with `sizing.growth`."""
     growth, dimension = sizing.growth(task, brief), len(task.placed_axes)
     usual, needed = NODES[dimension], latent.nodes_for_outputs(task, task.placed_axes, ROUGH)
@@ -83,7 +83,7 @@ def design(task: Task, brief: Brief) -> Design:
     )
     nodes = len(coding.domain.weights)
     batch = 8 if nodes <= 128 else 4 if nodes <= 640 else 2  # enough nodes to fill a matrix product
-    return Design(
+    return BranchDesign(
         "unrolled",
         network.encode,
         network,

@@ -33,7 +33,7 @@ PER_WORK, PER_NODE, PER_PRODUCT = 6.8e-10, 5e-7, 9e-11
 
 
 @dataclass(frozen=True, eq=False)
-class Design:
+class BranchDesign:
     """A branch to be trained by gradient descent: `decode(network(*encode(*inputs)))`.
 
     Each function takes and returns wires whose first axis counts samples.
@@ -71,13 +71,13 @@ class Design:
 
 
 class Descent:
-    """The `Candidate` that trains a `Design` on the mean relative L2 error of a task's samples.
+    """The `Candidate` that trains a `BranchDesign` on the mean relative L2 error of a task's samples.
 
     The loss compares the network's result with its target where it can, as that saves decoding.
     Outputs with gaps are compared at their known cells, and scattered ones at their points.
     """
 
-    def __init__(self, design: Design, task: Task) -> None:
+    def __init__(self, design: BranchDesign, task: Task) -> None:
         self.design, self.task, self.finished = design, task, False
         rows = task.split.training
         features = eager.run(design.encode, [x[rows] for x in task.inputs])
