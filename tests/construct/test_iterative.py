@@ -127,7 +127,7 @@ def unchecked(problem, method="iteration", tol=None, m=None, p=None, levels=None
     request = as_request(problem, tol, m, p, levels, None, None)
     name, design = choose(request, method)[0]
     lines = {k: found.lines for k, found in design.inputs.items()}
-    samples = probes.draw(request.problem, design.inputs, lines, 3)
+    samples = probes.ProbeSet.draw(request.problem, design.inputs, 3, 0, lines).values
     return assemble(request.problem, name, design), samples
 
 
