@@ -190,3 +190,29 @@ def test_counts_more_sensors_than_could_be_solved_for():
     counted = bw.count("poisson-1d", m=100_000, p=1000)
     assert counted.branch.size >= 10**8
     assert counted.budget.total < 1e-6
+
+
+def test_iteration_takes_a_side_with_more_sensors_than_the_solver_resolves():
+    top = bw.Dirichlet(bw.Input(0, 1, slope=7, curvature=170))
+    sides = {"left": "neumann", "right": "neumann", "bottom": "dirichlet", "top": top}
+    problem = bw.AdvectionDiffusion(((0, 1), (0, 1)), boundary=sides)
+    with pytest.raises(bw.BranchworkError, match=r"sensors on the top side.*`curvature`"):
+        bw.build(problem, tol=1e-2, method="linear", trunk="hat")
+    model = bw.build(problem, tol=1.2e-2)
+    assert model.method == "iteration"
+
+    # The side's values have a slope at both corners. Their cosine series gives the solution.
+    x, y = np.mgrid[0:1:21j, 0:0.999:21j].reshape(2, -1)
+    k = np.pi * np.arange(1, 4000, 2)[:, None]
+    decay = np.exp(k * (y - 1)) * (1 - np.exp(-2 * k * y)) / (1 - np.exp(-2 * k))
+    exact = y / 2 - (4 / k**2 * np.cos(k * x) * decay).sum(axis=0)
+    predicted = model.predict(model.sensors[:, 0], np.c_[x, y])
+    assert abs(predicted - exact).max() <= model.budget.total <= 1.2e-2
+
+
+def test_waves_at_a_mask_are_refused_from_their_first_error():
+    problem = bw.AdvectionDiffusion(
+        ((0, 1), (0, 1)), source=bw.Input(0, 8, over="scalar"), mask="1.3 - x - y"
+    )
+    with pytest.raises(bw.BranchworkError, match="waves to follow the boundary"):
+        bw.build(problem, tol=1e-3, method="bochner-riesz")

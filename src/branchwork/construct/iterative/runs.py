@@ -74,9 +74,8 @@ class SchemeRuns:
     def __init__(self, problem: Problem, spacing: NodeSpacing, known: ProbeSet) -> None:
         self.problem, self.limits = problem, _limits(problem)
         self.spacing, self.probes, self.batch = spacing, known, probes.as_batch(known)
-        self.run, self.sensitivity, self.blur = map(
-            cache, (self._run, self._sensitivity, self._blur)
-        )
+        self.run, self.sensitivity = cache(self._run), cache(self._sensitivity)
+        self.blur = cache(self._blur)
 
     @classmethod
     def of(cls, problem: Problem, fitted: bool) -> "SchemeRuns":

@@ -13,6 +13,7 @@ from branchwork.model.trunks.waves import waves
 from branchwork.numerics import grids
 from branchwork.numerics.arrays import Array
 from branchwork.numerics.axes import Axis, Line
+from branchwork.numerics.bases import fourier_waves
 from branchwork.numerics.interpolation import along, along_axes
 
 AIM = 0.8  # of the error allowed, so that one more refinement is seldom needed
@@ -115,9 +116,10 @@ class WaveExpansion:
         density = (self.p / math.prod(axis.length for axis in self.axes)) ** (1 / len(self.axes))
         factors = []
         for axis, vanishes in zip(self.axes, self.vanishes, strict=True):
-            n = np.arange(min(math.ceil(2 * density * axis.length) + 3, self.p + 1))
-            halves, sine = ((n + 1) // 2 * 2, n % 2) if axis.periodic else (n + vanishes, vanishes)
-            factors.append((halves * np.pi / axis.length, np.zeros(len(n)) - sine * np.pi / 2))
+            count = min(math.ceil(2 * density * axis.length) + 3, self.p + 1)
+            k, phases = fourier_waves(count, axis.length, axis.periodic)
+            sines = vanishes and not axis.periodic
+            factors.append((k + sines * np.pi / axis.length, -phases - sines * np.pi / 2))
         return factors
 
     @cached_property
