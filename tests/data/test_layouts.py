@@ -231,3 +231,10 @@ def test_any_arrays_give_a_data_set_or_a_clean_error(shapes, usual, draw):
         assert len(
             read_inputs(path, {"a": tuple(draw.draw(st.lists(st.integers(2, 3), max_size=2)))})
         )
+
+
+@pytest.mark.parametrize("shape", [(6,), (6, 2), (6, 9)])
+def test_a_dash_alone_gives_default_coordinates(tmp_path, shape):
+    np.savez(tmp_path / "d.npz", a=np.ones((6, 4)), u=np.ones(shape), x=np.arange(5.0, 14))
+    points = bw.read(tmp_path / "d.npz", "a", "u", points="-").points
+    assert points.ravel().tolist() == np.linspace(0, 1, np.prod(shape[1:], dtype=int)).tolist()

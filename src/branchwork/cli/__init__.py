@@ -47,10 +47,11 @@ def _command(run: Callable[..., None]) -> Callable[..., None]:
 
     A parameter whose type is a dataclass is a group of options, with one for each of its fields.
     """
-    groups, parameters = {}, []
+    groups: dict[str, tuple[Any, Any]] = {}
+    parameters: list[inspect.Parameter] = []
     for name, parameter in inspect.signature(run).parameters.items():
-        if dataclasses.is_dataclass(parameter.annotation):
-            groups[name] = parameter.annotation, inspect.signature(parameter.annotation).parameters
+        if dataclasses.is_dataclass(kind := parameter.annotation) and isinstance(kind, type):
+            groups[name] = kind, inspect.signature(kind).parameters
         parameters += groups[name][1].values() if name in groups else [parameter]
 
     def command(**given: Any) -> None:

@@ -58,7 +58,8 @@ class DataOptions:
         """Read training data, or test data for a `model`, and print what was taken."""
         from branchwork.data.io.reading import read, read_for_model
 
-        options = self._keywords() | {"default_split": "train" if model is None else "test"}
+        options = self._keywords()
+        options["default_split"] = "train" if model is None else "test"
         if model is None or self.inputs or self.outputs:
             data = read(path, self.inputs, self.outputs, **options)
         else:

@@ -116,9 +116,6 @@ def _refined(
     return np.concatenate(values), np.concatenate(errors)
 
 
-single_threaded = resources.one_blas_thread
-
-
 def _series(problem: Problem, name: str, readings: Mapping, lines: Mapping) -> Series:
     if name not in readings:
         raise BranchworkError(

@@ -137,6 +137,8 @@ def _at_own(entry: Entry) -> Entry:
 def _at_named(entry: Entry, named: Named) -> Entry:
     """Where nothing matches, the arrays go on as they are, and `Dataset` says what is wrong."""
     given = [(name, x.usable(name)) for name, x in named if x]
+    if not given and len(entry.shape) <= 2:  # Only dashes: a lone axis is no vector's.
+        return replace(entry, coordinates=None, axes=(entry.dimensions[1:], ()))
     for shaped in _unflattened(entry, [x for _, x in given]):
         factors: list[_Factor] = []
         dashes: list[int] = []
