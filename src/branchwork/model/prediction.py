@@ -75,7 +75,7 @@ class Prediction:
 
 def gather(model: ModelParts, inputs: Any, sensors: Any = None, first: int = 0) -> InputBatch:
     """Return the inputs as the branch takes them. A lone sample of one serves the whole batch."""
-    places = {}
+    places: dict[str, Any] = {}
     if model.legend.coordinates or model.legend.units:
         shapes = {name: spec.shape for name, spec in model.inputs.items()}
         inputs, places = unlabelled(inputs, shapes, model.legend)

@@ -194,6 +194,7 @@ class _Reader:
     model: type
 
     def value(self, plain: Any) -> Any:
+        """Return the value that some JSON stands for."""
         if isinstance(plain, list):
             return list(map(self.value, plain))
         if not isinstance(plain, dict):

@@ -50,6 +50,7 @@ class _Anderson:
         self.gram = np.empty((len(step), DEPTH, DEPTH))
 
     def mix(self, step: Array, plain: Array) -> Array:
+        """Record a correction and its plain iterate, and return the accelerated iterate."""
         slot, used, flat = self.count % DEPTH, min(self.count + 1, DEPTH), (len(step), -1)
         np.subtract(step.reshape(flat), self.last[0].reshape(flat), out=self.steps[:, slot])
         np.subtract(plain.reshape(flat), self.last[1].reshape(flat), out=self.moves[:, slot])

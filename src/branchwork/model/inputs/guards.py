@@ -34,8 +34,9 @@ def refuse(specs: Specs, batch: Readings, first: int = 0) -> None:
     """
     for name, spec in specs.items():
         for rows in _pieces(batch[name]):
-            for limits in filter(None, (spec.admissible, spec.statistics)):
-                limits.check(name, batch[name][rows], first + rows.start)
+            for limits in spec.admissible, spec.statistics:
+                if limits:
+                    limits.check(name, batch[name][rows], first + rows.start)
     if len(specs) > 1:
         check_gradient({name: spec.admissible for name, spec in specs.items()}, batch, first)
 
