@@ -71,7 +71,7 @@ class BranchDesign:
 
 
 class Descent:
-    """The `Candidate` that trains a `BranchDesign` on the mean relative L2 error of a task's samples.
+    """The `Candidate` that trains a `BranchDesign` on a task's mean relative L2 error.
 
     The loss compares the network's result with its target where it can, as that saves decoding.
     Outputs with gaps are compared at their known cells, and scattered ones at their points.
