@@ -92,7 +92,7 @@ def test_the_check_calls_a_simulator_no_more_than_it_says(monkeypatch):
 
     monkeypatch.setattr(choice, "CONSTRUCTIONS", integrating(lambda *_: 0))
     bw.build(bw.Operator(integral, LAYERS, (0, 1)), tol=1e-2)
-    assert 0 < len(calls) <= verification.SIMULATOR_CALLS
+    assert 0 < len(calls) <= verification.SIMULATOR_EFFORT.total
 
 
 def test_a_refusal_names_a_later_start_and_a_tolerance(monkeypatch):

@@ -63,7 +63,6 @@ class SearchSize(NamedTuple):
 EFFORTS = {1: SearchSize(26, 48, 4, 12), 2: SearchSize(14, 18, 2, 6), 3: SearchSize(4, 4, 1, 2)}
 PLANAR_EFFORT = SearchSize(6, 6, 1, 4)  # A steady problem in 2D costs more than one in 1D and time.
 SIMULATOR_EFFORT = SearchSize(12, 8, 1, 4)  # A user's own function may be dear.
-SIMULATOR_CALLS = SIMULATOR_EFFORT.total
 
 
 @dataclass(frozen=True)

@@ -102,8 +102,8 @@ def increments(
     else:
         steps = _planar_steps(parts, grids, is_rough(case.inputs["initial_x"]))
     return [
-        folded((path - speed * grid.step) / (-2 * case.viscosity))
-        for path, speed, grid in zip(steps, speeds, grids, strict=True)
+        folded((change - speed * grid.step) / (-2 * case.viscosity))
+        for change, speed, grid in zip(steps, speeds, grids, strict=True)
     ]
 
 
@@ -150,7 +150,7 @@ def _without_curl(*steps: Wire) -> list[Wire]:
 
 def exponent(changes: Sequence[Wire]) -> Wire:
     """Return the exponent at the nodes, as the running sums of its `increments`."""
-    edge, *across = (path.cumsum() for path in changes)
+    edge, *across = (change.cumsum() for change in changes)
     return edge[:, None] + across[0] if across else edge
 
 

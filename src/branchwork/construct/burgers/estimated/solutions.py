@@ -35,7 +35,7 @@ class SolvedProbes:
     @classmethod
     def of(cls, problem: Problem) -> "SolvedProbes":
         """Return the solutions for a problem, which all its schemes share."""
-        return cached_on_problem(problem, cls, lambda: cls._made(replace(problem)))
+        return cached_on_problem(problem, "solved probes", lambda: cls._made(replace(problem)))
 
     @classmethod
     def _made(cls, problem: Problem) -> "SolvedProbes":

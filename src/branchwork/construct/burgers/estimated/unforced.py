@@ -82,7 +82,7 @@ def shared(case: BurgersCase, n: int, levels: int, paper: bool = False) -> Schem
 
     def nodal(readings: Readings) -> Wire:
         changes = increments(case, readings, grids, 0 * means)
-        v = gadgets.weights([path - path.mean()[..., None] for path in changes])
+        v = gadgets.weights([x - x.mean()[..., None] for x in changes])
         level, hats, slopes = zip(*(_kernels(case, *x) for x in enumerate(grids)), strict=True)
         below = _summed(v, *(level if paper else hats))
         if len(grids) == 1:

@@ -147,7 +147,7 @@ def design(plane: PlanarFlow, planner: Planner) -> Design:
         case = BurgersCase(problem, plane.inputs, lines, np.array([problem.time]))
         grids = [CellGrid(axis, n) for axis, n in zip(problem.space, cells, strict=True)]
         changes = increments(case, readings, grids, np.zeros(2))
-        z = exponent([path - path.mean()[..., None] for path in changes])
+        z = exponent([change - change.mean()[..., None] for change in changes])
         across, up = (
             wire(Deferred((2, *shape), partial(shared_exp.kernels, window, *shape)))
             for window, *shape in zip(windows, places, cells, strict=True)
