@@ -145,13 +145,6 @@ def _random(problem: Problem, sets: Sets, count: int, seed: int) -> dict[str, Ar
         return draws.admissible(problem.substitute(**specs), lines, count, seed)
 
 
-def draw(
-    problem: Problem, inputs: Sets, lines: Lines, count: int, seed: int = 0
-) -> dict[str, Array]:
-    """Return only the values of `ProbeSet.draw`."""
-    return dict(ProbeSet.draw(problem, inputs, count, seed, lines).values)
-
-
 def gradients(problem: Problem, sets: Sets, seed: int, strict: bool = True) -> dict[str, Array]:
     """Return gradients on trigonometric lines: six straight waves, two oblique, and three random.
 
