@@ -1,31 +1,15 @@
 """The built-in branches, and the choice among them that a caller's `branch` makes."""
 
 from collections.abc import Iterable
-from typing import Any
 
 from branchwork.errors import BranchworkError, unknown
 from branchwork.train.branches import kernel, linear, mlp, rational, recurrent, unrolled
-from branchwork.train.candidate import Branch, Brief, Candidate
+from branchwork.train.candidate import Branch
 from branchwork.train.prepare.task import Task
 
-
-class _Module(Branch):
-    def __init__(self, module: Any) -> None:
-        self.module, self.name = module, module.__name__.rpartition(".")[2]
-        self.scalable = module is not rational
-
-    def why_unsuitable(self, task: Task) -> str | None:
-        return self.module.obstacle(task)
-
-    def start(self, task: Task, brief: Brief) -> Candidate:
-        return self.module.enter(task, brief.baseline)
-
-
-_ALL = [
-    getattr(x, "BRANCH", None) or _Module(x)
-    for x in (linear, kernel, rational, unrolled, recurrent, mlp)
-]
-BRANCHES: dict[str, Branch] = {x.name: x for x in _ALL}
+BRANCHES: dict[str, Branch] = {
+    x.BRANCH.name: x.BRANCH for x in (linear, kernel, rational, unrolled, recurrent, mlp)
+}
 """In the order in which they start. An earlier one wins a tie."""
 
 BASELINE = linear.BRANCH

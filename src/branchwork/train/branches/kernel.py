@@ -21,8 +21,10 @@ from branchwork.train import trunks
 from branchwork.train.candidate import Branch, Brief, Effort, Solved, Surrogate
 from branchwork.train.prepare.task import Task
 
-MOST_SCORES, MOST_CENTRES, TUNED_ON, TUNING_STEPS = 160, 2500, 400, 24
-NOISES = 1e-12, 10.0
+MOST_SCORES = 160  # Of each input. Later ones hardly change a distance.
+MOST_CENTRES = 2500  # Samples whose Gram matrix is inverted in about a second.
+TUNED_ON, TUNING_STEPS = 400, 24  # Samples and evaluations for the length scales: another second.
+NOISES = 1e-12, 10.0  # The noise's variance, from rounding to ten times the kernel's own.
 ROUNDING = 3e-8  # of a kernel's value in single precision
 HARMLESS = 1e-4  # the relative error that such rounding may cause in any case
 

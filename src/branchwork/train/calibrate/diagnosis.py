@@ -149,7 +149,7 @@ def noise(task: Task, rows: Array) -> float:
 
 
 def _trunk(task: Task, model: Surrogate, rows: Array) -> float:
-    """The error that is left with the best coefficients."""
+    """Return the error that is left with the best coefficients."""
     if model.trunk.gridded and not task.on_grid:
         return 0.0
     best = model.trunk.combine(task, model.trunk.coefficients(task, rows), rows)
@@ -157,7 +157,7 @@ def _trunk(task: Task, model: Surrogate, rows: Array) -> float:
 
 
 def _sensors(task: Task, model: Surrogate, rows: Array) -> float:
-    """How far predictions move with every second and every fourth sensor, extrapolated to all."""
+    """Extrapolate to all sensors how far predictions move with every second and every fourth."""
     rough = [k for k in range(len(task.inputs)) if not _resolved(task, k)]
     if not rough:
         return 0.0
@@ -182,7 +182,7 @@ def _resolved(task: Task, index: int) -> bool:
 
 
 def _thinned(task: Task, index: int, readings: Array, stride: int) -> Array:
-    """The readings as interpolated from every `stride`-th sensor along each axis."""
+    """Return the readings as interpolated from every `stride`-th sensor along each axis."""
     field, placement = list(task.fields.values())[index], task.placements[index]
     assert field.points is not None
     if field.axes is None:

@@ -127,6 +127,8 @@ class _Labelled:
         self.data = jax.device_put(_single({name: terms[name] for name in residual.faces}))
 
     def error(self, found: Any, rows: Any) -> Any:
+        """Return the mean relative L2 error of some rows' (batch, *grid) free values."""
+
         def pick(x: Any) -> Any:
             return x[rows] if len(x) > 1 else x
 
