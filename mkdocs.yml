@@ -14,6 +14,7 @@ plugins:
             show_root_full_path: false
             show_source: false
             heading_level: 3
+            inherited_members: true
             members_order: source
             docstring_options: { warn_missing_types: false }
 markdown_extensions:
@@ -31,6 +32,7 @@ nav:
       - guide/fit.md
       - guide/data.md
       - guide/tables.md
+      - guide/domain.md
       - guide/using.md
       - guide/river.md
       - guide/problems.md
@@ -42,6 +44,7 @@ nav:
       - guide/deepxde.md
   - Theory:
       - theory/branches.md
+      - theory/trust.md
       - theory/constructions.md
       - theory/gadgets.md
       - theory/burgers.md
@@ -55,6 +58,10 @@ nav:
   - Reference:
       - reference/index.md
       - reference/api.md
+      - reference/data-files.md
       - reference/model-file.md
       - reference/architecture.md
+      - reference/adding-a-branch.md
+      - reference/adding-a-node.md
+      - reference/adding-a-construction.md
   - Figures: figures.md
