@@ -9,6 +9,7 @@ from exercises import Waves, X
 import branchwork as bw
 from branchwork import train
 from branchwork.train.clock import Clock
+from branchwork.train.optimise import devices
 from branchwork.train.prepare.sources import prepare
 from branchwork.train.race import Race
 
@@ -110,6 +111,15 @@ def test_hopeless_branches_are_dropped_and_lanes_do_not_change_the_winner(lanes)
     assert race.run().name == "good"
     assert race.leader.errors == pytest.approx([0.1, 0.01, 0.001], rel=1e-4)
     assert len(bad.works) == 1
+
+
+def test_time_that_a_late_branch_cannot_use_goes_to_the_leader(monkeypatch):
+    u, first, late = Waves(60, modes=2)(X), Scripted("first", 0.9, 0.99), Scripted("late", 1.0)
+    monkeypatch.setattr(devices, "now", lambda: 2.5 * len(first.works))
+    race = Race(prepare(bw.Dataset(u, 2 * u), 0), Clock(5.0, lanes=1), [first], [late])
+    monkeypatch.setattr(late, "floor", 0.0)
+    race.run()
+    assert (first.works, late.works) == ([2.5, 2.5], [])
 
 
 def test_jobs_share_their_lanes_time(stopped_clock):

@@ -35,6 +35,7 @@ GAINING = 0.9  # An error must fall to this share to be worth another round.
 LAG = 3.0, 1.5  # How far an outlook may trail the leader's: after its first round, and when surer.
 AGREEMENT = 1.15  # Unlike branches whose errors are within this factor have met a common floor.
 BELOW_FLOOR = 0.25  # A branch stops once some error is this share of its floor, which is rough.
+SPARE = 0.25  # Branches that were left out may spare this share of a round, which is worth using.
 TIE = 1.01  # A later branch must be this much better to win, as less is chance.
 
 
@@ -75,7 +76,9 @@ class Entrant:
     def started(self, task: Task, work: float) -> Candidate:
         """Return a new candidate, for the race or, once it has raced, for other training rows."""
         base, raced = self.base, self.candidate
-        fitted = base and cache(lambda: (not raced and base.best) or base.refit(task, Effort()))
+        fitted = None
+        if base and (best := base.best):
+            fitted = cache(lambda: base.refit(task, Effort()) if raced else best)
         return self.branch.start(task, Brief(self.baseline, work, fitted, raced))
 
     def refit(self, task: Task, effort: Effort) -> Surrogate:
@@ -193,8 +196,10 @@ class Race:
             if clock.cancelled.is_set():
                 return
             branches = self.hopeful = self._survivors(branches)
-            if not (branches and later) or clock.left() < SHORTEST_SOLVE:
+            if not branches or (left := clock.left()) < SHORTEST_SOLVE:
                 return
+        if clocked and left > SPARE * lengths[-1]:
+            self._round("Last round", branches, [left] * len(branches), clock)
 
     def _survivors(self, branches: list[Branch]) -> list[Branch]:
         """Return those likely to beat the leader with more effort: one for each lane, or two."""

@@ -1,1 +1,1 @@
-"""One file for each kind of branch. Each has `obstacle(task)` and `enter(task, baseline)`."""
+"""One file for each kind of branch. Each has a `BRANCH`, which `catalogue` lists."""

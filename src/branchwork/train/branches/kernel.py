@@ -54,7 +54,7 @@ def solve(task: Task, effort: Effort) -> Surrogate:
     few = (flat - level) @ principal_axes(flat[:TUNED_ON] - level, 32)[0].T
     sizes = task.norms[rows] * np.sqrt(trunk.known(task)[0].size)
     groups = task.split.groups[rows]
-    noise, rates = _tuned(*(x[:TUNED_ON] for x in (scores, few, sizes, groups)), effort=effort)
+    noise, rates = _tuned(effort, *(x[:TUNED_ON] for x in (scores, few, sizes, groups)))
     centres = scores * rates
     gram = _kernel(centres, centres)[0] + _trend(scores)
     trials = (_inverse(gram, noise * factor) for factor in (0.1, 1, 30))
@@ -120,7 +120,7 @@ def _left_out(
 
 
 def _tuned(
-    scores: Array, targets: Array, sizes: Array, groups: Array, effort: Effort
+    effort: Effort, scores: Array, targets: Array, sizes: Array, groups: Array
 ) -> tuple[float, Array]:
     """The noise level and the inverse length scales. Few samples get one scale for all scores."""
     trend, count = _trend(scores), scores.shape[1]

@@ -173,7 +173,9 @@ def _trained_again(leader: Entrant, first: Fold, clock: Clock) -> Validated:
     if last is None or not last.model.error(last.task, first.rows) <= WORSE * mean_error([first]):
         last = first
     folds = [first, *filter(None, others)]
-    return Validated(last.task, last.model, folds, lambda: half and _ratio([half], [first]))
+    return Validated(
+        last.task, last.model, folds, lambda: _ratio([half], [first]) if half else None
+    )
 
 
 def _refitted(entrant: Entrant, task: Task) -> Fold:
