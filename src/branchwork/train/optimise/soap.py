@@ -64,7 +64,7 @@ def scale_by_soap(momentum: float = MOMENTUM) -> optax.GradientTransformation:
             lambda: [x.bases for x in moments],
         )
         moments = [x._replace(bases=pair) for x, pair in zip(moments, bases, strict=True)]
-        return structure.unflatten(directions), (step, moments)
+        return jax.tree.unflatten(structure, directions), (step, moments)
 
     return optax.GradientTransformation(init, update)
 
