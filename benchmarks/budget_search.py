@@ -15,7 +15,8 @@ from scipy.ndimage import uniform_filter1d
 
 import branchwork as bw
 from branchwork.numerics import grids
-from branchwork.numerics.interpolation import Line, along
+from branchwork.numerics.axes import Line
+from branchwork.numerics.interpolation import along
 
 POINTS = {1: 400, 2: 36, 3: 14}  # along each axis of an output with so many axes
 SURVIVORS, FINEST_LEVEL = 3, 3

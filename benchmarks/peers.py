@@ -18,7 +18,8 @@ import torch
 from neuralop.models import FNO
 from scipy.spatial import KDTree
 
-from branchwork.numerics.interpolation import Line, along
+from branchwork.numerics.axes import Line
+from branchwork.numerics.interpolation import along
 
 WIDTH = 128
 POD_MODES = 32

@@ -13,7 +13,7 @@ from branchwork.model.inputs.specs import InputSpec
 from branchwork.model.trunks import nodal as trunks
 from branchwork.model.trust.calibration import calibrated
 from branchwork.numerics import grids
-from branchwork.numerics.interpolation import Line
+from branchwork.numerics.axes import Line
 
 X = np.linspace(0, 1, 40)
 

@@ -16,7 +16,7 @@ from branchwork.construct.burgers import data, kernel
 from branchwork.construct.burgers.estimated import feynman_kac
 from branchwork.construct.burgers.proved.upsampling import lebesgue
 from branchwork.construct.planning import sensing
-from branchwork.numerics.interpolation import Line
+from branchwork.numerics.axes import Line
 
 GENTLE = bw.Input(-0.5, 0.5, slope=1, curvature=2, mean=0)
 ANY_MEAN = replace(GENTLE, mean=None)

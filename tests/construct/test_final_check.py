@@ -17,7 +17,7 @@ from branchwork.construct.planning import probes, sensing
 from branchwork.construct.planning.adversary import Adversary
 from branchwork.model.budget import Budget
 from branchwork.model.trunks import nodal as trunks
-from branchwork.numerics.interpolation import Line
+from branchwork.numerics.axes import Line
 
 CELLS = 12
 LAYERS = bw.Input(0, 1, sensors=CELLS, interpolation="constant")

@@ -13,7 +13,7 @@ from branchwork.construct.design import Request
 from branchwork.construct.iterative.discretisation.sites import GAMMA, TimeStages
 from branchwork.construct.iterative.runs import SchemeRuns
 from branchwork.model.domain import Box, Mask
-from branchwork.numerics.interpolation import Line
+from branchwork.numerics.axes import Line
 
 X = np.linspace(0, 1, 33)
 BOX = ((-1, 1), (-1, 1))

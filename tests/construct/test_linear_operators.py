@@ -8,7 +8,7 @@ from scipy.optimize import linprog
 import branchwork as bw
 from branchwork.construct.operators.kernels import functional_range
 from branchwork.model.inputs.admissible import Admissible
-from branchwork.numerics.interpolation import Line
+from branchwork.numerics.axes import Line
 
 X = np.linspace(0, 1, 301)
 SQUARE = (0, 1), (0, 1)

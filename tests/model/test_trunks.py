@@ -5,7 +5,7 @@ from plain import assert_is_relu_network
 from branchwork.model.trunks import nodal as trunks
 from branchwork.model.trunks.trunk import Trunk
 from branchwork.numerics import grids
-from branchwork.numerics.interpolation import Line
+from branchwork.numerics.axes import Line
 
 UNEVEN = np.array([0.0, 0.1, 0.35, 0.5, 0.9, 1.0])
 LINES = {

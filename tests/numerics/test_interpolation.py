@@ -5,7 +5,7 @@ from scipy import sparse
 
 from branchwork.numerics import grids
 from branchwork.numerics.axes import Axis, Line
-from branchwork.numerics.elements import Mesh
+from branchwork.numerics.elements import SpectralMesh
 from branchwork.numerics.interpolation import along, at_points, lagrange_matrix, on_grid
 from branchwork.numerics.scattered import radial_matrix, transfer
 from branchwork.numerics.spectral import SpectralNodes
@@ -59,7 +59,7 @@ def test_each_row_of_a_rowwise_product_is_a_kronecker_product():
 
 @pytest.mark.parametrize("dense", [False, True])
 def test_any_two_bases_interpolate_on_their_tensor_grid(dense):
-    spectral, mesh = SpectralNodes.of(Axis("y", 0, 1), 4), Mesh(np.array([0.0, 1.0]), 3)
+    spectral, mesh = SpectralNodes.of(Axis("y", 0, 1), 4), SpectralMesh(np.array([0.0, 1.0]), 3)
     bases = Line(UNEVEN, 0, 1), spectral if dense else mesh
     values = np.outer(1 + UNEVEN, spectral.x**3)[None]
     x, y = RANDOM.random((2, 6))

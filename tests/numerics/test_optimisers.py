@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from branchwork.numerics import gauss_newton
-from branchwork.numerics.interpolation import Line
+from branchwork.numerics.axes import Line
 from branchwork.numerics.modes import RIGID, modes
 from branchwork.numerics.principal import enough, principal_axes
 from branchwork.train.optimise import soap, stacks

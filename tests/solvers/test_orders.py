@@ -5,7 +5,7 @@ import pytest
 
 import branchwork as bw
 from branchwork.numerics import interpolation
-from branchwork.numerics.elements import Mesh
+from branchwork.numerics.elements import SpectralMesh
 from branchwork.solvers.elements.galerkin import Galerkin
 from branchwork.solvers.elements.steady import steady
 from branchwork.solvers.exact import characteristics, cole_hopf, cole_hopf_2d, green
@@ -39,7 +39,7 @@ def test_elements_have_order_one_above_their_degree(degree):
     problem = bw.AdvectionDiffusion((0, 1), "1 + x", "1 + x", "(1 + x)^2", source, boundary=sides)
     errors = []
     for count in (8, 16, 32):
-        meshes = (Mesh.of(np.linspace(0, 1, count + 1), degree, False),)
+        meshes = (SpectralMesh.of(np.linspace(0, 1, count + 1), degree, False),)
         u = steady(Galerkin(ProblemBatch.of(problem), meshes), None, 1e-14)
         errors.append(
             np.abs(interpolation.at_points(meshes, u[:, 0], X[:, None]) - np.exp(X)).max()
@@ -52,7 +52,7 @@ def test_cut_cells_have_order_two_on_a_disc():
     points = np.random.default_rng(0).uniform(-0.6, 0.6, (2000, 2))
     errors = []
     for count in (16, 32, 64, 128):
-        meshes = (Mesh.of(np.linspace(-1, 1, count + 1), 1, False),) * 2
+        meshes = (SpectralMesh.of(np.linspace(-1, 1, count + 1), 1, False),) * 2
         u = steady(CutCells(ProblemBatch.of(problem), meshes), None, 1e-10)
         exact = 0.81 - (points**2).sum(axis=1)
         errors.append(np.abs(interpolation.at_points(meshes, u[:, 0], points) - exact).max())
@@ -72,7 +72,7 @@ def test_time_steps_have_order_twice_the_stages_less_one(scheme, stages):
     problem = bw.AdvectionDiffusion(
         (0, 1), reaction=-1, nonlinearity="u^2", initial=0.1, time=2, boundary="neumann"
     )
-    space, errors = Galerkin(ProblemBatch.of(problem), (Mesh.of(X[::1000], 2, False),)), []
+    space, errors = Galerkin(ProblemBatch.of(problem), (SpectralMesh.of(X[::1000], 2, False),)), []
     for count in (16, 32, 64):
         stepper = scheme(space, np.array([2.0]), stages, 1e-13, np.ones(1))
         stepper.inside, stepper.most = (0, 2), 40

@@ -22,7 +22,7 @@ from branchwork.numerics.stencils import quickest, stencil_matrix
 
 
 @dataclass(frozen=True, eq=False)
-class Mesh:
+class SpectralMesh:
     """Spectral elements of one `degree` between increasing `edges`."""
 
     edges: Array
@@ -30,7 +30,7 @@ class Mesh:
     periodic: bool = False
 
     @classmethod
-    def of(cls, edges: Array, degree: int, periodic: bool) -> Mesh:
+    def of(cls, edges: Array, degree: int, periodic: bool) -> SpectralMesh:
         """Return a mesh that shares its matrices with an equal one made lately."""
         return _shared(edges.tobytes(), degree, periodic)
 
@@ -173,8 +173,8 @@ def margin(low: float, high: float) -> float:
 
 
 @functools.lru_cache(maxsize=32)
-def _shared(edges: bytes, degree: int, periodic: bool) -> Mesh:
-    return Mesh(np.frombuffer(edges), degree, periodic)
+def _shared(edges: bytes, degree: int, periodic: bool) -> SpectralMesh:
+    return SpectralMesh(np.frombuffer(edges), degree, periodic)
 
 
 @functools.cache

@@ -12,11 +12,11 @@ import numpy as np
 from branchwork.errors import BranchworkError
 from branchwork.numerics import grids
 from branchwork.numerics.arrays import Array
-from branchwork.numerics.interpolation import Line
+from branchwork.numerics.axes import Axis, Line
 from branchwork.problems import checks
 from branchwork.problems.boundaries import SIDES, Condition, by_side
 from branchwork.problems.features import Features
-from branchwork.problems.inputs import Axis, Input
+from branchwork.problems.inputs import Input
 from branchwork.problems.sampling import Sampling
 from branchwork.problems.slots import Slot, as_value
 

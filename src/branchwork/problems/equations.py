@@ -11,12 +11,12 @@ import numpy as np
 
 from branchwork.errors import BranchworkError
 from branchwork.numerics.arrays import Array, as_numbers
-from branchwork.numerics.interpolation import Line
+from branchwork.numerics.axes import Axis, Line
 from branchwork.problems import checks, operators
 from branchwork.problems.base import Problem, scan
 from branchwork.problems.boundaries import Dirichlet
 from branchwork.problems.features import Features
-from branchwork.problems.inputs import Axis, Input
+from branchwork.problems.inputs import Input
 from branchwork.problems.slots import Interpolant, Slot, as_value
 
 CIRCLE = (-math.pi, math.pi)

@@ -16,9 +16,9 @@ import numpy as np
 
 from branchwork.errors import BranchworkError
 from branchwork.numerics.arrays import Array
+from branchwork.numerics.axes import Axis
 from branchwork.problems import intervals
 from branchwork.problems.formulas import Formula
-from branchwork.problems.inputs import Axis
 from branchwork.problems.peaks import CELLS, NARROW, Peaks, PeakSearch
 
 # Of an axis. In thinner cells, rounding of the coordinates spoils the solution.

@@ -6,8 +6,8 @@ import numpy as np
 
 from branchwork.numerics import roots
 from branchwork.numerics.arrays import Array
+from branchwork.numerics.axes import Axis
 from branchwork.problems.base import Problem
-from branchwork.problems.inputs import Axis
 
 
 def layer_width(

@@ -13,11 +13,11 @@ import numpy as np
 from branchwork.errors import BranchworkError
 from branchwork.numerics import interpolation, roots
 from branchwork.numerics.arrays import Array, as_numbers
-from branchwork.numerics.interpolation import Line
+from branchwork.numerics.axes import Axis, Line
 from branchwork.problems import checks
 from branchwork.problems.features import Features
 from branchwork.problems.formulas import Formula, parse
-from branchwork.problems.inputs import Axis, Input, make_lines
+from branchwork.problems.inputs import Input, make_lines
 
 MAX_BREAKS = 10_000
 FOLLOWED_BREAKS = 64  # Along an axis. Grids in 2D do not all have a line at each of more.

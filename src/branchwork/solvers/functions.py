@@ -12,11 +12,10 @@ import numpy as np
 from branchwork.errors import BranchworkError
 from branchwork.numerics import interpolation, polynomials, roots
 from branchwork.numerics.arrays import Array
-from branchwork.numerics.interpolation import Line
+from branchwork.numerics.axes import Axis, Line
 from branchwork.problems.base import Problem
 from branchwork.problems.features import Features, graded
 from branchwork.problems.formulas import Formula
-from branchwork.problems.inputs import Axis
 from branchwork.problems.slots import Interpolant, Slot
 
 # By the number of a slot's other axes: the nodes of a scan along one axis, and along each other.

@@ -8,10 +8,10 @@ import numpy as np
 
 from branchwork.errors import BranchworkError
 from branchwork.numerics.arrays import Array
+from branchwork.numerics.axes import Axis
 from branchwork.problems.equations import AdvectionDiffusion, Burgers, ConservationLaw
 from branchwork.problems.fields import as_field
 from branchwork.problems.formulas import parse
-from branchwork.problems.inputs import Axis
 from branchwork.problems.slots import Slot
 from branchwork.solvers.elements import open_line, transport
 from branchwork.solvers.exact import characteristics, cole_hopf, cole_hopf_2d, green, operators

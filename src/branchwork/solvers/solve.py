@@ -8,7 +8,7 @@ import numpy as np
 
 from branchwork.errors import BranchworkError
 from branchwork.numerics.arrays import Array, as_numbers, check_finite
-from branchwork.numerics.interpolation import Line
+from branchwork.numerics.axes import Line
 from branchwork.problems import checks
 from branchwork.problems.base import Problem
 from branchwork.problems.features import narrowest

@@ -13,9 +13,9 @@ import numpy as np
 from branchwork.errors import BranchworkError
 from branchwork.numerics import grids
 from branchwork.numerics.arrays import Array
+from branchwork.numerics.axes import Axis
 from branchwork.problems import checks
 from branchwork.problems.base import Problem
-from branchwork.problems.inputs import Axis
 from branchwork.problems.sampling import MAX_POINTS, Sampling
 from branchwork.solvers.functions import SlotFunction
 

@@ -7,9 +7,9 @@ from functools import cached_property
 from typing import Any
 
 from branchwork.errors import BranchworkError
+from branchwork.numerics.axes import Axis
 from branchwork.problems.base import Problem
 from branchwork.problems.equations import Burgers
-from branchwork.problems.inputs import Axis
 from branchwork.problems.loading import from_table, to_table
 
 OWN_CELLS = (0, 8, 2, 2)  # between fixed sensors, along each of so many axes

@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from branchwork.numerics.arrays import Array
-from branchwork.numerics.elements import Mesh
-from branchwork.numerics.interpolation import Line
+from branchwork.numerics.axes import Line
+from branchwork.numerics.elements import SpectralMesh
 from branchwork.problems.boundaries import SIDES, Dirichlet
 from branchwork.problems.equations import Burgers
 from branchwork.solvers.functions import ProblemBatch, Series, peak
@@ -42,7 +42,7 @@ class Galerkin:
     Nodal values u have the shape (samples, times, *nodes).
     """
 
-    def __init__(self, batch: ProblemBatch, meshes: tuple[Mesh, ...]) -> None:
+    def __init__(self, batch: ProblemBatch, meshes: tuple[SpectralMesh, ...]) -> None:
         self.batch, self.meshes, self.problem = batch, meshes, batch.problem
         self.shape = tuple(mesh.size for mesh in meshes)
         self.axes = range(-len(meshes), 0)
@@ -261,7 +261,7 @@ class Galerkin:
         axis, end = SIDES[side]
         return ..., slice(-1, None) if end else slice(1), *[slice(None)] * (-1 - self.axes[axis])
 
-    def _moments(self, mesh: Mesh, line: Line, name: str) -> Any:
+    def _moments(self, mesh: SpectralMesh, line: Line, name: str) -> Any:
         if (name, mesh, line) not in self._kept:
             self._kept[name, mesh, line] = mesh.moments(line)
         return self._kept[name, mesh, line]

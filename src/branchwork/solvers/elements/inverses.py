@@ -17,7 +17,7 @@ from scipy.sparse.linalg import splu
 
 from branchwork.numerics.arrays import Array
 from branchwork.numerics.bases import robin_modes
-from branchwork.numerics.elements import Mesh
+from branchwork.numerics.elements import SpectralMesh
 from branchwork.numerics.interpolation import along
 from branchwork.problems.boundaries import SIDES
 from branchwork.solvers.elements.galerkin import Galerkin, Terms
@@ -186,7 +186,7 @@ class Factored:
 
 
 @functools.lru_cache(maxsize=16)
-def _eigen(mesh: Mesh, ends: tuple[float | None, float | None]) -> tuple[Array, Array]:
+def _eigen(mesh: SpectralMesh, ends: tuple[float | None, float | None]) -> tuple[Array, Array]:
     """The modes of −d²/dx². Each end has its Robin coefficient, or None if it is Dirichlet."""
     return robin_modes(mesh.slope @ np.eye(mesh.size), mesh.weights, mesh.mass, ends)
 

@@ -8,18 +8,17 @@ import numpy as np
 
 from branchwork.numerics import polynomials, roots
 from branchwork.numerics.arrays import Array
-from branchwork.numerics.elements import Mesh
-from branchwork.numerics.interpolation import Line
+from branchwork.numerics.axes import Axis, Line
+from branchwork.numerics.elements import SpectralMesh
 from branchwork.problems.boundaries import SIDES, Dirichlet
 from branchwork.problems.equations import Burgers
-from branchwork.problems.inputs import Axis
 from branchwork.problems.scales import layer_width
 from branchwork.solvers.functions import ProblemBatch, Series, SlotFunction
 
 DEGREES = (1, 2, 3, 4, 6, 8, 11, 15, 20, 26)
 
 
-def first_meshes(batch: ProblemBatch, tol: float, first_output: float) -> tuple[Mesh, ...]:
+def first_meshes(batch: ProblemBatch, tol: float, first_output: float) -> tuple[SpectralMesh, ...]:
     """Return meshes that end at the data's breaks, resolve its features and narrow in layers."""
     problem, meshes = batch.problem, []
     flat = problem.dimension == 1
@@ -36,11 +35,13 @@ def first_meshes(batch: ProblemBatch, tol: float, first_output: float) -> tuple[
         least = 4 if count <= (64 if flat else 12) else 2 if flat or count <= 48 else 1
         wanted = max(min((128 if flat else 24) / count, top), least)
         degree = max(degree for degree in DEGREES if degree <= wanted)
-        meshes.append(Mesh.of(edges, degree, axis.periodic))
+        meshes.append(SpectralMesh.of(edges, degree, axis.periodic))
     return tuple(meshes)
 
 
-def finer(batch: ProblemBatch, meshes: Sequence[Mesh], tails: Sequence[Array], tol: float) -> tuple:
+def finer(
+    batch: ProblemBatch, meshes: Sequence[SpectralMesh], tails: Sequence[Array], tol: float
+) -> tuple:
     """Raise every degree, and split the elements whose tails would still be above `tol`."""
     worst = max(tail.max() for tail in tails)
     result = []
@@ -54,7 +55,7 @@ def finer(batch: ProblemBatch, meshes: Sequence[Mesh], tails: Sequence[Array], t
             split = tail >= min(tol, worst / 10)
         split &= mesh.widths > 1e-7 * axis.length
         middles = _middles(mesh, split, _breaks(batch.functions.values(), axis))
-        result.append(Mesh.of(np.union1d(mesh.edges, middles), degree, mesh.periodic))
+        result.append(SpectralMesh.of(np.union1d(mesh.edges, middles), degree, mesh.periodic))
     return tuple(result)
 
 
@@ -139,7 +140,7 @@ def _breaks(functions: Any, axis: Axis) -> Array:
     return roots.distinct(np.concatenate(places), axis.low, axis.high)
 
 
-def _middles(mesh: Mesh, split: Array, breaks: Array) -> Array:
+def _middles(mesh: SpectralMesh, split: Array, breaks: Array) -> Array:
     """Where to cut elements: in the middle, or at a break of the data near it."""
     middles = (mesh.edges[:-1] + mesh.widths / 2)[split]
     nearest = Line(breaks, breaks[0], breaks[-1], kind="constant").matrix(middles) @ breaks

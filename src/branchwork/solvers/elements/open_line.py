@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from branchwork.numerics.arrays import Array
-from branchwork.numerics.interpolation import Line
+from branchwork.numerics.axes import Axis, Line
 from branchwork.problems.equations import Burgers
 from branchwork.problems.features import Features
-from branchwork.problems.inputs import Axis, Input
+from branchwork.problems.inputs import Input
 from branchwork.solvers.elements import meshing, transport
 from branchwork.solvers.functions import ProblemBatch, Series, SlotFunction
 from branchwork.solvers.refinement import Levels

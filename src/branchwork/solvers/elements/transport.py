@@ -9,7 +9,7 @@ import numpy as np
 
 from branchwork.numerics import interpolation, polynomials, roots
 from branchwork.numerics.arrays import Array
-from branchwork.numerics.elements import Mesh
+from branchwork.numerics.elements import SpectralMesh
 from branchwork.problems import features
 from branchwork.problems.base import Problem
 from branchwork.problems.boundaries import SIDES, Dirichlet
@@ -36,7 +36,7 @@ MAX_EVOLVING = (2**16, 270**2)
 class _Solution(NamedTuple):
     """`nodal` is (samples, 1, *nodes), at the last time."""
 
-    meshes: tuple[Mesh, ...]
+    meshes: tuple[SpectralMesh, ...]
     nodal: Array
     values: Array
     scale: Array
@@ -64,7 +64,9 @@ def cut_cells(batch: ProblemBatch, targets: Targets, tol: float) -> Levels:
     # Cells across a feature, and the halvings that must then fit, from the most to the least.
     for across, halvings in (4, 3), (2, 2), (1, 1):
         meshes = tuple(
-            Mesh.of(features.graded(edges, axis.name, batch.features, across), 1, axis.periodic)
+            SpectralMesh.of(
+                features.graded(edges, axis.name, batch.features, across), 1, axis.periodic
+            )
             for axis, edges in plain.items()
         )
         if math.prod(len(mesh.widths) * 2**halvings + 1 for mesh in meshes) <= _limit(batch):
@@ -74,14 +76,14 @@ def cut_cells(batch: ProblemBatch, targets: Targets, tol: float) -> Levels:
     return _levels(CutCells, meshes, batch, targets, tol)
 
 
-def _filled(meshes: tuple[Mesh, ...], limit: int) -> tuple[Mesh, ...]:
+def _filled(meshes: tuple[SpectralMesh, ...], limit: int) -> tuple[SpectralMesh, ...]:
     """Halve the widest cells, until the last level that fits has nearly `limit` nodes."""
     room = 0.99 * math.sqrt(limit / math.prod(len(mesh.widths) for mesh in meshes))
     spare, filled = 2 ** (math.log2(max(room, 1)) % 1) - 1, []
     for mesh in meshes:
         widest = np.argsort(-mesh.widths, kind="stable")[: int(spare * len(mesh.widths))]
         edges = np.union1d(mesh.edges, mesh.edges[widest] + mesh.widths[widest] / 2)
-        filled.append(Mesh.of(edges, 1, mesh.periodic))
+        filled.append(SpectralMesh.of(edges, 1, mesh.periodic))
     return tuple(filled)
 
 
@@ -117,7 +119,7 @@ def five_point(batch: ProblemBatch, targets: Targets, tol: float) -> Levels:
     count = batch.problem.sampling.nodes
     assert count is not None
     meshes = tuple(
-        Mesh.of(np.linspace(axis.low, axis.high, count + axis.periodic), 1, axis.periodic)
+        SpectralMesh.of(np.linspace(axis.low, axis.high, count + axis.periodic), 1, axis.periodic)
         for axis in batch.problem.space
     )
     space, last = FivePoint(batch, meshes), None
@@ -128,7 +130,7 @@ def five_point(batch: ProblemBatch, targets: Targets, tol: float) -> Levels:
 
 def _levels(
     scheme: type[Galerkin],
-    meshes: tuple[Mesh, ...],
+    meshes: tuple[SpectralMesh, ...],
     batch: ProblemBatch,
     targets: Targets,
     tol: float,
@@ -166,8 +168,10 @@ def _levels(
         raise stalls[-1].explained()
 
 
-def _halved(mesh: Mesh) -> Mesh:
-    return Mesh.of(np.union1d(mesh.edges, mesh.edges[:-1] + mesh.widths / 2), 1, mesh.periodic)
+def _halved(mesh: SpectralMesh) -> SpectralMesh:
+    return SpectralMesh.of(
+        np.union1d(mesh.edges, mesh.edges[:-1] + mesh.widths / 2), 1, mesh.periodic
+    )
 
 
 def _steady(space: Galerkin, targets: Targets, tol: float, last: _Solution | None) -> _Solution:

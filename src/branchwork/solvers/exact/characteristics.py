@@ -11,8 +11,8 @@ import numpy as np
 
 from branchwork.numerics import polynomials, roots
 from branchwork.numerics.arrays import Array
+from branchwork.numerics.axes import Axis
 from branchwork.problems.features import even_count
-from branchwork.problems.inputs import Axis
 from branchwork.solvers.functions import KnownFunction, ProblemBatch, SlotFunction, midpoints, peak
 from branchwork.solvers.refinement import Level, Levels
 from branchwork.solvers.targets import Targets

@@ -13,8 +13,7 @@ import numpy as np
 
 from branchwork.numerics import grids, polynomials, roots
 from branchwork.numerics.arrays import Array
-from branchwork.numerics.interpolation import Line
-from branchwork.problems.inputs import Axis
+from branchwork.numerics.axes import Axis, Line
 from branchwork.solvers.functions import ProblemBatch, Series, SlotFunction, WaveBasis, peak
 from branchwork.solvers.refinement import FADED, BatchTooLarge, Level, Levels
 from branchwork.solvers.targets import Targets

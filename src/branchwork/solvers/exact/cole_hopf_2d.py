@@ -7,8 +7,8 @@ import numpy as np
 from branchwork.errors import BranchworkError
 from branchwork.numerics import grids
 from branchwork.numerics.arrays import Array
+from branchwork.numerics.axes import Axis
 from branchwork.problems.features import even_count
-from branchwork.problems.inputs import Axis
 from branchwork.solvers.functions import ProblemBatch, peak
 from branchwork.solvers.refinement import FADED, Level, Levels
 from branchwork.solvers.targets import Targets

@@ -9,10 +9,11 @@ import numpy as np
 from branchwork.errors import BranchworkError
 from branchwork.numerics import polynomials
 from branchwork.numerics.arrays import Array, as_numbers, check_finite
+from branchwork.numerics.axes import Axis
 from branchwork.problems import operators
 from branchwork.problems.equations import AdvectionDiffusion
 from branchwork.problems.formulas import parse
-from branchwork.problems.inputs import Axis, Input
+from branchwork.problems.inputs import Input
 from branchwork.solvers.elements import transport
 from branchwork.solvers.functions import ProblemBatch, SlotFunction, peak
 from branchwork.solvers.refinement import Level, Levels

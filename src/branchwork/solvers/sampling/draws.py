@@ -13,12 +13,12 @@ from scipy.special import ndtri
 from branchwork.errors import BranchworkError
 from branchwork.numerics import interpolation
 from branchwork.numerics.arrays import Array
-from branchwork.numerics.interpolation import Line
+from branchwork.numerics.axes import Axis, Line
 from branchwork.problems import fields
 from branchwork.problems.base import Problem
 from branchwork.problems.equations import Burgers
 from branchwork.problems.formulas import Formula, parse
-from branchwork.problems.inputs import Axis, Input
+from branchwork.problems.inputs import Input
 from branchwork.problems.slots import Slot
 from branchwork.solvers.functions import BumpSum, Series, SlotFunction, Transformed, WaveBasis, peak
 from branchwork.solvers.sampling import spectra

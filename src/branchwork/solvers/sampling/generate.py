@@ -14,10 +14,10 @@ from branchwork.data.dataset import Dataset
 from branchwork.errors import BranchworkError
 from branchwork.numerics import grids
 from branchwork.numerics.arrays import Array
+from branchwork.numerics.axes import Axis
 from branchwork.problems import checks
 from branchwork.problems.base import Problem
 from branchwork.problems.features import narrowest
-from branchwork.problems.inputs import Axis
 from branchwork.problems.loading import as_problem, to_table
 from branchwork.runtime import progress, resources, workers
 from branchwork.solvers import methods

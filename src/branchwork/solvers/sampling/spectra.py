@@ -7,9 +7,9 @@ import numpy as np
 
 from branchwork.errors import BranchworkError
 from branchwork.numerics.arrays import Array
+from branchwork.numerics.axes import Axis
 from branchwork.numerics.bases import fourier_waves
 from branchwork.problems import checks, fields
-from branchwork.problems.inputs import Axis
 from branchwork.solvers.functions import WaveBasis
 
 # The most wavenumbers along each axis of a field in one, two and three coordinates.

@@ -11,7 +11,7 @@ from scipy import fft
 
 from branchwork.numerics import grids
 from branchwork.numerics.arrays import Array
-from branchwork.numerics.interpolation import Line
+from branchwork.numerics.axes import Line
 from branchwork.solvers.elements import meshing, transport
 from branchwork.solvers.functions import ProblemBatch, peak
 from branchwork.solvers.refinement import FADED, BatchTooLarge, Level, Levels

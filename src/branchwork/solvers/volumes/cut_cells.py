@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from branchwork.numerics.arrays import Array
-from branchwork.numerics.elements import Mesh
+from branchwork.numerics.elements import SpectralMesh
 from branchwork.problems import masks
 from branchwork.problems.boundaries import Dirichlet
 from branchwork.solvers.elements.galerkin import Galerkin, Terms
@@ -42,7 +42,7 @@ class FivePoint(Galerkin):
 class CutCells(FivePoint):
     """This is the five-point scheme, corrected in the cells that a mask or a jump cuts."""
 
-    def __init__(self, batch: ProblemBatch, meshes: tuple[Mesh, ...]) -> None:
+    def __init__(self, batch: ProblemBatch, meshes: tuple[SpectralMesh, ...]) -> None:
         super().__init__(batch, meshes)
         cut = self.problem.sides.get("cut")
         self.pinned = isinstance(cut, Dirichlet)
@@ -198,12 +198,12 @@ def _part(axis: int, *bounds: int | None) -> Any:
     return ..., slice(*bounds), *[slice(None)] * (-1 - axis)
 
 
-def _halved(mesh: Mesh) -> Array:
+def _halved(mesh: SpectralMesh) -> Array:
     """Return the edges of the cells together with their midpoints."""
     return np.interp(np.arange(mesh.index.size + 1) / 2, range(len(mesh.edges)), mesh.edges)
 
 
-def _half_cell_samples(mesh: Mesh, count: int) -> Array:
+def _half_cell_samples(mesh: SpectralMesh, count: int) -> Array:
     """Return `count` evenly spread points in each half of each cell, as (halves, count)."""
     return masks.cell_samples(_halved(mesh), count)
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from branchwork.numerics import interpolation
 from branchwork.numerics.arrays import Array
-from branchwork.numerics.interpolation import Line
+from branchwork.numerics.axes import Line
 from branchwork.problems.features import even_count
 from branchwork.solvers.exact.characteristics import fluxes
 from branchwork.solvers.functions import ProblemBatch, midpoints, peak

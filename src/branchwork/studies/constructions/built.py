@@ -11,9 +11,9 @@ from branchwork.construct.design import Construction, Counts, Request
 from branchwork.construct.operators.holder import MOST_SENSORS
 from branchwork.construct.planning import sensing
 from branchwork.errors import BranchworkError
+from branchwork.numerics.axes import Axis
 from branchwork.problems.base import Problem
 from branchwork.problems.equations import ConservationLaw
-from branchwork.problems.inputs import Axis
 from branchwork.studies.constructions import claims
 from branchwork.studies.constructions.networks import BuiltMeasurement
 from branchwork.studies.slopes import Claim

@@ -12,7 +12,7 @@ from branchwork.construct.planning import probes
 from branchwork.construct.planning.cache import cached_on_problem
 from branchwork.model.inputs.admissible import Admissible
 from branchwork.numerics.arrays import Array
-from branchwork.numerics.interpolation import Line
+from branchwork.numerics.axes import Line
 from branchwork.problems.base import Problem
 from branchwork.problems.equations import Operator
 

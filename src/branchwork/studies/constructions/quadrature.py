@@ -9,7 +9,7 @@ import numpy as np
 
 from branchwork.numerics import grids
 from branchwork.numerics.arrays import Array
-from branchwork.numerics.interpolation import Line
+from branchwork.numerics.axes import Line
 from branchwork.problems.base import Problem
 
 NODES = (128, 64, 16)  # the most cells along each of so many axes, where nodes are the places

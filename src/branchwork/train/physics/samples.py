@@ -13,9 +13,8 @@ from branchwork.model.equations.terms import ProblemOnSensors, input_names
 from branchwork.model.inputs.specs import InputSpec
 from branchwork.numerics import grids
 from branchwork.numerics.arrays import Array
-from branchwork.numerics.interpolation import Line
+from branchwork.numerics.axes import Axis, Line
 from branchwork.problems.base import Problem
-from branchwork.problems.inputs import Axis
 from branchwork.solvers.sampling import draws
 from branchwork.solvers.sampling.generate import GenerationPlan, run
 from branchwork.train.clock import Clock

@@ -18,7 +18,7 @@ from branchwork.data.dataset import Dataset
 from branchwork.data.field import Field
 from branchwork.numerics import grids
 from branchwork.numerics.arrays import Array
-from branchwork.numerics.interpolation import Line
+from branchwork.numerics.axes import Line
 from branchwork.numerics.resampling import distinct
 from branchwork.train.prepare.geometry import Placement
 from branchwork.train.prepare.split import Split
