@@ -105,8 +105,8 @@ def _looser(request: Request, hopeful: list[Construction], deadline: float) -> s
     def met(tol: float) -> bool:
         return _works(replace(request, tol=tol), hopeful)
 
-    missed = request.tol
-    while not met(best := missed * 100):
+    missed = request.tol  # Most tolerances are missed narrowly, so the first step is short.
+    while not met(best := missed * (3 if missed == request.tol else 100)):
         missed = best
         if missed > 1e8 * max(request.tol, 1):
             return "\nNo tolerance can be met. Narrow the bounds of the inputs, or use `fit`."
