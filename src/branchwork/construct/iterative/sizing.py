@@ -24,7 +24,7 @@ from branchwork.numerics.interpolation import lagrange_matrix
 from branchwork.runtime.resources import one_blas_thread
 
 # The grid gets most, as its sweeps cost far more weights for each node than the trunk does.
-SHARES = {"sensors": 0.2, "discretisation": 0.48, "trunk": 0.22, "gadgets": 0.1}
+SHARES = {"sensors": 0.2, "discretisation": 0.45, "trunk": 0.25, "gadgets": 0.1}
 ROUGH_SHARES = SHARES | {"discretisation": 0.4, "trunk": 0.3}  # where the hats stand on the grid
 NOTABLE_GROWTH = 20  # the magnification of errors from which a refusal names it
 ROUNDING = 1e-9  # of the solution: float64 times the condition number of the finest grids
