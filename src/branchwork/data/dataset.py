@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from branchwork.data import ragged
-from branchwork.data.field import Field, as_samples, locate, parameters
+from branchwork.data import meshed, ragged
+from branchwork.data.field import Field, Meshes, as_samples, locate, parameters
 from branchwork.data.io import dataset_file
 from branchwork.data.lazy import BATCH_VALUES, LazyArray, Values, by_sample
 from branchwork.data.legend import Legend, categories_in, coordinate_key, joined, one_hot, parts
@@ -20,6 +20,7 @@ from branchwork.data.structure import StatedAxes
 from branchwork.data.units import printable
 from branchwork.errors import BranchworkError, unknown
 from branchwork.numerics.arrays import Array
+from branchwork.numerics.mesh import Mesh
 from branchwork.runtime.files import PathLike
 
 
@@ -35,6 +36,9 @@ class Dataset:
             the outputs are lists. Coordinates left out are `linspace(0, 1, s)` on each axis.
         sensors: Where the inputs lie, in the same forms, and as a dict for several inputs.
         metadata: Anything that JSON can hold. It is saved with the data.
+        mesh: A `Mesh`, or a list with one for each sample, in place of `points`. A field has a
+            value or a vector at each node, or in each cell, and is a list if the meshes differ in
+            size. `inputs` may be {} where the shape is the only input.
         groups: (n,) numbers or text. Samples with the same label belong together, as the frames of
             one run do, and `fit` keeps them on one side of its split.
         units: The unit of each input and output that has one, by name. Coordinate k of the outputs
@@ -68,17 +72,26 @@ class Dataset:
         sensors: Any = None,
         metadata: Mapping[str, Any] | None = None,
         *,
+        mesh: Any = None,
         groups: Any = None,
         units: Mapping[str, str] | None = None,
         periodic: Any = None,
         time_axis: int | str | None = None,
         boundaries: Any = None,
     ) -> None:
-        given, categories = _input_samples(inputs)
-        wanted, points = _output_samples(outputs, points)
+        mesh = None if mesh is None else meshed.as_meshes(mesh)
+        given, categories, placed = _input_samples(inputs, sensors, mesh)
+        if mesh is None:
+            wanted, points = _output_samples(outputs, points)
+        else:
+            wanted, located = _outputs_on_mesh(outputs, points, mesh)
         _check_counts(dict([*given.values(), *wanted.values()]))
-        self.input_fields = _locate_inputs(given, sensors, categories)
-        self.output_fields = _locate_outputs(wanted, points)
+        self.input_fields = _locate_inputs(given, sensors, categories, placed)
+        self.output_fields = _locate_outputs(wanted, points) if mesh is None else located
+        if not given and not isinstance(self.output.mesh, tuple):
+            raise BranchworkError(
+                "The inputs need at least one entry, unless each sample has a mesh of its own."
+            )
         self.metadata = dict(metadata or {})
         self.groups = None if groups is None else as_groups(groups, len(self))
         units = self._checked_units(units or {})
@@ -90,12 +103,25 @@ class Dataset:
     @property
     def inputs(self) -> Any:
         """The inputs as they were given: an array, or a dict of arrays by name."""
-        return _as_given({k: self.given_input(k) for k in self.input_fields}, self._by_name[0])
+        given = {k: x.trimmed(self.given_input(k)) for k, x in self.input_fields.items()}
+        return _as_given(given, self._by_name[0])
 
     @property
     def outputs(self) -> Any:
         """The outputs as they were given: an array, or a dict of arrays by name."""
-        return _as_given({k: self.given_output(k) for k in self.output_fields}, self._by_name[1])
+        given = {k: x.trimmed(self.given_output(k)) for k, x in self.output_fields.items()}
+        return _as_given(given, self._by_name[1])
+
+    @property
+    def mesh(self) -> Mesh | list[Mesh] | None:
+        """The `Mesh` that all samples share, a list with each sample's own, or None."""
+        mesh = self.output.mesh
+        return list(mesh) if isinstance(mesh, tuple) else mesh
+
+    @property
+    def meshes(self) -> list[Mesh] | None:
+        """Each sample's mesh, which may be the same for all, or None."""
+        return [self.mesh] * len(self) if isinstance(self.mesh, Mesh) else self.mesh
 
     @property
     def units(self) -> dict[str, str]:
@@ -150,7 +176,8 @@ class Dataset:
             ", ".join(f"{name} {self.given_input(name).shape[1:]}" for name in self.input_fields),
             ", ".join(f"{name} {self.given_output(name).shape[1:]}" for name in self.output_fields),
         ]
-        return f"<Dataset of {len(self)} samples: {' -> '.join(shapes)}>"
+        where = {Mesh: " on a mesh", list: " on their own meshes"}.get(type(self.mesh), "")
+        return f"<Dataset of {len(self)} samples{where}: {shapes[0] or 'shape'} -> {shapes[1]}>"
 
     def given_input(self, name: str) -> Values:
         """Return one input's samples in the user's form: real, complex or text."""
@@ -193,7 +220,7 @@ class Dataset:
     def unwrapped(self) -> Dataset:
         """Return a copy in which a lone input or output is a plain array, but keeps its name."""
         other = copy.copy(self)
-        other._by_name = len(self.input_fields) > 1, len(self.output_fields) > 1
+        other._by_name = len(self.input_fields) != 1, len(self.output_fields) > 1
         return other
 
     def save(self, path: PathLike) -> None:
@@ -237,19 +264,42 @@ Labelled = dict[str, tuple[str, Values]]
 def _labelled(arrays: Any, role: str) -> dict[str, tuple[str, Any]]:
     if not isinstance(arrays, Mapping):
         return {role: (f"the {role}s", arrays)}
-    if not arrays or not all(isinstance(name, str) and name for name in arrays):
+    if (not arrays and role == "output") or not all(
+        isinstance(name, str) and name for name in arrays
+    ):
         raise BranchworkError(f"The {role}s need at least one entry, and a string to name each.")
     return {name: (f"the {role} {name!r}", arrays[name]) for name in arrays}
 
 
-def _input_samples(inputs: Any) -> tuple[Labelled, dict[str, tuple[str, ...]]]:
-    """The samples, with those of a category one-hot, and the labels of each category."""
-    samples, categories = {}, {}
+def _input_samples(
+    inputs: Any, sensors: Any, mesh: Meshes | None
+) -> tuple[Labelled, dict[str, tuple[str, ...]], dict[str, Field]]:
+    """The samples (one-hot for a category), each category's labels, and the fields on the mesh."""
+    samples, categories, placed = {}, {}, {}
     for name, (what, values) in _labelled(inputs, "input").items():
-        if labels := categories_in(values, what):
+        own = sensors.get(name) if isinstance(sensors, Mapping) else sensors
+        if mesh is not None and own is None and meshed.is_field(values, mesh):
+            placed[name] = meshed.on_mesh(values, mesh, what)
+            values = placed[name].values
+        elif labels := categories_in(values, what):
             values, categories[name] = one_hot(values, labels, name), labels
         samples[name] = what, as_samples(values, what)
-    return samples, categories
+    return samples, categories, placed
+
+
+def _outputs_on_mesh(outputs: Any, points: Any, mesh: Meshes) -> tuple[Labelled, dict[str, Field]]:
+    if points is not None:
+        raise BranchworkError(
+            "Got both `points` and `mesh`. Leave out `points`: the mesh has them."
+        )
+    given = _labelled(outputs, "output")
+    fields = {name: meshed.on_mesh(values, mesh, what) for name, (what, values) in given.items()}
+    if len({field.on_cells for field in fields.values()}) > 1:
+        raise BranchworkError(
+            "Some outputs lie on the nodes and others in the cells. Fit the two kinds one by one."
+        )
+    samples = {name: (given[name][0], field.values) for name, field in fields.items()}
+    return samples, {name: _real(field) for name, field in fields.items()}
 
 
 def _output_samples(outputs: Any, points: Any) -> tuple[Labelled, Any]:
@@ -297,7 +347,9 @@ def _check_counts(arrays: dict[str, Values]) -> None:
             )
 
 
-def _locate_inputs(inputs: Labelled, sensors: Any, categories: Collection[str]) -> dict[str, Field]:
+def _locate_inputs(
+    inputs: Labelled, sensors: Any, categories: Collection[str], placed: dict[str, Field]
+) -> dict[str, Field]:
     scalars = {name for name, (_, values) in inputs.items() if math.prod(values.shape[1:]) == 1}
     if not isinstance(sensors, Mapping):
         sensors = dict.fromkeys(inputs, sensors)
@@ -305,13 +357,15 @@ def _locate_inputs(inputs: Labelled, sensors: Any, categories: Collection[str]) 
         raise unknown("input among the sensors:", name, inputs)
     fields = {}
     for name, (what, values) in inputs.items():
-        if name in categories:
+        if name in placed:
+            fields[name] = _real(placed[name])
+        elif name in categories:
             fields[name] = parameters(values)
         elif name in scalars:
             fields[name] = _real(Field(values))
         else:
             fields[name] = _real(locate(values, sensors.get(name), what, "sensors"))
-        if fields[name].scattered_by_sample:
+        if fields[name].scattered_by_sample and name not in placed:
             raise BranchworkError(
                 f"The sensors of {what} differ from sample to sample. "
                 "Interpolate the readings to one set of sensors."

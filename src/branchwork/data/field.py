@@ -14,9 +14,11 @@ from branchwork.errors import BranchworkError
 from branchwork.numerics import grids
 from branchwork.numerics.arrays import Array, as_numbers
 from branchwork.numerics.fills import without_fills
+from branchwork.numerics.mesh import Mesh
 
 MOST_AXES = 4
 MOST_COMPONENTS = 9
+Meshes = Mesh | tuple[Mesh, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,12 +30,17 @@ class Field:
         points: (q, d), or (n, q, d) where each sample has its own. None for a scalar parameter.
         axes: The increasing axes of the grid that flattens to `points`, if there is one.
         defaulted: The coordinates that nobody gave, which are `linspace(0, 1, s)`.
+        mesh: The mesh on which the values lie, or one for each sample. In the second case shorter
+            samples repeat their first values and points up to the common length q.
+        on_cells: Whether `points` are the centres of the mesh's cells, and not its nodes.
     """
 
     values: Values
     points: Array | None = None
     axes: tuple[Array, ...] | None = None
     defaulted: tuple[int, ...] = ()
+    mesh: Meshes | None = None
+    on_cells: bool = False
 
     @property
     def scalar(self) -> bool:
@@ -68,7 +75,17 @@ class Field:
     def take(self, rows: slice | Array) -> Field:
         """Return some of the samples."""
         points = self.points[rows] if self.scattered_by_sample else self.points  # type: ignore[index]
-        return replace(self, values=view(self.values, rows), points=points)
+        mesh = self.mesh
+        if isinstance(mesh, tuple):
+            mesh = mesh[rows] if isinstance(rows, slice) else tuple(mesh[k] for k in rows)
+        return replace(self, values=view(self.values, rows), points=points, mesh=mesh)
+
+    def trimmed(self, values: Any) -> Any:
+        """Cut (n, q, ...) values to a list of each sample's own, if each has its own mesh."""
+        if not isinstance(self.mesh, tuple):
+            return values
+        pairs = zip(np.asarray(values), self.mesh, strict=True)
+        return [sample[: len(mesh.places(self.on_cells))] for sample, mesh in pairs]
 
     def loaded(self) -> Field:
         """Return the field in memory.

@@ -15,6 +15,7 @@ from branchwork.data.legend import Legend
 from branchwork.data.structure import StatedAxes
 from branchwork.errors import BranchworkError
 from branchwork.numerics.arrays import Array
+from branchwork.numerics.mesh import Mesh, packed
 from branchwork.runtime import files
 
 HEADER = "branchwork"
@@ -56,14 +57,18 @@ def write(path: files.PathLike, chunks: Iterable[Storable], count: int) -> None:
 def gather(create: writing.Create, chunks: Iterable[Storable], count: int) -> None:
     """Fill the entries that `create` makes, in a file or in memory, with `count` samples."""
     last, groups = None, []
+    meshes: list[Mesh] = []
 
     def per_sample(chunk: Storable) -> dict[str, Values]:
         groups.extend([] if chunk.groups is None else [chunk.groups])
+        mesh = next(iter(chunk.output_fields.values())).mesh
+        meshes.extend(mesh if isinstance(mesh, tuple) else [mesh] if mesh and not meshes else [])
         return _per_sample(chunk)
 
     writing.fill(create, (per_sample(last := chunk) for chunk in chunks), count)
     assert last is not None
-    shared = _shared(last) | ({"groups": _numeric(np.concatenate(groups))} if groups else {})
+    shared = _shared(last, meshes)
+    shared |= {"groups": _numeric(np.concatenate(groups))} if groups else {}
     for key, values in shared.items():
         writing.fill(create, [{key: values}], len(values))
 
@@ -81,18 +86,22 @@ def _per_sample(data: Storable) -> dict[str, Values]:
         for name, field in data.input_fields.items()
     }
     output = next(iter(data.output_fields.values()))
+    own_points = output.scattered_by_sample and output.mesh is None
     return (
         {entry_name("inputs", name): values for name, values in inputs.items()}
         | {entry_name("outputs", name): data.given_output(name) for name in data.output_fields}
-        | ({"points": np.asarray(output.points)} if output.scattered_by_sample else {})
+        | ({"points": np.asarray(output.points)} if own_points else {})
     )
 
 
-def _shared(data: Storable) -> dict[str, Array]:
+def _shared(data: Storable, meshes: list[Mesh]) -> dict[str, Array]:
     def listed(fields: dict[str, Field]) -> dict[str, Any]:
-        return {name: {"defaulted": field.defaulted} for name, field in fields.items()}
+        return {
+            name: {"defaulted": x.defaulted} | ({"on_cells": x.on_cells} if x.mesh else {})
+            for name, x in fields.items()
+        }
 
-    header = {
+    header: dict[str, Any] = {
         "version": VERSION,
         "inputs": listed(data.input_fields),
         "outputs": listed(data.output_fields),
@@ -100,14 +109,17 @@ def _shared(data: Storable) -> dict[str, Array]:
         "legend": asdict(data.legend),
         "structure": asdict(data.structure),
     }
+    shared = {}
+    if meshes:
+        header["meshes"], shared["mesh/coordinates"], shared["mesh/indices"] = packed(meshes)
     try:
         text = json.dumps(header, default=lambda value: value.tolist())
     except (AttributeError, TypeError) as error:
         raise BranchworkError(f"The metadata must be plain JSON values ({error}).") from None
     fields = {entry_name("sensors", name): field for name, field in data.input_fields.items()}
     fields["points"] = next(iter(data.output_fields.values()))
-    points = {key: x.points for key, x in fields.items() if not x.scattered_by_sample}
-    shared = {key: x for key, x in points.items() if x is not None}
+    points = {key: x.points for key, x in fields.items() if not (x.scattered_by_sample or x.mesh)}
+    shared |= {key: x for key, x in points.items() if x is not None}
     return shared | {HEADER: np.frombuffer(text.encode(), np.uint8)}
 
 

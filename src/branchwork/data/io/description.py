@@ -17,10 +17,14 @@ def described(data: Dataset) -> dict[str, str]:
     )
     found = {
         "samples": f"{len(data):,}" + (", read from disk in batches" if data.on_disk else ""),
-        "inputs": "; ".join(_input(data, name) for name in data.input_fields),
+        "inputs": "; ".join(_input(data, name) for name in data.input_fields) or "the shape",
         "outputs": ", ".join(outputs),
         "points": _place(data, data.output, "points"),
     }
+    if mesh := data.output.mesh:
+        found["boundaries"] = ", ".join(
+            map(printable, (mesh[0] if isinstance(mesh, tuple) else mesh).parts)
+        )
     return found | ({} if data.groups is None else {"groups": f"{len(np.unique(data.groups)):,}"})
 
 
@@ -41,4 +45,9 @@ def _place(data: Dataset, field: Field, of: str) -> str:
         for k, (x, unit) in enumerate(zip(field.points.T, units, strict=True))
     )
     count = "×".join(str(len(x)) for x in field.axes) if field.axes else f"{field.count} scattered"
+    if field.mesh:
+        meshes = field.mesh if isinstance(field.mesh, tuple) else [field.mesh]
+        sizes = [len(mesh.places(field.on_cells)) for mesh in meshes]
+        count = " to ".join(f"{size:,}" for size in sorted({min(sizes), max(sizes)}))
+        count += f" {'cells' if field.on_cells else 'nodes'} of a mesh"
     return f"{count}{' for each sample' * field.scattered_by_sample} on {' × '.join(spans)}"

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from branchwork.data.io.dataset_file import HEADER, VERSION, entry_name, gather
 from branchwork.data.legend import Legend
 from branchwork.errors import BranchworkError
 from branchwork.numerics.arrays import Array
+from branchwork.numerics.mesh import Mesh, unpacked
 
 
 def concatenate(chunks: Iterable[Dataset], count: int) -> Dataset:
@@ -41,12 +43,17 @@ def restore(entries: Entries, path: Path) -> Dataset:
         sensors = {
             name: entry_name("sensors", name) for name in inputs if name not in legend.categories
         }
+        meshes = []
+        if "meshes" in header:
+            stored = (np.asarray(arrays[f"mesh/{key}"]) for key in ("coordinates", "indices"))
+            meshes = unpacked(header["meshes"], *stored)
         data = Dataset(
-            {name: arrays[entry_name("inputs", name)] for name in inputs},
-            {name: arrays[entry_name("outputs", name)] for name in outputs},
-            arrays["points"],
+            {k: _own(arrays[entry_name("inputs", k)], x, meshes) for k, x in inputs.items()},
+            {k: _own(arrays[entry_name("outputs", k)], x, meshes) for k, x in outputs.items()},
+            None if meshes else arrays["points"],
             {name: arrays.get(key) for name, key in sensors.items()},
             header["metadata"],
+            mesh=meshes[0] if len(meshes) == 1 else meshes or None,
             groups=_labels(np.asarray(arrays["groups"])) if "groups" in arrays else None,
             units=legend.units,
             **header.get("structure", {}),
@@ -65,6 +72,17 @@ def restore(entries: Entries, path: Path) -> Dataset:
                 defaulted = tuple(k for k in range(dimension) if k in listed[name]["defaulted"])
                 fields[name] = replace(field, defaulted=defaulted)
     return data.unwrapped()
+
+
+def _own(values: Any, listed: dict[str, Any], meshes: list[Mesh]) -> Any:
+    """A field's stored values, without the padding that evens out meshes of unequal size."""
+    if "on_cells" not in listed:
+        return values
+    counts = [len(mesh.places(listed["on_cells"])) for mesh in meshes]
+    if set(counts) == {values.shape[1]}:
+        return values
+    samples = np.asarray(values)
+    return [x[:k] for x, k in zip(samples, np.broadcast_to(counts, len(samples)), strict=True)]
 
 
 def _labels(stored: Array) -> Array:

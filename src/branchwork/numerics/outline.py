@@ -1,0 +1,129 @@
+"""The boundary of a mesh: its facets, the parts that they form, and like parts of two meshes."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from branchwork.numerics import cells
+from branchwork.numerics.arrays import Array
+
+CORNER_DEGREES = 35  # A circle of 11 segments is still smooth, and a chamfer of 45° is a corner.
+MOST_PARTS = 16  # A staircase has a corner at each step, and each part costs a branch weights.
+SIDES = {
+    1: ("left", "right"),
+    2: ("left", "right", "bottom", "top"),
+    3: ("left", "right", "front", "back", "bottom", "top"),
+}
+REST = "rest"
+
+
+@dataclass(frozen=True, eq=False)
+class Outline:
+    """The boundary facets of a mesh of simplices: points in 1D, segments in 2D, triangles in 3D.
+
+    Attributes:
+        facets: (f, d) nodes.
+        simplices: (f,) the simplex that each bounds.
+        centres: (f, d).
+        normals: (f, d) of unit length, pointing out of the mesh.
+        areas: (f,) lengths in 2D, and ones in 1D.
+    """
+
+    facets: Array
+    simplices: Array
+    centres: Array
+    normals: Array
+    areas: Array
+
+    @classmethod
+    def of(cls, points: Array, simplices: Array, volumes: Array, rows: Array) -> "Outline":
+        """Return the outline that consists of these `rows` of `cells.sides(simplices)`."""
+        d, index = points.shape[1], np.arange(len(rows))
+        owners, facing = np.divmod(rows, d + 1)
+        corners = points[simplices[owners]]
+        slopes = np.linalg.inv(corners[:, 1:] - corners[:, :1]).swapaxes(1, 2)
+        # The hat of the corner that faces a facet falls towards it, by 1 over the height.
+        inward = np.concatenate([-slopes.sum(1, keepdims=True), slopes], axis=1)[index, facing]
+        steepness = np.linalg.norm(inward, axis=1)
+        facets = cells.sides(simplices[owners])[index * (d + 1) + facing]
+        normals, areas = -inward / steepness[:, None], d * volumes[owners] * steepness
+        return cls(facets, owners, points[facets].mean(axis=1), normals, areas)
+
+    @cached_property
+    def holes(self) -> Array:
+        """For each facet, the number of the hole that it bounds, from 1, or 0 on the outside."""
+        loops = self._joined(180)
+        flux = np.sum((self.centres - self.centres[0]) * self.normals, axis=1) * self.areas
+        inner = (np.bincount(loops, flux) < 0) & (self.facets.shape[1] > 1)  # d times the volume
+        return (np.cumsum(inner) * inner)[loops]
+
+    def parts(self) -> dict[str, Array]:
+        """Return the facets of each hole, and of each stretch of the outside between corners.
+
+        A stretch is named for the side that it faces, or "wall" if it curves a long way round.
+        """
+        smooth = self._joined(CORNER_DEGREES)
+        labels = np.unique(np.where(self.holes, -self.holes, smooth), return_inverse=True)[1]
+        largest = np.argsort(-np.bincount(labels, self.areas), kind="stable")[:MOST_PARTS]
+        found = []
+        for rows in (np.flatnonzero(labels == label) for label in largest):
+            centre, normal = np.split(self._mean(rows)[:-1], 2)
+            axis = int(np.argmax(abs(normal).round(6)))
+            side = SIDES[len(normal)][2 * axis + int(normal[axis] > 0)]
+            name = "hole" if self.holes[rows[0]] else side if normal @ normal > 0.25 else "wall"
+            found.append((name, tuple(centre.round(6)), rows))
+        parts: dict[str, Array] = {}
+        for name, _, rows in sorted(found, key=lambda part: part[:2]):
+            earlier = sum(other.split()[0] == name for other in parts)
+            parts[f"{name} {earlier + 1}" if earlier else name] = rows
+        return self.completed(parts)
+
+    def completed(self, parts: dict[str, Array]) -> dict[str, Array]:
+        """Return the parts with one more, "rest", if some facets belong to none."""
+        covered = np.concatenate([np.zeros(0, int), *parts.values()])
+        rest = np.setdiff1d(np.arange(len(self.facets)), covered)
+        return parts | {REST: np.union1d(rest, parts.get(REST, rest))} if len(rest) else parts
+
+    def parts_like(self, other: "Outline", theirs: dict[str, Array]) -> dict[str, Array]:
+        """Return the facets that correspond to each part of another outline, which may be none.
+
+        If corners and holes cut both outlines into as many stretches, these are paired by their
+        place and direction. A facet then takes the parts of the most similar one in its partner.
+        """
+        from scipy.optimize import linear_sum_assignment
+        from scipy.spatial import KDTree
+
+        own, partners = list(self.parts().values()), list(other.parts().values())
+        if len(own) != len(partners):
+            own, partners = [np.arange(len(self.facets))], [np.arange(len(other.facets))]
+        here = np.array([self._mean(rows) for rows in own])
+        there = np.array([other._mean(rows) for rows in partners])
+        nearest = np.zeros(len(self.facets), int)
+        for i, j in zip(*linear_sum_assignment(((here[:, None] - there) ** 2).sum(2)), strict=True):
+            tree = KDTree(other._traits[partners[j]] - there[j])
+            nearest[own[i]] = partners[j][tree.query(self._traits[own[i]] - here[i])[1]]
+        return {name: np.flatnonzero(np.isin(nearest, rows)) for name, rows in theirs.items()}
+
+    @cached_property
+    def _traits(self) -> Array:
+        """Each facet's place in the bounding box, its normal, and a weighty mark for holes."""
+        place = (self.centres - self.centres.min(axis=0)) / np.ptp(self.centres, axis=0)
+        return np.c_[place, self.normals, 4.0 * (self.holes > 0)]
+
+    def _mean(self, rows: Array) -> Array:
+        return np.average(self._traits[rows], axis=0, weights=self.areas[rows])
+
+    def _joined(self, degrees: float) -> Array:
+        """Label the sets of facets that hang together without turning by more than `degrees`."""
+        from scipy.sparse import coo_array
+        from scipy.sparse.csgraph import connected_components
+
+        count, d = self.facets.shape
+        if d == 1:
+            return np.arange(count)
+        first, second = (rows // d for rows in cells.twins(cells.sides(self.facets)))
+        cosines = np.sum(self.normals[first] * self.normals[second], axis=1)
+        kept = cosines >= np.cos(np.radians(degrees)) - 1e-9
+        links = coo_array((np.ones(kept.sum()), (first[kept], second[kept])), (count, count))
+        return connected_components(links, directed=False)[1]
