@@ -6,6 +6,7 @@ from .errors import BranchworkError as BranchworkError
 from .model.deeponet import DeepONet as DeepONet
 from .model.deeponet import load as load
 from .model.scoring.evaluation import evaluate as evaluate
+from .numerics.mesh import Mesh as Mesh
 from .problems.boundaries import Dirichlet as Dirichlet
 from .problems.boundaries import Neumann as Neumann
 from .problems.boundaries import Robin as Robin
