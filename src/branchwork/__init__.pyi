@@ -2,6 +2,7 @@ from .construct.build import build as build
 from .construct.build import count as count
 from .data.dataset import Dataset as Dataset
 from .data.io.reading import read as read
+from .data.trajectories import Trajectories as Trajectories
 from .errors import BranchworkError as BranchworkError
 from .model.deeponet import DeepONet as DeepONet
 from .model.deeponet import load as load

@@ -71,3 +71,9 @@ class Pairs(Dataset):
             return np.empty((0, length), int)
         windows = np.lib.stride_tricks.sliding_window_view(rows, length)
         return windows[self.frames[windows[:, -1]] - self.frames[windows[:, 0]] == length - 1]
+
+    def windows(self, length: int) -> list[Array]:
+        """Return the rows of each run in order, cut into pieces of at most `length` steps."""
+        rows = np.argsort(self.frames)
+        runs = np.split(rows, np.flatnonzero(np.diff(self.frames[rows]) != 1) + 1)
+        return [piece for run in runs for piece in np.array_split(run, -(-len(run) // length))]

@@ -11,7 +11,7 @@ import numpy as np
 
 from branchwork.data.io import results
 from branchwork.errors import BranchworkError
-from branchwork.model import prediction, storage
+from branchwork.model import prediction, rollout, storage
 from branchwork.model.inputs import guards
 from branchwork.model.parts import ModelParts
 from branchwork.model.trust import bars
@@ -108,6 +108,50 @@ class DeepONet(ModelParts):
         found = prediction.predict(self, batch, points, extrapolate)
         low, high = bars.interval(self, found, coverage, simultaneous)
         return prediction.shaped(self, found, low), prediction.shaped(self, found, high)
+
+    def rollout(
+        self,
+        history: Any,
+        steps: int,
+        inputs: Any = None,
+        coverage: float = 0.95,
+        *,
+        every: int = 1,
+        extrapolate: bool = False,
+    ) -> rollout.Rollout:
+        """Step a model of `Trajectories` forward in time, with error bars that grow.
+
+        Args:
+            history: The frames so far as (n, frames, *space), or a dict of such by name. The model
+                reads the last `details["past_frames"]` of them.
+            steps: The number of frames to predict.
+            inputs: The other inputs by name. Those in time cover the history and then the steps.
+            coverage: The share of the true values that the bars are to cover at each step.
+            every: Keep only each so-manyth frame.
+            extrapolate: Start from values far outside the training range, and give no warning.
+
+        Returns:
+            A `Rollout`, whose `values`, `low` and `high` are (n, steps, *space), or dicts of such.
+
+        Raises:
+            BranchworkError: The history does not suit the model, or a state blows up.
+
+        Example:
+            >>> import numpy as np
+            >>> import branchwork as bw
+            >>> t, x = np.arange(21)[:, None] / 50, np.arange(32) / 32
+            >>> runs = np.array([np.sin(2 * np.pi * (x - t + k / 5)) for k in range(5)])
+            >>> model = bw.fit(bw.Trajectories(runs, t[:, 0], x), branch="linear")
+            >>> model.rollout(runs[:2, :1], 100).values.shape
+            (2, 100, 32)
+        """
+        (whole,) = rollout.pieces(self, history, steps, inputs, coverage, every, extrapolate)
+        return whole
+
+    @property
+    def equation(self) -> str | None:
+        """The equation that the recurrent branch found, if held-out runs bear it out, or None."""
+        return self.details.get("equation")
 
     def unfamiliar(self, inputs: Any, sensors: Any = None) -> Any:
         """Return (n,) flags for the samples that are unlike the training inputs, or inadmissible.

@@ -17,6 +17,7 @@ from branchwork.model.inputs.specs import InputSpec
 from branchwork.model.sizes import NetworkPair
 from branchwork.model.trunks.trunk import Trunk
 from branchwork.model.trust.conformal import Calibration
+from branchwork.model.trust.growth import Stepping
 from branchwork.model.trust.support import Support
 from branchwork.numerics.arrays import Array, require
 
@@ -42,6 +43,7 @@ class ModelParts(NetworkPair):
         legend: The data's units and categories, and which values are complex.
         support: What the points of a fitted model's training outputs allow.
         experience: A fitted model's record of its training inputs, taken together.
+        stepping: For a model of trajectories, its time step and the errors of its roll-outs.
     """
 
     inputs: dict[str, InputSpec]
@@ -58,6 +60,7 @@ class ModelParts(NetworkPair):
     legend: Legend = field(default_factory=Legend)
     support: Support = field(default_factory=Support)
     experience: Experience | None = None
+    stepping: Stepping | None = None
 
     def __post_init__(self) -> None:
         (output,), (point,) = self.branch.graph.outputs, self.trunk.graph.inputs

@@ -21,6 +21,7 @@ from branchwork.circuits import storage as graphs
 from branchwork.circuits.graph import Graph
 from branchwork.circuits.network import Network
 from branchwork.data.legend import Legend
+from branchwork.data.pairs import StepLayout
 from branchwork.errors import BranchworkError
 from branchwork.model.budget import Budget
 from branchwork.model.domain import Box, Cloud, Mask
@@ -32,6 +33,7 @@ from branchwork.model.inputs.statistics import InputStatistics
 from branchwork.model.parts import ModelParts
 from branchwork.model.trust.conformal import Calibration
 from branchwork.model.trust.difficulty import Difficulty
+from branchwork.model.trust.growth import Stepping
 from branchwork.model.trust.support import Support, TrunkError
 from branchwork.numerics.arrays import Array
 from branchwork.numerics.axes import Line
@@ -53,7 +55,7 @@ RECORDS: dict[str, tuple[type, str]] = {
     "DeepONet": (
         ModelParts,
         "branch trunk inputs domain points grid budget outputs method details problem positive "
-        "calibration legend support experience",
+        "calibration legend support experience stepping",
     ),
     "Difficulty": (
         Difficulty,
@@ -72,6 +74,8 @@ RECORDS: dict[str, tuple[type, str]] = {
         InputStatistics,
         "low high least_peak count mean modes variances rest tested limits",
     ),
+    "StepLayout": (StepLayout, "states past interval driven fixed"),
+    "Stepping": (Stepping, "layout widths errors spread ceiling masses"),
     "Support": (Support, "masked cloud interpolation=trunk_error"),
 }
 _MALFORMED = ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError

@@ -14,9 +14,11 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol, runtime_checkable
 
 from branchwork.circuits.backends import eager
+from branchwork.data.pairs import Pairs
 from branchwork.numerics.arrays import Array
 from branchwork.train.optimise import devices
 from branchwork.train.prepare.task import Task
+from branchwork.train.rolling import rolled_errors
 from branchwork.train.trunks import TrunkBasis
 
 
@@ -46,7 +48,12 @@ class Surrogate:
         return self.trunk.combine(task, eager.run(self.branch, inputs, self.weights)[0], rows)
 
     def errors(self, task: Task, rows: Array) -> Array:
-        """Return each sample's relative L2 error. The race and the budget use no other score."""
+        """Return each sample's relative L2 error. The race and the budget use no other score.
+
+        A step in time is fed its own predictions, as it will be in use.
+        """
+        if isinstance(task.data, Pairs):
+            return rolled_errors(self, task, rows)
         return task.errors(self.predict(task, rows), rows)
 
     def error(self, task: Task, rows: Array) -> float:

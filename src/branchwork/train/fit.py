@@ -16,6 +16,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from branchwork.data.dataset import Dataset
+from branchwork.data.trajectories import Trajectories
 from branchwork.errors import BranchworkError, unknown
 from branchwork.model.budget import Budget
 from branchwork.model.deeponet import DeepONet
@@ -32,10 +33,11 @@ from branchwork.train.candidate import Branch, Surrogate
 from branchwork.train.clock import Clock
 from branchwork.train.optimise import devices, resuming
 from branchwork.train.prepare import geometry
-from branchwork.train.prepare.sources import MEMORY, source_of
+from branchwork.train.prepare.sources import MEMORY, Source, source_of
 from branchwork.train.prepare.split import Split, described
 from branchwork.train.prepare.task import Task
 from branchwork.train.race import Race
+from branchwork.train.runs import RunsSource
 
 if TYPE_CHECKING:
     from branchwork.train.physics.residual import ResidualBranch
@@ -44,7 +46,7 @@ TRUNK_SHARE = 0.3  # The share of `seconds` in which an MLP trunk is trained aft
 
 
 def fit(
-    data: Dataset | Problem | PathLike,
+    data: Dataset | Trajectories | Problem | PathLike,
     seconds: float | None = None,
     seed: int = 0,
     branch: str | Branch = "auto",
@@ -62,6 +64,7 @@ def fit(
 
     Args:
         data: The samples. Those of one run are kept together, and few runs are cross-validated.
+            Or `Trajectories`, of which one step is learned and judged by its roll-outs.
             Or a problem, its name or its TOML file, for which samples are generated.
         seconds: A budget by the clock for the whole call. Without it the effort is a fixed amount
             of work, and the result on one machine depends only on the data and the seed.
@@ -95,13 +98,20 @@ def fit(
 
     # Prepare.
     residual = None
-    if problem is not None or not labels or not isinstance(data, Dataset):
+    if isinstance(data, Trajectories):
+        if problem is not None or not labels:
+            raise BranchworkError("Trajectories are fitted from their frames. Leave out `problem`.")
+    elif problem is not None or not labels or not isinstance(data, Dataset):
         from branchwork.train.physics.residual import with_equation  # Solvers are slow to import.
 
         chose = branch not in ("auto", "mlp") or trunk != "auto" or p is not None
         data, residual = with_equation(data, problem, labels, chose, seed, clock)
     progress.report("Preparing the data")
-    source = source_of(data, seed, clock.sooner(_closing(data, seconds or 0)), memory)
+    clock = clock.sooner(_closing(data, seconds or 0))
+    if isinstance(data, Trajectories):
+        source: Source = RunsSource(data, seed, clock, memory)
+    else:
+        source = source_of(data, seed, clock, memory)
     task = source.task
     progress.report(
         f"Fitting {described(task.data, task.split)}: {geometry.described(task.structure())}"
@@ -132,11 +142,21 @@ def fit(
         model = source.calibrated(model, winner, assemble)
         return with_experience(model, source.used, source.groups) if labels else model
 
+    def entered(task: Task, clock: Clock) -> Race:
+        return Race(task, clock, *_entrants(task, named, residual))
+
+    def raced() -> Race:
+        race = replace(entered(task, racing), improved=improved)
+        race.run(share_for_race(task.split, racing) if labels else 1.0)
+        return race
+
     # Race.
     racing = source.clock.sooner(TRUNK_SHARE * seconds if seconds and trunk == "mlp" else 0)
-    race = Race(task, racing, *_entrants(task, named, residual), improved)
     with resources.one_blas_thread(), resuming.keeping(checkpoint):
-        race.run(share_for_race(task.split, racing) if labels else 1.0)
+        race = raced()
+        if isinstance(source, RunsSource) and (longer := source.with_more_past(race, entered)):
+            source, task = longer, longer.task
+            race = raced()
         if not clock.cancelled.is_set():
             try:
                 return finish()
@@ -162,7 +182,7 @@ def _with_trunk(winner: Validated, trunk: str, p: int | None, clock: Clock) -> V
     return winner.changed(lambda task, x: assembly.with_trunk(task, x, trunk, p, next(efforts)))
 
 
-def _closing(data: Dataset, seconds: float) -> float:
+def _closing(data: Dataset | Trajectories, seconds: float) -> float:
     """Return the seconds to keep for the diagnosis and the bars, as measured on one core."""
     by_size = min(len(data) * data.values_per_sample * 1.2e-6, 2.0, 0.17 * seconds)
     return 0.6 + 0.02 * seconds + by_size
@@ -184,9 +204,9 @@ def _details(race: Race, winner: Validated) -> dict[str, Any]:
 
 
 def _check(data: Any, seconds: Any, seed: Any, trunk: str, p: Any) -> None:
-    if not isinstance(data, Dataset | Problem | str | os.PathLike):
+    if not isinstance(data, Dataset | Trajectories | Problem | str | os.PathLike):
         raise BranchworkError(
-            f"fit takes a Dataset or a problem, and got {type(data).__name__}. "
+            f"fit takes a Dataset, Trajectories or a problem, and got {type(data).__name__}. "
             "Make one with Dataset(inputs, outputs) or read(path)."
         )
     if seconds is not None and not (

@@ -8,12 +8,14 @@ import numpy as np
 
 from branchwork.data import ragged
 from branchwork.data.dataset import Dataset
+from branchwork.data.trajectories import Trajectories
 from branchwork.data.units import labelled
 from branchwork.errors import BranchworkError
 from branchwork.model.deeponet import DeepONet
 from branchwork.model.inputs import guards
 from branchwork.model.prediction import Prediction
 from branchwork.model.scoring import comparison, metric
+from branchwork.model.scoring.forecasts import evaluate_rollouts
 from branchwork.model.trust import bars
 from branchwork.numerics.arrays import Array
 from branchwork.runtime import progress
@@ -206,11 +208,11 @@ class ErrorSums:
 
 def evaluate(
     model: DeepONet,
-    data: Dataset,
+    data: Dataset | Trajectories,
     coverage: float | None = None,
     extrapolate: bool = False,
     include_training: bool = False,
-) -> Evaluation:
+) -> Any:
     """Measure a model's errors on a data set, and the coverage of its error bars.
 
     A sample's relative L2 error is rms(predicted − true) / rms(true), averaged over the outputs and
@@ -227,7 +229,8 @@ def evaluate(
             out.
 
     Returns:
-        An `Evaluation`, which prints as a table.
+        An `Evaluation`, which prints as a table. `Trajectories` are rolled out from their first
+        frames, and give a `RolloutEvaluation`.
 
     Example:
         >>> import branchwork as bw
@@ -236,6 +239,8 @@ def evaluate(
         >>> result.left_out, result.errors.shape
         (50, (10,))
     """
+    if isinstance(model, DeepONet) and isinstance(data, Trajectories):
+        return evaluate_rollouts(model, data, coverage or 0.95, extrapolate, include_training)
     if not isinstance(model, DeepONet) or not isinstance(data, Dataset):
         raise BranchworkError("evaluate() takes a model and then a Dataset. See load() and read().")
     if coverage is not None:

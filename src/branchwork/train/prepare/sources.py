@@ -53,10 +53,16 @@ READING, REFINING, CLOSING = 0.25, 0.1, 0.1  # Shares of `seconds`: for each pas
 TOO_COARSE = "The coarser grid on which the samples were held sets the error: give more `memory`."
 
 
-def source_of(data: Dataset, seed: int, clock: Clock, memory: float = MEMORY) -> Source:
-    """Return the source for a fit that may take about `memory` gigabytes."""
+def room_in(memory: float) -> int:
+    """Return the number of output values that a fit can hold in `memory` gigabytes."""
     if not (isinstance(memory, numbers.Real) and 1 <= memory < math.inf):
         raise BranchworkError(f"Got memory={memory!r}. Give a number of gigabytes, at least 1.")
+    return int((memory * 1e9 - BASE_BYTES) / VALUE_BYTES)
+
+
+def source_of(data: Dataset, seed: int, clock: Clock, memory: float = MEMORY) -> Source:
+    """Return the source for a fit that may take about `memory` gigabytes."""
+    room = room_in(memory)
     fields = [*data.input_fields.values(), *data.output_fields.values()]
     if not data.on_disk and all(
         x.defaulted and looks_transposed(np.asarray(x.values)) for x in fields
@@ -66,7 +72,6 @@ def source_of(data: Dataset, seed: int, clock: Clock, memory: float = MEMORY) ->
             "from point to point. Samples come first, so transpose the arrays. If they are right "
             "as they are, give the points' coordinates."
         )
-    room = int((memory * 1e9 - BASE_BYTES) / VALUE_BYTES)
     values = len(data) * data.values_per_sample
     if values > (room / INPUT_WEIGHT if data.on_disk else max(room, WHOLE_VALUES)):
         return StreamedSource(with_vector_inputs(data), seed, clock, room)

@@ -1,0 +1,302 @@
+"""`Trajectories`: runs of a system in time, and the pairs of frames that `fit` learns from."""
+
+from __future__ import annotations
+
+import copy
+import math
+import numbers
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from branchwork.data.dataset import Dataset
+from branchwork.data.lazy import BATCH_VALUES, LazyArray, Values, view
+from branchwork.data.pairs import Pairs, StepLayout
+from branchwork.errors import BranchworkError
+from branchwork.numerics.arrays import Array, as_numbers
+from branchwork.runtime.files import PathLike
+
+MOST_COMPONENTS = 3  # Without coordinates, a last axis this short holds a vector's components.
+UNEVEN = 0.02  # Times may miss even ones by this share of a step, as rounded text does.
+FEWEST_STRETCHES = 5  # that `fit` needs, to hold each out in turn
+LONGEST = 1000  # frames of a stretch, which bounds the time that calibrating the bars takes
+GAP_SHARE = 0.05  # of a stretch: the frames left out before the next, so that the two are unlike
+
+
+class Trajectories:
+    """Runs of a system in time: the fields that evolve, and what else acts on them.
+
+    Args:
+        states: (runs, frames, *space) values, or a dict of them by name. The components of a vector
+            field come last. On a mesh, *space is the number of nodes.
+        times: The (frames,) or (runs, frames) times, evenly spaced. By default they are 0, 1, 2, …
+        points: Where the states lie, in the forms that `Dataset` takes.
+        inputs: By name: a number for each run as (runs,), one that changes as (runs, frames), a
+            field as (runs, *space), or one that changes as (runs, frames, *space).
+        mesh: The one `Mesh` on whose nodes all the runs lie.
+        periodic: For each axis of space, whether it wraps round. By default `fit` guesses.
+        boundaries: The conditions at the ends of each axis, as for `Dataset`.
+        units: The unit of each state and input by name, of time as "t", and of coordinate k as
+            "points[k]".
+        past: The number of frames that a step reads. By default `fit` finds it.
+
+    `data[3:5]` selects runs, and `data[:, 10:]` frames. `fields` has the states by name.
+
+    Example:
+        >>> import numpy as np
+        >>> import branchwork as bw
+        >>> t, x = np.arange(21)[:, None] / 10, np.arange(32) / 32
+        >>> waves = [np.sin(2 * np.pi * (x - t + shift)) for shift in (0, 0.1, 0.5)]
+        >>> bw.Trajectories({"u": waves}, t[:, 0], x)[:2, 10:]
+        <Trajectories: 2 runs of 11 frames, 0.1 apart: u (32,)>
+    """
+
+    def __init__(
+        self,
+        states: Any,
+        times: Any = None,
+        points: Any = None,
+        *,
+        inputs: Mapping[str, Any] | None = None,
+        mesh: Any = None,
+        periodic: Any = None,
+        boundaries: Any = None,
+        units: Mapping[str, str] | None = None,
+        past: int | None = None,
+    ) -> None:
+        self._by_name = isinstance(states, Mapping)
+        named = states if self._by_name else {"u": states}
+        self.fields = {k: _array(x, f"the state {k!r}") for k, x in named.items()}
+        _check_states(self.fields)
+        self.times = _even_times(times, len(self), self.frames)
+        if isinstance(mesh, list | tuple):
+            raise BranchworkError("The runs must all lie on one mesh. Give that Mesh, not a list.")
+        if past is not None and not (isinstance(past, numbers.Integral) and past >= 1):
+            raise BranchworkError(f"Got past={past!r}. Give a number of frames, at least 1.")
+        space = min((x.shape[2:] for x in self.fields.values()), key=len)
+        if points is None and mesh is None:
+            vector = len(space) > 1 and space[-1] <= MOST_COMPONENTS < min(space[:-1])
+            points = (None,) * sum(length > 1 for length in space[: len(space) - vector])
+        self.points, self.mesh, self.units, self.past = points, mesh, dict(units or {}), past
+        self.structure = {"periodic": periodic, "boundaries": boundaries}
+        self.description: dict[str, str] = {}
+        self.inputs: dict[str, Values] = {}
+        self.driven: tuple[str, ...] = ()
+        nodes = self[:1, :1]._samples({}, np.zeros(1, int), Dataset).output.count
+        space = next(space[:k] for k in range(1, len(space) + 1) if math.prod(space[:k]) == nodes)
+        if inputs is not None and not isinstance(inputs, Mapping):
+            raise BranchworkError('Give `inputs` as a dict by name, as in {"viscosity": values}.')
+        for name, given in (inputs or {}).items():
+            if name in self.fields:
+                raise BranchworkError(f"{name!r} is both a state and an input. Rename one of them.")
+            values = _array(given, f"the input {name!r}")
+            self.inputs[name], changes = _classified(name, values, len(self), self.frames, space)
+            self.driven += (name,) * changes
+
+    @property
+    def states(self) -> Any:
+        """The states as they were given: an array, or a dict of arrays by name."""
+        return self.fields if self._by_name else next(iter(self.fields.values()))
+
+    @property
+    def frames(self) -> int:
+        """The number of frames in each run."""
+        return int(next(iter(self.fields.values())).shape[1])
+
+    @property
+    def interval(self) -> float:
+        """The time between two frames."""
+        return float(np.ptp(self.times) / max(self.frames - 1, 1))
+
+    @property
+    def values_per_sample(self) -> int:
+        """The number of values in one run."""
+        return sum(math.prod(x.shape[1:]) for x in (*self.fields.values(), *self.inputs.values()))
+
+    def __len__(self) -> int:
+        return len(next(iter(self.fields.values())))
+
+    def __getitem__(self, key: Any) -> Trajectories:
+        """Select runs, and then perhaps a slice of the frames. Nothing is read from disk."""
+        runs, frames = key if isinstance(key, tuple) else (key, slice(None))
+        if not isinstance(frames, slice) or (frames.step or 1) < 1:
+            raise BranchworkError("Select frames by a slice that runs forwards: data[:, 10:].")
+        runs = runs if isinstance(runs, slice) else np.atleast_1d(np.arange(len(self))[runs])
+        part = copy.copy(self)
+        part.fields = {name: view(x, runs, frames) for name, x in self.fields.items()}
+        part.inputs = {
+            name: view(x, runs, frames) if name in self.driven else view(x, runs)
+            for name, x in self.inputs.items()
+        }
+        part.times = self.times[frames]
+        return part
+
+    def __repr__(self) -> str:
+        shapes = ", ".join(f"{name} {x.shape[2:]}" for name, x in self.fields.items())
+        given = f", with {', '.join(self.inputs)}" if self.inputs else ""
+        runs = f"{len(self):,} run{'s' * (len(self) != 1)} of {self.frames:,} frames"
+        return f"<Trajectories: {runs}, {self.interval:g} apart: {shapes}{given}>"
+
+    def loaded(self) -> Trajectories:
+        """Return the runs with all their values in memory."""
+        return _joined([self])
+
+    def batches(self) -> Iterator[Trajectories]:
+        """Yield the runs in order, about 64 MB of them at a time or else one. Nothing is read."""
+        size = max(1, BATCH_VALUES // self.values_per_sample)
+        return (self[start : start + size] for start in range(0, len(self), size))
+
+    def save(self, path: PathLike) -> None:
+        """Write the runs as HDF5 (.h5), for `read` to take back."""
+        from branchwork.data.io import trajectory_file
+
+        trajectory_file.write(path, self)
+
+    def stretches(self, most_values: int, seed: int) -> Trajectories:
+        """Return in memory the runs that `fit` holds out in turn, with about `most_values` values.
+
+        Fewer than `FEWEST_STRETCHES` runs are cut in time, with a gap after each piece. Of more
+        than fits, a random share is taken.
+        """
+        cuts = -(-FEWEST_STRETCHES // len(self))
+        fitting = most_values * self.frames // self.values_per_sample // FEWEST_STRETCHES
+        cuts = max(cuts, -(-self.frames // int(np.clip(fitting, 8, LONGEST))))
+        stride = self.frames // cuts
+        length, needed = stride - int(GAP_SHARE * stride) * (cuts > 1), (self.past or 1) + 1
+        if length < needed:
+            raise BranchworkError(
+                f"Too few frames: found {len(self)} × {self.frames}, and fit needs "
+                f"{FEWEST_STRETCHES} runs, or stretches of runs, of {needed} frames each. "
+                "Give more runs or longer ones."
+            )
+        # Pieces of one run are relatives, so each run gives one piece if there are enough runs.
+        random, each = np.random.default_rng(seed), cuts if len(self) < FEWEST_STRETCHES else 1
+        pieces = [
+            (run, stride * cut)
+            for run in range(len(self))
+            for cut in (range(cuts) if each > 1 else [run % cuts])
+        ]
+        count = max(most_values * self.frames // self.values_per_sample // length, FEWEST_STRETCHES)
+        kept = [pieces[k] for k in np.sort(random.permutation(len(pieces))[:count])]
+        return _joined([self[run : run + 1, start : start + length] for run, start in kept])
+
+    def pairs(self, past: int = 1) -> Pairs:
+        """Return every step of every run as a sample, grouped by run."""
+        fixed = tuple(name for name in self.inputs if name not in self.driven)
+        layout = StepLayout(tuple(self.fields), past, self.interval, self.driven, fixed)
+        present, runs = np.arange(past - 1, self.frames - 1), np.arange(len(self))
+        pairs = self._samples(
+            dict(zip(layout.inputs, layout.sources, strict=True)), present + 1, Pairs
+        )
+        assert isinstance(pairs, Pairs)
+        pairs.layout, pairs.groups = layout, np.repeat(runs, len(present))
+        pairs.frames = (self.frames * runs[:, None] + present).ravel()
+        return pairs
+
+    def _samples(
+        self, sources: Mapping[str, tuple[str, int | None]], frames: Array, kind: type[Dataset]
+    ) -> Dataset:
+        """Samples whose outputs are the states at these `frames`, each a step after the present."""
+        arrays = {name: np.asarray(x) for name, x in (self.fields | self.inputs).items()}
+
+        def at(name: str, offset: int | None) -> Array:
+            if offset is None:
+                return np.repeat(arrays[name], len(frames), axis=0)
+            return arrays[name][:, frames - 1 + offset].reshape(-1, *arrays[name].shape[2:])
+
+        inputs = {key: at(*source) for key, source in sources.items()} or {"none": frames}
+        units = {k: self.units[name] for k, (name, _) in sources.items() if name in self.units}
+        units |= {k: x for k, x in self.units.items() if k in self.fields or k.startswith("points")}
+        outputs = {name: at(name, 1) for name in self.fields}
+        where: dict[str, Any] = {"points": self.points, "sensors": self.points, "time_axis": "none"}
+        where = where if self.mesh is None else {"mesh": self.mesh}
+        data = kind(inputs, outputs, units=units, **where, **self.structure)
+        data.legend.units.update({"t": self.units["t"]} if "t" in self.units else {})
+        return data
+
+
+def _joined(parts: list[Trajectories]) -> Trajectories:
+    """The runs of parts that have the same number of frames, in memory."""
+    whole = copy.copy(parts[0])
+    whole.fields = {k: np.concatenate([x.fields[k] for x in parts]) for k in whole.fields}
+    whole.inputs = {k: np.concatenate([x.inputs[k] for x in parts]) for k in whole.inputs}
+    return whole
+
+
+def _array(values: Any, what: str) -> Values:
+    if isinstance(values, LazyArray):
+        return values
+    if np.ma.isMaskedArray(values):
+        return np.ma.filled(values.astype(np.result_type(values, np.float32)), np.nan)
+    try:
+        return np.asarray(values)
+    except ValueError:
+        raise BranchworkError(
+            f"The runs of {what} differ in shape. Cut them to one length, or cut the longer ones "
+            "into several runs."
+        ) from None
+
+
+def _check_states(fields: Mapping[str, Values]) -> None:
+    shapes = ", ".join(f"{name!r} {x.shape}" for name, x in fields.items()) or "nothing"
+    if not fields or any(x.ndim < 3 or not x.size for x in fields.values()):
+        raise BranchworkError(
+            f"Got {shapes} for the states. Give each as (runs, frames, *space). One run needs the "
+            "first axis too, as in states[None]."
+        )
+    if len({x.shape[:2] for x in fields.values()}) > 1:
+        raise BranchworkError(f"Got {shapes} for the states. All need the same runs and frames.")
+
+
+def _even_times(times: Any, runs: int, frames: int) -> Array:
+    """The (frames,) times of the first run, after checking that all runs take the same steps."""
+    times = np.arange(frames) if times is None else times
+    given = as_numbers(times, "the times")
+    if given.shape not in ((frames,), (runs, frames)):
+        swapped = " The axes look swapped: runs come first." if given.shape == (runs,) else ""
+        raise BranchworkError(
+            f"Got times of shape {given.shape} for {runs} runs of {frames} frames.{swapped} "
+            "Give one time for each frame."
+        )
+    given = np.atleast_2d(given)
+    gaps = np.diff(given)
+    if not (np.isfinite(given).all() and (gaps > 0).all()):
+        raise BranchworkError("The times do not increase. Sort the frames, and drop repeated ones.")
+    if gaps.size and (np.abs(gaps - (usual := np.median(gaps))) > 2 * UNEVEN * usual).any():
+        run, frame = np.unravel_index(np.argmax(np.abs(gaps - usual)), gaps.shape)
+        raise BranchworkError(
+            f"The times are uneven: frames {frame} and {frame + 1} of run {run} are "
+            f"{gaps[run, frame]:g} apart, and most are {usual:g} apart. A model learns one step of "
+            "fixed length. Keep frames that are evenly spaced, or interpolate to such times."
+        )
+    return given[0]
+
+
+def _classified(
+    name: str, values: Values, runs: int, frames: int, space: tuple[int, ...]
+) -> tuple[Values, bool]:
+    """An input with a time axis only if it changes in time, and whether it does."""
+    shape, depth = values.shape[1:], len(space)
+
+    def is_field(shape: tuple[int, ...]) -> bool:
+        return shape[:depth] == space and math.prod(shape[depth:]) <= MOST_COMPONENTS
+
+    fixed = not shape or is_field(shape)
+    changing = shape[:1] == (frames,) and (not shape[1:] or is_field(shape[1:]))
+    if values.shape[:1] == (runs,):
+        if shape == (frames, 1):
+            return view(values, slice(None), slice(None), 0), True
+        if shape[:1] == (1,) and (not shape[1:] or is_field(shape[1:])):
+            return view(values, slice(None), 0), False
+        if fixed != changing:
+            return values, changing
+        if fixed:
+            raise BranchworkError(
+                f"The input {name!r} has shape {values.shape}, so it may run over the frames or "
+                f"over space. Give it as ({runs}, {frames}, 1) for time, or ({runs}, 1, {frames})."
+            )
+    forms = (runs,), (runs, frames), (runs, *space), (runs, frames, *space)
+    raise BranchworkError(
+        f"The input {name!r} has shape {values.shape}. Give one of {', '.join(map(str, forms))}."
+    )

@@ -1,0 +1,43 @@
+"""The score of a step in time: its error when it is fed its own predictions."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from branchwork.circuits.backends import eager
+from branchwork.circuits.backends.runner import Runner
+from branchwork.data.pairs import Pairs
+from branchwork.numerics.arrays import Array
+from branchwork.train.prepare.task import Task
+
+if TYPE_CHECKING:
+    from branchwork.train.candidate import Surrogate
+
+WINDOW = 20  # steps: enough to show drift and instability, and few enough to rank chaotic runs
+WORST = 10.0  # the error of a run that has blown up, so that steps which all do can be ranked
+
+
+def rolled_errors(model: Surrogate, task: Task, rows: Array) -> Array:
+    """Return the relative L2 error of some rows, in roll-outs of `WINDOW` steps along their runs."""
+    assert isinstance(task.data, Pairs)
+    layout, wanted = task.data.layout, np.isin(np.arange(len(task.data)), rows)
+    windows = [x for x in task.data.windows(WINDOW) if wanted[x].any()]
+    length, held = max(map(len, windows)), layout.past * len(layout.states)
+    table = np.array([np.pad(x, (0, length - len(x)), "edge") for x in windows])
+    graph = eager.for_one(model.branch, [x.shape[1:] for x in task.inputs])
+    runner = Runner(graph.with_weights(model.weights), gadgets=False)
+    runner.expect(length * max(len(table), runner.chunk))
+    history = [x[table[:, 0]] for x in task.inputs[:held]]
+    ends, errors = np.cumsum([x.shape[2] for x in history[: len(layout.states)]]), []
+    with np.errstate(all="ignore"):
+        for some in table.T:
+            (found,) = runner([*history, *(x[some] for x in task.inputs[held:])])
+            state = model.trunk.combine(task, found, some)
+            errors.append(np.fmin(task.errors(state, some), WORST))
+            history = [*np.split(state * task.scales, ends[:-1], axis=2), *history][:held]
+    by_row = np.empty(len(wanted))
+    for window, each in zip(windows, np.transpose(errors), strict=True):
+        by_row[window] = each[: len(window)]
+    return by_row[rows]
