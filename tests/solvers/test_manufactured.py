@@ -9,6 +9,8 @@ from branchwork.problems.formulas import parse
 
 SQUARE = ((0, 1), (0, 1))
 WAVE = "sin(2*x + t)*cos(y - t) + 2"
+BOX = ((0, 1), (-1, 0.5), (0, 0.8))
+SOLID = "sin(2*x + z)*exp(y)*cos(z - t) + 2"
 HILL = "sin(3*x)*exp(y)"
 HOLE = "(x - 0.5)^2 + (y - 0.45)^2 - 0.05"
 DISC = "0.2 - (x - 0.5)^2 - (y - 0.5)^2"
@@ -24,7 +26,7 @@ def value(text, at, along=""):
 
 def case(u, sides, domain=SQUARE, diffusion=1, velocity=(0, 0), time=None, **keys):
     """u and its problem. `sides` has d, n, r or p for each side, and then for a mask's edge."""
-    space = "xy"[: np.ndim(domain)]
+    space = "xyz"[: np.size(domain) // 2]
     names = space + "t" * bool(time)
 
     def source(at):
@@ -38,7 +40,7 @@ def case(u, sides, domain=SQUARE, diffusion=1, velocity=(0, 0), time=None, **key
 
     def outward(side, at):
         if side != "cut":
-            return (2 * SIDES[side][1] - 1) * value(u, at, "xy"[SIDES[side][0]])
+            return (2 * SIDES[side][1] - 1) * value(u, at, "xyz"[SIDES[side][0]])
         inward = np.array([value(keys["mask"], at, k) for k in space])
         slopes = np.array([value(u, at, k) for k in space])
         return -(inward * slopes).sum(axis=0) / (np.hypot(*inward) + 1e-12)
@@ -48,6 +50,8 @@ def case(u, sides, domain=SQUARE, diffusion=1, velocity=(0, 0), time=None, **key
             "xt": lambda x, t: rule({"x": x, "t": t}),
             "xy": lambda x, y: rule({"x": x, "y": y}),
             "xyt": lambda x, y, t: rule({"x": x, "y": y, "t": t}),
+            "xyz": lambda x, y, z: rule({"x": x, "y": y, "z": z}),
+            "xyzt": lambda x, y, z, t: rule({"x": x, "y": y, "z": z, "t": t}),
         }[names]
 
     def condition(side, kind):
@@ -58,9 +62,10 @@ def case(u, sides, domain=SQUARE, diffusion=1, velocity=(0, 0), time=None, **key
             "r": bw.Robin(2, function(lambda at: outward(side, at) + 2 * value(u, at))),
         }[kind]
 
-    boundary = {k: condition(k, kind) for k, kind in zip([*SIDES, "cut"], sides, strict=False)}
+    faces = [*list(SIDES)[: 2 * len(space)], "cut"]
+    boundary = {k: condition(k, kind) for k, kind in zip(faces, sides, strict=False)}
     return u, bw.AdvectionDiffusion(
-        domain, diffusion, velocity if len(space) == 2 else velocity[0], source=function(source),
+        domain, diffusion, velocity if len(space) > 1 else velocity[0], source=function(source),
         boundary=boundary, initial=u if time else None, time=time, **keys,
     )  # fmt: skip
 
@@ -88,6 +93,16 @@ CASES = {
     "a smooth contrast of 100": case(HILL, "dnrd", diffusion="100^(x*y)"),
     "a whirl at Péclet 100": case(
         HILL, "dnrd", velocity=("100*y", "-100*x"), nonlinearity="u^3"
+    ),
+    "a box with every kind of side": case(
+        SOLID.replace(" - t", ""), "dnrdnr", BOX, "1 + x*z", ("y", 1, "x*z"), reaction="1 + z",
+        nonlinearity="u^3", conservative=True,
+    ),
+    "a whirl in a box": case(
+        SOLID.replace(" - t", ""), "dddddn", BOX, 0.02, ("y", "-x", "1"),
+    ),
+    "a periodic box in time": case(
+        "sin(2*pi*x - t)*exp(y)*cos(z)", "ppnrdn", BOX, "0.1 + z/10", (1, 0, "t"), time=0.2
     ),
     "an insulating hole": case(
         HILL, "dnrdn", diffusion="1 + x", velocity=(1, "y"), mask=HOLE

@@ -57,9 +57,11 @@ def advection(problem: Problem) -> Theorem:
     return Theorem("Theorem 2.7", {"m": 1, "p": 1, "size": 1 / 4}, {"size": 4})
 
 
-def planar(problem: Problem) -> Theorem | None:
-    """Return the claim for a steady problem in 2D. The paper has none for other transport."""
-    if problem.dimension != 2 or problem.end is not None:
+def steady_box(problem: Problem) -> Theorem | None:
+    """Return the claim for a steady problem in 2D or 3D. The paper has none for other transport."""
+    if problem.dimension == 1 or problem.end is not None:
         return None
     growth = {"size": 3.0, "width": 2.0, "depth": 1.0}
-    return Theorem("Theorem 2.8, r = 2", {"m": 1, "p": 1, "size": 1 / 3}, growth)
+    name = "Theorem 2.8, r = 2" if problem.dimension == 2 else "Remark 2.9, r = s = 2"
+    order = 2 / problem.dimension
+    return Theorem(name, {"m": order, "p": order, "size": order / 3}, growth)

@@ -32,7 +32,7 @@ MOST_NODES = 1024  # of an input on a line, where the output has more axes and s
 WORK = 2**31  # of the network's evaluations together
 READINGS = 2**24  # of all the inputs that are tried
 PARENTS = 2  # the worst inputs so far, which each round varies
-FINER = {1: 20, 2: 8}  # the budget over the solver's error, which is dear to lower in 2D
+FINER = {1: 20, 2: 8, 3: 8}  # the budget over the solver's error, dear to lower beyond 1D
 MOST_FEATURES = 8  # narrow places in the data that get points of their own, along each axis
 ROUGHEST = 0.05  # the solver's relative error, beyond which it is no truth
 
@@ -61,7 +61,7 @@ class SearchSize(NamedTuple):
 
 # By the number of axes that the solver works on, time among them: a second or so of its work.
 EFFORTS = {1: SearchSize(26, 48, 4, 12), 2: SearchSize(14, 18, 2, 6), 3: SearchSize(4, 4, 1, 2)}
-PLANAR_EFFORT = SearchSize(6, 6, 1, 4)  # A steady problem in 2D costs more than one in 1D and time.
+PLANAR_EFFORT = SearchSize(6, 6, 1, 4)  # Steady and in 2D or 3D, which costs more than 1D and time.
 SIMULATOR_EFFORT = SearchSize(12, 8, 1, 4)  # A user's own function may be dear.
 
 
@@ -146,8 +146,8 @@ def _as_stated(spec: Input, found: Admissible) -> Admissible:
 def _effort(problem: Problem) -> SearchSize:
     if problem.simulated:
         return SIMULATOR_EFFORT
-    planar = problem.dimension == len(problem.axes) == 2
-    return PLANAR_EFFORT if planar else EFFORTS[len(problem.axes)]
+    planar = problem.dimension == len(problem.axes) > 1
+    return PLANAR_EFFORT if planar else EFFORTS[min(len(problem.axes), 3)]
 
 
 def _grids(problem: Problem, design: Design) -> dict[str, list[int]]:

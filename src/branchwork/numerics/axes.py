@@ -11,10 +11,11 @@ from branchwork.numerics.arrays import Array, Matrix
 from branchwork.numerics.stencils import stencil_matrix
 
 KINDS = ("constant", "average", "linear", "fourier")
+SPACE = "xyz"  # The names of the axes of space, in order.
 
 
 class Axis(NamedTuple):
-    """A coordinate ("x", "y", "t", or "u" for a flux) and its interval."""
+    """A coordinate ("x", "y", "z", "t", or "u" for a flux) and its interval."""
 
     name: str
     low: float

@@ -12,7 +12,7 @@ from branchwork.numerics.axes import Line
 from branchwork.numerics.stencils import SAME, quickest, rowwise_kron, snapped, stencil_matrix
 
 BLOCK = 4096  # Points are interpolated so many at a time, which bounds the stencils' memory.
-LONG_ROWS = 8  # From this length of the last axis, a batched product beats moving the axis.
+LONG_ROWS = 8  # From this size of the later axes, a batched product beats moving the axis.
 
 
 class AxisBasis(Protocol):
@@ -36,8 +36,9 @@ def along(matrix: Matrix, values: Any, axis: int) -> Any:
     if isinstance(matrix, np.ndarray) and math.prod(after) == 1:
         product = values.reshape(math.prod(before), values.shape[axis]) @ matrix.T
         return product.reshape(*before, len(matrix), *after)
-    if isinstance(matrix, np.ndarray) and len(after) == 1 and after[0] >= LONG_ROWS:
-        return matrix @ values
+    if isinstance(matrix, np.ndarray) and math.prod(after) >= LONG_ROWS:
+        product = matrix @ values.reshape(*before, values.shape[axis], math.prod(after))
+        return product.reshape(*before, len(matrix), *after)
     product = matrix @ np.moveaxis(values, axis, 0).reshape(values.shape[axis], -1)
     return np.moveaxis(product.reshape(len(product), *before, *after), 0, axis)
 

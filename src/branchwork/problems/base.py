@@ -12,13 +12,15 @@ import numpy as np
 from branchwork.errors import BranchworkError
 from branchwork.numerics import grids
 from branchwork.numerics.arrays import Array
-from branchwork.numerics.axes import Axis, Line
+from branchwork.numerics.axes import SPACE, Axis, Line
 from branchwork.problems import checks
 from branchwork.problems.boundaries import SIDES, Condition, by_side
 from branchwork.problems.features import Features
 from branchwork.problems.inputs import Input
 from branchwork.problems.sampling import Sampling
 from branchwork.problems.slots import Slot, as_value
+
+COMPONENTS = tuple(f"_{name}" for name in SPACE)  # They end the names of a vector's slots.
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,7 @@ class Problem:
     """
 
     equation: ClassVar[str]
+    most_dimensions: ClassVar[int] = 2
     sampling: Sampling = field(default=Sampling(), kw_only=True, repr=False, compare=False)
 
     if TYPE_CHECKING:
@@ -39,7 +42,7 @@ class Problem:
     @property
     def dimension(self) -> int:
         """Return the number of space dimensions."""
-        return 2 if isinstance(self.domain[0], tuple) else 1
+        return len(self.domain) if isinstance(self.domain[0], tuple) else 1
 
     @property
     def components(self) -> int:
@@ -65,11 +68,11 @@ class Problem:
 
     @cached_property
     def space(self) -> tuple[Axis, ...]:
-        """Return the axes of space, x and in 2D also y."""
-        bounds = self.domain if self.dimension == 2 else (self.domain,)
+        """Return the axes of space, x, then y, then z, as far as the domain has them."""
+        bounds = self.domain if self.dimension > 1 else (self.domain,)
         return tuple(
             Axis(name, low, high, side not in self.sides and not self._is_open)
-            for name, (low, high), side in zip("xy", bounds, ("left", "bottom"), strict=False)
+            for name, (low, high), side in zip(SPACE, bounds, list(SIDES)[::2], strict=False)
         )
 
     @property
@@ -131,9 +134,9 @@ class Problem:
                 sides = dict.fromkeys(list(SIDES)[: 2 * self.dimension], "periodic") | self.sides
                 boundary = changes.setdefault("boundary", sides)
                 boundary[name] = replace(self.sides[name], value=value)
-            elif name.endswith(("_x", "_y")):
-                pair = changes.setdefault(name[:-2], list(getattr(self, name[:-2])))
-                pair["xy".index(name[-1])] = value
+            elif name.endswith(COMPONENTS):
+                vector = changes.setdefault(name[:-2], list(getattr(self, name[:-2])))
+                vector[SPACE.index(name[-1])] = value
             else:
                 changes[name] = value
         return replace(self, **changes)
@@ -148,15 +151,21 @@ class Problem:
         raise NotImplementedError
 
     def _slots(self, name: str, axes: tuple[Axis, ...], **fixed: float) -> list[Slot]:
-        """The slot of one field, or the two of a pair."""
+        """The slot of one field, or one for each component of a vector."""
         value = getattr(self, name)
         if isinstance(value, tuple):
-            return [Slot(f"{name}_{k}", v, axes, fixed) for k, v in zip("xy", value, strict=True)]
+            return [Slot(name + k, v, axes, fixed) for k, v in zip(COMPONENTS, value, strict=False)]
         return [] if value is None else [Slot(name, value, axes, fixed)]
 
     def _settle(self, scalars: tuple[str, ...], vectors: tuple[str, ...] = ()) -> None:
-        """Check the domain, the time and the slots, of which `vectors` are pairs in 2D."""
+        """Check the domain, the time and the slots, of which `vectors` have one for each axis."""
         checks.settle(self, domain=_domain(self.domain))
+        if self.dimension > self.most_dimensions:
+            raise BranchworkError(
+                f"The domain has {self.dimension} axes, and {type(self).__name__} has solvers for "
+                f"at most {self.most_dimensions}. Give fewer intervals. Only AdvectionDiffusion "
+                "takes three, and time is not one of them."
+            )
         if self.time is not None:
             checks.settle(self, time=_time(self.time))
         for name in scalars:
@@ -189,10 +198,8 @@ def _interval(name: str, value: Any) -> tuple[float, float]:
 def _domain(domain: Any) -> Any:
     if not checks.is_sequence(domain) or not any(map(checks.is_sequence, domain)):
         return _interval("domain", domain)
-    if len(domain) > 2:
-        raise checks.got("domain", domain, "an interval (a, b) or a pair of such: 1D or 2D")
     intervals = tuple(_interval("domain", interval) for interval in domain)
-    return intervals if len(intervals) == 2 else intervals[0]
+    return intervals if len(intervals) > 1 else intervals[0]
 
 
 def _time(time: Any) -> Any:
@@ -206,7 +213,8 @@ def _vector(name: str, value: Any, dimension: int) -> Any:
     if dimension == 1:
         return as_value(name, value)
     if isinstance(value, Input) or (checks.is_number(value) and value == 0):
-        value = value, value
-    if not checks.is_sequence(value) or len(value) != 2:
-        raise BranchworkError(f"In 2D, {name} is a pair. Give its x and y components.")
+        value = (value,) * dimension
+    if not checks.is_sequence(value) or len(value) != dimension:
+        kind, axes = ("pair", "x and y") if dimension == 2 else ("triple", "x, y and z")
+        raise BranchworkError(f"In {dimension}D, {name} is a {kind}. Give its {axes} components.")
     return tuple(as_value(name, one) for one in value)

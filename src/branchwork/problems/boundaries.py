@@ -9,7 +9,11 @@ from branchwork.problems import checks
 from branchwork.problems.slots import as_value
 
 # Each side's axis, and its end of that axis.
-SIDES = {"left": (0, 0), "right": (0, 1), "bottom": (1, 0), "top": (1, 1)}
+SIDES = {
+    "left": (0, 0), "right": (0, 1),
+    "bottom": (1, 0), "top": (1, 1),
+    "front": (2, 0), "back": (2, 1),
+}  # fmt: skip
 
 
 @dataclass(frozen=True)

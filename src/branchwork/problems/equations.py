@@ -132,13 +132,14 @@ class AdvectionDiffusion(Problem):
     A slot takes a number, a formula, a function, a `Piecewise` or an `Input`.
 
     Args:
-        domain: An interval (a, b), or in 2D a pair of intervals.
+        domain: An interval (a, b), or one for each axis of a rectangle or of a box in 3D.
         diffusion: A slot, which must be positive.
-        velocity: A slot. In 2D it is a pair.
+        velocity: A slot. In 2D and 3D it is one for each axis.
         reaction: A slot.
         source: A slot.
         nonlinearity: A formula in u, or a function of u.
-        boundary: One condition for all sides, or a dict with "left", "right", "bottom" and "top".
+        boundary: One condition for all sides, or a dict with "left" and "right" (the low and high
+            ends of x), "bottom" and "top" (of y), and "front" and "back" (of z).
         initial: The slot for u at t = 0, which is 0 by default.
         time: The time of the output, or a pair (t0, t1) for an output over space and time.
             Without it the problem is steady.
@@ -154,6 +155,7 @@ class AdvectionDiffusion(Problem):
     """
 
     equation = "advection-diffusion"
+    most_dimensions = 3
     domain: Any
     diffusion: Any = 1.0
     velocity: Any = 0.0
@@ -222,7 +224,10 @@ class AdvectionDiffusion(Problem):
     def region(self) -> Slot:
         """Return the mask as a function that is positive inside."""
         if self.dimension != 2:
-            raise BranchworkError("A mask needs a 2D domain. In 1D, shorten the interval.")
+            raise BranchworkError(
+                "A mask needs a 2D domain, as cut cells exist only in the plane. In 1D, shorten "
+                "the interval. In 3D, give an insulating part a small diffusion."
+            )
         if not checks.is_sequence(self.mask):
             return Slot("mask", as_value("mask", 1 if self.mask is None else self.mask), self.space)
         image = as_numbers(self.mask, "the mask")

@@ -189,6 +189,7 @@ def _search(
     def values(points: Array) -> Array:
         return np.broadcast_to(function(**_named(axes, points)), points.shape[1:])
 
+    keys["timed"] = len(axes) > 2 and axes[-1].name == "t"
     # A diffusion acts through its reciprocal too, so a dip matters however small the values.
     return PeakSearch(values, len(axes), local=name == "diffusion", **keys)
 

@@ -12,7 +12,7 @@ from branchwork.problems.formulas import parse
 class RandomField:
     """This is the base of the random fields.
 
-    A draw z becomes u = mean + scale·z, and then `transform`, a formula in u, x, y and t.
+    A draw g becomes u = mean + scale·g, and then `transform`, a formula in u, x, y, z and t.
     """
 
     mean: float = 0.0

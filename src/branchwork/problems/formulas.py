@@ -156,7 +156,7 @@ class Formula:
 
 
 @functools.lru_cache(maxsize=256)
-def parse(text: str, variables: tuple[str, ...] = ("x", "y", "t", "u")) -> Formula:
+def parse(text: str, variables: tuple[str, ...] = ("x", "y", "z", "t", "u")) -> Formula:
     """Read arithmetic, comparisons and known functions of `variables`. `^` is a power."""
     if len(text) > MAX_LENGTH:
         raise BranchworkError(

@@ -34,7 +34,7 @@ class Input:
         interpolation: "linear", "constant", "average" or "fourier".
         field: The random field that `generate` draws, such as {"kind": "rbf", "length": 0.2}.
         radius: Each sensor of a built model reads the mean over the ball of this radius, cut to
-            the domain. In 2D the ball is a square.
+            the domain. In 2D the ball is a square, and in 3D a cube.
 
     Example:
         >>> import branchwork as bw

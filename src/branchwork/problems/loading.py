@@ -13,8 +13,9 @@ from typing import Any
 import numpy as np
 
 from branchwork.errors import BranchworkError, unknown
+from branchwork.numerics.axes import SPACE
 from branchwork.problems import checks
-from branchwork.problems.base import Problem
+from branchwork.problems.base import COMPONENTS, Problem
 from branchwork.problems.boundaries import SIDES, Condition, Dirichlet, Neumann, Robin
 from branchwork.problems.equations import AdvectionDiffusion, Burgers, ConservationLaw, Operator
 from branchwork.problems.inputs import Input
@@ -148,11 +149,11 @@ def _path(table: dict[str, Any], keys: list[str]) -> list[Any]:
         side = dict(side) if isinstance(side, dict) else {"kind": side}
         table["boundary"] = boundary | {first: side}
         return ["boundary", first, "value", *rest]
-    if first.endswith(("_x", "_y")) and first in from_table(table).slots:
-        pair = table.get(first[:-2], 0)
-        if not isinstance(pair, list):
-            table[first[:-2]] = [_plain(pair, keep_functions=True) for _ in "xy"]
-        index = "xy".index(first[-1])
+    if first.endswith(COMPONENTS) and first in (problem := from_table(table)).slots:
+        vector = table.get(first[:-2], 0)
+        if not isinstance(vector, list):
+            table[first[:-2]] = [_plain(vector, keep_functions=True) for _ in problem.space]
+        index = SPACE.index(first[-1])
         if rest and not isinstance(table[first[:-2]][index], dict):
             table[first[:-2]][index] = {}
         return [first[:-2], index, *rest]

@@ -19,10 +19,10 @@ from branchwork.problems.intervals import Interval
 
 # By the number of axes: the cells of the scan along each, and the parts that a box is cut into.
 # The counts are prime, which keeps the nodes off the round numbers where formulas switch.
-CELLS = {1: 1021, 2: 61, 3: 31}
-PARTS = {1: 16, 2: 4, 3: 3}
+CELLS = {1: 1021, 2: 61, 3: 31, 4: 17}
+PARTS = {1: 16, 2: 4, 3: 3, 4: 2}
 # Without enclosures: the least and the most samples in a cell, along each axis.
-SAMPLES = {1: (8, 1024), 2: (6, 32), 3: (2, 4)}
+SAMPLES = {1: (8, 1024), 2: (6, 32), 3: (2, 4), 4: (2, 2)}
 FINEST = 1e-12  # The search ends at boxes of this size, a few digits above rounding.
 FAINT = 1e-3  # A peak lower than this share of the function's size is not looked for.
 BEAM = 512  # Boxes kept at each depth, besides one in each cell that may hide a tall peak.
@@ -52,7 +52,7 @@ class PeakSearch:
 
     Without `enclose`, the cells of the scan are sampled evenly, with at least `nodes` along an
     axis. With `local`, heights are relative to the values nearby, not to the mean over the cube.
-    `effort` scales the number of boxes that are kept.
+    `effort` scales the number of boxes that are kept. With `timed`, the last axis is time.
     """
 
     function: Callable[[Array], Array]
@@ -61,6 +61,7 @@ class PeakSearch:
     nodes: int = 0
     local: bool = False
     effort: float = 1.0
+    timed: bool = False
 
     def peaks(self, parts: Sequence["PeakSearch"] = ()) -> Peaks:
         """Return the narrow peaks and troughs together.
@@ -215,13 +216,13 @@ class PeakSearch:
     def _isolated(self, points: Array, widths: Array, height: Array, sign: int) -> Array:
         """Whether the function has fallen all around each peak, which is then no part of a ridge.
 
-        With three axes the last is time, and a peak that lasts need only be isolated in space.
+        A peak that lasts in time need only be isolated in space.
         """
-        shell = _lattice(9, self.rank) / 4 - 1
+        shell = np.linspace(-1, 1, count := 9 if self.rank < 4 else 5)[_lattice(count, self.rank)]
         shell, radii = shell[:, abs(shell).max(axis=0) == 1], 1.5 * widths
-        radii[2:] *= widths[2:] < NARROW * self._cell
-        if self.rank == 3:
-            shell = shell[:, abs(shell[:2]).max(axis=0) == 1]
+        if self.timed:
+            radii[-1] *= widths[-1] < NARROW * self._cell
+            shell = shell[:, abs(shell[:-1]).max(axis=0) == 1]
         around = points[:, None] + radii[:, None] * shell[..., None]
         high = self._values(around.clip(0, 1), sign) > self._values(points, sign) - height / 2
         alone = ~(high & ((around > 0) & (around < 1)).all(axis=0)).any(axis=0)

@@ -20,7 +20,7 @@ from branchwork.problems.formulas import Formula, parse
 from branchwork.problems.inputs import Input, make_lines
 
 MAX_BREAKS = 10_000
-FOLLOWED_BREAKS = 64  # Along an axis. Grids in 2D do not all have a line at each of more.
+FOLLOWED_BREAKS = 64  # Along an axis. Grids beyond 1D do not all have a line at each of more.
 
 
 @dataclass(frozen=True)
@@ -256,7 +256,7 @@ class Slot:
 
     @property
     def _names(self) -> tuple[str, ...]:
-        return tuple(sorted({*self.fixed, *(axis.name for axis in self.axes)}, key="xytu".index))
+        return tuple(sorted({*self.fixed, *(axis.name for axis in self.axes)}, key="xyztu".index))
 
     @cached_property
     def _arguments(self) -> tuple[str, ...]:

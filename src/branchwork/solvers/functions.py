@@ -19,7 +19,7 @@ from branchwork.problems.formulas import Formula
 from branchwork.problems.slots import Interpolant, Slot
 
 # By the number of a slot's other axes: the nodes of a scan along one axis, and along each other.
-SCANS = {0: (8192, 1), 1: (1024, 128), 2: (256, 32)}
+SCANS = {0: (8192, 1), 1: (1024, 128), 2: (256, 32), 3: (128, 12)}
 TYPICAL_DRAW = 0.618  # Stands for a field's value where only the coordinates' part matters.
 
 

@@ -28,7 +28,9 @@ from branchwork.solvers.stepping import fourier
 from branchwork.solvers.targets import Targets
 from branchwork.solvers.volumes import finite_volumes
 
-NONSMOOTH_TOL = 1e-2  # Shocks, masks and jumps in 2D converge at a low order.
+NONSMOOTH_TOL = 1e-2  # Shocks, masks and jumps beyond 1D converge at a low order.
+CUTS = {2: 31, 3: 13}  # By the dimension: lines along each other axis, on which jumps are sought.
+BOX_TOL = 1e-4  # What is accepted by default in 3D, where grading at edges uses up the nodes.
 
 
 class Method(NamedTuple):
@@ -64,12 +66,12 @@ def choose(batch: ProblemBatch, targets: Targets, five_point: bool = False) -> M
         )
     if not isinstance(problem, AdvectionDiffusion):
         return Method(operators.levels)
-    if problem.dimension == 2:
-        return _in_the_plane(batch)
+    if problem.dimension > 1:
+        return _on_a_box(batch)
     return Method(green.levels if green.suits(batch) else transport.spectral)
 
 
-def _in_the_plane(batch: ProblemBatch) -> Method:
+def _on_a_box(batch: ProblemBatch) -> Method:
     problem = batch.problem
     inside = [function for name, function in batch.functions.items() if name not in problem.sides]
     if problem.mask is not None or any(
@@ -83,13 +85,15 @@ def _in_the_plane(batch: ProblemBatch) -> Method:
     ):
         # Elements follow these jumps, so a single solution may well reach the usual tolerance.
         return Method(transport.spectral, NONSMOOTH_TOL if problem.inputs else None, NONSMOOTH_TOL)
-    return Method(transport.spectral)
+    return Method(transport.spectral, allowed=BOX_TOL if problem.dimension == 3 else None)
 
 
 def chunk_size(batch: ProblemBatch, targets: Targets) -> int:
     """Return how many samples to solve together: enough to fill arrays, but not the cache."""
     problem = batch.problem
-    if problem.dimension == 2:
+    if problem.dimension == 3:
+        size = 4 if problem.end is None else 1
+    elif problem.dimension == 2:
         fine = getattr(problem, "mask", None) is not None or problem.sampling.nodes
         size = 10 if fine or problem.end is not None else 50
     else:
@@ -138,15 +142,15 @@ def _jumps(function: SlotFunction, axes: tuple[Axis, ...], between_breaks: bool 
         return level and not between_breaks
     if isinstance(function, Transformed) and not any(function.formula.switches()):
         return False
-    if not isinstance(function, KnownFunction | Transformed) or not function.variables & {"x", "y"}:
+    if not isinstance(function, KnownFunction | Transformed) or not function.variables - {"t", "u"}:
         return False
-    times = np.array([0.618 * axes[-1].high])
-    return any(
-        _steps_last(
-            function, along, {across.name: midpoints(across, 31), "t": times}, between_breaks
-        )
-        for along, across in (axes[:2], axes[1::-1])
-    )
+    space = [axis for axis in axes if axis.name != "t"]
+    for along in space:
+        cuts = {a.name: midpoints(a, CUTS[len(space)]) for a in space if a != along}
+        cuts["t"] = np.array([0.618 * axes[-1].high])
+        if _steps_last(function, along, cuts, between_breaks):
+            return True
+    return False
 
 
 def _steps_last(

@@ -30,7 +30,8 @@ def solve(problem: Any, points: Any, tol: float | None = None) -> Array:
         points: (q, d), a plain vector in 1D, or a tuple of axis vectors for a grid. Time is the
             last coordinate when the problem's `time` is a pair.
         tol: The error allowed, relative to max|u|. The default is 1e-8; it is 1e-2 with a mask or
-            jumps in 2D, and with shocks that only finite volumes can follow.
+            jumps beyond 1D, and with shocks that only finite volumes can follow. In 3D the default
+            aims at 1e-8 and accepts 1e-4, as singular edges may allow no more.
 
     Returns:
         The solution as (q,), or as (q, 2) for 2D Burgers.

@@ -48,7 +48,7 @@ class Targets:
         points = np.stack([_inside(axis, x) for axis, x in zip(axes, points.T, strict=True)], 1)
         if len(points) >= FEW:
             return cls(problem, points, len(points))
-        spread = (np.arange(1, FEW + 1)[:, None] * np.sqrt([2, 3])[: problem.dimension]) % 1
+        spread = (np.arange(1, FEW + 1)[:, None] * np.sqrt([2, 3, 5])[: problem.dimension]) % 1
         probes = np.tile(points.max(axis=0), (FEW, 1))
         for k, axis in enumerate(problem.space):
             probes[:, k] = axis.low + axis.length * (0.02 + 0.96 * spread[:, k])
@@ -89,11 +89,16 @@ class Targets:
         return function.at(**{name: x[columns] for name, x in places}, t=self.times[columns])
 
 
+def usual_nodes(axis: Axis, axes: int) -> int:
+    """Return the default count of nodes along one axis of a grid that has so many `axes`."""
+    return 128 if axes == 1 else (32 if axes < 4 else 16) + (not axis.periodic)
+
+
 def default_grid(problem: Problem, counts: Any = None) -> tuple[Array, ...]:
     """Return an even grid over the output's axes, with `counts` nodes along all or along each."""
     axes = problem.output_axes
     if counts is None:
-        counts = [128 if len(axes) == 1 else 32 + (not axis.periodic) for axis in axes]
+        counts = [usual_nodes(axis, len(axes)) for axis in axes]
     counts = Sampling(points=counts).points
     counts *= len(axes) if len(counts) == 1 else 1
     if len(counts) != len(axes) or math.prod(counts) > MAX_POINTS:

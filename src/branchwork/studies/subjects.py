@@ -12,7 +12,7 @@ from branchwork.problems.base import Problem
 from branchwork.problems.equations import Burgers
 from branchwork.problems.loading import from_table, to_table
 
-OWN_CELLS = (0, 8, 2, 2)  # between fixed sensors, along each of so many axes
+OWN_CELLS = (0, 8, 2, 2, 1)  # between fixed sensors, along each of so many axes
 OWN_WAVES = 9
 
 

@@ -230,5 +230,5 @@ CONSTRUCTION = Construction(
     lambda problem: isinstance(problem, AdvectionDiffusion),
     partial(sizing.design, branch=branch, check=_quickest),
     fallback=True,
-    theorem=theorems.planar,
+    theorem=theorems.steady_box,
 )

@@ -17,7 +17,7 @@ from branchwork.numerics.arrays import Array
 from branchwork.problems.base import Problem, scan
 from branchwork.problems.boundaries import Dirichlet
 
-SENSORS = (0, 65, 33, 9)  # along each axis of an input with so many axes
+SENSORS = (0, 65, 33, 9, 5)  # along each axis of an input with so many axes
 CENTRES, STARTS = 6, 36  # of the flows, and of the adversary's inputs, among the search's starts
 NEAR = np.geomspace(1e-6, 0.3, 11)  # growth by more than 1e6 leaves no tolerance within reach
 
@@ -144,7 +144,7 @@ def resolving_cells(problem: Problem) -> float:
     cells = [0.0]
     for name, slot in problem.slots.items():
         if name in problem.inputs:
-            found = admissible(problem, name, 256)
+            found = admissible(problem, name, 256 if len(slot.input_axes) < 4 else 64)
             axes = [k for k, axis in enumerate(slot.input_axes) if axis.name != "t"]
             span = found.high - found.low
             rises = [sensing.steepest(found, k) * found.lines[k].length for k in axes]

@@ -38,6 +38,7 @@ from branchwork.runtime import progress
 
 PERTURBATION = 0.002  # the relative change from which a response is measured
 ROOM = 0.2  # of the solutions' range, added at each end of the nonlinearity's
+MOST_COARSE = 2**14  # cells in all of the coarse grid, on which the barriers take many LU factors
 
 
 class GridLimits(NamedTuple):
@@ -58,8 +59,10 @@ class GridLimits(NamedTuple):
 LIMITS = {
     (1, False): GridLimits(64, 2**11, 2**14),
     (2, False): GridLimits(16, 64, 256),
+    (3, False): GridLimits(8, 16, 100),
     (1, True): GridLimits(32, 256, 2**11, 128, 2**11),
     (2, True): GridLimits(16, 32, 160, 32, 256),
+    (3, True): GridLimits(8, 8, 48, 32, 128),
 }
 
 
@@ -123,7 +126,8 @@ class SchemeRuns:
         """Return the fewest cells, from `least` up, that follow the jumps and see all the data."""
         cells = self.spacing.unit
         while found := self.missed(cells):
-            if (cells := 2 * cells) > 2 * self.limits.measured:
+            cells *= 2
+            if cells > 2 * self.limits.measured or cells**self.problem.dimension > MOST_COARSE:
                 raise _too_narrow(found)
         while cells < least or (
             self.problem.mask is not None and len(self.stencils(cells).free) < 9

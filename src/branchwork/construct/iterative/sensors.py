@@ -16,9 +16,9 @@ from branchwork.numerics.axes import Line
 from branchwork.problems.base import Problem
 from branchwork.problems.boundaries import Dirichlet
 
-MOST = (0, 2**14, 3600, 161)  # along each axis of an input with so many axes
+MOST = (0, 2**14, 3600, 161, 41)  # along each axis of an input with so many axes
 MANY = 2**15  # readings beyond which the sensors get a larger share of the tolerance
-CHECKED, CHECKED_TIMES = (0, 256, 48, 16), 6  # sensors along an axis, for probes of a few kinks
+CHECKED, CHECKED_TIMES = (0, 256, 48, 16, 8), 6  # sensors along an axis, for probes with few kinks
 # What a Dirichlet side leaves of ε at a step's end, where the side itself is exact. A kink in the
 # last step leaves about an eighth.
 AT_STEP_END = 1 / 4
@@ -113,7 +113,7 @@ def chosen(runs: SchemeRuns, planner: Planner, cells: int) -> dict[str, Admissib
             for name, n in axes.items()
         }
     else:
-        needs = {name: error_at(name, 65) ** (2 / 3) for name in axes}
+        needs = {name: error_at(name, min(65, MOST[n])) ** (2 / 3) for name, n in axes.items()}
         for share in SHARES:
             unit = share * request.tol / (sum(needs.values()) or 1)
             counts = {

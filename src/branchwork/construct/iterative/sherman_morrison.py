@@ -1,7 +1,7 @@
-"""The "sherman-morrison" network for steady 2D problems: the paper's Theorems 2.8, 4.13 and 4.14.
+"""The "sherman-morrison" network of the paper's Theorems 2.8, 4.13 and 4.14, and of Remark 2.9.
 
-It holds the whole inverse T of the five-point matrix, and brings in the coefficients one row wₖ at
-a time:
+It solves steady problems in 2D and 3D. It holds the whole inverse T of the scheme's matrix, and
+brings in the coefficients one row wₖ at a time:
 
     T ← T − (T·eₖ)(wₖᵀT)/(1 + wₖᵀT·eₖ).
 
@@ -40,8 +40,8 @@ MOST_GROWTH = 100  # the error of its gadgets rises with the fourth power of thi
 
 
 def applies(problem: Problem) -> bool:
-    """Tell whether the problem is steady, linear and 2D, with a coefficient among its inputs."""
-    if not isinstance(problem, AdvectionDiffusion) or problem.dimension != 2 or problem.end:
+    """Tell whether the problem is steady, linear and not 1D, with a coefficient as an input."""
+    if not isinstance(problem, AdvectionDiffusion) or problem.dimension == 1 or problem.end:
         return False
     moving = () if problem.conservative else problem.velocities
     coefficients = problem.inputs.keys() - {"source"}
@@ -168,7 +168,7 @@ def branch(plan: GridPlan) -> tuple[Callable[[BatchReadings], Wire], dict[str, i
     """Choose the gadgets' levels, and return the branch with its counts."""
     scheme, count, problem = plan.scheme, plan.scheme.unknowns, plan.scheme.problem
     if (cell := peclet(problem, plan.cells)) >= 1:
-        needed = (math.floor(cell * plan.cells) + 2) ** 2
+        needed = (math.floor(cell * plan.cells) + 2) ** problem.dimension
         raise Unsuitable(
             f"its cell Péclet number is {cell:.2g}, and must be below 1. It needs m = {needed} or "
             'more; "iteration" has no such limit'
@@ -213,13 +213,14 @@ def design(request: Request) -> Design:
     if all(spec.low == spec.high for name, spec in problem.inputs.items() if name != "source"):
         raise Unsuitable('it needs a coefficient with `low` below `high`; "iteration" takes any')
     needed = peclet(problem, 1) / 0.8
-    if request.tol and needed > 128:
+    most = 128 if problem.dimension == 2 else 32
+    if request.tol and needed > most:
         raise Unsuitable(
             f"a cell Péclet number below 1 takes {needed:.0f} cells along each axis, too many for "
             'it. "iteration" has no such limit'
         )
     return sizing.design(
-        request, branch, _require_mild, even=True, least=max(4, math.ceil(min(needed, 128)))
+        request, branch, _require_mild, even=True, least=max(4, math.ceil(min(needed, most)))
     )
 
 
@@ -228,6 +229,6 @@ CONSTRUCTION = Construction(
     applies,
     design,
     paper=True,
-    theorem=theorems.planar,
+    theorem=theorems.steady_box,
     sweeps=Sweeps("scheme", STUDIED_CELLS, STUDIED_CELLS),
 )

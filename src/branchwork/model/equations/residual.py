@@ -122,7 +122,7 @@ class Residual:
 
     def _speed(self, terms: Terms, k: int) -> Any:
         """The velocity along axis k, or None if there is none."""
-        name = "velocity" if len(self.space) == 1 else f"velocity_{'xy'[k]}"
+        name = "velocity" if len(self.space) == 1 else f"velocity_{self.space[k].axis.name}"
         return terms[name] if name in terms and self.problem.slots[name].constant != 0 else None
 
     def _reaction(self, xp: Any, u: Any, terms: Terms) -> Any:

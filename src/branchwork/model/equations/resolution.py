@@ -13,7 +13,11 @@ from branchwork.problems.equations import Burgers
 from branchwork.problems.scales import layer_width
 
 # By space dimensions and whether time passes: the most nodes along a space axis, and in time.
-MOST = {(1, False): (128, 0), (1, True): (96, 28), (2, False): (36, 0), (2, True): (21, 10)}
+MOST = {
+    (1, False): (128, 0), (1, True): (96, 28),
+    (2, False): (36, 0), (2, True): (21, 10),
+    (3, False): (18, 0), (3, True): (12, 8),
+}  # fmt: skip
 DATA_TAIL = 1e-3  # The nodes must show all but this share of each coefficient's norm.
 SETTLED = 2e-3  # A grid is fine enough if a finer one changes the first guess by less.
 EARLY = 0.09  # The layers that the start leaves are resolved from this share of the time on.

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from branchwork.numerics.arrays import Array
-from branchwork.numerics.axes import Line
+from branchwork.numerics.axes import SPACE, Line
 from branchwork.numerics.elements import SpectralMesh
 from branchwork.problems.boundaries import SIDES, Dirichlet
 from branchwork.problems.equations import Burgers
@@ -169,10 +169,10 @@ class Galerkin:
         if name not in self.batch.functions:
             value = self.problem.viscosity if name == "diffusion" else 0.0
             return np.full((1, 1, *[1] * len(self.meshes)), value)
-        meshes = dict(zip("xy", self.meshes, strict=False))
+        meshes = dict(zip(SPACE, self.meshes, strict=False))
         axes = {"t": times} | {name: mesh.local for name, mesh in meshes.items()}
         if side is not None:
-            normal, end = "xy"[SIDES[side][0]], SIDES[side][1]
+            normal, end = SPACE[SIDES[side][0]], SIDES[side][1]
             axes[normal] = meshes.pop(normal).local[[-end]]
         function = self.batch[name]
         if not isinstance(function, Series):

@@ -13,16 +13,20 @@ import numpy as np
 from scipy.linalg import get_lapack_funcs
 from scipy.linalg.blas import ztbsv
 from scipy.sparse import csc_array, eye_array
-from scipy.sparse.linalg import splu
+from scipy.sparse.linalg import LinearOperator, gcrotmk, splu
 
 from branchwork.numerics.arrays import Array
 from branchwork.numerics.bases import robin_modes
 from branchwork.numerics.elements import SpectralMesh
-from branchwork.numerics.interpolation import along
+from branchwork.numerics.interpolation import along, along_axes
 from branchwork.problems.boundaries import SIDES
 from branchwork.solvers.elements.galerkin import Galerkin, Terms
+from branchwork.solvers.refinement import WorkLimit
 
 Solver = Callable[[Array], Array]
+KRYLOV_TOL = 1e-5  # Of one solve. The iteration around it does the rest.
+KRYLOV_WORK = 1e8  # Nodes times iterations, for one sample in one solve.
+KRYLOV_CYCLE, KRYLOV_CYCLES = 20, 50  # The iterations between restarts, and the most restarts.
 
 
 def first_choice(space: Galerkin, terms: Terms) -> "Separable | Factored":
@@ -37,6 +41,17 @@ def first_choice(space: Galerkin, terms: Terms) -> "Separable | Factored":
     return Separable(space, terms)
 
 
+def last_resort(space: Galerkin, terms: Terms) -> "Iterated | Factored":
+    """Return an inverse of the whole Jacobian, for when the separable one is too far from it."""
+    return (Iterated if len(space.meshes) == 3 else Factored)(space, terms)
+
+
+def _ends(space: Galerkin) -> list[tuple[float | None, ...]]:
+    """The Robin coefficient at both ends of each axis, which is None at a Dirichlet end."""
+    betas = [None if side in space.held else space.open.get(side, 0.0) for side in SIDES]
+    return [tuple(betas[2 * k : 2 * k + 2]) for k in range(len(space.meshes))]
+
+
 class Separable:
     """This inverts each sample's mean diffusion and reaction by fast diagonalisation.
 
@@ -48,10 +63,7 @@ class Separable:
             totals = values.reshape(len(values), -1).sum(axis=1) / values.shape[1]
             return totals.reshape(-1, *[1] * len(space.axes)) / space.mass.sum()
 
-        ends: list[list[float | None]] = [[0.0, 0.0] for _ in space.axes]
-        for side in [*space.held, *space.open]:
-            ends[SIDES[side][0]][SIDES[side][1]] = space.open.get(side)
-        spectra, self.bases = zip(*map(_eigen, space.meshes, map(tuple, ends)), strict=True)
+        spectra, self.bases = zip(*map(_eigen, space.meshes, _ends(space)), strict=True)
         self.axes = space.axes
         self.spectrum = mean(terms.diffusion[0]) * sum(np.ix_(*spectra)) + mean(terms.reaction)
 
@@ -106,6 +118,67 @@ class Balanced(Separable):
 
 def _nodal_diffusion(space: Galerkin, terms: Terms) -> Array:
     return space.meshes[0].assemble(terms.diffusion[0], space.axes[0]) / space.mass
+
+
+class Iterated:
+    """This inverts by a Krylov method (GCROT), in 3D, where LU factors would fill the memory.
+
+    Its preconditioner diagonalises the diffusion a(x)·b(y)·c(z) that is nearest in logarithm, so
+    layers and thin walls cost few iterations. The terms are averaged over the times.
+    """
+
+    def __init__(self, space: Galerkin, terms: Terms) -> None:
+        lists = ([x.mean(axis=1, keepdims=True) for x in part] for part in terms[:2])
+        self.space, self.bases, spectra, masses = space, [], [], []
+        self.terms = Terms(*lists, *(x.mean(axis=1, keepdims=True) for x in terms[2:]))
+        for k, mesh, ends in zip(space.axes, space.meshes, _ends(space), strict=True):
+            own = self.terms.diffusion[k] / space.assemble(space.weights, but=k)
+            logs = np.moveaxis(np.log(own + 1e-12 * own.max() + 1e-100), k, 0)
+            logs = logs.reshape(len(logs), -1).mean(axis=1)
+            profile, level = np.exp(logs - logs.mean()), np.exp(logs.mean())
+            betas = [beta and beta * profile[-end] for end, beta in enumerate(ends)]
+            weights, slope = mesh.weights * profile, mesh.slope @ np.eye(mesh.size)
+            values, modes = robin_modes(slope, weights, mesh.assemble(weights, -1), betas)
+            self.bases.append(modes)
+            spectra.append(level * values)
+            masses.append(mesh.mass @ modes**2)
+        self.stiffness, self.mass = sum(np.ix_(*spectra)), math.prod(np.ix_(*masses))
+        self.rate = np.abs(terms.reaction / space.mass).mean()
+
+    def into(self, values: Array) -> Array:
+        """Return the values unchanged, as this inverse works on the nodes."""
+        return values
+
+    back = into
+
+    def shifted(self, shifts: Array) -> Solver:
+        """Return the solver for A + shift·M, with one shift for each entry of the last axis."""
+        return lambda values: np.stack(
+            [self._solve(values[:, None, ..., j], s)[:, 0] for j, s in enumerate(shifts)], -1
+        )
+
+    def _solve(self, right: Array, shift: Any) -> Array:
+        space, spectrum = self.space, self.stiffness + (self.rate + shift) * self.mass
+
+        def precondition(values: Array) -> Array:
+            modes = along_axes([basis.T for basis in self.bases], values, 2) / spectrum
+            return along_axes(self.bases, modes, 2).ravel()
+
+        def apply(flat: Array) -> Array:
+            u = flat.reshape(right.shape)
+            total = shift * space.mass * u + space.linear(self.terms, u.real)
+            if np.iscomplexobj(u):
+                total += 1j * space.linear(self.terms, u.imag)
+            return precondition(total)
+
+        if not np.isfinite(start := precondition(right)).all():
+            return right * np.nan
+        cycles = min(int(KRYLOV_WORK / KRYLOV_CYCLE / space.mass.size), KRYLOV_CYCLES)
+        operator = LinearOperator((right.size, right.size), apply, dtype=start.dtype)
+        solution, failed = gcrotmk(operator, start, rtol=KRYLOV_TOL, maxiter=cycles, m=KRYLOV_CYCLE)
+        if failed:
+            raise WorkLimit
+        return solution.reshape(right.shape)
 
 
 class Factored:
@@ -185,8 +258,11 @@ class Factored:
             return lambda right: right * np.nan
 
 
+Inverse = Separable | Iterated | Factored
+
+
 @functools.lru_cache(maxsize=16)
-def _eigen(mesh: SpectralMesh, ends: tuple[float | None, float | None]) -> tuple[Array, Array]:
+def _eigen(mesh: SpectralMesh, ends: tuple[float | None, ...]) -> tuple[Array, Array]:
     """The modes of −d²/dx². Each end has its Robin coefficient, or None if it is Dirichlet."""
     return robin_modes(mesh.slope @ np.eye(mesh.size), mesh.weights, mesh.mass, ends)
 

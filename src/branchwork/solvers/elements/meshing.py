@@ -8,7 +8,7 @@ import numpy as np
 
 from branchwork.numerics import polynomials, roots
 from branchwork.numerics.arrays import Array
-from branchwork.numerics.axes import Axis, Line
+from branchwork.numerics.axes import SPACE, Axis, Line
 from branchwork.numerics.elements import SpectralMesh
 from branchwork.problems.boundaries import SIDES, Dirichlet
 from branchwork.problems.equations import Burgers
@@ -16,12 +16,17 @@ from branchwork.problems.scales import layer_width
 from branchwork.solvers.functions import ProblemBatch, Series, SlotFunction
 
 DEGREES = (1, 2, 3, 4, 6, 8, 11, 15, 20, 26)
+# By the dimension: the nodes along an axis that a first mesh aims at, the most elements for which
+# it keeps degree 4 and degree 2, and the most that moving fronts may ask for.
+FIRST = {1: (128, 64, math.inf, 64), 2: (24, 12, 48, 8), 3: (16, 10, 24, 4)}
+# By the dimension: the most breaks of an input that elements follow, and of a rough diffusion.
+FOLLOWED = {1: (256, math.inf), 2: (12, 160), 3: (6, 40)}
 
 
 def first_meshes(batch: ProblemBatch, tol: float, first_output: float) -> tuple[SpectralMesh, ...]:
     """Return meshes that end at the data's breaks, resolve its features and narrow in layers."""
     problem, meshes = batch.problem, []
-    flat = problem.dimension == 1
+    flat, (nodes, quartic, quadratic, _) = problem.dimension == 1, FIRST[problem.dimension]
     scans = {name: scan(batch, name) for name in problem.slots if _shapes_layers(name)}
     # Factoring costs the square of the degree, and in 1D a flow calls for it.
     top = np.clip(3.8 * math.log10(1 / tol), 8, 20 if flat else 15)
@@ -32,8 +37,8 @@ def first_meshes(batch: ProblemBatch, tol: float, first_output: float) -> tuple[
         wishes += [function.edges(axis, tol) for function in batch.functions.values()]
         edges = merged(aligned(batch, axis, tol), wishes)
         count = len(edges) - 1
-        least = 4 if count <= (64 if flat else 12) else 2 if flat or count <= 48 else 1
-        wanted = max(min((128 if flat else 24) / count, top), least)
+        least = 4 if count <= quartic else 2 if count <= quadratic else 1
+        wanted = max(min(nodes / count, top), least)
         degree = max(degree for degree in DEGREES if degree <= wanted)
         meshes.append(SpectralMesh.of(edges, degree, axis.periodic))
     return tuple(meshes)
@@ -65,10 +70,8 @@ def aligned(batch: ProblemBatch, axis: Axis, tol: float) -> Array:
     An input with many sensors need not be followed, since its exact moments stand in for it. That
     fails for a rough diffusion, whose mean does not tell how it conducts.
     """
-    if batch.problem.dimension == 2:
-        few, most = 12, 160.0
-    else:
-        few, most = 256 if batch.problem.end is None else 48, math.inf
+    few, most = FOLLOWED[batch.problem.dimension]
+    few = few if batch.problem.end is None else min(few, 48)
 
     def matters(name: str, function: SlotFunction) -> bool:
         count = len(function.breaks(axis.name))
@@ -96,20 +99,20 @@ def merged(edges: Array, wishes: Sequence[Array]) -> Array:
 
 
 def scan(batch: ProblemBatch, name: str) -> Array:
-    """Return a slot's values on a coarse grid, as (samples, x[, y], t)."""
+    """Return a slot's values on a coarse grid, as (samples, x[, y[, z]], t)."""
     count = 64 if batch.problem.dimension == 1 else 12
     inner = np.linspace(1e-6, 1 - 1e-6, count)
     axes = {"t": inner[:1]} | {a.name: a.low + a.length * inner for a in batch.problem.axes}
-    return batch[name].on(**{k: axes[k] for k in "xyt" if k in axes})
+    return batch[name].on(**{k: axes[k] for k in SPACE + "t" if k in axes})
 
 
 def _shapes_layers(name: str) -> bool:
-    return name not in ("nonlinearity", "source", "top", "bottom", "cut")
+    return name not in ("nonlinearity", "source", "cut", *list(SIDES)[2:])
 
 
 def _layers(batch: ProblemBatch, axis: Axis, scans: dict[str, Array], first_output: float) -> Array:
     """Edges close enough for moving fronts, which narrow by threes towards boundary layers."""
-    problem, k = batch.problem, "xy".index(axis.name)
+    problem, k = batch.problem, SPACE.index(axis.name)
     if isinstance(problem, Burgers):
         sizes = {name: np.abs(values).max() for name, values in scans.items()}
         speed = sizes.pop("forcing") * problem.end / 2 + max(sizes.values())
@@ -120,9 +123,7 @@ def _layers(batch: ProblemBatch, axis: Axis, scans: dict[str, Array], first_outp
         flow = scans[problem.velocities[k]]
         outward = [-flow.take(0, k + 1).min(), flow.take(-1, k + 1).max()]
         front = 3.5 * np.sqrt(diffusion * axis.length / np.abs(flow).max())
-    longest = np.fmax(
-        front if problem.end else np.inf, axis.length / (64, 8)[problem.dimension - 1]
-    )
+    longest = np.fmax(front if problem.end else np.inf, axis.length / FIRST[problem.dimension][3])
     edges = polynomials.subdivide(np.array([axis.low, axis.high]), longest)
     for side, (along, end) in SIDES.items():
         if along != k or side not in problem.sides or diffusion <= 0:

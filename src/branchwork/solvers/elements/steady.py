@@ -7,7 +7,13 @@ import numpy as np
 from branchwork.numerics.arrays import Array
 from branchwork.numerics.iteration import converge
 from branchwork.solvers.elements.galerkin import START, Galerkin
-from branchwork.solvers.elements.inverses import Balanced, Factored, Separable, first_choice
+from branchwork.solvers.elements.inverses import (
+    Balanced,
+    Inverse,
+    Separable,
+    first_choice,
+    last_resort,
+)
 from branchwork.solvers.functions import peak
 from branchwork.solvers.refinement import BatchTooLarge, Stalled, WorkLimit
 
@@ -37,9 +43,7 @@ def steady(space: Galerkin, guess: Array | None, tol: float) -> Array:
     return solution if iterations else _newton(space, u, tol)
 
 
-def _correction(
-    space: Galerkin, inverse: Separable | Factored, shift: float = 0.0
-) -> Callable[[Array], Array]:
+def _correction(space: Galerkin, inverse: Inverse, shift: float = 0.0) -> Callable[[Array], Array]:
     terms, load, solve = space.terms(START), space.load(START), inverse.shifted(np.array([shift]))
 
     def correction(u: Array) -> Array:
@@ -55,12 +59,13 @@ def _newton(space: Galerkin, u: Array, tol: float) -> Array:
         if (size := space.mass.size * space.meshes[0].degree) > MAX_FACTORED:
             raise WorkLimit
         BatchTooLarge.check(len(u), 30 * size)
+    BatchTooLarge.check(len(u), 100 * space.mass.size * (len(space.meshes) == 3))
     terms = space.terms(START)
     # A trace of reaction keeps the Jacobian regular where the nonlinearity is flat.
     longest = max(np.ptp(mesh.edges) for mesh in space.meshes)
     shift = 1e-9 * space.nonlinear * space.diffusion(START).min() / longest**2
     for _ in range(NEWTON_STEPS if space.nonlinear else 1):
-        correction = _correction(space, Factored(space, space.linearised(terms, u)), shift)
+        correction = _correction(space, last_resort(space, space.linearised(terms, u)), shift)
         solution, iterations = converge(correction, u, tol, np.zeros(len(u)), 8)
         if iterations:
             return solution

@@ -10,7 +10,7 @@ import numpy as np
 from branchwork.numerics import interpolation, polynomials, roots
 from branchwork.numerics.arrays import Array
 from branchwork.numerics.elements import SpectralMesh
-from branchwork.problems import features
+from branchwork.problems import checks, features
 from branchwork.problems.base import Problem
 from branchwork.problems.boundaries import SIDES, Dirichlet
 from branchwork.problems.slots import FOLLOWED_BREAKS
@@ -28,9 +28,11 @@ from branchwork.solvers.volumes.cut_cells import CutCells, FivePoint
 MAX_LEVELS = 24
 CORNER_CELL = 1 / 250  # Of an axis: the first grid's cells at a singular corner.
 MAX_CORNERS = 4  # Grading towards more of them would use up the nodes.
-# The most nodes in one and in two dimensions.
-MAX_STEADY = (2**18, 530**2)
-MAX_EVOLVING = (2**16, 270**2)
+# The most nodes, by the dimension.
+MAX_STEADY = (2**18, 530**2, 110**3)
+MAX_EVOLVING = (2**16, 270**2, 66**3)
+MAX_CUT = 72**3  # Cut cells sample the data 4 times along each axis of a cell.
+MAX_FIXED = 1025**2  # Of a grid that `sampling.nodes` fixes.
 
 
 class _Solution(NamedTuple):
@@ -52,14 +54,17 @@ def spectral(batch: ProblemBatch, targets: Targets, tol: float) -> Levels:
 def cut_cells(batch: ProblemBatch, targets: Targets, tol: float) -> Levels:
     """Yield five-point solutions on grids that halve, from one that sees every narrow feature."""
     plain, corners = {}, mixed_corners(batch.problem)
+    limit, dimension = _limit(batch, CutCells), batch.problem.dimension
     # Lines at all the breaks of a detailed image cost no more than grading towards its features.
     most = FOLLOWED_BREAKS * (2 if batch.features and batch.problem.end is None else 1)
     for axis in batch.problem.space:
-        breaks = np.r_[meshing.aligned(batch, axis, tol), batch.problem.region.breaks(axis.name)]
+        breaks = meshing.aligned(batch, axis, tol)
+        if batch.problem.mask is not None:
+            breaks = np.r_[breaks, batch.problem.region.breaks(axis.name)]
         breaks = roots.distinct(
             breaks if len(breaks) <= most + 2 else breaks[:0], axis.low, axis.high
         )
-        edges = polynomials.subdivide(breaks, axis.length / 16)
+        edges = polynomials.subdivide(breaks, axis.length / (64 >> dimension))
         plain[axis] = features.graded(edges, axis.name, [corners], across=1, growth=2)
     # Cells across a feature, and the halvings that must then fit, from the most to the least.
     for across, halvings in (4, 3), (2, 2), (1, 1):
@@ -69,16 +74,16 @@ def cut_cells(batch: ProblemBatch, targets: Targets, tol: float) -> Levels:
             )
             for axis, edges in plain.items()
         )
-        if math.prod(len(mesh.widths) * 2**halvings + 1 for mesh in meshes) <= _limit(batch):
+        if math.prod(len(mesh.widths) * 2**halvings + 1 for mesh in meshes) <= limit:
             break
     if batch.features:
-        meshes = _filled(meshes, _limit(batch))
+        meshes = _filled(meshes, limit)
     return _levels(CutCells, meshes, batch, targets, tol)
 
 
 def _filled(meshes: tuple[SpectralMesh, ...], limit: int) -> tuple[SpectralMesh, ...]:
     """Halve the widest cells, until the last level that fits has nearly `limit` nodes."""
-    room = 0.99 * math.sqrt(limit / math.prod(len(mesh.widths) for mesh in meshes))
+    room = 0.99 * (limit / math.prod(len(mesh.widths) for mesh in meshes)) ** (1 / len(meshes))
     spare, filled = 2 ** (math.log2(max(room, 1)) % 1) - 1, []
     for mesh in meshes:
         widest = np.argsort(-mesh.widths, kind="stable")[: int(spare * len(mesh.widths))]
@@ -89,7 +94,7 @@ def _filled(meshes: tuple[SpectralMesh, ...], limit: int) -> tuple[SpectralMesh,
 
 def mixed_corners(problem: Problem) -> features.Features:
     """Find where a mask's open edge meets a Dirichlet side, as the slope can blow up there."""
-    places = [np.empty((2, 0))]
+    places = [np.empty((problem.dimension, 0))]
     is_open = not isinstance(problem.sides.get("cut", Dirichlet()), Dirichlet)
     for side, (k, end) in SIDES.items():
         if is_open and isinstance(problem.sides.get(side), Dirichlet):
@@ -107,8 +112,9 @@ def mixed_corners(problem: Problem) -> features.Features:
     return features.Features("mask", problem.space, centres, widths, 0 * widths)
 
 
-def _limit(batch: ProblemBatch) -> int:
-    return (MAX_STEADY if batch.problem.end is None else MAX_EVOLVING)[batch.problem.dimension - 1]
+def _limit(batch: ProblemBatch, scheme: type[Galerkin]) -> int:
+    most = (MAX_STEADY if batch.problem.end is None else MAX_EVOLVING)[batch.problem.dimension - 1]
+    return min(most, MAX_CUT) if scheme is CutCells else most
 
 
 def five_point(batch: ProblemBatch, targets: Targets, tol: float) -> Levels:
@@ -118,6 +124,8 @@ def five_point(batch: ProblemBatch, targets: Targets, tol: float) -> Levels:
     """
     count = batch.problem.sampling.nodes
     assert count is not None
+    if count**batch.problem.dimension > MAX_FIXED:
+        raise checks.got("nodes", count, f"so few that the grid has at most {MAX_FIXED:,} in all")
     meshes = tuple(
         SpectralMesh.of(np.linspace(axis.low, axis.high, count + axis.periodic), 1, axis.periodic)
         for axis in batch.problem.space
@@ -139,7 +147,7 @@ def _levels(
     last: _Solution | None = None
     stalls: list[Stalled] = []
     for level in range(MAX_LEVELS):
-        if (nodes := math.prod(mesh.size for mesh in meshes)) > _limit(batch):
+        if (nodes := math.prod(mesh.size for mesh in meshes)) > _limit(batch, scheme):
             break
         per_node = 10 * meshes[0].degree if len(meshes) == 1 else 30
         BatchTooLarge.check(batch.count, nodes * per_node * (1 if is_steady else 8))

@@ -229,7 +229,7 @@ def _measure(series: Series, axes: Sequence[Axis]) -> tuple[Array, ...]:
     lines, margin = [], 1.0
     for axis, basis in zip(axes, series.bases.values(), strict=True):
         if isinstance(basis, WaveBasis) or basis.kind == "fourier":
-            count = (256, 64, 32)[len(axes) - 1]
+            count = (256, 64, 32, 24)[len(axes) - 1]
             basis, margin = Line.even(count, *axis[1:], "linear"), 1 + 300 / count**2 + 0.01
         lines.append(basis)
     values = series.on(**{axis.name: line.nodes for axis, line in zip(axes, lines, strict=True)})

@@ -25,9 +25,9 @@ from branchwork.solvers.functions import ProblemBatch
 from branchwork.solvers.refinement import MAX_HELD, require
 from branchwork.solvers.sampling import draws
 from branchwork.solvers.solve import solutions
-from branchwork.solvers.targets import Targets, default_grid
+from branchwork.solvers.targets import Targets, default_grid, usual_nodes
 
-DEFAULT_TOL = (1e-6, 1e-4)  # In one and in two dimensions.
+DEFAULT_TOL = (1e-6, 1e-4, 1e-4)  # By the dimension.
 MAX_SAMPLES = 10**8
 
 
@@ -49,7 +49,7 @@ def generate(
         seed: The seed of the random inputs.
         points: The outputs' coordinates, or the count of grid nodes along all axes or each.
         tol: The error allowed in each sample, relative to its max|u|. Both default to the problem
-            file's `[sampling]`; otherwise `tol` is 1e-6 in 1D and 1e-4 in 2D.
+            file's `[sampling]`; otherwise `tol` is 1e-6 in 1D and 1e-4 in 2D and 3D.
         executor: Where the chunks are solved. By default they run on threads.
 
     Returns:
@@ -214,7 +214,7 @@ def _lines(problem: Problem, name: str, targets: Targets) -> tuple:
 
         def count(axis: Axis) -> int:
             nodes = len(given.get(axis, ()))
-            usual = 128 if len(slot.input_axes) == 1 else 32 + (not axis.periodic)
+            usual = usual_nodes(axis, len(slot.input_axes))
             return nodes if 16 <= nodes <= 1025 and targets.wanted == len(targets.points) else usual
 
         sensors = tuple(map(count, slot.input_axes))

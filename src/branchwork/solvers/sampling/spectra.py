@@ -12,8 +12,8 @@ from branchwork.numerics.bases import fourier_waves
 from branchwork.problems import checks, fields
 from branchwork.solvers.functions import WaveBasis
 
-# The most wavenumbers along each axis of a field in one, two and three coordinates.
-MOST = (4096, 256, 48)
+# The most wavenumbers along each axis of a field in one to four coordinates.
+MOST = (4096, 256, 48, 16)
 
 
 @functools.lru_cache(maxsize=16)

@@ -11,7 +11,13 @@ import numpy as np
 from branchwork.numerics import polynomials
 from branchwork.numerics.arrays import Array
 from branchwork.solvers.elements.galerkin import Terms
-from branchwork.solvers.elements.inverses import Factored, Separable, Solver, first_choice
+from branchwork.solvers.elements.inverses import (
+    Inverse,
+    Separable,
+    Solver,
+    first_choice,
+    last_resort,
+)
 from branchwork.solvers.stepping.adaptive import Step, Stepper
 
 
@@ -51,7 +57,7 @@ class Radau(Stepper):
         self.rate = np.zeros_like(self.u)
         self.exact = self.fresh = False
         self.strain = 0.0  # How often the iteration, not the error, has limited a step.
-        self.inverse: Separable | Factored | None = None
+        self.inverse: Inverse | None = None
         self.solvers: dict[float, Solver] = {}
 
     def attempt(self, size: float) -> Step | None:
@@ -108,16 +114,16 @@ class Radau(Stepper):
         self.inverse = None
         return True
 
-    def _inverse(self, terms: Terms, size: float) -> tuple[Separable | Factored, Solver]:
+    def _inverse(self, terms: Terms, size: float) -> tuple[Inverse, Solver]:
         if self.inverse is None:
             if self.exact:
-                self.inverse = Factored(self.space, self.space.linearised(terms, self.u))
+                self.inverse = last_resort(self.space, self.space.linearised(terms, self.u))
             else:
                 self.inverse = first_choice(self.space, terms)
             self.solvers, self.fresh = {}, True
         key = float(f"{size:.9e}")
         if key not in self.solvers:
-            if isinstance(self.inverse, Factored):
+            if not isinstance(self.inverse, Separable):
                 self.work += self.u[0].size * (20 if self.flat else 600)
             self.solvers = dict([*self.solvers.items()][-4 if self.flat else -1 :])
             self.solvers[key] = self.inverse.shifted(self.tableau.shifts / size)

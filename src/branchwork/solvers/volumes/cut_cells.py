@@ -1,11 +1,11 @@
-"""The five-point scheme, for masks and for jumps that no mesh line follows.
+"""The five-point scheme (seven-point in 3D), for masks and for jumps that no mesh line follows.
 
 It is the Galerkin scheme of degree 1, with coefficients averaged over each cell, the diffusion
 raised just enough to keep a flow from oscillating, and the cells that a mask cuts corrected.
 """
 
 import itertools
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
@@ -50,7 +50,7 @@ class CutCells(FivePoint):
 
     @cached_property
     def weights(self) -> Array:
-        weights = np.outer(*(mesh.weights for mesh in self.meshes))
+        weights = super().weights
         if self.beta is None:
             return weights
         x, y = (_half_cell_samples(mesh, 4) for mesh in self.meshes)
@@ -63,7 +63,7 @@ class CutCells(FivePoint):
     def sample(self, name: str, times: Array, side: str | None = None) -> Array:
         if side is not None or isinstance(self.batch[name], Series):
             return super().sample(name, times, side)
-        return _pooled(_pooled(self._subsamples(name, times), 2, -1), 2, -2)
+        return self._halves(self._subsamples(name, times))
 
     def finished(self, u: Array) -> Array:
         """Continue u linearly past a Dirichlet edge, so that the cut cells interpolate well."""
@@ -91,13 +91,13 @@ class CutCells(FivePoint):
         terms, fine = super()._terms(times), self._subsamples("diffusion", times)
         for k, mesh in zip(self.axes, self.meshes, strict=True):
             # Along a link conductances add in series, and across it in parallel.
-            series = _pooled(1 / _pooled(1 / fine, 4, k), 2, -3 - k)
+            series = self._halves(1 / _pooled(1 / fine, 4, k), but=k)
             share = self.weights if self.beta is None else self._apertures(k)
             if terms.flow and self.beta is not None:
                 terms.flow[k] = self.assemble(share * self.sample(self.flows[k], times), but=k)
             diffusion = self.assemble(share * _twice(series, k), but=k)
             if terms.flow:
-                widths = np.expand_dims(mesh.widths.repeat(2), -3 - k)
+                widths = mesh.widths.repeat(2).reshape(-1, *[1] * (-1 - k))
                 drift = np.abs(_links(terms.flow[k], k)) * widths / 2 + 1e-9 * diffusion + 1e-300
                 diffusion = drift / np.tanh(drift / diffusion)
             if self.pinned:
@@ -136,8 +136,13 @@ class CutCells(FivePoint):
         return np.where(self._inside[~self.free], sides, np.stack(edge, axis=1))
 
     def _subsamples(self, name: str, times: Array) -> Array:
-        x, y = (_half_cell_samples(mesh, 2).ravel() for mesh in self.meshes)
-        return self.batch[name].on(t=times, x=x, y=y)
+        pairs = zip(self.problem.space, self.meshes, strict=True)
+        places = {axis.name: _half_cell_samples(mesh, 2).ravel() for axis, mesh in pairs}
+        return self.batch[name].on(t=times, **places)
+
+    def _halves(self, values: Array, but: int | None = None) -> Array:
+        """The means of subsamples over each half of a cell, along every axis `but` one."""
+        return reduce(lambda x, k: x if k == but else _pooled(x, 2, k), self.axes[::-1], values)
 
     @cached_property
     def _nodes(self) -> list[Array]:
@@ -148,6 +153,8 @@ class CutCells(FivePoint):
 
     @cached_property
     def _inside(self) -> Array:
+        if self.problem.mask is None:
+            return np.ones(self.shape, bool)
         return self.problem.inside(*np.ix_(*self._nodes))
 
     @cached_property

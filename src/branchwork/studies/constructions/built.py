@@ -23,7 +23,9 @@ from branchwork.studies.sweeps import SIZES, Plan
 LONG: Counts = (8, 16, 32, 64, 128, 256), (512, 1024, 2048)
 SHORT: Counts = (8, 12, 16, 24, 32), (48, 64)
 TINY: Counts = (4, 6, 8, 12, 16), ()
-COUNTED = tuple(2**k for k in range(7, 15)), (16, 32, 64, 128, 256), (8, 16, 32, 64)  # by axes
+LEAST: Counts = (3, 4, 5, 6, 7), ()  # for four axes, and for the paper's network in 3D
+USUAL = LONG, SHORT, TINY, LEAST  # by the number of axes, as are the cells that are only counted
+COUNTED = tuple(2**k for k in range(7, 15)), (16, 32, 64, 128, 256), (8, 16, 32, 64), TINY[0]
 TABLE_CELLS, TABLE_ROWS = (2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64), 5000
 TYPICAL_M = 100  # at which the sharper constructions are compared
 AMPLE_WAVES, AMPLE_MEANS = 1024, 2048  # functions, of a trunk that cannot be read at its nodes
@@ -118,9 +120,7 @@ class SweepPlanner:
         def task(subject: Subject, cells: int) -> BuiltMeasurement:
             return self._task(subject, "trunk", m=m, p=_nodes(cells, axes))
 
-        return self._plan(
-            "p", subject, self.cell_counts or (LONG, SHORT, TINY)[len(axes) - 1], task
-        )
+        return self._plan("p", subject, self.cell_counts or USUAL[len(axes) - 1], task)
 
     def branch(self) -> Plan:
         """Plan the error against the branch's size, with fixed sensors and finer inner grids."""
@@ -183,13 +183,15 @@ class SweepPlanner:
     def _cell_counts(self, subject: Subject) -> Counts:
         """Return the cell counts at which the networks are cheap to run and the trunk is ample."""
         own = self.construction.sweeps
+        if self.problem.dimension == 3 and self.construction.paper:
+            return self.cell_counts or LEAST
         if stated := self.cell_counts or (own.free_cells if subject.free else own.fixed_cells):
             return stated
         if self._waves and self._axes > 1:
             return (2, 3, 4, 5, 6), ()
         if subject.free and not self._nodal and self._axes < 3:
             return (4, 6, 8, 12, 16, 24, 32), ()
-        return (LONG, SHORT, TINY)[self._axes - 1]
+        return USUAL[self._axes - 1]
 
     def _tied(self, subject: Subject, cells: int, part: str = "branch") -> BuiltMeasurement:
         """Set m for so many cells and p to match, or an ample p if the trunk has no nodes."""
@@ -232,7 +234,7 @@ class SweepPlanner:
     ) -> Plan:
         construction = self.construction
         tasks, spare = (tuple(task(subject, count) for count in counts) for counts in cell_counts)
-        if self.problem.dimension == 2:  # a long search at every point would cost too much
+        if self.problem.dimension > 1:  # a long search at every point would cost too much
             pilot = next(
                 (x for x, n in zip(tasks, cell_counts[0], strict=True) if n >= 8), tasks[0]
             ).sizes

@@ -16,8 +16,8 @@ from branchwork.numerics.axes import Line
 from branchwork.problems.base import Problem
 from branchwork.problems.equations import Operator
 
-PROBES = (12, 6)  # in one and in two dimensions: two thirds are extreme, and the rest random
-BUMPS = (1, 8, 3, 2)  # along each axis of an input with so many axes
+PROBES = (12, 6, 6)  # by the dimension: two thirds are extreme, and the rest random
+BUMPS = (1, 8, 3, 2, 2)  # along each axis of an input with so many axes
 FEW_READINGS, MIXTURES = 4, 200  # an operator of so few is tried on many means of the probes too
 SMOOTH_CELLS = 8  # along an axis, or half of a periodic one, of an input with several axes
 

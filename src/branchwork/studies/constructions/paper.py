@@ -111,6 +111,17 @@ def _plane(topic: Topic) -> Iterator[Plan]:
     yield topic(topic.case("nonlinear", "semilinear-2d"), "iteration").sensors()
 
 
+def _dimensions(topic: Topic) -> Iterator[Plan]:
+    """One reaction problem on the interval, the square and the cube: Remark 2.9 with r = s = 2."""
+    interval = "domain=[0, 1]", 'source="10*sin(pi*x)"'
+    problems = ("reaction-2d", *interval), ("reaction-2d",), ("reaction-3d",)
+    cells = DOUBLING, PLANAR, ((6, 8, 12, 16, 24), ())
+    for d, (problem, counts) in enumerate(zip(problems, cells, strict=True), 1):
+        planner = topic(topic.case(f"d = {d}", *problem), "iteration", cell_counts=counts)
+        for plan in planner.sensors(), planner.functions():
+            yield replace(plan, claim=Claim(2 / d, "Remark 2.9, r = s = 2"))
+
+
 def _rough(topic: Topic) -> Iterator[Plan]:
     """Jumps that no grid follows, and domains that a mask cuts."""
     tiles = 'reaction={ low = 0, high = 10, sensors = 3, interpolation = "constant" }'
@@ -206,6 +217,7 @@ TOPICS: dict[str, Callable[[Topic], Iterator[Plan]]] = {
     "darcy-1d": partial(_paired, "darcy-1d", []),
     "reaction-2d": partial(_paired, "reaction-2d", ["iteration"]),
     "plane": _plane,
+    "dimensions": _dimensions,
     "rough-plane": _rough,
     "linear": _linear,
     "bochner-riesz": _bochner_riesz,

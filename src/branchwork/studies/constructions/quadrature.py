@@ -12,8 +12,8 @@ from branchwork.numerics.arrays import Array
 from branchwork.numerics.axes import Line
 from branchwork.problems.base import Problem
 
-NODES = (128, 64, 16)  # the most cells along each of so many axes, where nodes are the places
-PLACES = (1024, 64, 16)  # and about how many places, where they lie between the nodes too
+NODES = (128, 64, 16, 8)  # the most cells along each of so many axes, where nodes are the places
+PLACES = (1024, 64, 16, 8)  # and about how many places, where they lie between the nodes too
 
 
 @dataclass(frozen=True, eq=False)

@@ -20,7 +20,7 @@ from branchwork.numerics.axes import Axis, Line
 from branchwork.solvers.targets import default_grid
 
 CLOSEST = 1e-4  # Nodes nearer to each other than this share of an axis are taken as one.
-DEGREE = {1: 7, 2: 5, 3: 3}  # Of the trunk's pieces, by the number of axes: (degree + 1)ᵈ terms.
+DEGREE = {1: 7, 2: 5, 3: 3, 4: 3}  # Of the trunk's pieces, by the axes: (degree + 1)ᵈ terms.
 
 
 class TrunkGrid:

@@ -14,6 +14,7 @@ from branchwork.circuits import recording as rec
 from branchwork.circuits.graph import Wire, wire
 from branchwork.circuits.relu.gadgets import Product
 from branchwork.construct.iterative.discretisation import dissection, sweeps
+from branchwork.construct.iterative.discretisation.modes import CrossModes
 from branchwork.construct.iterative.discretisation.scheme import (
     BatchReadings,
     Diverges,
@@ -178,7 +179,7 @@ class WireArithmetic(WireOperations):
         return rec.polyline(u, *self.polyline)
 
     def solve(self, load: Any) -> Wire:
-        """Record A₀⁻¹ as sparse layers, by nested dissection."""
+        """Record A₀⁻¹ as sparse layers, by nested dissection, in 3D after a change to modes."""
         return self._inverse(wire(load))
 
     def settle(self, sweep: Sweep, start: Wire) -> Wire:
@@ -192,5 +193,8 @@ class WireArithmetic(WireOperations):
 
     @cached_property
     def _inverse(self) -> Callable[[Wire], Wire]:
-        index = np.transpose(self.scheme.stencils.cells.index)
-        return dissection.inverse(self.scheme.matrix, index)
+        stencils, matrix = self.scheme.stencils, self.scheme.matrix
+        if stencils.problem.dimension < 3:
+            return dissection.inverse(matrix, np.transpose(stencils.cells.index))
+        modes = CrossModes(stencils, matrix)
+        return modes.around(dissection.inverse(modes.matrix, modes.index), rec.along)

@@ -27,6 +27,8 @@ def inverse(matrix: Any, index: Array, box: int = 4) -> Callable[[Wire], Wire]:
     if len(index) <= DENSE or box > 2 * index.max():
         dense = np.linalg.inv(matrix.toarray())
         return lambda load: rec.along(dense, load)
+    if len(index[0]) == 1 and matrix.nnz == len(index):  # Separate lines are down to a node each.
+        return lambda load: load / matrix.diagonal()[:, None]
     inner, outer = np.flatnonzero(~on_lines), np.flatnonzero(on_lines)
     growth = 2 if index.shape[1] > 1 else 4
     if not len(inner):

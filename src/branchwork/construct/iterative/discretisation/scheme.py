@@ -11,15 +11,22 @@ from scipy import sparse
 from scipy.sparse.linalg import splu
 
 from branchwork.construct.design import Unsuitable
+from branchwork.construct.iterative.discretisation.modes import (
+    CrossModes,
+    has_robin_across,
+    main_axis,
+)
 from branchwork.construct.iterative.discretisation.sites import GAMMA, CoefficientSites, TimeStages
 from branchwork.construct.iterative.discretisation.stencils import Stencils, StencilTerm, diagonal
 from branchwork.numerics.arrays import Array
-from branchwork.numerics.axes import Axis, Line
+from branchwork.numerics.axes import SPACE, Axis, Line
+from branchwork.numerics.interpolation import along
 from branchwork.problems.base import Problem, scan
 from branchwork.problems.features import Features
 from branchwork.problems.slots import Slot
 
 BatchReadings = Mapping[str, tuple[tuple[Line, ...], Any]]  # (*sensors, samples) on their lines
+MOST_DIRECT = 2**10  # unknowns in 3D, beyond which sweeps are quicker than LU for each sample
 
 
 class Diverges(Unsuitable):
@@ -126,6 +133,9 @@ class SplitScheme:
     A₀ has every fixed coefficient, and the middle of the range of the others. The state holds the
     unknowns and then the boundary data. An evolving problem takes `steps` steps of two stages, each
     of which is a steady problem with `shift` added to the reaction.
+
+    In 3D, A₀ must separate (see `modes`). So R also takes the flow across the main axis, and the
+    variation of each fixed coefficient that depends on more than that axis.
     """
 
     stencils: Stencils
@@ -154,13 +164,21 @@ class SplitScheme:
 
     @cached_property
     def ranges(self) -> dict[str, tuple[float, float]]:
-        """The ranges of the coefficients that differ between samples or between steps, by name."""
-        slots = {term.name: self.problem.slots[term.name] for term in self.stencils.terms}
-        return {
-            name: bounds(slot)
-            for name, slot in slots.items()
-            if name in self.problem.inputs or "t" in slot.variables
-        }
+        """The ranges of the coefficients that have a part in R, by name. A₀ takes their middles."""
+        problem, found = self.problem, {}
+        kept, across = set(SPACE), []
+        if problem.dimension == 3:
+            kept = {SPACE[main := main_axis(problem)]}
+            across = [name for k, name in enumerate(problem.velocities) if k != main]
+        for name in dict.fromkeys(term.name for term in self.stencils.terms):
+            slot = problem.slots[name]
+            # A Robin side reads the diffusion at its nodes, which the modes across do not share.
+            cooled = across and name == "diffusion" and has_robin_across(problem)
+            if name in across:
+                found[name] = -(speed := max(map(abs, bounds(slot)))), speed
+            elif name in problem.inputs or slot.variables - (set() if cooled else kept):
+                found[name] = bounds(slot)
+        return found
 
     @property
     def varying(self) -> list[StencilTerm]:
@@ -169,8 +187,9 @@ class SplitScheme:
 
     @property
     def direct(self) -> bool:
-        """Whether each sample has a linear system of its own, and only one."""
-        return bool(self.varying) and not self.steps and not self.nonlinear
+        """Whether each sample has a linear system of its own, and only one, that LU can solve."""
+        small = self.problem.dimension < 3 or self.unknowns <= MOST_DIRECT
+        return small and bool(self.varying) and not self.steps and not self.nonlinear
 
     def half_range(self, name: str) -> float:
         """Return how far a coefficient may lie from the reference's."""
@@ -218,7 +237,14 @@ class SplitScheme:
     @cached_property
     def solve(self) -> Callable[[Array], Array]:
         """The function that applies A₀⁻¹ to an (unknowns, ...) load."""
-        return factored(self.matrix)
+        return self._inverse(self.matrix)
+
+    def _inverse(self, matrix: Any) -> Callable[[Array], Array]:
+        """Return the solver of A₀ plus a multiple of the identity."""
+        if self.problem.dimension < 3:
+            return factored(matrix)
+        modes = CrossModes(self.stencils, matrix)
+        return modes.around(factored(modes.matrix), along)
 
     @cached_property
     def floor(self) -> float:
@@ -234,7 +260,8 @@ class SplitScheme:
         A strong reaction would hide the diffusion's share from them, so it is taken out first.
         """
         out = 0 if self.steps else 0.999 * max(self.floor, 0)
-        solve = factored(self.matrix - diagonal(np.full(self.unknowns, out))) if out else self.solve
+        less = self.matrix - diagonal(np.full(self.unknowns, out))
+        solve = self._inverse(less) if out else self.solve
         once = solve(np.ones(self.unknowns))
         return out + abs(once).max() / abs(solve(once)).max() * np.sign(once.sum())
 
