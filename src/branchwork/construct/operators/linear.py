@@ -30,8 +30,11 @@ FINEST = {1: 1e-11, 2: 1e-5}  # the best accuracy asked of the solver, by the di
 
 
 def is_linear(problem: Problem) -> bool:
-    """Tell whether the output is an affine function of all the problem's inputs together."""
-    return set(problem.inputs) <= set(data_slots(problem))
+    """Tell whether the output is an affine function of all the problem's inputs together.
+
+    In 3D a response to each sensor takes too long, and "iteration" is exact for such inputs.
+    """
+    return problem.dimension < 3 and set(problem.inputs) <= set(data_slots(problem))
 
 
 def design(request: Request, trunk: str | None = None) -> Design:
