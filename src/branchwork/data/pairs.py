@@ -42,8 +42,7 @@ class StepLayout:
     @property
     def inputs(self) -> list[str]:
         """The names of a step's inputs. The present states come first, in the outputs' order."""
-        shifted = {None: "", 0: "(t)"}
-        return [name + (shifted[k] if k in shifted else f"(t{k:+})") for name, k in self.sources]
+        return [x if k is None else f"{x}(t{k:+})" if k else f"{x}(t)" for x, k in self.sources]
 
 
 class Pairs(Dataset):

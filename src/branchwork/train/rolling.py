@@ -20,7 +20,7 @@ WORST = 10.0  # the error of a run that has blown up, so that steps which all do
 
 
 def rolled_errors(model: Surrogate, task: Task, rows: Array) -> Array:
-    """Return the relative L2 error of some rows, in roll-outs of `WINDOW` steps along their runs."""
+    """Return some rows' relative L2 errors, in roll-outs of `WINDOW` steps along their runs."""
     assert isinstance(task.data, Pairs)
     layout, wanted = task.data.layout, np.isin(np.arange(len(task.data)), rows)
     windows = [x for x in task.data.windows(WINDOW) if wanted[x].any()]

@@ -38,6 +38,7 @@ TRIAL_SHARE = 0.2  # of the seconds left, for the trial of one more frame
 STARTS = 3  # frames of each held-out run from which it is rolled out
 MOST_RUNS, MOST_VALUES, KEPT_VALUES = 60, 2**24, 512  # held out; and errors kept of one frame
 STANDARD_ERRORS = 2.0  # by which the bars are widened, since few runs miss the hard ones
+ROUNDING = 1e-9  # of a field's size, in each step: below this, held-out errors are chance
 CONSERVED = 1e-5  # of a field's size: the drift in its mean that rounding explains
 # An equation is borne out if its roll-outs leave at most this share of the error of persistence,
 # beyond the noise, over so many steps.
@@ -196,7 +197,8 @@ class _HeldOutRuns:
 
     def _largest_so_far(self, each: list[Array]) -> Array:
         """The largest of the starts' values at each step or before it. Later starts have fewer."""
-        largest = np.full(each[0].shape, 1e-15) * self.sizes
+        growth = np.arange(1, len(each[0]) + 1).reshape(-1, *[1] * (each[0].ndim - 1))
+        largest = np.full(each[0].shape, ROUNDING) * growth * self.sizes
         for values in each:
             largest[: len(values)] = np.fmax(largest[: len(values)], values)
         return np.maximum.accumulate(largest, axis=0)

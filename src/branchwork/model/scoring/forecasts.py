@@ -127,7 +127,8 @@ def evaluate_rollouts(
     check_interval(stepping.layout, data)
     steps = np.arange(1, data.frames - stepping.layout.past + 1)
     widths = stepping.half_widths(steps, coverage)
-    assert model.calibration and model.experience
+    assert model.calibration
+    assert model.experience
     for batch in data.batches():
         progress.report("Evaluating", sum(x.shape[1] for x in runs) / len(data))
         run, frames = followed(model, stepping.layout, stepping.masses, batch)
