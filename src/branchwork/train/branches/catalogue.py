@@ -2,8 +2,18 @@
 
 from collections.abc import Iterable
 
+from branchwork.data.pairs import Pairs
 from branchwork.errors import BranchworkError, unknown
-from branchwork.train.branches import kernel, linear, mlp, rational, recurrent, unrolled
+from branchwork.train.branches import (
+    kernel,
+    linear,
+    linear_step,
+    mlp,
+    rational,
+    recurrent,
+    unrolled,
+    unrolled_step,
+)
 from branchwork.train.candidate import Branch
 from branchwork.train.prepare.task import Task
 
@@ -11,6 +21,11 @@ BRANCHES: dict[str, Branch] = {
     x.BRANCH.name: x.BRANCH for x in (linear, kernel, rational, unrolled, recurrent, mlp)
 }
 """In the order in which they start. An earlier one wins a tie."""
+
+STEPS: dict[str, Branch] = {
+    x.BRANCH.name: x.BRANCH for x in (linear_step, kernel, recurrent, unrolled_step)
+}
+"""Those that race as a step in time. Any other may be named."""
 
 BASELINE = linear.BRANCH
 """The branch that always runs first, and with whose error the others are compared."""
@@ -34,11 +49,12 @@ def resolved(branch: str | Branch) -> Branch:
 
 def suited(task: Task, chosen: Iterable[Branch] = ()) -> list[Branch]:
     """Return the chosen branches, which must all suit the task, or else all built-ins that do."""
-    chosen = list(dict.fromkeys(chosen))
+    offered = STEPS if isinstance(task.data, Pairs) else BRANCHES
+    chosen = [offered.get(x.name, x) for x in dict.fromkeys(chosen)]
     for branch in chosen:
         if reason := branch.why_unsuitable(task):
             raise BranchworkError(
                 f"The {branch.name} branch does not suit this data: {reason}. "
                 "Leave the branch at 'auto'."
             )
-    return chosen or [x for x in BRANCHES.values() if not x.why_unsuitable(task)]
+    return chosen or [x for x in offered.values() if not x.why_unsuitable(task)]
