@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from branchwork.data import meshed, ragged
+from branchwork.data import joining, meshed, ragged
 from branchwork.data.field import Field, Meshes, as_samples, locate, parameters
 from branchwork.data.io import dataset_file
 from branchwork.data.lazy import BATCH_VALUES, LazyArray, Values, by_sample
@@ -170,6 +170,32 @@ class Dataset:
         part = self.mapped(lambda field: field.take(rows))
         part.groups = None if self.groups is None else self.groups[rows]
         return part
+
+    def __add__(self, other: Dataset) -> Dataset:
+        """Join the samples of two data sets of the same operator, in memory.
+
+        They need the same names and places, or meshes. The units and metadata are the first's, and
+        a group's label means the same in both.
+        """
+        if not isinstance(other, Dataset):
+            return NotImplemented
+        if (self.groups is None) != (other.groups is None):
+            raise BranchworkError(
+                "Only one of the data sets has groups. Give both some, or neither."
+            )
+        inputs, sensors = joining.inputs(self, other)
+        outputs, points = joining.outputs(self, other)
+        mesh = None if self.meshes is None else [*self.meshes, *(other.meshes or ())]
+        groups = None if self.groups is None else [*self.groups, *other.groups]  # type: ignore[misc]
+        data = Dataset(inputs, outputs, points, sensors, self.metadata, mesh=mesh, groups=groups)
+        for fields, own in (
+            (data.input_fields, self.input_fields),
+            (data.output_fields, self.output_fields),
+        ):
+            fields.update({k: replace(x, defaulted=own[k].defaulted) for k, x in fields.items()})
+        data.legend = replace(self.legend, categories=data.legend.categories)
+        data.structure, data._by_name = self.structure, self._by_name
+        return data
 
     def __repr__(self) -> str:
         shapes = [

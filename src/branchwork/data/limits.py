@@ -18,6 +18,9 @@ CHUNK_BYTES = 2**30
 HEADER_BYTES = 2**24
 TABLE_BYTES = 2**30
 TABLE_CELLS = 10**8
+MESH_BYTES = 2**32
+CELLS = 2 * 10**7
+BOUNDARIES = 256
 SAMPLE_VALUES = 2**26
 SAMPLES = 10**8
 ARRAYS = 100_000
@@ -58,11 +61,16 @@ def check_stored(size: int, chunk: int, what: str) -> None:
     check(chunk, CHUNK_BYTES, f"bytes in a chunk of {what}", "Use smaller ones.")
 
 
+def most_unpacked(path: Path) -> int:
+    """Return the most bytes that a compressed file may unpack to."""
+    return max(EXPANSION_FREE_BYTES, EXPANSION * path.stat().st_size)
+
+
 def check_expansion(size: int, path: Path) -> None:
     """Refuse a compressed file that unpacks to `size` bytes, if no real data would."""
     check_memory(size, path)
-    limit = max(EXPANSION_FREE_BYTES, EXPANSION * path.stat().st_size)
-    check(size, limit, f"bytes packed into {path}", "If that is right, save it uncompressed.")
+    remedy = "If that is right, save it uncompressed."
+    check(size, most_unpacked(path), f"bytes packed into {path}", remedy)
 
 
 def check_archive(path: Path) -> None:

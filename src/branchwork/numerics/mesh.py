@@ -139,12 +139,13 @@ class Mesh:
         if self.same_as(reference):
             return reference
         if self.shares_cells(reference):
-            return self._with_boundaries(reference.boundaries, reference.named)
+            return self.with_boundaries(reference.boundaries, reference.named)
         parts = self.outline.parts_like(reference.outline, reference.parts)
         nodes = {name: np.unique(self.outline.facets[rows]) for name, rows in parts.items()}
-        return self._with_boundaries(nodes, reference.named)
+        return self.with_boundaries(nodes, reference.named)
 
-    def _with_boundaries(self, nodes: dict[str, Array], named: bool) -> Mesh:
+    def with_boundaries(self, nodes: dict[str, Array], named: bool = True) -> Mesh:
+        """Return this mesh with other parts, given by their sorted nodes."""
         other = copy.copy(self)
         for cached in "parts", "boundaries":
             vars(other).pop(cached, None)
@@ -154,7 +155,7 @@ class Mesh:
     def __repr__(self) -> str:
         return (
             f"<Mesh of {len(self.points):,} nodes and {sum(map(len, self.blocks)):,} cells "
-            f"({', '.join(self.kinds)}) in {self.dimension}D>"
+            f"({', '.join(dict.fromkeys(self.kinds))}) in {self.dimension}D>"
         )
 
 

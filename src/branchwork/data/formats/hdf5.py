@@ -40,6 +40,18 @@ def entries(path: Path, named: Collection[str]) -> Entries:
     return labelled.netcdf_entries(path, "netcdf4")
 
 
+def check_whole(path: Path) -> None:
+    """Refuse a file that is unsafe to load whole: it is too large, or leads to other files."""
+    with _opened(path) as file:
+        items = dict(limits.walked(_walk(file, "", ()), path))
+        if any(item is None for item in items.values()):
+            raise BranchworkError(f"{path} links to other files. Copy their values into it.")
+        arrays = {key: item for key, item in items.items() if isinstance(item, h5py.Dataset)}
+        for key, item in arrays.items():
+            _check(item, f"{key!r} in {path}")
+        limits.check_expansion(sum(item.nbytes for item in arrays.values()), path)
+
+
 @contextlib.contextmanager
 def _opened(path: Path) -> Iterator[h5py.File]:
     try:

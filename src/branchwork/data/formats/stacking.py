@@ -71,7 +71,7 @@ def _numbered(entries: Entries, named: Collection[str]) -> dict[str, Family]:
 
 def _replace(entries: Entries, families: dict[str, Family]) -> None:
     for name, family in families.items():
-        members = {label: entries[family[label]] for label in sorted(family, key=_naturally)}
+        members = {label: entries[family[label]] for label in sorted(family, key=naturally)}
         sound = {k: e for k, e in members.items() if not e.passed_over and not e.written}
         if sound and (stack := _stack(sound, name)):
             lost = [family[label] for label in members if label not in sound]
@@ -81,7 +81,7 @@ def _replace(entries: Entries, families: dict[str, Family]) -> None:
             entries[f"samples/{name}" if name in entries else name] = replace(stack, note=note)
 
 
-def _naturally(label: str) -> list[str]:
+def naturally(label: str) -> list[str]:
     """A sort key that puts run9 before run10."""
     return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", label)]
 

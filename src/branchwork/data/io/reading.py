@@ -1,6 +1,7 @@
 """`read`: a data set from a file, with an account of what was taken."""
 
 import itertools
+import math
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -14,9 +15,9 @@ from branchwork.data.dataset import Dataset, as_groups
 from branchwork.data.formats import containers, unpacking
 from branchwork.data.formats.containers import Source
 from branchwork.data.formats.entry import Entries, Entry, listing
-from branchwork.data.io import dataset_file, storage
+from branchwork.data.io import dataset_file, runs, storage
 from branchwork.data.io.description import described
-from branchwork.data.layouts import matching, roles, rows, samples, triples
+from branchwork.data.layouts import connectivity, matching, roles, rows, samples, triples
 from branchwork.data.layouts.roles import Named, Roles
 from branchwork.data.lazy import LazyArray
 from branchwork.data.legend import Legend, coordinate_key
@@ -45,12 +46,13 @@ def read(
 ) -> Dataset:
     """Read a data set from NumPy, HDF5, NetCDF, Zarr, xarray, MATLAB, PyTorch, CSV or Excel.
 
+    A folder of runs has a mesh file for each, such as .vtu, and a table of their parameters.
     Conventional names need only the path, and the layout is found from the arrays' dimensions. The
     result's `description` says what was taken. More than 256 MiB stays on disk where the format
     allows: see `Dataset.batches`.
 
     Args:
-        path: A file, a Zarr store or an `xarray.Dataset`.
+        path: A file, a folder of runs, a Zarr store or an `xarray.Dataset`.
         inputs: Names of arrays or columns, as a list or with commas between. One may also be
             another file, or `FILE:NAME`.
         outputs: The same.
@@ -77,8 +79,12 @@ def read(
     """
     asked = _Asked(*map(_names, (inputs, outputs, points, sensors, groups)))
     mentioned = [name for _, name in roles.assignments(itertools.chain(*asked))]
-    everything, path = containers.open_entries(path, mentioned), containers.path_of(path)
-    if dataset_file.HEADER in everything:
+    source, path = path, containers.path_of(path)
+    if runs.holds_runs(path):
+        if split or points or sensors:
+            raise BranchworkError(f"{path} has its own coordinates and no splits. Name neither.")
+        data = runs.read_runs(path, asked.inputs, asked.outputs, asked.groups)
+    elif dataset_file.HEADER in (everything := containers.open_entries(source, mentioned)):
         if split or points or sensors:
             raise BranchworkError(f"{path} has its own coordinates and no splits. Name neither.")
         data = _own(_File(path, everything), asked)
@@ -102,6 +108,8 @@ def read_for_model(
     **options: Any,
 ) -> Dataset:
     """Read test data. Where the file does not say which array is which, a model's own names do."""
+    if runs.holds_runs(containers.path_of(path)):
+        return read(path, inputs or runs.SHAPE, outputs, **options)
     try:
         data = read(path, **options)
         if legend.categories.keys() - data.input_fields.keys():
@@ -201,10 +209,16 @@ def _assemble(file: _File, asked: _Asked) -> Dataset:
     used = used or [
         x for e in (*located.outputs.values(), *located.inputs.values()) for x in e.sources
     ]
+    try:
+        located, mesh = connectivity.on_meshes(located)
+    except BranchworkError as error:
+        raise BranchworkError(f"Cannot use the mesh in {file.path}. {error}") from None
+    used += [k for k, x in chosen.spare.items() if mesh and connectivity.is_cells(k, x)]
     unused = listing({name: entry for name, entry in chosen.spare.items() if name not in used})
     left_out = [unused, *(entry.note for _, entry in chosen.arrays), chosen.notes.get("left out")]
     located = located.noting("coordinates from", ", ".join(dict.fromkeys(used)))
-    return _dataset(located.noting("left out", ", ".join(dict.fromkeys(filter(None, left_out)))))
+    located = located.noting("left out", ", ".join(dict.fromkeys(filter(None, left_out))))
+    return _dataset(located, mesh)
 
 
 def _roles(file: _File, asked: _Asked) -> Roles:
@@ -212,6 +226,7 @@ def _roles(file: _File, asked: _Asked) -> Roles:
     groups, points = file.labels(asked.groups), file.coordinates(asked.points, "points")
     sensors = {name for _, name in roles.assignments(asked.sensors)}
     others = [groups, *(entry for _, entry in points)]
+    others += [entry for name, entry in file.entries.items() if connectivity.is_cells(name, entry)]
     free = {k: e for k, e in file.entries.items() if k not in sensors and e not in others}
     if asked.inputs or asked.outputs:
         inputs, outputs = file.select(asked.inputs, "inputs"), file.select(asked.outputs, "outputs")
@@ -257,7 +272,7 @@ def _check_tables(chosen: Roles) -> None:
             )
 
 
-def _dataset(chosen: Roles) -> Dataset:
+def _dataset(chosen: Roles, mesh: Any) -> Dataset:
     """Make the data set from arrays that have their samples first, and their coordinates."""
     where, *others = chosen.outputs.values()
     if any(not _same(where.coordinates, other.coordinates) for other in others):
@@ -272,14 +287,18 @@ def _dataset(chosen: Roles) -> Dataset:
             )
     inputs, outputs = _shortened(chosen.inputs, "input"), _shortened(chosen.outputs, "output")
     units, axes = {name: entry.unit for name, entry in (inputs | outputs).items()}, dict[str, str]()
-    functions = [(name, x) for name, x in inputs.items() if x.values.size > len(x.values)]
+    functions = [
+        (k, x)
+        for k, x in inputs.items()
+        if isinstance(x.values, list) or math.prod(x.shape[1:]) > 1
+    ]
     for of, entry in [*functions, ("points", where)]:
         axes |= {coordinate_key(k, of): printable(x) for k, x in enumerate(entry.axes[0]) if x}
         units |= {coordinate_key(k, of): unit for k, unit in enumerate(entry.axes[1]) if unit}
     given, wanted = ({name: x.values for name, x in role.items()} for role in (inputs, outputs))
     sensors = {name: entry.coordinates for name, entry in inputs.items()}
     groups = chosen.groups and np.asarray(chosen.groups.values)
-    data = Dataset(given, wanted, where.coordinates, sensors, groups=groups, units=units)
+    data = Dataset(given, wanted, where.coordinates, sensors, mesh=mesh, groups=groups, units=units)
     blocks = tuple(name for name, entry in inputs.items() if entry.blocks)
     data.legend = replace(data.legend, coordinates=axes, blocks=blocks)
     data.description = chosen.notes

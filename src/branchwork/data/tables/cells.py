@@ -122,6 +122,9 @@ def _text_sheet(path: Path) -> Sheet:
 def _separator(text: str) -> str:
     """What parts the cells of the most numerical line near the end."""
     lines = [re.sub(r'"[^"]*"', "0", line) for line in text.rstrip().rsplit("\n", 20)[-20:]]
+    marked = [line for line in lines if re.search(r"[,;\t|]", line) and re.search(r"\d", line)]
+    if 2 * len(marked) >= sum(bool(line.strip()) for line in lines):
+        lines = marked or lines  # Rows with long labels are less numerical than a blank or a title.
     line = max(lines, key=lambda line: sum(c.isdigit() - 2 * c.isalpha() for c in line[:2000]))
     for mark in ";\t|":
         if mark in line.strip(" "):

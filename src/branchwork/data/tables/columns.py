@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
@@ -28,11 +28,16 @@ _NEARLY_A_NUMBER = re.compile(r"[-+(<>~$€£]*\s?[.,]?\d[\d.,]*([eE][-+]?\d+)?\
 _DATE_OR_TIME = re.compile(r"\d\d?\.\d\d?\.\d{2,4}\b.*|\d\d?:\d\d\b.*")
 
 
-def read(path: Path, named: Collection[str] = ()) -> Entries:
+def read(
+    path: Path, named: Collection[str] = (), is_key: Callable[[str], bool] | None = None
+) -> Entries:
     """Return the functions and scalars in a CSV file or a workbook, named `sheet/name` if need be.
 
     A column whose title is `named` is a scalar, though it looks like part of a function or like
     the samples' numbers. If it holds text, it is a category, whose values are strings.
+
+    With `is_key`, the column with the most such cells labels the rows, and a sheet that has none
+    gives nothing.
     """
     sheets = {name: s for name, s in cells.sheets(path).items() if any(r.count for r in s.rows)}
     if not sheets:
@@ -42,7 +47,7 @@ def read(path: Path, named: Collection[str] = ()) -> Entries:
     return {
         f"{title}/{name}".rstrip("/") if len(sheets) > 1 else name: entry
         for title, sheet in sheets.items()
-        for name, entry in _entries(sheet, named).items()
+        for name, entry in _entries(sheet, named, is_key).items()
     }
 
 
@@ -52,7 +57,7 @@ def _is_prose(sheet: Sheet, most: int) -> bool:
     return len(counts) < most / 2 and sum(len(row.text) for row in sheet.rows) >= sum(counts)
 
 
-def _entries(sheet: Sheet, named: Collection[str]) -> Entries:
+def _entries(sheet: Sheet, named: Collection[str], is_key: Callable[[str], bool] | None) -> Entries:
     above, body, skipped = _split(sheet)
     values = _stacked(body)
     headings = _headings(sheet, above, values.shape[1])
@@ -65,8 +70,12 @@ def _entries(sheet: Sheet, named: Collection[str]) -> Entries:
     wanted = {k for k, column in enumerate(headings) if column.title.lower() in asked}
     nones = {k for row in body for k in row.nones if k in wanted}
     textual = _text_columns(body) | {k for k in nones if np.isnan(values[:, k]).all()}
-    _check_cells(sheet, body, textual, wanted)
     naming = sorted(textual) + _counters(headings, values)
+    key = _key_column(body, values, headings, naming, is_key) if is_key else None
+    if is_key and key is None:
+        return {}
+    _check_cells(sheet, body, textual, wanted, key)
+    naming += [] if key is None else [key]
     unused = [k for k in dict.fromkeys(naming) if k not in wanted]
     groups = _groups(headings, sorted({*_used_columns(headings, values), *textual} - {*unused}))
     if not groups:
@@ -78,7 +87,8 @@ def _entries(sheet: Sheet, named: Collection[str]) -> Entries:
             raise BranchworkError(uncalculated[k])
     texts = {k: _as_text(body, values, k) for k in naming}
     skipped += [_left_out(headings[k].title or k + 1, texts[k]) for k in unused]
-    common = Entry(values, tabular=True, labels=_labels(headings, texts), note=", ".join(skipped))
+    labels = _labels(headings, texts) if key is None else texts[key]
+    common = Entry(values, tabular=True, labels=labels, note=", ".join(skipped))
     entries = {}
     for name, columns in groups.items():
         if len(columns) == 1 and columns[0] in textual:
@@ -247,7 +257,9 @@ def _with_positions(
     ]
 
 
-def _check_cells(sheet: Sheet, body: list[Row], textual: set[int], wanted: set[int]) -> None:
+def _check_cells(
+    sheet: Sheet, body: list[Row], textual: set[int], wanted: set[int], key: int | None
+) -> None:
     """Text belongs only in columns of labels, and a column of numbers with units is not one.
 
     Among the categories of a `wanted` column, some may look like such a number, as 316L does.
@@ -256,7 +268,9 @@ def _check_cells(sheet: Sheet, body: list[Row], textual: set[int], wanted: set[i
     free = {k for k, found in texts.items() if len(found) == 1 or not all(map(_is_numeral, found))}
     for row in body:
         for column, text in row.text.items():
-            if column not in textual or (column not in free and _is_numeral(text)):
+            if column != key and (
+                column not in textual or (column not in free and _is_numeral(text))
+            ):
                 remedy = "Write a plain number there, with any unit in the header."
                 if column in wanted:
                     remedy += " If the column holds categories, start each with a letter."
@@ -294,6 +308,22 @@ def _counters(headings: list[Heading], values: Array) -> list[int]:
     counts = titled and not headings[0].title
     found = [k for k, h in enumerate(headings) if h.title and _IDENTIFIER.fullmatch(h.title)]
     return [k for k in [0] * counts + found if (values[:, k] == values[:, k].round()).all()]
+
+
+def _key_column(
+    body: list[Row],
+    values: Array,
+    headings: list[Heading],
+    naming: list[int],
+    is_key: Callable[[str], bool],
+) -> int | None:
+    """The column with the most different keys. Text goes before numbers, which need a title."""
+    titled = [k for k, column in enumerate(headings) if "file" in column.title.lower()]
+    counts = {k: sum(map(is_key, {*_as_text(body, values, k)})) for k in titled + naming}
+    counts = {k: n for k, n in counts.items() if headings[k].title or body[0].text.get(k)}
+    texts = _text_columns(body)
+    found = [k for k in counts if counts[k] and k in texts] or [k for k in counts if counts[k]]
+    return max(found, key=counts.__getitem__, default=None)
 
 
 def _used_columns(headings: list[Heading], values: Array) -> list[int]:

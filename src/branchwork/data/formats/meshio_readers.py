@@ -1,0 +1,151 @@
+"""meshio's readers, held to the limits of `limits` and kept from printing, exiting or hanging."""
+
+import contextlib
+import io
+import lzma
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+from unittest import mock
+from xml.etree import ElementTree
+
+import meshio
+import numpy as np
+from meshio.xdmf.main import XdmfReader
+
+from branchwork.data import limits
+from branchwork.data.formats import hdf5
+from branchwork.errors import BranchworkError
+from branchwork.runtime import files
+
+TEXT_STREAMS = "abaqus", "avsucd", "nastran", "obj", "off", "permas", "tecplot"
+BYTE_STREAMS = "ansys", "gmsh", "mdpa", "ply", "su2"
+MOST_EMPTY_READS = 100
+
+
+def read(path: Path, kind: str) -> meshio.Mesh:
+    """Read a file in the format that meshio calls `kind`."""
+    limits.check(path.stat().st_size, limits.MESH_BYTES, f"bytes in {path}", "Coarsen the mesh.")
+    with limits.parsing(path, "a mesh"), quietly():
+        try:
+            return _read(path, kind)
+        except MemoryError:
+            raise ValueError("it declares more than fits in memory") from None
+        except ImportError as error:
+            raise BranchworkError(f"Reading {path} needs: pip install {error.name}") from None
+
+
+@contextlib.contextmanager
+def quietly() -> Iterator[None]:
+    """Drop the remarks that meshio prints."""
+    with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
+        yield
+
+
+def _read(path: Path, kind: str) -> meshio.Mesh:
+    """`meshio.read` is passed by, since it ends the process on a damaged file."""
+    if kind == "xdmf":
+        return _Xdmf(path).read()
+    if kind == "vtu":
+        with _bounded_unpacking(path):
+            return meshio.vtu.read(path)
+    if hdf5.h5py.is_hdf5(path):
+        hdf5.check_whole(path)
+    if kind == "abaqus" and b"\n*INCLUDE" in b"\n" + path.read_bytes().upper():
+        raise BranchworkError(f"{path} includes other files. Copy their lines into it.")
+    if kind not in TEXT_STREAMS + BYTE_STREAMS:
+        return meshio._helpers.reader_map[kind](str(path))
+    with io.BufferedReader(_Finite(path)) as stream:
+        if kind == "gmsh":  # Fluent's meshes have the same suffix, and open with a bracket.
+            fluent = stream.peek(1).lstrip().startswith(b"(")
+            return (meshio.ansys.read if fluent else _gmsh)(stream)
+        text = io.TextIOWrapper(stream, errors="replace") if kind in TEXT_STREAMS else stream
+        return meshio._helpers.reader_map[kind](text)
+
+
+def _gmsh(stream: Any) -> meshio.Mesh:
+    """meshio 5.3 miscounts the cells of version 2 files, and wants values on the facets too."""
+
+    def by_block(cells: list[Any], fields: dict[str, Any]) -> dict[str, Any]:
+        blocks = [meshio.CellBlock(*x) if isinstance(x, tuple) else x for x in cells]
+        dimensions = np.repeat([x.dim for x in blocks], sizes := [len(x) for x in blocks])
+        for name, values in fields.items():
+            if len(values) < len(dimensions):
+                fields[name] = np.full((len(dimensions), *values.shape[1:]), np.nan)
+                fields[name][dimensions == dimensions.max()] = values
+        return {name: np.split(x, np.cumsum(sizes)[:-1]) for name, x in fields.items()}
+
+    with (
+        mock.patch.object(meshio.gmsh._gmsh22, "cell_data_from_raw", by_block),
+        mock.patch.object(meshio.gmsh._gmsh41, "cell_data_from_raw", by_block),
+    ):
+        return meshio.gmsh.main.read_buffer(stream)
+
+
+class _Finite(io.FileIO):
+    """A file that fails if it is read on and on at its end, as some readers do if it is cut off."""
+
+    empty_reads = 0
+
+    def readinto(self, buffer: Any) -> int:
+        count = super().readinto(buffer) or 0
+        self.empty_reads = 0 if count else self.empty_reads + 1
+        if self.empty_reads > MOST_EMPTY_READS:
+            raise EOFError("it ends too early")
+        return count
+
+
+def _bounded_unpacking(path: Path) -> Any:
+    """Give the VTU reader decompressors that stop at the limit for a file of this size."""
+    total, most = 0, limits.most_unpacked(path)
+
+    def bounded(start: Any) -> SimpleNamespace:
+        def decompress(block: bytes) -> bytes:
+            nonlocal total
+            unpacker = start()
+            unpacked = unpacker.decompress(block, most - total + 1)
+            limits.check_expansion(total := total + len(unpacked), path)
+            if not unpacker.eof:
+                raise EOFError("a compressed block ends too early")
+            return unpacked
+
+        return SimpleNamespace(decompress=decompress)
+
+    stand_ins: Any = {"zlib": bounded(zlib.decompressobj), "lzma": bounded(lzma.LZMADecompressor)}
+    return mock.patch.multiple(meshio.vtu._vtu, **stand_ins)
+
+
+class _Xdmf(XdmfReader):
+    """This takes arrays only from HDF5 files in its own folder, and joins grids on one mesh.
+
+    FEniCS writes the mesh and each field as grids of their own, even for a steady problem.
+    """
+
+    def read(self) -> meshio.Mesh:
+        self.tree, self.stores = ElementTree.parse(self.filename).getroot(), dict[Path, Any]()
+        if len({x.get("Value") for x in self.tree.iter("Time")}) > 1:
+            raise BranchworkError(f"{self.filename} holds several times. Save the one you want.")
+        root = ElementTree.Element("Xdmf")
+        joined = ElementTree.SubElement(ElementTree.SubElement(root, "Domain"), "Grid")
+        joined.extend(self.tree.findall(f".//{tag}")[0] for tag in ("Topology", "Geometry"))
+        for grid in self.tree.iter("Grid"):
+            cells = grid.find("Topology/DataItem")
+            if cells is None or cells.get("Dimensions") == joined[0][0].get("Dimensions"):
+                joined.extend(grid.findall("Attribute") + grid.findall("Information"))
+        return self.read_xdmf3(root)
+
+    def _read_data_item(self, item: Any, root: Any = None) -> Any:
+        if "Reference" in item.attrib or item.get("Format") == "XML":
+            return super()._read_data_item(item, self.tree)
+        name, _, key = item.text.strip().partition(":")
+        store = self.filename.parent / name
+        if item.get("Format") != "HDF" or Path(name).anchor or ".." in Path(name).parts:
+            raise BranchworkError(
+                f"{self.filename} points to {name!r}. Keep its arrays in an HDF5 file beside it."
+            )
+        if store not in self.stores:
+            hdf5.check_whole(files.reading(store))
+            self.stores[store] = hdf5.entries(store, ())
+        return np.asarray(self.stores[store][key.strip("/")].usable(key).values)
