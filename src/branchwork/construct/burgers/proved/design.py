@@ -174,7 +174,6 @@ def design_with(
             return means.reshape(-1)
 
         inputs, details = {"initial": flow.inputs}, details | {"nodes": flow.kept(nodes)}
-        details["inner_cells"] //= 1 + mirrored  # Those of the mirror image are not counted.
         return planner.design(values, inputs, trunk.lines, details)
 
     if centred:

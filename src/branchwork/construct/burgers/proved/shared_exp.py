@@ -81,7 +81,8 @@ def branch(flow: PeriodicFlow, planner: Planner, p: int, times: Array) -> NodalB
         sums = Deferred((2, flow.kept(p) * len(times), cells), all_kernels) @ exp(z - z.max())
         return quotient(sums[1], sums[0]) + flow.mean
 
-    return nodal, {"inner_cells": cells, "exp_weights": exp.size, "levels": quotient.levels}
+    own = cells // (1 + flow.mirrored)  # The cells of a mirror image are not counted.
+    return nodal, {"inner_cells": own, "exp_weights": exp.size, "levels": quotient.levels}
 
 
 CONSTRUCTION = construction("shared-exp", branch, SPLITS)
