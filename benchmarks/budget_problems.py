@@ -1,7 +1,8 @@
 """Seeded problems for budgets.py: every family, side condition, interpolation and slot.
 
 They are problems that a user might state: the ranges are wide, but the data do not jump where the
-manual says that no network can follow. The seed's remainder picks the family.
+manual says that no network can follow. The seed's remainder picks the family, and the seeds from 300
+to 339 are boxes in 3D.
 """
 
 import dataclasses
@@ -32,7 +33,7 @@ class Draw:
         """One of the names, or less often two."""
         return self.rng.permutation(names)[: self.pick(1, 1, 2)].tolist()
 
-    def input(self, low, high, length, styles=(*CONTINUOUS, *JUMPING, "scalar"), **keys):
+    def input(self, low, high, length, styles=(*CONTINUOUS, *JUMPING, "scalar"), axes=2, **keys):
         """An Input on (0, length) that can cross its range a few times."""
         style, rate = self.pick(*styles), self.scale(1, 8 if styles is not PLANAR else 3) / length
         slope, curvature = (float(f"{(high - low) * x:.2g}") for x in (rate, 3 * rate**2))
@@ -44,7 +45,7 @@ class Draw:
             "radius": {"slope": slope, "curvature": curvature, "radius": length / 1e4},
             "averaging": {"slope": slope, "interpolation": "average"},
             "any": {"interpolation": "average"},
-            "uneven": {"sensors": (places, places) if styles is PLANAR else places},
+            "uneven": {"sensors": (places,) * axes if styles is PLANAR else places},
             "scalar": {"over": "scalar", "mean": None},
         }.get(style, {"sensors": count, "interpolation": style})
         return bw.Input(low, high, **keys | own)
@@ -235,6 +236,33 @@ def masked_plate(draw):
     return _plate(draw, None, draw.pick(disc, hole, "x < 0.5 or y < 0.5", "1.3 - x - y"))
 
 
+def _block(draw, end):
+    ranges = _ranges(draw, 1.0, draw.scale(0.1, 0.5) if end else 1.0, 4)
+    keys = {"diffusion": draw.pick(ranges["diffusion"][0], _fixed(draw, ranges["diffusion"], 1.0))}
+    keys["reaction"] = draw.pick(0.0, _fixed(draw, ranges["reaction"], 1.0, "y"))
+    keys["source"] = _fixed(draw, ranges["source"], 1.0, "z")
+    keys["velocity"] = draw.pick(0.0, (ranges["velocity"][1], 0.0, ranges["velocity"][0]))
+    sides = {side: draw.side(0.0) for side in ("left", "bottom", "top", "front", "back")}
+    sides["right"] = draw.pick(bw.Dirichlet(0.0), bw.Robin(2.0))
+    if draw.rng.random() < 0.15:
+        sides |= {"bottom": "periodic", "top": "periodic"}
+    name = draw.pick("diffusion", "velocity", "reaction", "source", *["initial"] * bool(end), "back")
+    if name == "back":
+        sides[name] = bw.Robin(2.0, draw.input(0, 1, 1.0, PLANAR))
+    else:
+        keys[name] = draw.input(*ranges[name], 1.0, PLANAR, axes=3)
+    keys["nonlinearity"] = draw.pick(None, None, None, "u^3")
+    return bw.AdvectionDiffusion([(0, 1)] * 3, boundary=sides, time=end, **keys)
+
+
+def steady_block(draw):
+    return _block(draw, None)
+
+
+def evolving_block(draw):
+    return _block(draw, draw.pick(0.2, 0.5))
+
+
 def conservation_law(draw):
     flux = draw.pick("u^2/2", "u*(1 - u)", "exp(u)", "u^3/3 + u^2", "u^2/(u^2 + (1 - u)^2)")
     initial = draw.input(0, 1, 1.0, (*CONTINUOUS, *JUMPING))
@@ -271,11 +299,13 @@ FAMILIES = (
     *(special_rod, periodic_burgers, steady_rod, evolving_rod, planar_burgers),
     *(steady_plate, other_burgers, steady_rod, evolving_rod, evolving_plate),
 )
+BOXES, BOX_SEEDS = (steady_block, steady_block, steady_block, evolving_block), range(300, 340)
 
 
 def drawn(seed):
     """The family's name, and the problem."""
-    family = FAMILIES[seed % len(FAMILIES)]
+    families = BOXES if seed in BOX_SEEDS else FAMILIES
+    family = families[seed % len(families)]
     return family.__name__, family(Draw(seed))
 
 

@@ -56,7 +56,7 @@ class Search:
     def _fine_lines(self, name, found):
         if found.interpolant:
             return found.lines
-        planar = self.problem.dimension == 2 and not isinstance(self.problem, bw.Burgers)
+        planar = self.problem.dimension > 1 and not isinstance(self.problem, bw.Burgers)
         most = (48, 12)[len(found.lines) > 1] if planar else (512, 48)[len(found.lines) > 1]
         lines = []
         for line in found.lines:

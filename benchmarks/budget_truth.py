@@ -3,7 +3,7 @@
 Every equation on an interval is solved here, by three-point finite volumes, and by implicit Euler
 steps with Richardson's extrapolation. That shares nothing with the networks or with the solver that
 `build` checks them against. 2D Burgers is tried on fields (u(x), v(y)), which are two such
-problems. Other problems in 2D, and conservation laws, take the reference solver.
+problems. Other problems in 2D and 3D, and conservation laws, take the reference solver.
 """
 
 import numpy as np

@@ -1,6 +1,6 @@
 """Seeded problems, each built at the default tolerance and searched for its worst input.
 
-    python benchmarks/budgets.py [--seeds 0:300] [--workers N] [--limit SECONDS] [--json FILE]
+    python benchmarks/budgets.py [--seeds 0:340] [--workers N] [--limit SECONDS] [--json FILE]
 
 A problem ends as one of:
 
@@ -44,6 +44,7 @@ NAMED_TOLERANCE = re.compile(r"can be met is about (\S+?)\.?$", re.M)
 # The size of the first generation and the count of later ones, by the dimension and by whether the
 # problem has time. The truth is dearer with each.
 EFFORT = {(1, False): (64, 8), (1, True): (24, 3), (2, False): (12, 2), (2, True): (8, 1)}
+EFFORT |= {(3, False): (8, 1), (3, True): (6, 1)}
 
 
 class OutOfTime(BaseException):
@@ -159,7 +160,7 @@ def main():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("--seeds", nargs="+", type=seed_range, default=[range(300)], metavar="A:B")
+    parser.add_argument("--seeds", nargs="+", type=seed_range, default=[range(340)], metavar="A:B")
     parser.add_argument("--workers", type=int, default=1, help="processes")
     parser.add_argument("--limit", type=float, default=90, help="CPU seconds for each problem")
     parser.add_argument("--json", type=Path, help="gets one row for each problem, as they finish")

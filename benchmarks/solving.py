@@ -1,6 +1,6 @@
 """`bw.generate` beside other solvers, per sample and at equal accuracy, warm and in float64.
 
-    python benchmarks/solving.py [burgers] [plane] [reaction] [commands]
+    python benchmarks/solving.py [burgers] [plane] [box] [reaction] [commands]
 
 Our time covers drawing the inputs, solving, checking by refinement and making the data set. A peer
 is handed its inputs, and only solves. Errors are the mean relative L2 distance from a solution at
@@ -27,13 +27,13 @@ SAMPLES = 1000
 CHECKED = 50
 
 
-def timed(run, count, repeats=3):
+def timed(run, count, repeats=3, clock=time.perf_counter):
     """A warm function's result, and its least time in milliseconds per sample."""
     result, times = run(), []
     for _ in range(repeats):
-        start = time.perf_counter()
+        start = clock()
         run()
-        times.append(time.perf_counter() - start)
+        times.append(clock() - start)
     return result, 1e3 * min(times) / count
 
 
@@ -119,6 +119,45 @@ def plane():
         yield "2D, 63×63", name, error(values, truth.outputs[:, 1:-1, 1:-1]), cost, *mine
 
 
+def box():
+    """The same equation in a cube, on 32³ unknowns. Both sides are timed in CPU seconds."""
+    import pyamg
+
+    flow = bw.Input(field={"kind": "rbf", "length": 0.2})
+    reaction = bw.Input(field={"kind": "rbf", "length": 0.2, "mean": 5})
+    source = "30*sin(pi*x)*sin(pi*y)*sin(pi*z)"
+    problem = bw.AdvectionDiffusion([(0, 1)] * 3, 1, flow, reaction, source)
+    count, h, inner = 8, 1 / 33, np.s_[:, 1:-1, 1:-1, 1:-1]
+    truth = bw.generate(problem, count, points=34, tol=1e-7)
+    data, cost = timed(
+        lambda: bw.generate(problem, count, points=34, tol=1e-3), count, clock=time.process_time
+    )
+    mine = error(data.outputs, truth.outputs), cost
+
+    def along(k, matrix):
+        return sparse.kron(sparse.kron(sparse.eye(32**k), matrix), sparse.eye(32 ** (2 - k)), "csr")
+
+    second = sparse.diags([-1.0, 2.0, -1.0], [-1, 0, 1], (32, 32)) / h**2
+    first = sparse.diags([-1.0, 1.0], [-1, 1], (32, 32)) / (2 * h)
+    laplacian, slopes = sum(along(k, second) for k in range(3)), [along(k, first) for k in range(3)]
+    right = 30 * np.einsum("i,j,k", *[np.sin(np.pi * h * np.arange(1, 33))] * 3).ravel()
+    names, operands = [*problem.velocities, "reaction"], [*slopes, sparse.eye(32**3)]
+    tables = [truth.inputs[name][inner].reshape(count, -1) for name in names]
+    matrices = [
+        sum((sparse.diags(x) @ y for x, y in zip(sample, operands, strict=True)), laplacian).tocsr()
+        for sample in zip(*tables, strict=True)
+    ]
+    shared = pyamg.ruge_stuben_solver(laplacian).aspreconditioner()
+    peers = {
+        "PyAMG, classical": lambda a: pyamg.ruge_stuben_solver(a).solve(right, tol=1e-3),
+        "PyAMG, aggregation": lambda a: pyamg.smoothed_aggregation_solver(a).solve(right, tol=1e-3),
+        "PyAMG, one hierarchy for all": lambda a: pyamg.krylov.gmres(a, right, tol=1e-3, M=shared)[0],
+    }
+    for name, solve in peers.items():
+        values, cost = timed(lambda f=solve: list(map(f, matrices)), count, 1, time.process_time)
+        yield "3D, 32³", name, error(values, truth.outputs[inner]), cost, *mine
+
+
 def reaction():
     """Our loosest error is 1e-6. The script runs at that error, and on the output grid."""
     mine, truth = ours("diffusion-reaction", 1e-3, repeats=5)
@@ -182,7 +221,7 @@ def commands():
 
 
 if __name__ == "__main__":
-    jobs = {job.__name__: job for job in (burgers, plane, reaction)}
+    jobs = {job.__name__: job for job in (burgers, plane, box, reaction)}
     chosen = sys.argv[1:] or [*jobs, "commands"]
     if rows := [row for name in chosen if name != "commands" for row in jobs[name]()]:
         header = ["problem", "peer", "its error", "its ms", "our error", "our ms", "ratio"]

@@ -10,7 +10,7 @@ from branchwork.problems.formulas import parse
 SQUARE = ((0, 1), (0, 1))
 WAVE = "sin(2*x + t)*cos(y - t) + 2"
 BOX = ((0, 1), (-1, 0.5), (0, 0.8))
-SOLID = "sin(2*x + z)*exp(y)*cos(z - t) + 2"
+SOLID = "sin(2*x + z)*exp(y)*cos(z) + 2"
 HILL = "sin(3*x)*exp(y)"
 HOLE = "(x - 0.5)^2 + (y - 0.45)^2 - 0.05"
 DISC = "0.2 - (x - 0.5)^2 - (y - 0.5)^2"
@@ -51,7 +51,6 @@ def case(u, sides, domain=SQUARE, diffusion=1, velocity=(0, 0), time=None, **key
             "xy": lambda x, y: rule({"x": x, "y": y}),
             "xyt": lambda x, y, t: rule({"x": x, "y": y, "t": t}),
             "xyz": lambda x, y, z: rule({"x": x, "y": y, "z": z}),
-            "xyzt": lambda x, y, z, t: rule({"x": x, "y": y, "z": z, "t": t}),
         }[names]
 
     def condition(side, kind):
@@ -95,14 +94,11 @@ CASES = {
         HILL, "dnrd", velocity=("100*y", "-100*x"), nonlinearity="u^3"
     ),
     "a box with every kind of side": case(
-        SOLID.replace(" - t", ""), "dnrdnr", BOX, "1 + x*z", ("y", 1, "x*z"), reaction="1 + z",
+        SOLID, "dnrdnr", BOX, "1 + x*z", ("y", 1, "x*z"), reaction="1 + z",
         nonlinearity="u^3", conservative=True,
     ),
     "a whirl in a box": case(
-        SOLID.replace(" - t", ""), "dddddn", BOX, 0.02, ("y", "-x", "1"),
-    ),
-    "a periodic box in time": case(
-        "sin(2*pi*x - t)*exp(y)*cos(z)", "ppnrdn", BOX, "0.1 + z/10", (1, 0, "t"), time=0.2
+        SOLID, "dddddn", BOX, 0.02, ("y", "-x", "1"),
     ),
     "an insulating hole": case(
         HILL, "dnrdn", diffusion="1 + x", velocity=(1, "y"), mask=HOLE

@@ -78,7 +78,7 @@ class Features:
         edges = np.r_[axis.low, breaks, axis.high][None]
         widths = np.diff(edges)
         layers = cls(name, (axis,), edges[:, :-1] + widths / 2, widths, widths / 2)
-        return layers[layers.shares[0] < NARROW / CELLS[2]]
+        return layers[layers.shares[0] < NARROW[2] / CELLS[2]]
 
     @classmethod
     def _scaled(cls, name: str, axes: tuple[Axis, ...], peaks: Peaks) -> Features:

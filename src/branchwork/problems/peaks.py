@@ -28,8 +28,8 @@ FAINT = 1e-3  # A peak lower than this share of the function's size is not looke
 BEAM = 512  # Boxes kept at each depth, besides one in each cell that may hide a tall peak.
 DEEP = 1e-6  # Boxes that last to this size mostly lie on a jump, so few of them are kept.
 TALL = 0.05  # A peak of this share of the function's size is never given up for lack of room.
-NARROW = 4  # Cells of the scan. Any grid sees a wider peak.
-REACH = 8  # Cells of the scan, over which a flank is followed.
+NARROW = {1: 4, 2: 4, 3: 4, 4: 2}  # Cells of the scan. Any grid sees a wider peak.
+REACH = 2  # So many times that width is a flank followed.
 LEVELLED = 0.6  # A flank ends at r if it has made this share of its fall up to 4r.
 
 
@@ -78,6 +78,10 @@ class PeakSearch:
     def _cell(self) -> float:
         return 1 / CELLS[self.rank]
 
+    @property
+    def _narrow(self) -> float:
+        return NARROW[self.rank] * self._cell
+
     @functools.cached_property
     def _scan(self) -> tuple[Array, Array]:
         """The nodes, and the values in the shape of the grid."""
@@ -112,12 +116,12 @@ class PeakSearch:
                 moved[axis] += (right - left) / 2 * (sweep < 2)
                 loss = self._values(points, sign) - self._values(moved, sign)
                 points = np.where(loss <= heights[axis] / 2, moved, points)
-            kept = ((widths < REACH * self._cell) & (heights > 0)).any(axis=0)
+            kept = ((widths < REACH * self._narrow) & (heights > 0)).any(axis=0)
             points, widths, heights = points[:, kept], widths[:, kept], heights[:, kept]
         # Every grid has nodes on the faces, so it sees a peak there unless that is very thin.
         on_face = np.minimum(points, 1 - points) < 0.6 * widths
-        narrow = (widths < np.where(on_face, 1, NARROW) * self._cell) & (heights > 0)
-        height = np.where(widths < REACH * self._cell, heights, 0).max(axis=0)
+        narrow = (widths < np.where(on_face, 1 / 4, 1) * self._narrow) & (heights > 0)
+        height = np.where(widths < REACH * self._narrow, heights, 0).max(axis=0)
         alone = self._isolated(points, widths, height, sign)
         kept = narrow.any(axis=0) & ~self._outskirts(points, widths, height, alone)
         if self.enclose:  # Cancellation, as in (1 − cos x)/x², makes peaks out of rounding.
@@ -131,12 +135,13 @@ class PeakSearch:
         nodes, values = self._scan[0], sign * self._scan[1]
         sharp, least = np.zeros(values.shape, bool), FAINT * self._size(values)
         index = np.arange(len(values))
-        # On a face the differences are one-sided, and a straight line gives a ratio of ¼.
-        ratios = np.where(np.minimum(index, index[::-1]) < 1, 0.4, 0.1)
+        # A parabola gives the ratio 1/n². On a face, where differences are one-sided, a line 1/n.
+        n = NARROW[self.rank]
+        ratios = 1.6 / np.where(np.minimum(index, index[::-1]) < 1, n, n**2)
         for axis in range(self.rank):
             near, far = (
                 sum(values - values.take(index + way, axis, mode="clip") for way in (-step, step))
-                for step in (1, NARROW)
+                for step in (1, n)
             )
             sharp |= near > np.fmax(
                 least, ratios.reshape(-1, *[1] * (self.rank - 1 - axis)) * abs(far)
@@ -182,9 +187,9 @@ class PeakSearch:
     def _flanks(self, points: Array, sign: int, axis: int) -> tuple[Array, Array]:
         """How far to either side the fall from each point levels off, as (2, count), and the fall.
 
-        A flank that never levels off counts as `REACH` cells long, or ends at the cube's face.
+        A flank that never levels off is as long as it is followed, or ends at the cube's face.
         """
-        top, reach = self._values(points, sign), REACH * self._cell
+        top, reach = self._values(points, sign), REACH * self._narrow
         ways = np.array([[-1.0], [1.0]])
 
         def fall(distance: Array) -> Array:
@@ -221,7 +226,7 @@ class PeakSearch:
         shell = np.linspace(-1, 1, count := 9 if self.rank < 4 else 5)[_lattice(count, self.rank)]
         shell, radii = shell[:, abs(shell).max(axis=0) == 1], 1.5 * widths
         if self.timed:
-            radii[-1] *= widths[-1] < NARROW * self._cell
+            radii[-1] *= widths[-1] < self._narrow
             shell = shell[:, abs(shell[:-1]).max(axis=0) == 1]
         around = points[:, None] + radii[:, None] * shell[..., None]
         high = self._values(around.clip(0, 1), sign) > self._values(points, sign) - height / 2

@@ -52,6 +52,8 @@ def finer(
     result = []
     for axis, mesh, tail in zip(batch.problem.space, meshes, tails, strict=True):
         top = DEGREES[-1] if len(meshes) == 1 or len(mesh.widths) <= 2 else 15
+        if len(meshes) == 3 and 10 * tail.max() < tol < worst:  # The other axes need the nodes.
+            top = min(top, 15)
         higher = [degree for degree in DEGREES if mesh.degree < degree <= top]
         degree = higher[0] if higher else mesh.degree
         if degree > mesh.degree:
