@@ -246,7 +246,9 @@ def _block(draw, end):
     sides["right"] = draw.pick(bw.Dirichlet(0.0), bw.Robin(2.0))
     if draw.rng.random() < 0.15:
         sides |= {"bottom": "periodic", "top": "periodic"}
-    name = draw.pick("diffusion", "velocity", "reaction", "source", *["initial"] * bool(end), "back")
+    name = draw.pick(
+        "diffusion", "velocity", "reaction", "source", *["initial"] * bool(end), "back"
+    )
     if name == "back":
         sides[name] = bw.Robin(2.0, draw.input(0, 1, 1.0, PLANAR))
     else:

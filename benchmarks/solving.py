@@ -130,7 +130,7 @@ def box():
     count, h, inner = 8, 1 / 33, np.s_[:, 1:-1, 1:-1, 1:-1]
     truth = bw.generate(problem, count, points=34, tol=1e-7)
     data, cost = timed(
-        lambda: bw.generate(problem, count, points=34, tol=1e-3), count, clock=time.process_time
+        lambda: bw.generate(problem, 100, points=34, tol=1e-2), 100, 2, time.process_time
     )
     mine = error(data.outputs, truth.outputs), cost
 
@@ -151,7 +151,9 @@ def box():
     peers = {
         "PyAMG, classical": lambda a: pyamg.ruge_stuben_solver(a).solve(right, tol=1e-3),
         "PyAMG, aggregation": lambda a: pyamg.smoothed_aggregation_solver(a).solve(right, tol=1e-3),
-        "PyAMG, one hierarchy for all": lambda a: pyamg.krylov.gmres(a, right, tol=1e-3, M=shared)[0],
+        "PyAMG, one hierarchy for all": lambda a: pyamg.krylov.gmres(a, right, tol=1e-3, M=shared)[
+            0
+        ],
     }
     for name, solve in peers.items():
         values, cost = timed(lambda f=solve: list(map(f, matrices)), count, 1, time.process_time)

@@ -26,6 +26,9 @@ from branchwork.runtime.resources import one_blas_thread
 # The grid gets most, as its sweeps cost far more weights for each node than the trunk does.
 SHARES = {"sensors": 0.2, "discretisation": 0.45, "trunk": 0.25, "gadgets": 0.1}
 ROUGH_SHARES = SHARES | {"discretisation": 0.4, "trunk": 0.3}  # where the hats stand on the grid
+# In 3D hats err most along a cell's long diagonal, and would far outnumber the grid's nodes.
+BOX_SHARES = {"sensors": 0.15, "discretisation": 0.27, "trunk": 0.52, "gadgets": 0.06}
+BOX_HATS = 128  # the most cells of the trunk along an axis in 3D
 NOTABLE_GROWTH = 20  # the magnification of errors from which a refusal names it
 ROUNDING = 1e-9  # of the solution: float64 times the condition number of the finest grids
 
@@ -64,7 +67,8 @@ def design(
     problem, given = request.problem, _given_cells(request)
     with one_blas_thread():
         runs = SchemeRuns.of(problem, not even and not (given and request.tol is None))
-        planner = Planner(request, ROUGH_SHARES if runs.rough else SHARES)
+        smooth = BOX_SHARES if problem.dimension == 3 else SHARES
+        planner = Planner(request, ROUGH_SHARES if runs.rough else smooth)
         for name in problem.inputs:
             sensors.peak_error(name, probes.admissible(problem, name, 2))
         check(runs)
@@ -176,7 +180,8 @@ def _trunk(
     if request.p or not request.tol:
         spaces = frames = _cells_for(request.p, problem.output_axes) if request.p else cells
     else:
-        most = runs.limits.cells if runs.rough else round(MOST ** (1 / problem.dimension))
+        most = max(round(MOST ** (1 / problem.dimension)), BOX_HATS)
+        most = runs.limits.cells if runs.rough else most
         spaces = hats.fewest(allowed, most, runs.spacing.unit)
         if runs.rough and not given:
             spaces = cells = max(spaces, cells)
