@@ -26,7 +26,7 @@ TINY: Counts = (4, 6, 8, 12, 16), ()
 LEAST: Counts = (3, 4, 5, 6, 7), ()  # for four axes, and for the paper's network in 3D
 USUAL = LONG, SHORT, TINY, LEAST  # by the number of axes, as are the cells that are only counted
 COUNTED = tuple(2**k for k in range(7, 15)), (16, 32, 64, 128, 256), (8, 16, 32, 64), TINY[0]
-TABLE_CELLS, TABLE_ROWS = (2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64), 5000
+TABLE_CELLS, TABLE_ROWS = (2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128), 5000
 TYPICAL_M = 100  # at which the sharper constructions are compared
 AMPLE_WAVES, AMPLE_MEANS = 1024, 2048  # functions, of a trunk that cannot be read at its nodes
 
@@ -41,7 +41,8 @@ def constructions(problem: Problem, methods: Sequence[str] = ()) -> list[Constru
         except BranchworkError as error:
             raise BranchworkError(f"{error} Or study trained networks, with --trained.") from None
     papers, others = ([one for one in every if one.paper == paper] for paper in (True, False))
-    if others and any(spec.sensors is None for spec in problem.inputs.values()):
+    structured = any(one.sweeps.branch != "table" for one in others)
+    if structured and any(spec.sensors is None for spec in problem.inputs.values()):
         papers = [one for one in papers if one.sweeps.branch != "table"]  # too many readings
     found: dict[str, Construction] = {}
     for method in methods or ["paper"] * bool(papers) + ["auto"] * bool(others):
@@ -115,7 +116,8 @@ class SweepPlanner:
         if tabled:
             m = self._table_cells[0]
         elif subject.free:
-            m = _nodes(self._cell_counts(subject)[0][-1], self._sensor_axes)
+            first, *_, last = self._cell_counts(subject)[0]
+            m = _nodes(max(last, first * self._refinement(subject)), self._sensor_axes)
 
         def task(subject: Subject, cells: int) -> BuiltMeasurement:
             return self._task(subject, "trunk", m=m, p=_nodes(cells, axes))
@@ -146,7 +148,8 @@ class SweepPlanner:
         if self.construction.sweeps.branch == "matrix":  # Its budget needs the solver.
             plan, quantities = replace(self.sensors(), spare=()), SIZES[:1]
         else:
-            cell_counts = COUNTED[self._axes - 1], ()
+            least = 8 * (self._refinement(self.subject) - 1)
+            cell_counts = tuple(n for n in COUNTED[self._axes - 1] if n >= least), ()
             plan = self._plan("m", self.subject, cell_counts, partial(self._tied, part="count"))
         for quantity in quantities:
             claim = claims.of_growth(self.problem, self.construction, quantity)
@@ -155,6 +158,9 @@ class SweepPlanner:
     @cached_property
     def _fixed(self) -> Subject:
         return self.subject.with_sensors(2) if self._tabled else self.subject.fixed
+
+    def _refinement(self, subject: Subject) -> int:
+        return self.construction.sweeps.refinement(subject.problem)
 
     @property
     def _tabled(self) -> bool:
@@ -187,6 +193,8 @@ class SweepPlanner:
             return self.cell_counts or LEAST
         if stated := self.cell_counts or (own.free_cells if subject.free else own.fixed_cells):
             return stated
+        if self._refinement(subject) > 1:  # Still finer grids would be too large to hold.
+            return LONG[0], ()
         if self._waves and self._axes > 1:
             return (2, 3, 4, 5, 6), ()
         if subject.free and not self._nodal and self._axes < 3:
@@ -197,10 +205,11 @@ class SweepPlanner:
         """Set m for so many cells and p to match, or an ample p if the trunk has no nodes."""
         axes = self._sensor_axes
         averaging = any(x.interpolation == "average" for x in self.problem.inputs.values())
-        m = cells ** len(axes) if averaging else _nodes(cells, axes)
+        fine = cells if part == "count" else cells * self._refinement(subject)
+        m = fine ** len(axes) if averaging else _nodes(fine, axes)
         p = _nodes(max(cells, self.construction.sweeps.least_trunk_cells), self.problem.output_axes)
         if not subject.free:
-            m = cells**self.problem.dimension
+            m = fine**self.problem.dimension
         elif not self._nodal and part != "count":
             p = min(16 * p, AMPLE_WAVES) if self._waves else AMPLE_MEANS
         return self._task(subject, part, m=m, p=p)
@@ -216,7 +225,10 @@ class SweepPlanner:
             return self.cell_counts[0]
         readings = claims.readings(self._fixed.problem)
         rows = TABLE_ROWS if self._nodal else TABLE_ROWS // 25  # shocks are slow to solve for
-        return tuple(n for n in TABLE_CELLS if n < 5 or (n + 1) ** readings <= rows)
+        if self._nodal and self.construction.paper and not self.problem.simulated:
+            rows *= 4  # Bit extraction has a fixed cost, which bends the slope of small tables.
+        cells = (n * n if readings == 1 and self._nodal else n for n in TABLE_CELLS)
+        return tuple(n for n in cells if n < 5 or (n + 1) ** readings <= rows)
 
     def _task(self, subject: Subject, part: str, **sizes: Any) -> BuiltMeasurement:
         given = tuple(x for x in (sizes | {"trunk": self.trunk}).items() if x[1] is not None)

@@ -172,10 +172,17 @@ def _curse(topic: Topic) -> Iterator[Plan]:
 
 
 def _holder(topic: Topic) -> Iterator[Plan]:
-    for m, cells in (2, (2, 4, 8, 16, 32, 64)), (3, (2, 4, 8, 16)):
+    """Tables by hats and by bit extraction, up to the size at which float64's digits run out."""
+    for m, cells, methods in (
+        (1, (64, 256, 1024, 4096, 16384), ("grid", "paper")),
+        (2, (8, 16, 32, 64, 128), ("grid", "paper")),
+        (3, (2, 4, 8, 16), ("grid",)),
+    ):
         rough = Operator(_weierstrass, Input(0, 1, sensors=m), (0, 1), holder=(20, 0.5))
-        yield topic(topic.case(f"α = ½, m = {m}", rough), "grid", cell_counts=(cells, ())).branch()
-    yield topic(topic.case("smooth, m = 2", "holder"), "grid").branch()
+        subject = topic.case(f"α = ½, m = {m}", rough)
+        yield from (topic(subject, one, cell_counts=(cells, ())).branch() for one in methods)
+    smooth = topic.case("smooth, m = 2", "holder")
+    yield from (topic(smooth, method).branch() for method in ("grid", "paper"))
 
 
 def _identity(u: Callable[[Array], Array], points: Array) -> Array:
