@@ -3,6 +3,7 @@ from functools import cache
 import numpy as np
 import pytest
 from plain import assert_is_relu_network
+from scipy.special import ndtr
 
 import branchwork as bw
 from branchwork.circuits.backends import direct
@@ -85,6 +86,31 @@ def test_each_network_is_a_relu_network_of_the_counted_size(method):
     counted = bw.count(bw.Burgers(1, 1.0, NAMED), method=method, m=9, p=5)
     assert (counted.size, counted.width, counted.depth) == (model.size, model.width, model.depth)
     assert counted.budget.parts == model.budget.parts
+
+
+def test_the_papers_products_are_formed_by_logarithms_only_where_they_must_be():
+    assert "products" not in built(1, method="paper", m=9, p=5).details
+    model = built(0.1, method="paper", m=256, p=4)
+    assert (model.details["products"], model.budget.kind) == ("formed by logarithms", "proved")
+    # Fronts anywhere, which make the products span the most.
+    x = model.sensors[:, 0]
+    readings = np.array([steepest_front(x + shift) for shift in np.arange(8) * np.pi / 4])
+    readings -= readings.mean(axis=1, keepdims=True)
+    fused, true = (
+        np.array([direct.values(model.branch.graph, [one], gadgets)[0] for one in readings])
+        for gadgets in (True, False)
+    )
+    assert abs(fused - true).max() <= model.budget.parts["gadgets"]
+    assert_is_relu_network(model.branch, [readings], fused, atol=1e-6)
+
+    # The paper's formula, with the plain products.
+    h, outputs = x[1] - x[0], model.points[:, 0]
+    v = np.cumprod(1 - h * (readings + np.roll(readings, -1, 1)) / (4 * 0.1), axis=1)
+    v = np.c_[np.ones(8), v[:, :-1], np.ones(8)]
+    edges = np.r_[x, x[-1] + h] - outputs[:, None]
+    mass = sum(np.diff(ndtr((edges + 2 * np.pi * k) / np.sqrt(0.2))) for k in (-1, 0, 1))
+    formula = -2 * 0.1 / h * (np.diff(v) @ mass.T) / (v[:, :-1] @ mass.T)
+    np.testing.assert_allclose(true, formula.clip(-1, 1), atol=1e-3)
 
 
 def test_the_papers_network_is_of_first_order():

@@ -104,6 +104,8 @@ class Sweeps:
         fixed_cells: Those where the user has placed them, so that m counts the inner grid.
         paths: The numbers of Brownian paths to try. Only a construction with some takes `paths`.
         least_trunk_cells: The trunk's cells along an axis, however small m is.
+        refinement: Gives the factor by which a problem needs more cells than the usual counts
+            before its error starts to fall. It multiplies m, and not p.
     """
 
     branch: Literal["scheme", "matrix", "table"] = "scheme"
@@ -111,6 +113,7 @@ class Sweeps:
     fixed_cells: Counts | None = None
     paths: tuple[int, ...] = ()
     least_trunk_cells: int = 0
+    refinement: Callable[[Problem], int] = lambda _: 1
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """From a tolerance to a design, for the Burgers networks whose budgets are proved."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -15,7 +16,7 @@ from branchwork.construct.burgers.case import from_initial, is_forced, starts_at
 from branchwork.construct.burgers.proved import upsampling
 from branchwork.construct.burgers.proved.flow import PeriodicFlow
 from branchwork.construct.burgers.proved.quadrature import fewest_cells
-from branchwork.construct.design import Construction, Design, Request
+from branchwork.construct.design import Construction, Design, Request, Sweeps, Unsuitable
 from branchwork.construct.planning import sensing
 from branchwork.construct.planning.planner import Planner, Readings, Splits, fewest, plan
 from branchwork.numerics.arrays import Array
@@ -24,11 +25,12 @@ from branchwork.problems.base import Problem
 from branchwork.problems.boundaries import Dirichlet
 
 MOST_TIMES = 2**10  # of the outputs: each needs a window and a bound of its own
+MANY_SENSORS = 2**12  # on which the readings' limits are nearly those of the input
 TIME_SHARE = 3  # the trunk's error over a span of time, as a multiple of that in space alone
 
 # `branch(flow, planner, nodes, times)` spends its parts of the budget. It returns the
 # network for the (flow.kept(nodes), times) values at even nodes of a period, and some details.
-NodalBranch = tuple[Callable[[Wire], Wire], dict[str, int]]
+NodalBranch = tuple[Callable[[Wire], Wire], dict[str, Any]]
 BranchMaker = Callable[[PeriodicFlow, Planner, int, Array], NodalBranch]
 
 
@@ -121,6 +123,13 @@ class HatGrid:
         return nodes, self.joining_error + error
 
 
+def flow_of(problem: Problem, centred: bool, m: int = MANY_SENSORS) -> PeriodicFlow:
+    """Return a problem's flow on m sensors. `centred` is as in `PeriodicFlow`."""
+    time, until = problem.time if isinstance(problem.time, tuple) else (problem.time, 0.0)
+    inputs, mirrored = sensing.admissible(problem.slots["initial"], m), bool(problem.sides)
+    return PeriodicFlow(problem.viscosity, time, inputs, centred and not mirrored, mirrored, until)
+
+
 def design_with(
     branch: BranchMaker,
     splits: Splits,
@@ -133,13 +142,7 @@ def design_with(
     If the inner grid is that of the sensors, as in the paper, `tied(flow)` is its error. Otherwise
     the branch's nodes may be fewer than the trunk's.
     """
-    problem, mirrored = request.problem, bool(request.problem.sides)
-    own, recentred = request.own_sensors, centred and not mirrored
-    time, until = problem.time if isinstance(problem.time, tuple) else (problem.time, 0.0)
-
-    def flow_on(m: int) -> PeriodicFlow:
-        inputs = sensing.admissible(problem.slots["initial"], m)
-        return PeriodicFlow(problem.viscosity, time, inputs, recentred, mirrored, until)
+    own, flow_on = request.own_sensors, partial(flow_of, request.problem, centred)
 
     def error_of(m: int) -> float:
         flow = flow_on(m)
@@ -177,7 +180,7 @@ def design_with(
         return planner.design(values, inputs, trunk.lines, details)
 
     if centred:
-        _ = flow_on(request.m or 2**12).depth  # refuses too small a viscosity at once
+        _ = flow_on(request.m or MANY_SENSORS).depth  # refuses too small a viscosity at once
     return plan(request, error_of, design, splits)
 
 
@@ -186,11 +189,26 @@ def inner_cells(flow: PeriodicFlow, planner: Planner, allowed: float) -> int:
     return (planner.request.given_cells or 0) * (1 + flow.mirrored) or fewest_cells(flow, allowed)
 
 
-def construction(name: str, branch: BranchMaker, splits: Splits, **options: Any) -> Construction:
+def construction(
+    name: str,
+    branch: BranchMaker,
+    splits: Splits,
+    refinement: Callable[[PeriodicFlow], int] | None = None,
+    **options: Any,
+) -> Construction:
     """Return the construction round a branch, with the options of `design_with`.
 
     One whose grid is `tied` is the paper's, which covers only periodic problems at one time.
+    `refinement` is as in `Sweeps`, for a flow with a fixed mean.
     """
+
+    def refined(problem: Problem) -> int:
+        with suppress(Unsuitable):  # A sweep reports that at each of its points.
+            if refinement and (flow := flow_of(problem, centred=True)).depth:
+                return refinement(flow)
+        return 1
+
     design, paper = partial(design_with, branch, splits, **options), "tied" in options
     applies = is_periodic if paper else is_covered
-    return Construction(name, applies, design, paper, theorem=theorems.burgers)
+    sweeps = Sweeps(refinement=refined)
+    return Construction(name, applies, design, paper, theorem=theorems.burgers, sweeps=sweeps)

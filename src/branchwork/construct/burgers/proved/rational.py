@@ -1,26 +1,49 @@
 """Periodic Burgers as a rational function of the readings (Theorems 2.5, 4.1 and 4.3).
 
-Each exponential is replaced by its linearisation, so the error is of first order.
+Each exponential is replaced by its linearisation, so the error is of first order. The running
+products of those factors come from product gadgets or, where they span too much, from logarithms.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from branchwork.circuits import recording as rec
 from branchwork.circuits.graph import Deferred, Wire
-from branchwork.circuits.relu.gadgets import MOST_LEVELS, SLACK, UNIT, Quotient
+from branchwork.circuits.relu.gadgets import (
+    MOST_LEVELS,
+    SLACK,
+    UNIT,
+    Quotient,
+    exp_within,
+    square_error,
+)
 from branchwork.construct.burgers import kernel
 from branchwork.construct.burgers.proved.design import NodalBranch, construction
 from branchwork.construct.burgers.proved.flow import PeriodicFlow
 from branchwork.construct.design import OutOfReach
 from branchwork.construct.planning.planner import Planner, fewest
-from branchwork.construct.scans import ProductScan
+from branchwork.construct.scans import ProductScan, hinged
 from branchwork.numerics.arrays import Array
 
 SPLITS = [{"trunk": 0.5, "discretisation": 1, "gadgets": 0.02}]
+MOST_LOG_CELLS = 2**12  # of the broken line for a logarithm
+
+
+class RunningProducts(NamedTuple):
+    """A network from the factors to 1 and their running products, all times one common scale.
+
+    The scaled products lie between `low` and `high`, and each has a relative `error` at most.
+    """
+
+    network: Callable[[Wire], Wire]
+    low: float
+    high: float
+    error: float
 
 
 @dataclass(frozen=True)
@@ -73,13 +96,57 @@ class LinearisedFactors:
         by_cell = self.gain * (1 + math.exp(self.step + self.deficit))
         by_range = width / flow.time / math.sqrt(math.pi) * math.exp(flow.depth + self.deficit)
         weights = 256 * UNIT * (self.cells * (1 + width / length) + flow.farthest / width)
-        moved = (min(by_cell, by_range) + self.ratio) * relative + 2 * self.ratio * weights
+        steepest = length / self.cells * length / width**2  # change in ln(kernel) over a cell
+        by_kernel = self.gain * math.expm1(min(steepest + 3 * weights, 700))
+        moved = (
+            min(by_cell, by_range, by_kernel) + self.ratio
+        ) * relative + 2 * self.ratio * weights
         return moved / (1 - relative - weights)
 
-    def scan_error(self, levels: int) -> float:
-        """Return the relative error of a running product, with rounding."""
+    @property
+    def rounding(self) -> float:
+        """The relative error that rounding in the factors and the sums gives a running product."""
         rounding = self.flow.rounding(self.cells, self.flow.line.length) / (1 - self.step)
-        return math.expm1(min(self.scan.error(levels) + 4 * rounding + 4 * self.cells * UNIT, 1))
+        return 4 * rounding + 4 * self.cells * UNIT
+
+    def by_scan(self, levels: int) -> RunningProducts:
+        """Return the products as the paper forms them, by product gadgets."""
+        scan = self.scan
+        return RunningProducts(
+            lambda factors: rec.concatenate([np.ones(1), scan(factors, levels)]),
+            scan.smallest(self.cells),
+            scan.largest(self.cells),
+            math.expm1(min(scan.error(levels) + self.rounding, 1)),
+        )
+
+    def by_logarithms(self, levels: int) -> RunningProducts:
+        """Return the products over the largest of them, as exponentials of summed logarithms.
+
+        Both gadgets aim at the relative error that these levels leave in the smallest product.
+        """
+        depth = self.flow.depth + self.deficit
+        aim = min(4 * square_error(levels) * math.exp(depth), 0.01)
+        reach = self.step * (1 + (1 - self.step) / 16)  # with room for rounding, and still below 1
+        chords = self.cells * (reach / (1 - reach)) ** 2 / 2
+        pieces = min(math.ceil(math.sqrt(chords / aim)), MOST_LOG_CELLS)
+        rounding = self.cells * (8 * pieces * reach + 64) * UNIT / (1 - reach)
+        summed = chords / pieces**2 + rounding + 2 * self.rounding
+        exp = exp_within(aim, depth + min(2 * summed, 1))
+
+        def network(factors: Wire) -> Wire:
+            logarithms = hinged("log", np.log, 1 + np.linspace(-reach, reach, pieces + 1), factors)
+            sums = rec.pad(logarithms.cumsum(), 1, 0)
+            return exp(sums - sums.max())
+
+        error = math.expm1(min(summed + exp.relative_error(depth + min(2 * summed, 1)), 1))
+        return RunningProducts(network, math.exp(-depth) * (1 - error), 1 + error, error)
+
+    def divided(self, products: RunningProducts, levels: int) -> tuple[Quotient, float]:
+        """Return the quotient that follows these products, and the error of all the gadgets."""
+        moved = self.moved(products.error) if products.error < 1 - 1 / SLACK else math.inf
+        ranges = max(products.low, 0) / SLACK, SLACK * products.high
+        quotient = Quotient.at(*ranges, self.ratio + moved, levels)
+        return quotient, moved + quotient.error
 
 
 def kernels(flow: PeriodicFlow, p: int, cells: int) -> Array:
@@ -101,34 +168,44 @@ def branch(flow: PeriodicFlow, planner: Planner, p: int, times: Array) -> NodalB
     if flow.inputs.interpolant:
         cells = planner.choose_grid(partial(capped_error, flow), max(p, least), least=least)
     factors = LinearisedFactors(flow, cells)
-    if factors.deficit > 20:
+
+    def error(form: Callable[[int], RunningProducts], levels: int = MOST_LEVELS) -> float:
+        return factors.divided(form(levels), levels)[1] if factors.deficit <= 20 else math.inf
+
+    form, details = factors.by_scan, dict[str, Any]()
+    if error(form) > planner.allowance("gadgets") and error(factors.by_logarithms) < error(form):
+        form, details = factors.by_logarithms, {"products": "formed by logarithms"}
+    if error(form) == math.inf and factors.deficit > 1:
         raise OutOfReach(
             f"its linearised factors nearly vanish on {cells} cells. It needs more, "
-            f"m = {fewest(lambda n: LinearisedFactors(flow, n).deficit, 1, least)} or so"
+            f"m = {enough_cells(flow)} or so"
         )
-
-    def gadgets(levels: int) -> tuple[Quotient, float]:
-        relative = factors.scan_error(levels)
-        moved = factors.moved(relative) if relative < 1 - 1 / SLACK else math.inf
-        ranges = factors.scan.smallest(cells) / SLACK, SLACK * factors.scan.largest(cells)
-        quotient = Quotient.at(*ranges, factors.ratio + moved, levels)
-        return quotient, moved + quotient.error
-
-    if gadgets(MOST_LEVELS)[1] == math.inf:
+    if error(form) == math.inf:
         raise OutOfReach(
-            f"its products span a factor exp({2 * flow.depth + factors.deficit:.0f}), which "
+            f"its products span a factor exp({flow.depth + factors.deficit:.0f}), which "
             'gadgets cannot resolve in float64. It needs a larger viscosity; "windowed" takes any'
         )
-    levels = planner.choose_levels(lambda n: gadgets(n)[1])
-    quotient = gadgets(levels)[0]
+    levels = planner.choose_levels(partial(error, form))
+    products = form(levels)
+    quotient = factors.divided(products, levels)[0]
 
     def nodal(readings: Wire) -> Wire:
         linearised = 1 - flow.centred_increments(readings, cells)[:-1] / (2 * flow.viscosity)
-        products = rec.concatenate([np.ones(1), factors.scan(linearised, levels)])
-        sums = Deferred((2, p, cells), lambda: kernels(flow, p, cells)) @ products
+        weights = Deferred((2, p, cells), lambda: kernels(flow, p, cells))
+        sums = weights @ products.network(linearised)
         return quotient(sums[1], sums[0]) + flow.mean
 
-    return nodal, {"inner_cells": cells, "levels": levels}
+    return nodal, {"inner_cells": cells, "levels": levels} | details
 
 
-CONSTRUCTION = construction("rational", branch, SPLITS, tied=capped_error)
+def enough_cells(flow: PeriodicFlow) -> int:
+    """Return the fewest cells on which the products are within a factor e of the exponentials."""
+    return fewest(lambda n: LinearisedFactors(flow, n).deficit, 1, 2)
+
+
+def refinement(flow: PeriodicFlow) -> int:
+    """Return the power of 2 that takes a sweep's 32 cells past `enough_cells`."""
+    return 2 ** (enough_cells(flow) // 32).bit_length()
+
+
+CONSTRUCTION = construction("rational", branch, SPLITS, refinement, tied=capped_error)

@@ -8,11 +8,12 @@ from branchwork.circuits.graph import Deferred, Wire
 from branchwork.circuits.relu.gadgets import UNIT, Exp, Quotient, exp_within, square_error
 from branchwork.construct.burgers.proved.design import NodalBranch, construction, inner_cells
 from branchwork.construct.burgers.proved.flow import PeriodicFlow
-from branchwork.construct.burgers.proved.quadrature import TrapezoidWindow
+from branchwork.construct.burgers.proved.quadrature import TrapezoidWindow, fewest_cells
 from branchwork.construct.planning.planner import Planner
 from branchwork.numerics.arrays import Array
 
 SPLITS = [{"trunk": 1, "discretisation": a, "gadgets": 0.1} for a in (0.6, 0.3, 1)]
+ANY_ERROR = 100  # times the input's range: a bound that is finite, and no more
 
 
 def kernels(window: TrapezoidWindow, p: int, cells: int) -> Array:
@@ -85,4 +86,10 @@ def branch(flow: PeriodicFlow, planner: Planner, p: int, times: Array) -> NodalB
     return nodal, {"inner_cells": own, "exp_weights": exp.size, "levels": quotient.levels}
 
 
-CONSTRUCTION = construction("shared-exp", branch, SPLITS)
+def refinement(flow: PeriodicFlow) -> int:
+    """Return the power of 2 that takes a sweep's 8 inner cells to a finite bound."""
+    least = fewest_cells(flow, ANY_ERROR * flow.reach) // (1 + flow.mirrored)
+    return 2 ** ((least - 1) // 8).bit_length() if flow.inputs.interpolant else 1
+
+
+CONSTRUCTION = construction("shared-exp", branch, SPLITS, refinement)
