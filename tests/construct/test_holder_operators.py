@@ -7,7 +7,7 @@ from plain import assert_is_relu_network
 import branchwork as bw
 
 X = np.linspace(0, 1, 101)
-METHODS = ["grid", "kolmogorov-arnold"]
+METHODS = ["grid", "kolmogorov-arnold", "bit-extraction"]
 
 
 def root(u, points):
@@ -43,7 +43,7 @@ def test_each_is_a_relu_network_within_its_budget(method, m):
     assert abs(model.predict(readings, X) - truth).max() <= model.budget.total
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", METHODS[:2])
 def test_the_error_falls_at_the_holder_exponent(method):
     problem = bw.Operator(root, bw.Input(0, 1, over="scalar"), (0, 1), holder=(1, 0.5))
     u, errors = np.linspace(0, 0.25, 2001) ** 2, []
@@ -54,6 +54,28 @@ def test_the_error_falls_at_the_holder_exponent(method):
     assert np.log2(errors[0] / errors[1]) / 4 == pytest.approx(0.5, abs=0.02)
 
 
+@pytest.mark.parametrize(
+    ("method", "domain", "periodic"),
+    [("grid", (0, 1), False), ("paper", (0, 1), True), ("bochner-riesz", [(0, 1), (0, 1)], False)],
+)
+def test_the_bochner_riesz_trunk_keeps_its_budget(method, domain, periodic):
+    def ripple(u, points):
+        level = u(np.full((1, points.shape[1]), 0.5).squeeze())
+        return np.sin(np.ravel(level)[0] + np.cos(2 * np.pi * points).mean(axis=1))
+
+    problem = bw.Operator(ripple, bw.Input(0, 1, sensors=1), domain, False, (1, 1), periodic)
+    model = bw.build(problem, 0.3, method, trunk="bochner-riesz")
+    rng = np.random.default_rng(0)
+    readings, points = rng.random((20, 1)), rng.random((200, np.ndim(domain)))
+    truth = np.sin(readings + np.cos(2 * np.pi * points).mean(axis=1))
+    found = model.predict(readings.reshape(20, *model.branch.graph.inputs[0].shape), points)
+    assert abs(found - truth).max() <= model.budget.total <= 0.3
+    assert model.budget.parts["gadgets"] > 0
+    assert_is_relu_network(
+        model.branch, [readings.reshape(20, *model.branch.graph.inputs[0].shape)]
+    )
+
+
 def test_up_to_four_sensors_are_chosen_for_a_smooth_input():
     problem = bw.Operator(swing, bw.Input(0, 1, 1, 2), (0, 1), holder=(1.5, 1))
     model = bw.build(problem, 0.45)
@@ -62,7 +84,7 @@ def test_up_to_four_sensors_are_chosen_for_a_smooth_input():
     assert abs(found - np.sin(1.5 * X * (1 - X))).max() <= model.budget.total <= 0.45
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", METHODS[:2])
 def test_more_sensors_are_refused_with_the_size_needed(method):
     problem = bw.Operator(swing, bw.Input(0, 1, sensors=20), (0, 1), holder=(1.5, 1))
     with pytest.raises(bw.BranchworkError, match="limited to 4 readings") as refusal:

@@ -9,8 +9,8 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy.spatial.distance import pdist
 
-from branchwork.construct.design import Request, Unsuitable
-from branchwork.construct.operators.expansions import HatExpansion
+from branchwork.construct.design import OutOfReach, Request, Unsuitable
+from branchwork.construct.operators.expansions import HatExpansion, RieszExpansion
 from branchwork.construct.operators.simulator import FINE_HATS, announced, resampled
 from branchwork.construct.planning import sensing
 from branchwork.construct.planning.cache import cached_on_problem
@@ -24,6 +24,7 @@ from branchwork.problems.base import Problem, scan
 from branchwork.solvers.solve import solve_batch
 
 MOST_TESTED = 2**14  # hats
+MOST_WAVES = 2**10  # of a Hölder operator's trunk, which takes a dense map from as many nodes
 MOST_PROBES = 32  # Calls of a user's function from which a trunk is sized.
 SHORTFALL = 2  # The factor by which the solver may miss its tolerance, which the budget covers.
 OFFSET = math.sqrt(2) - 1  # of a cell
@@ -139,17 +140,21 @@ class HolderBound(ReadingCube):
         return corners_first[: MOST_PROBES if self.problem.simulated else None]
 
     def trunk_error(self, p: int) -> float:
-        """Estimate the error of p hats on the probes.
-
-        One round of calls to a user's function serves all small p.
-        """
+        """Estimate the error of p trunk functions on the probes."""
         hats = self.hats(p)
-        fine = self.hats(FINE_HATS[len(hats.lines)])
-        if self.problem.simulated and 4 ** len(hats.lines) * hats.p <= fine.p:
-            values = resampled(self._probed(fine), fine.grid, hats.grid)
-        else:
-            values = self._probed(hats)
+        values = self._tested(hats)
         return estimate(hats.expand(values)[1], values) + 1e-8 * abs(values).max()
+
+    def largest(self, hats: HatExpansion) -> float:
+        """Bound the size of any output at the nodes of these hats."""
+        return float(abs(self._tested(hats)).max()) + self.nearest_error(0.5)
+
+    def _tested(self, hats: HatExpansion) -> Array:
+        """Return the probes' outputs on a test grid. One round of calls serves all small grids."""
+        fine = HatExpansion.even(self.problem.output_axes, FINE_HATS[len(hats.lines)])
+        if self.problem.simulated and 4 ** len(hats.lines) * hats.p <= fine.p:
+            return resampled(self._probed(fine), fine.grid, hats.grid)
+        return self._probed(hats)
 
     def _probed(self, hats: HatExpansion) -> Array:
         """Return the probes' outputs on a test grid, and test the declared bound on them."""
@@ -184,6 +189,24 @@ class HolderBound(ReadingCube):
                 f"the operator breaks holder={self.problem.holder}: its output moved by "
                 f"{moved[worst]:.3g} where that allows {allowed[worst]:.3g}. Give a larger C"
             )
+
+
+class RieszBound(HolderBound):
+    """The same cube, where the trunk is the Bochner–Riesz mean of the hats (Theorem 3.3)."""
+
+    def hats(self, p: int) -> RieszExpansion:
+        """Return about p even nodes, and as many waves."""
+        if p > MOST_WAVES:
+            raise OutOfReach(
+                f"it needs {p:,} waves, and a Hölder operator may have {MOST_WAVES:,}. Give "
+                'trunk="hat"'
+            )
+        return RieszExpansion(super().hats(p).lines)
+
+    def functions(self, allowed: float) -> int:
+        """Return a number of waves whose error is allowed. A slope at an end gives order 1."""
+        axes = len(self.problem.output_axes)
+        return sufficient(self.trunk_error, allowed, 8 if axes == 1 else 16, MOST_WAVES, 1 / axes)
 
 
 class L1Stability(ReadingCube):

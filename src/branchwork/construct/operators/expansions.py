@@ -151,18 +151,27 @@ class WaveExpansion:
 
     def expand(self, values: Array) -> tuple[Array, Array]:
         """Return the (n, p) coefficients of (n, *grid) values, and what they give on the grid."""
-        (picks, weights), tables = self.chosen, []
-        for k, (axis, x) in enumerate(zip(self.axes, self.grid, strict=True)):
-            wavenumbers, phases = (one[: picks[k].max() + 1] for one in self.factors[k])
-            tables.append(np.cos(np.outer(x - axis.low, wavenumbers) + phases))
+        (picks, weights), tables = self.chosen, self.tables(self.grid)
+        for k, axis in enumerate(self.axes):
             rule = tables[k].T.copy()
             rule[:, [0, -1]] *= 1 if axis.periodic else 0.5
             values = along(rule / (rule * tables[k].T).sum(axis=1, keepdims=True), values, k + 1)
-        kept = np.ravel_multi_index(picks, values.shape[1:])
-        coefficients = values.reshape(len(values), -1)[:, kept] * weights
-        values = np.zeros(values.shape)
-        values.reshape(len(values), -1)[:, kept] = coefficients
-        return coefficients, along_axes(tables, values)
+        coefficients = values[(slice(None), *picks)] * weights
+        return coefficients, self.summed(coefficients, tables)
+
+    def tables(self, grid: tuple[Array, ...]) -> list[Array]:
+        """Return the (points, waves) values of each axis's waves on a grid."""
+        parts = zip(grid, self.axes, self.factors, self.chosen[0], strict=True)
+        return [
+            np.cos(np.outer(x - axis.low, k[: n.max() + 1]) + phases[: n.max() + 1])
+            for x, axis, (k, phases), n in parts
+        ]
+
+    def summed(self, coefficients: Array, tables: list[Array]) -> Array:
+        """Return the sums of waves with (n, p) coefficients, on the grid of these `tables`."""
+        values = np.zeros((len(coefficients), *(table.shape[1] for table in tables)))
+        values[(slice(None), *self.chosen[0])] = coefficients
+        return along_axes(tables, values)
 
     def refined(self, errors: Array, allowed: float) -> "WaveExpansion":
         """Return more waves, as if the error fell at second order, or at fourth with the taper."""
@@ -181,3 +190,38 @@ class WaveExpansion:
         pairs = [np.array(x)[:, n] for x, n in zip(self.factors, self.chosen[0], strict=True)]
         wavenumbers, phases = np.stack(pairs, -1)
         return waves(np.array([axis.low for axis in self.axes]), wavenumbers, phases, cos)
+
+
+@dataclass(frozen=True, eq=False)
+class RieszExpansion(HatExpansion):
+    """The Bochner–Riesz mean, in p waves, of the piecewise linear interpolant on p nodes.
+
+    A branch can then work on values at the nodes, whose errors do not add up as coefficients' do.
+    """
+
+    @cached_property
+    def waves(self) -> WaveExpansion:
+        """The waves, which are cosines on an axis that is not periodic."""
+        axes = tuple(Axis("", line.low, line.high, line.periodic) for line in self.lines)
+        return WaveExpansion(axes, self.p, (False,) * len(axes), tapered=False)
+
+    def means(self, nodal: Array) -> tuple[Array, Array]:
+        """Return the coefficients for (n, p) nodal values, and their sums on the waves' grid."""
+        joins = [line.matrix(x) for line, x in zip(self.lines, self.waves.grid, strict=True)]
+        nodal = nodal.reshape(-1, *(len(line.nodes) for line in self.lines))
+        return self.waves.expand(along_axes(joins, nodal))
+
+    def expand(self, values: Array) -> tuple[Array, Array]:
+        """Return the (n, p) coefficients of (n, *grid) values, and what they give on the grid."""
+        coefficients = self.means(super().expand(values)[0])[0]
+        return coefficients, self.waves.summed(coefficients, self.waves.tables(self.grid))
+
+    def linear_map(self) -> tuple[Array, float]:
+        """Return the (p, p) matrix from nodal values to coefficients, and its Lebesgue constant.
+
+        Between points at which its shortest wave is sampled n times, a sum of waves grows by at
+        most 1/cos(π/n) along each axis.
+        """
+        matrix, sums = self.means(np.eye(self.p))
+        between = math.cos(math.pi / (8 if len(self.lines) == 1 else 4)) ** len(self.lines)
+        return matrix, float(abs(sums).sum(axis=0).max()) / between

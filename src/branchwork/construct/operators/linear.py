@@ -12,8 +12,8 @@ from branchwork.circuits.network import Network
 from branchwork.circuits.relu.gadgets import UNIT, Cos
 from branchwork.construct import theorems
 from branchwork.construct.design import Construction, Design, OutOfReach, Request, Sweeps
-from branchwork.construct.operators.expansions import HatExpansion
-from branchwork.construct.operators.responses import UnitResponses, data_slots
+from branchwork.construct.operators.expansions import WaveExpansion
+from branchwork.construct.operators.responses import data_slots
 from branchwork.construct.operators.simulator import expected_calls
 from branchwork.construct.operators.sizing import (
     LOOSE,
@@ -53,7 +53,9 @@ def design(request: Request, trunk: str | None = None) -> Design:
     planner.spend("sensors", plan.sensor_error, proved=own)
     planner.spend("trunk", known.trunk_error, proved=False)
     planner.spend("discretisation", solver_error, proved=False)
-    network, matrices = _trunk(known, planner), known.matrices
+    network, matrices = None, known.matrices
+    if isinstance(known.expansion, WaveExpansion):  # Hats are exact.
+        network = wave_trunk(known.expansion, known.weight, planner, request.levels)
 
     def branch(readings: Readings) -> Wire:
         # Where only the coarse sensors were solved for, the matrices are counted and never made.
@@ -116,17 +118,16 @@ def _sharpened(search: LinearSearch, plan: LinearPlan) -> tuple[LinearPlan, floa
         search = replace(search, accuracy=max(search.accuracy / 30, wanted))
 
 
-def _trunk(known: UnitResponses, planner: Planner) -> Network | None:
-    """Return the trunk of waves and spend its gadgets' error, or None for hats, which are exact."""
-    request, expansion = planner.request, known.expansion
-    if isinstance(expansion, HatExpansion):
-        return None
-    if request.levels:
-        cos = Cos(expansion.largest_angle, max(request.levels // 2, 2), request.levels)
+def wave_trunk(
+    expansion: WaveExpansion, weight: float, planner: Planner, levels: int | None = None
+) -> Network:
+    """Return the trunk of waves, and spend its gadgets' error, for Σ|coefficients| ≤ `weight`."""
+    if levels:
+        cos = Cos(expansion.largest_angle, max(levels // 2, 2), levels)
     else:
-        allowed = 0.99 * planner.allowance("gadgets") / (known.weight or 1)
+        allowed = 0.99 * planner.allowance("gadgets") / (weight or 1)
         cos = Cos.within(expansion.largest_angle, allowed + UNIT)
-    planner.spend("gadgets", known.weight * cos.error, proved=False)
+    planner.spend("gadgets", weight * cos.error, proved=False)
     return expansion.trunk(cos)
 
 

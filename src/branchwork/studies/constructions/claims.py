@@ -19,8 +19,11 @@ def of_error(problem: Problem, construction: Construction, variable: str) -> Cla
     found = construction.theorem(problem)
     if construction.sweeps.branch == "table" and variable == "size":
         exponent = problem.holder[1] if isinstance(problem, Operator) and problem.holder else 1
+        if construction.paper and isinstance(problem, Operator):
+            return Claim(2 * exponent / readings(problem), "Theorems 3.3 and B.2")
         return Claim(exponent / readings(problem), "Theorem 3.3, as a table")
-    sharper = not ((construction.paper and found) or isinstance(problem, ConservationLaw))
+    theirs = construction.paper or construction.sweeps.branch == "table"
+    sharper = not ((theirs and found) or isinstance(problem, ConservationLaw))
     if sharper and variable == "p":
         return Claim(2 / len(problem.output_axes), BOUND)
     if sharper and variable == "m":
