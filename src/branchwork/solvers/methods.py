@@ -73,6 +73,7 @@ def choose(batch: ProblemBatch, targets: Targets, five_point: bool = False) -> M
 
 def _on_a_box(batch: ProblemBatch) -> Method:
     problem = batch.problem
+    lax = BOX_TOL if problem.dimension == 3 else None
     inside = [function for name, function in batch.functions.items() if name not in problem.sides]
     if problem.mask is not None or any(
         _jumps(f, problem.axes, between_breaks=True) or _has_narrow_jumps(f, between_breaks=True)
@@ -84,8 +85,8 @@ def _on_a_box(batch: ProblemBatch) -> Method:
         for f in batch.functions.values()
     ):
         # Elements follow these jumps, so a single solution may well reach the usual tolerance.
-        return Method(transport.spectral, NONSMOOTH_TOL if problem.inputs else None, NONSMOOTH_TOL)
-    return Method(transport.spectral, allowed=BOX_TOL if problem.dimension == 3 else None)
+        return Method(transport.spectral, NONSMOOTH_TOL if problem.inputs else lax, NONSMOOTH_TOL)
+    return Method(transport.spectral, allowed=lax)
 
 
 def chunk_size(batch: ProblemBatch, targets: Targets) -> int:

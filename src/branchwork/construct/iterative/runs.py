@@ -337,7 +337,10 @@ def _too_narrow(found: Features) -> Unsuitable:
 
 
 def _limits(problem: Problem) -> GridLimits:
-    return LIMITS[problem.dimension, problem.end is not None]
+    limits = LIMITS[problem.dimension, problem.end is not None]
+    if problem.dimension == 3 and problem.features:  # Those show their order only on finer grids.
+        return limits._replace(measured=2 * limits.measured)
+    return limits
 
 
 def _require_anchor(problem: Problem) -> None:

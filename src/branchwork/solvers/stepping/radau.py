@@ -13,12 +13,15 @@ from branchwork.numerics.arrays import Array
 from branchwork.solvers.elements.galerkin import Terms
 from branchwork.solvers.elements.inverses import (
     Inverse,
+    Iterated,
     Separable,
     Solver,
     first_choice,
     last_resort,
 )
 from branchwork.solvers.stepping.adaptive import Step, Stepper
+
+KRYLOV_COST = 40  # The residuals that one iterated solve is counted as.
 
 
 class _Tableau(NamedTuple):
@@ -92,6 +95,7 @@ class Radau(Stepper):
     def _correction(self, terms: Terms, load: Array, size: float, stages: Array) -> Array:
         """A simplified Newton step, in which the stages part into independent complex systems."""
         inverse, solve = self._inverse(terms, size)
+        self.work += KRYLOV_COST * stages[0].size * isinstance(inverse, Iterated)
         residual = _mixed(self.tableau.slopes / size, stages - self.u)
         residual *= self.space.mass
         residual += self.space.residual(terms, load, stages)
