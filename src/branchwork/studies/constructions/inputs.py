@@ -88,6 +88,18 @@ class SearchedInput:
         middle = (self.found.low + self.found.high) / 2
         return self.pulled_in(middle + self.span / 2 * np.array([ripple, signs * ripple]))
 
+    def fronts(self) -> Array:
+        """Return the longest square waves of a fixed mean, with an edge at each quarter period.
+
+        They make the strongest shocks. A network may err most when one lies where its sums start.
+        """
+        if len(self.lines) != 1 or self.found.mean is None or not self.lines[0].periodic:
+            return np.empty((0, math.prod(self.shape)))
+        turns = (self.lines[0].nodes - self.lines[0].low) / self.lines[0].length
+        return np.array(
+            [self.farthest_along(np.sin(2 * np.pi * (turns - k / 4))) for k in range(4)]
+        )
+
     def bumps(self, only: int | None = None) -> Array:
         """Return coarse hats that keep the mean and the ends, along all axes or `only` one."""
         bumps: Array = np.ones((1, 1))
@@ -143,7 +155,7 @@ class SearchSpace:
         }
 
     def starts(self, seed: int) -> Array:
-        """Return the probes, and ripples at the sensors' scale, alone and on the first probe."""
+        """Return the probes, the fronts, and ripples alone and on the first probe."""
         key = SearchSpace, seed, *((x.shape, x.smooth) for x in self.functions.values())
         drawn = cached_on_problem(self.problem, key, lambda: self._drawn(seed))
         rows = [drawn]
@@ -151,7 +163,10 @@ class SearchSpace:
             ripples = function.ripples()
             rippled = np.tile(drawn[0], (len(ripples), 1))
             rippled[:, self.columns[name]] = ripples
-            rows += [rippled, (rippled + drawn[0]) / 2]
+            fronts = function.fronts()
+            shocked = np.tile(drawn[0], (len(fronts), 1))
+            shocked[:, self.columns[name]] = fronts
+            rows += [rippled, (rippled + drawn[0]) / 2, shocked]
         return np.concatenate(rows)
 
     def _drawn(self, seed: int) -> Array:
