@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 if TYPE_CHECKING:
-    from branchwork.data.dataset import Dataset
     from branchwork.model.deeponet import DeepONet
 
 ANSWERS = {"yes": True, "true": True, "1": True, "no": False, "false": False, "0": False, "?": None}
@@ -30,6 +29,9 @@ class DataOptions:
     ] = None
     outputs: Annotated[
         str | None, _text("NAMES|FILE", "The output arrays or columns, or their file.")
+    ] = None
+    states: Annotated[
+        str | None, _text("NAMES", "The fields that evolve, in a file of trajectories.")
     ] = None
     points: Annotated[
         str | None,
@@ -54,13 +56,15 @@ class DataOptions:
         """Return the names of the options that the user gave."""
         return {name for name, value in dataclasses.asdict(self).items() if value}
 
-    def read(self, path: Path | str, model: "DeepONet | None" = None) -> "Dataset":
+    def read(self, path: Path | str, model: "DeepONet | None" = None) -> Any:
         """Read training data, or test data for a `model`, and print what was taken."""
         from branchwork.data.io.reading import read, read_for_model
 
         options = self._keywords()
         options["default_split"] = "train" if model is None else "test"
-        if model is None or self.inputs or self.outputs:
+        if model and model.stepping:
+            data = _runs_for(model, path, self, options["stride"])
+        elif model is None or self.inputs or self.outputs:
             data = read(path, self.inputs, self.outputs, **options)
         else:
             names = [*model.inputs], [*model.outputs]
@@ -78,7 +82,7 @@ class DataOptions:
         except ValueError:
             remedy = "give whole numbers, as in 4 or 2,8."
             raise typer.BadParameter(remedy, param_hint="--stride") from None
-        names = "points", "sensors", "groups", "split"
+        names = "states", "points", "sensors", "groups", "split"
         return {name: getattr(self, name) for name in names} | {"stride": stride}
 
 
@@ -114,6 +118,17 @@ class TrainingDataOptions(DataOptions):
 
 
 NO_OPTIONS = TrainingDataOptions()
+
+
+def _runs_for(model: Any, path: Path | str, choice: DataOptions, stride: list[int]) -> Any:
+    """Read the states and inputs of a model of trajectories, by its names or by those given."""
+    from branchwork.data.io.trajectory_reading import Wanted, read_trajectories
+
+    layout, rank = model.stepping.layout, min(len(model.grid + x) for x in model.outputs.values())
+    own = layout.states, layout.driven + layout.fixed, ()
+    given = choice.states, choice.inputs, choice.points
+    names = [text.split(",") if text else x for text, x in zip(given, own, strict=True)]
+    return read_trajectories(path, Wanted(names[0], names[1], names[2], rank=rank), stride)
 
 
 def _words(text: str | None, separator: str = ",") -> list[str]:

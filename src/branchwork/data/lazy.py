@@ -155,6 +155,22 @@ def reshaped(values: Values, shape: tuple[int, ...]) -> Values:
     return values if values.shape[1:] == shape else by_sample(values, partial(_reshape, shape))
 
 
+def stacked(arrays: Sequence[Values], key: str = "") -> Values:
+    """Return `numpy.stack(arrays)`, which stays on disk if the first array is there."""
+    if not isinstance(first := arrays[0], LazyArray):
+        return np.stack([np.asarray(x) for x in arrays])
+    dtype, selection = (
+        np.result_type(*{x.dtype for x in arrays}),
+        whole((len(arrays), *first.shape)),
+    )
+    return LazyArray(first.path, key or first.key, dtype, selection, partial(_read_stacked, arrays))
+
+
+def _read_stacked(arrays: Sequence[Values], keys: Keys) -> Array:
+    rows = np.arange(len(arrays))[keys[0]]
+    return np.stack([np.asarray(view(arrays[row], *keys[1:])) for row in rows])
+
+
 def _reshape(shape: tuple[int, ...], values: Array) -> Array:
     return values.reshape(len(values), *shape)
 

@@ -78,20 +78,25 @@ class Trajectories:
         if points is None and mesh is None:
             vector = len(space) > 1 and space[-1] <= MOST_COMPONENTS < min(space[:-1])
             points = (None,) * sum(length > 1 for length in space[: len(space) - vector])
-        self.points, self.mesh, self.units, self.past = points, mesh, dict(units or {}), past
+        self.points, self.mesh, self.past = points, mesh, past
+        self.units = {name: unit for name, unit in (units or {}).items() if unit}
         self.structure = {"periodic": periodic, "boundaries": boundaries}
         self.description: dict[str, str] = {}
         self.inputs: dict[str, Values] = {}
         self.driven: tuple[str, ...] = ()
-        nodes = self[:1, :1]._samples({}, np.zeros(1, int), Dataset).output.count
-        space = next(space[:k] for k in range(1, len(space) + 1) if math.prod(space[:k]) == nodes)
+        nodes = self.frame().output.count
+        self.space = next(
+            space[:k] for k in range(1, len(space) + 1) if math.prod(space[:k]) == nodes
+        )
         if inputs is not None and not isinstance(inputs, Mapping):
             raise BranchworkError('Give `inputs` as a dict by name, as in {"viscosity": values}.')
         for name, given in (inputs or {}).items():
             if name in self.fields:
                 raise BranchworkError(f"{name!r} is both a state and an input. Rename one of them.")
             values = _array(given, f"the input {name!r}")
-            self.inputs[name], changes = _classified(name, values, len(self), self.frames, space)
+            self.inputs[name], changes = _classified(
+                name, values, len(self), self.frames, self.space
+            )
             self.driven += (name,) * changes
 
     @property
@@ -138,6 +143,41 @@ class Trajectories:
         runs = f"{len(self):,} run{'s' * (len(self) != 1)} of {self.frames:,} frames"
         return f"<Trajectories: {runs}, {self.interval:g} apart: {shapes}{given}>"
 
+    def frame(self) -> Dataset:
+        """Return the very first frame as the outputs of one sample, which says where they lie."""
+        return self[:1, :1]._samples({}, np.zeros(1, int), Dataset)
+
+    def changed(self, stride: Any = 1, **structure: Any) -> Trajectories:
+        """Return the runs at every `stride`-th node of a grid, with what is stated of its axes."""
+        part, strides = copy.copy(self), np.ravel(stride)
+        part.structure = self.structure | {k: x for k, x in structure.items() if x is not None}
+        if (strides != 1).any():
+            axes = self.frame().output.axes
+            if not axes or len(strides) not in (1, len(self.space)) or strides.min() < 1:
+                raise BranchworkError(
+                    f"Got stride={stride!r} for frames of shape {self.space}. Only a grid can be "
+                    "thinned: give one positive number, or one for each axis."
+                )
+            cuts = [slice(None, None, int(k)) for k in np.resize(strides, len(self.space))]
+
+            def thinned(name: str, x: Values) -> Values:
+                lead = [slice(None)] * (1 + (name in self.fields or name in self.driven))
+                return view(x, *lead, *cuts) if x.ndim > len(lead) else x
+
+            part.fields = {name: thinned(name, x) for name, x in self.fields.items()}
+            part.inputs = {name: thinned(name, x) for name, x in self.inputs.items()}
+            given = self.points if isinstance(self.points, tuple) else axes
+            pairs = zip(given, cuts, strict=False)
+            part.points = tuple(x if x is None else np.asarray(x)[cut] for x, cut in pairs)
+            part.space = next(iter(part.fields.values())).shape[2 : 2 + len(cuts)]
+        part.frame()
+        return part
+
+    def unambiguous(self, values: Values, changing: bool) -> Values:
+        """Return an input's values in a form that tells a series from a field of its length."""
+        unsure = values.shape[1:] == self.space == (self.frames,)
+        return np.expand_dims(values, 1 + changing) if unsure else values
+
     def loaded(self) -> Trajectories:
         """Return the runs with all their values in memory."""
         return _joined([self])
@@ -148,7 +188,7 @@ class Trajectories:
         return (self[start : start + size] for start in range(0, len(self), size))
 
     def save(self, path: PathLike) -> None:
-        """Write the runs as HDF5 (.h5), for `read` to take back."""
+        """Write the runs as HDF5 (.h5) or as .npz, for `read` to take back."""
         from branchwork.data.io import trajectory_file
 
         trajectory_file.write(path, self)

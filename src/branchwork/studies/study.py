@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from branchwork.data.dataset import Dataset
+from branchwork.data.trajectories import Trajectories
 from branchwork.errors import BranchworkError
 from branchwork.problems import checks
 from branchwork.problems.base import Problem
@@ -30,7 +31,7 @@ MOST_SEEDS = 100
 
 
 def study(
-    problem_or_data: Problem | Dataset | PathLike | None = None,
+    problem_or_data: Problem | Dataset | Trajectories | PathLike | None = None,
     output: PathLike | None = None,
     *,
     paper: bool = False,
@@ -50,8 +51,8 @@ def study(
     """Measure the orders of convergence, one size at a time, and set them beside the theorems'.
 
     Args:
-        problem_or_data: A problem, its name or its TOML file, for built networks. A `Dataset` or
-            its file, for trained ones.
+        problem_or_data: A problem, its name or its TOML file, for built networks. A `Dataset`,
+            `Trajectories` or the file of either, for trained ones.
         output: A folder for the results, the figures and the report. Finished points are kept
             there, so the same call goes on where it stopped.
         paper: Study every theorem of the paper instead.
@@ -90,7 +91,7 @@ def study(
     target = None if target is None else checks.positive("target", target)
     seed, q = checks.whole("seed", seed, 0), _exponent(norm)
     given = _loaded(problem_or_data, paper)
-    trained = trained or isinstance(given, Dataset)
+    trained = trained or isinstance(given, Dataset | Trajectories)
     _refuse_unused(paper, trained, norm=norm, smoothness=smoothness, target=target, samples=samples)
     name = name or _name(problem_or_data)
     folder = None if output is None else prepared(output)
@@ -127,7 +128,7 @@ def _loaded(given: Any, paper: bool) -> Any:
         from branchwork.data.io.reading import read
 
         return as_problem(given) if is_problem(given) else read(given)
-    if not paper and not isinstance(given, Problem | Dataset):
+    if not paper and not isinstance(given, Problem | Dataset | Trajectories):
         raise checks.got("problem_or_data", given, "a problem, a Dataset, or the file of either")
     return given
 
@@ -197,8 +198,10 @@ def _built(
 
 def _data(given: Any, samples: int | None, seed: int, executor: Executor | None) -> Dataset:
     from branchwork.solvers.sampling.generate import generate
-    from branchwork.studies.trained import FEWEST_SAMPLES, MOST_SAMPLES
+    from branchwork.studies.trained import FEWEST_SAMPLES, MOST_SAMPLES, pairs_of
 
+    if isinstance(given, Trajectories):
+        return pairs_of(given[:samples], seed)
     if samples is not None:
         samples = checks.whole("samples", samples, FEWEST_SAMPLES, MOST_SAMPLES)
     if isinstance(given, Dataset):

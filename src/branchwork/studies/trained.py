@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 
 from branchwork.data.dataset import Dataset
+from branchwork.data.pairs import Pairs
 from branchwork.data.thinning import sensors_per_axis, with_fewer_sensors
+from branchwork.data.trajectories import Trajectories
 from branchwork.errors import BranchworkError
 from branchwork.model.budget import Budget
 from branchwork.model.trust.support import Support
@@ -31,6 +33,12 @@ FEWEST_SAMPLES, MOST_SAMPLES, MOST_VALUES = 20, 4096, 2**26
 FEWEST_TRAINED, FEWEST_SENSORS = 6, 4  # in a training set, and along an axis
 HALVINGS = 3, 4  # Of the full size in each sweep: for a trained branch, and for a direct one.
 TRUNKS = 2, 4, 8, 16, 32, 64
+
+
+def pairs_of(data: Trajectories, seed: int) -> Pairs:
+    """Return the steps of as many runs as a study uses."""
+    most = min(MOST_VALUES // 4, MOST_SAMPLES * data.values_per_sample // data.frames)
+    return data.stretches(most, seed).pairs(data.past or 1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,6 +76,8 @@ class Samples:
     @cached_property
     def strides(self) -> list[int]:
         """The powers of 2 by which the sensors can be thinned, the largest first."""
+        if isinstance(self.data, Pairs):  # A step must read all that it predicts.
+            return []
         longest = max(max(sensors_per_axis(x)) for x in self.task.data.input_fields.values())
         return [
             2**k for k in range(longest.bit_length(), 0, -1) if longest >= FEWEST_SENSORS * 2**k
@@ -148,12 +158,13 @@ def plans(samples: Samples, branch: Branch, seeds: Sequence[int], effort: float)
     """Yield a branch's sweeps, each of which varies one size and keeps the others full."""
     halvings, parts = HALVINGS[branch.direct], samples.task.split
     training = parts.count(parts.training)
+    fewest = 1 if isinstance(samples.data, Pairs) else FEWEST_TRAINED  # A run has many steps.
     halves = [2.0**-k for k in range(halvings, 0, -1)]
     sweeps: dict[str, list[dict[str, Any]]] = {
         "m": [{"stride": stride} for stride in samples.strides[:halvings]],
         "p": [],
         "size": [{"capacity": share} for share in halves],
-        "samples": [{"share": share} for share in halves if share * training >= FEWEST_TRAINED],
+        "samples": [{"share": share} for share in halves if share * training >= fewest],
     }
     if not sweeps["m"]:
         del sweeps["m"]

@@ -39,6 +39,10 @@ def run(
     network.branch.run.expect(len(found))
     with display.working():
         result = evaluate(network, found, coverage, extrapolate, include_training)
-        if plot:
+        if plot and network.stepping:
+            from branchwork.model.scoring.forecast_plots import draw_frames
+
+            draw_frames(plot, network, found, result)
+        elif plot:
             plots.draw_samples(plot, network, found, result, extrapolate)
     display.show(result.summary(), json, str(result))

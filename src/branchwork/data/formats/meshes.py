@@ -121,11 +121,14 @@ def result_name(path: Path) -> Path:
     return path if FORMATS[path.suffix.lower()] in WRITERS else path.with_suffix(".vtu")
 
 
-def read(path: Path, earlier: MeshFile | None = None) -> MeshFile:
-    """Read a mesh file. If it has the nodes and cells of an `earlier` one, they share a `Mesh`."""
+def read(path: Path, earlier: MeshFile | None = None, source: Any = None) -> MeshFile:
+    """Read a mesh file. If it has the nodes and cells of an `earlier` one, they share a `Mesh`.
+
+    `source` is its content, if that has been read already.
+    """
     from branchwork.data.formats import meshio_readers
 
-    source = meshio_readers.read(files.reading(path), FORMATS[path.suffix.lower()])
+    source = source or meshio_readers.read(files.reading(path), FORMATS[path.suffix.lower()])
     with limits.parsing(path, "a mesh"):
         try:
             if earlier and _same_cells(source, earlier.source):

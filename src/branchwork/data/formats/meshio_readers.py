@@ -47,7 +47,7 @@ def quietly() -> Iterator[None]:
 def _read(path: Path, kind: str) -> meshio.Mesh:
     """`meshio.read` is passed by, since it ends the process on a damaged file."""
     if kind == "xdmf":
-        return _Xdmf(path).read()
+        return Xdmf(path).read()
     if kind == "vtu":
         with _bounded_unpacking(path):
             return meshio.vtu.read(path)
@@ -117,7 +117,7 @@ def _bounded_unpacking(path: Path) -> Any:
     return mock.patch.multiple(meshio.vtu._vtu, **stand_ins)
 
 
-class _Xdmf(XdmfReader):
+class Xdmf(XdmfReader):
     """This takes arrays only from HDF5 files in its own folder, and joins grids on one mesh.
 
     FEniCS writes the mesh and each field as grids of their own, even for a steady problem.
@@ -126,11 +126,18 @@ class _Xdmf(XdmfReader):
     def read(self) -> meshio.Mesh:
         self.tree, self.stores = ElementTree.parse(self.filename).getroot(), dict[Path, Any]()
         if len({x.get("Value") for x in self.tree.iter("Time")}) > 1:
-            raise BranchworkError(f"{self.filename} holds several times. Save the one you want.")
+            raise BranchworkError(
+                f"{self.filename} holds several times. Give --states, or save one."
+            )
+        return self.joined(list(self.tree.iter("Grid")))
+
+    def joined(self, grids: list[Any]) -> meshio.Mesh:
+        """Return the fields of some grids on the first of their meshes, or else of the file's."""
         root = ElementTree.Element("Xdmf")
         joined = ElementTree.SubElement(ElementTree.SubElement(root, "Domain"), "Grid")
-        joined.extend(self.tree.findall(f".//{tag}")[0] for tag in ("Topology", "Geometry"))
-        for grid in self.tree.iter("Grid"):
+        for tag in "Topology", "Geometry":
+            joined.append(next(x for grid in (*grids, self.tree) for x in grid.iter(tag)))
+        for grid in grids:
             cells = grid.find("Topology/DataItem")
             if cells is None or cells.get("Dimensions") == joined[0][0].get("Dimensions"):
                 joined.extend(grid.findall("Attribute") + grid.findall("Information"))

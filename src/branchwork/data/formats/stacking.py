@@ -4,15 +4,13 @@ import re
 from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
 from branchwork.data import lazy, ragged, units
 from branchwork.data.formats.entry import Entries, Entry
 from branchwork.data.layouts import roles
-from branchwork.data.lazy import LazyArray, Values
-from branchwork.numerics.arrays import Array
+from branchwork.data.lazy import Values
 
 FEWEST = 3  # Two arrays such as u1 and u2 are more likely two quantities than two samples.
 MOST_BRANCHES = 5  # X0, X1, ... are DeepXDE's inputs and points.
@@ -102,16 +100,7 @@ def _stack(members: Entries, name: str) -> Entry | None:
         axis, counts = int(uneven[0]), shapes[:, uneven[0]]
         padded = ragged.padded([np.moveaxis(np.asarray(x), axis, 0) for x in arrays], repr(name))
         values = np.moveaxis(padded, 1, axis + 1)
-    elif isinstance(first.values, LazyArray):
-        dtype = np.result_type(*{array.dtype for array in arrays})
-        selection, read = lazy.whole((len(arrays), *first.shape)), partial(_read, arrays)
-        values = LazyArray(first.values.path, name, dtype, selection, read)
     else:
-        values = np.stack(arrays)
+        values = lazy.stacked(arrays, name)
     dimensions = ("sample", *first.dimensions) if first.dimensions else ()
     return replace(first, values=values, labels=(*members,), dimensions=dimensions, counts=counts)
-
-
-def _read(arrays: list[Values], keys: lazy.Keys) -> Array:
-    rows = np.arange(len(arrays))[keys[0]]
-    return np.stack([np.asarray(lazy.view(arrays[row], *keys[1:])) for row in rows])

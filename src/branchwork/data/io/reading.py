@@ -15,8 +15,9 @@ from branchwork.data.dataset import Dataset, as_groups
 from branchwork.data.formats import containers, unpacking
 from branchwork.data.formats.containers import Source
 from branchwork.data.formats.entry import Entries, Entry, listing
-from branchwork.data.io import dataset_file, runs, storage
+from branchwork.data.io import dataset_file, runs, storage, trajectory_file
 from branchwork.data.io.description import described
+from branchwork.data.io.trajectory_reading import Wanted, read_trajectories
 from branchwork.data.layouts import connectivity, matching, roles, rows, samples, triples
 from branchwork.data.layouts.roles import Named, Roles
 from branchwork.data.lazy import LazyArray
@@ -35,6 +36,7 @@ def read(
     outputs: Names = None,
     split: str | None = None,
     *,
+    states: Names = None,
     points: Names = None,
     sensors: Names = None,
     groups: PathLike | None = None,
@@ -43,7 +45,7 @@ def read(
     periodic: Any = None,
     time_axis: int | str | None = None,
     boundaries: Any = None,
-) -> Dataset:
+) -> Any:
     """Read a data set from NumPy, HDF5, NetCDF, Zarr, xarray, MATLAB, PyTorch, CSV or Excel.
 
     A folder of runs has a mesh file for each, such as .vtu, and a table of their parameters.
@@ -57,13 +59,16 @@ def read(
             another file, or `FILE:NAME`.
         outputs: The same.
         split: "train", "test" or "val", in a file with names such as `y_train` and `y_test`.
+        states: The fields that evolve, in place of `outputs`. The result is then `Trajectories`,
+            and the file may also be a .pvd or .xdmf series, or a folder with a file for each run.
         points: The array of the outputs' coordinates, or one for each axis in order.
         sensors: The same for the inputs. With several inputs, write each as `INPUT=ARRAY`.
         groups: The array or column whose labels say which samples belong together.
         stride: Keep every k-th node of the grids, or give one k for each axis of the outputs.
         default_split: The split to take if there are several and `split` names none.
         periodic: For each axis of the outputs, whether it wraps round. See `Dataset`.
-        time_axis: The axis along which the outputs evolve, or "none".
+        time_axis: The axis along which the outputs evolve, or "none". With `states`, it is the
+            axis of their array that counts the frames.
         boundaries: For each axis, "dirichlet" or "neumann", or a pair of these for its two ends.
 
     Raises:
@@ -80,6 +85,12 @@ def read(
     asked = _Asked(*map(_names, (inputs, outputs, points, sensors, groups)))
     mentioned = [name for _, name in roles.assignments(itertools.chain(*asked))]
     source, path = path, containers.path_of(path)
+    stated = {"periodic": periodic, "boundaries": boundaries}
+    if states:
+        if outputs or split or sensors or groups:
+            raise BranchworkError("With states, leave out outputs, split, sensors and groups.")
+        wanted = Wanted(_names(states), asked.inputs, asked.points, time_axis)
+        return read_trajectories(source, wanted, stride, **stated)
     if runs.holds_runs(path):
         if split or points or sensors:
             raise BranchworkError(f"{path} has its own coordinates and no splits. Name neither.")
@@ -88,6 +99,8 @@ def read(
         if split or points or sensors:
             raise BranchworkError(f"{path} has its own coordinates and no splits. Name neither.")
         data = _own(_File(path, everything), asked)
+    elif trajectory_file.HEADER in everything:
+        return read_trajectories(source, Wanted((), asked.inputs), stride, **stated)
     else:
         named = [name for name in asked.inputs + asked.outputs if name in everything]
         implied = next((roles.split_of(name) for name in named if roles.plain(name)), None)

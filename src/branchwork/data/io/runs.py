@@ -46,7 +46,9 @@ class Runs:
     notes: dict[str, str] = field(default_factory=dict)
 
     @classmethod
-    def find(cls, source: Path, named: Collection[str] = ()) -> "Runs":
+    def find(
+        cls, source: Path, named: Collection[str] = (), suffixes: Collection[str] = FORMATS
+    ) -> "Runs":
         """List the runs in a folder or in its subfolders. A lone file uses the table beside it.
 
         `named` are the fields and columns that will be asked for.
@@ -54,7 +56,7 @@ class Runs:
         if not source.exists():
             raise BranchworkError(f"{source} does not exist. Give a mesh file or a folder of them.")
         folder = source if source.is_dir() else source.parent
-        paths = _listed(folder, "*", FORMATS) or _listed(folder, "*/*", FORMATS)
+        paths = _listed(folder, "*", suffixes) or _listed(folder, "*/*", suffixes)
         if not paths:
             raise BranchworkError(
                 f"{source} holds no mesh files. Put one there for each run, such as .vtu, .vtk, "
@@ -225,7 +227,7 @@ def _listed(folder: Path, pattern: str, suffixes: Collection[str]) -> list[Path]
 
 def _best_formats(paths: Sequence[Path]) -> list[Path]:
     """Of the files that differ only in their suffix, keep the one likeliest to hold results."""
-    ranked = sorted(paths, key=lambda x: -list(FORMATS).index(x.suffix.lower()))
+    ranked = sorted(paths, key=lambda x: -[*FORMATS, x.suffix.lower()].index(x.suffix.lower()))
     kept = set({x.with_suffix(""): x for x in ranked}.values())
     return [x for x in paths if x in kept]
 

@@ -34,9 +34,8 @@ def draw_samples(
     path: files.PathLike, model: ModelParts, data: Dataset, result: Evaluation, extrapolate: bool
 ) -> None:
     """Draw the data, the prediction and the error, in one row for each sample and channel."""
-    channels, dimension = _channels(model)[:MOST_CHANNELS], model.domain.dimension
-    names, units = model.legend.axis_names(dimension), model.legend.axis_units(dimension)
-    coordinates = [labelled(name or f"coordinate {k}", units[k]) for k, name in enumerate(names)]
+    channels, dimension = channel_labels(model)[:MOST_CHANNELS], model.domain.dimension
+    coordinates = coordinate_labels(model)
     figure = Figure((12, 6 * len(channels)), layout="constrained")
     rows = iter(figure.subfigures(2 * len(channels), squeeze=False)[:, 0])
     for label, sample in ("Median", result.median_sample), ("Worst", result.worst_sample):
@@ -56,8 +55,15 @@ def draw_samples(
     save(figure, path)
 
 
-def _channels(model: ModelParts) -> list[str]:
-    """The name and unit of each real number that the model gives at a point."""
+def coordinate_labels(model: ModelParts) -> list[str]:
+    """Return the name and unit of each coordinate."""
+    dimension = model.domain.dimension
+    names, units = model.legend.axis_names(dimension), model.legend.axis_units(dimension)
+    return [labelled(name or f"coordinate {k}", units[k]) for k, name in enumerate(names)]
+
+
+def channel_labels(model: ModelParts) -> list[str]:
+    """Return the name and unit of each real number that the model gives at a point."""
     found = []
     for name, shape in model.outputs.items():
         parts = ["Re ", "Im "] if name in model.legend.complex_outputs else [""]
