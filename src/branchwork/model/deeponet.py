@@ -42,7 +42,12 @@ class DeepONet(ModelParts):
     """
 
     def predict(
-        self, inputs: Any, points: Any = None, sensors: Any = None, extrapolate: bool = False
+        self,
+        inputs: Any,
+        points: Any = None,
+        sensors: Any = None,
+        extrapolate: bool = False,
+        mesh: Any = None,
     ) -> Any:
         """Predict the outputs for a batch of inputs, or for one.
 
@@ -54,6 +59,8 @@ class DeepONet(ModelParts):
             sensors: Where the inputs were read, if not at `self.sensors`.
             extrapolate: Take inputs and points for which the budget does not hold. A built model
                 then computes in true arithmetic, as its gadgets would fail.
+            mesh: For a model fitted on meshes, the `Mesh` on which the fields lie and the outputs
+                are wanted. With a list of meshes, fields and results are lists of arrays.
 
         Returns:
             Values of shape (n, q) or (n, q, c), or in the shape of the training outputs if no
@@ -69,7 +76,7 @@ class DeepONet(ModelParts):
             >>> model.predict(u).shape, model.predict(u[0], points=[0.25, 0.5]).shape
             ((10, 17), (2,))
         """
-        batch = prediction.gather(self, inputs, sensors)
+        batch = prediction.gather(self, inputs, sensors, mesh=mesh)
         found = prediction.predict(self, batch, points, extrapolate)
         return prediction.shaped(self, found, found.values)
 
@@ -81,6 +88,7 @@ class DeepONet(ModelParts):
         simultaneous: bool = False,
         sensors: Any = None,
         extrapolate: bool = False,
+        mesh: Any = None,
     ) -> tuple[Any, Any]:
         """Return error bars (low, high), each shaped like the result of `predict`.
 
@@ -95,6 +103,7 @@ class DeepONet(ModelParts):
             simultaneous: Cover that share of whole outputs, rather than of single values.
             sensors: As for `predict`.
             extrapolate: As for `predict`.
+            mesh: As for `predict`.
 
         Example:
             >>> import branchwork as bw
@@ -104,7 +113,7 @@ class DeepONet(ModelParts):
             >>> low.shape, bool((low <= high).all())
             ((10, 17), True)
         """
-        batch = prediction.gather(self, inputs, sensors)
+        batch = prediction.gather(self, inputs, sensors, mesh=mesh)
         found = prediction.predict(self, batch, points, extrapolate)
         low, high = bars.interval(self, found, coverage, simultaneous)
         return prediction.shaped(self, found, low), prediction.shaped(self, found, high)
@@ -153,12 +162,13 @@ class DeepONet(ModelParts):
         """The equation that the recurrent branch found, if held-out runs bear it out, or None."""
         return self.details.get("equation")
 
-    def unfamiliar(self, inputs: Any, sensors: Any = None) -> Any:
+    def unfamiliar(self, inputs: Any, sensors: Any = None, mesh: Any = None) -> Any:
         """Return (n,) flags for the samples that are unlike the training inputs, or inadmissible.
 
         Args:
             inputs: As for `predict`.
             sensors: As for `predict`.
+            mesh: As for `predict`. An unfamiliar shape is flagged too.
 
         Example:
             >>> import branchwork as bw
@@ -167,8 +177,8 @@ class DeepONet(ModelParts):
             >>> model.unfamiliar(5 * u[:2])
             array([ True,  True])
         """
-        batch = prediction.gather(self, inputs, sensors)
-        return guards.unfamiliar(self.inputs, batch.values, self.experience)
+        batch = prediction.gather(self, inputs, sensors, mesh=mesh)
+        return guards.unfamiliar(self.guarded, batch.values, self.experience)
 
     def residual(self, inputs: Any, problem: Any = None, sensors: Any = None) -> Any:
         """Return (n,) estimates of the relative L2 error, from the equation alone.

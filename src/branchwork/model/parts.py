@@ -9,11 +9,14 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from branchwork.circuits import recording as rec
+from branchwork.circuits.network import Network
 from branchwork.data.legend import Legend
 from branchwork.model.budget import Budget
 from branchwork.model.domain import Box, Region
 from branchwork.model.inputs.experience import Experience
 from branchwork.model.inputs.specs import InputSpec
+from branchwork.model.meshes.meshing import SHAPE, Meshing
 from branchwork.model.sizes import NetworkPair
 from branchwork.model.trunks.trunk import Trunk
 from branchwork.model.trust.conformal import Calibration
@@ -44,6 +47,7 @@ class ModelParts(NetworkPair):
         support: What the points of a fitted model's training outputs allow.
         experience: A fitted model's record of its training inputs, taken together.
         stepping: For a model of trajectories, its time step and the errors of its roll-outs.
+        meshing: For a model that was fitted on meshes, what it keeps of them.
     """
 
     inputs: dict[str, InputSpec]
@@ -61,19 +65,51 @@ class ModelParts(NetworkPair):
     support: Support = field(default_factory=Support)
     experience: Experience | None = None
     stepping: Stepping | None = None
+    meshing: Meshing | None = None
 
     def __post_init__(self) -> None:
         (output,), (point,) = self.branch.graph.outputs, self.trunk.graph.inputs
-        channels = sum(self.components)
+        channels, meshing, d = sum(self.components), self.meshing, self.domain.dimension
+        shapes = [x.shape for x in self.branch.graph.inputs]
+        if meshing and meshing.own:
+            fits = len(shapes) == len(self.inputs) + len(meshing.geometry)
+        else:
+            fits = shapes == [x.shape for x in self.inputs.values()] and not self.branch.graph.free
         require(
-            [x.shape for x in self.branch.graph.inputs] == [x.shape for x in self.inputs.values()]
+            fits
             and math.prod(output.shape[1:]) == channels
             and Trunk(self.trunk, self.p).well_formed
-            and self.points.shape == (math.prod(self.grid), *point.shape)
-            and point.shape == self.domain.low.shape
+            and self.points.shape == (math.prod(self.grid), d)
+            and point.shape == ((2, d + 1) if meshing else (d,))
+            and (not meshing or self.inputs.keys() >= meshing.fields.keys())
             and (not self.calibration or self.calibration.fits(len(self.points), channels)),
             "the branch, the trunk, the inputs and the points",
         )
+
+    @cached_property
+    def typical_branch(self) -> Network:
+        """The branch, with any sizes that follow the mesh set to those of `meshing.mesh`."""
+        if not (self.meshing and self.branch.graph.free):
+            return self.branch
+        graph, elements = self.branch.graph, self.meshing.elements
+        sizes = {name: len(getattr(elements, name)) for name in ("nodes", "cells", "facets")}
+        return Network(rec.sized(graph, ([sizes.get(k, k) for k in x.shape] for x in graph.inputs)))
+
+    @property
+    def m(self) -> int:
+        """The number of readings, over all inputs. Where meshes differ, it is a typical one's."""
+        return sum(x.size for x in self.typical_branch.graph.inputs[: len(self.inputs)])
+
+    @property
+    def p(self) -> int:
+        """The number of trunk functions. Where meshes differ, it is a typical one's."""
+        return int(self.typical_branch.graph.outputs[0].shape[0])
+
+    @property
+    def guarded(self) -> dict[str, InputSpec]:
+        """The inputs that the guards watch. Where meshes differ, their shape is one more."""
+        shape = self.meshing and self.meshing.shape
+        return self.inputs | {SHAPE: shape} if shape else self.inputs
 
     @property
     def built(self) -> bool:

@@ -8,7 +8,7 @@ call, such as one that feeds outputs back in, composes these three.
 import warnings
 from collections.abc import Mapping
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,8 @@ from branchwork.errors import BranchworkError
 from branchwork.model.inputs import filling, guards
 from branchwork.model.inputs.admissible import check_answered
 from branchwork.model.inputs.specs import by_name, common_count, sensors_by_name
+from branchwork.model.meshes.hats import Hats
+from branchwork.model.meshes.meshing import MeshBatch
 from branchwork.model.parts import ModelParts
 from branchwork.model.trunks.trunk import Trunk, TrunkValues, pieces
 from branchwork.numerics.arrays import Array, check_finite
@@ -43,12 +45,14 @@ class InputBatch:
         doubts: For each input that had gaps, (DRAWS, n, *shape) draws of the error in filling them.
         single: Whether the inputs came with no leading axis.
         first: The number that messages give to the first sample.
+        meshes: The meshes that came with the inputs, if any did.
     """
 
     values: dict[str, Array]
     doubts: dict[str, Array]
     single: bool
     first: int
+    meshes: MeshBatch | None = None
 
     def __len__(self) -> int:
         return len(next(iter(self.values.values())))
@@ -64,6 +68,7 @@ class Prediction:
         values: The (n, q, c) values.
         doubt: The standard deviation that filling gaps in the inputs adds to each value.
         counts: Each sample's number of points, if they are unequal. The rest is padding.
+        hats: On a mesh, and away from its nodes, how the values came from the nodal ones.
     """
 
     batch: InputBatch
@@ -71,9 +76,12 @@ class Prediction:
     values: Array
     doubt: Array | None
     counts: tuple[int, ...] = ()
+    hats: Hats | None = None
 
 
-def gather(model: ModelParts, inputs: Any, sensors: Any = None, first: int = 0) -> InputBatch:
+def gather(
+    model: ModelParts, inputs: Any, sensors: Any = None, first: int = 0, mesh: Any = None
+) -> InputBatch:
     """Return the inputs as the branch takes them. A lone sample of one serves the whole batch."""
     places: dict[str, Any] = {}
     if model.legend.coordinates or model.legend.units:
@@ -81,15 +89,25 @@ def gather(model: ModelParts, inputs: Any, sensors: Any = None, first: int = 0) 
         inputs, places = unlabelled(inputs, shapes, model.legend)
     places = sensors_by_name(model.inputs, places) | sensors_by_name(model.inputs, sensors)
     values, doubts, counts = dict[str, Array](), dict[str, Array](), dict[str, int]()
-    for name, given in by_name(model.inputs, inputs).items():
-        given = model.legend.real_input(name, given, model.inputs[name].shape)
-        readings, single = model.inputs[name].batched(name, given, places.get(name))
+    inputs, meshes = by_name(model.inputs, inputs), None
+    if model.meshing:
+        if (mesh is not None or model.meshing.own) and places.keys() & model.meshing.fields:
+            raise BranchworkError("The fields lie on the `mesh`, so leave out their `sensors`.")
+        inputs, meshes = model.meshing.placed(model.inputs, inputs, mesh, first)
+        counts |= {"mesh": len(meshes.elements)} if meshes and meshes.listed else {}
+    elif mesh is not None:
+        raise BranchworkError(
+            "The model was not fitted on a mesh. Give `points` and `sensors` in its place."
+        )
+    for name, given in inputs.items():
+        given = model.legend.real_input(name, given, model.guarded[name].shape)
+        readings, single = model.guarded[name].batched(name, given, places.get(name))
         values[name], doubt = _at_own_sensors(model, name, readings, places.get(name), first)
         doubts |= {name: doubt} if doubt is not None and doubt.any() else {}
         counts |= {} if single else {name: len(readings)}
     count = common_count(counts)
     values = {name: np.broadcast_to(x, (count, *x.shape[1:])) for name, x in values.items()}
-    return InputBatch(values, doubts, not counts, first)
+    return InputBatch(values, doubts, not counts, first, meshes)
 
 
 def predict(
@@ -97,19 +115,28 @@ def predict(
 ) -> Prediction:
     """Return the values at the points, after the guards unless `extrapolate` lifts them."""
     if not extrapolate:
-        guards.refuse(model.inputs, batch.values, batch.first)
+        guards.refuse(model.guarded, batch.values, batch.first)
     if counts := ragged.lengths(points):
         points = np.atleast_3d(ragged.padded(points, "the points"))
     if points is not None:
         points = as_points(points, model.domain.dimension)
-        if not extrapolate:
+        if not (extrapolate or model.meshing):
             model.region.check(points)
     branch = _runner(model, len(batch), extrapolate)
     trunk = Trunk(model.trunk, model.p, exact=model.built and extrapolate)
-    basis, count = _trunk_at(model, trunk, points, len(batch))
+    hats, first_nodal = None, list[Any]()
+    if model.meshing:
+        hats = Hats.of(model.meshing, batch.meshes, points, counts, len(batch), extrapolate)
+        points, counts = hats.points, hats.counts
+    else:
+        basis, count = _trunk_at(model, trunk, points, len(batch))
 
     def run(inputs: Mapping[str, Array]) -> Array:
-        values = _contract(branch, list(inputs.values()), basis, count)
+        if hats:
+            values = hats.values(nodal := _nodal(model, branch, trunk, inputs, batch.meshes))
+            first_nodal.append(nodal)
+        else:
+            values = _contract(branch, list(inputs.values()), basis, count)
         return values.clip(min=0, out=values) if model.positive else values
 
     values, doubt = run(batch.values), None
@@ -128,14 +155,15 @@ def predict(
         if warn:
             # Once woken, BLAS's threads spin, and would slow the next compiled batch.
             with resources.one_blas_thread() if branch.rough else nullcontext():
-                guards.warn(model.inputs, batch.values, batch.first, model.experience)
+                guards.warn(model.guarded, batch.values, batch.first, model.experience)
     model.region.blank(values, points, extrapolate)
-    return Prediction(batch, points, values, doubt, tuple(counts))
+    hats = hats and replace(hats, nodal=first_nodal[0])
+    return Prediction(batch, points, values, doubt, tuple(counts), hats)
 
 
 def shaped(model: ModelParts, prediction: Prediction, values: Array) -> Any:
     """Return (n, q, c) values in the shapes, and under the names, that the caller expects."""
-    if prediction.points is None:
+    if prediction.points is None and not model.meshing:
         values = values.reshape(len(values), *model.grid, values.shape[-1])
     if prediction.counts:
         samples = [model.as_given(x[:k]) for x, k in zip(values, prediction.counts, strict=True)]
@@ -149,6 +177,8 @@ def _runner(model: ModelParts, count: int, extrapolate: bool) -> Runner:
     branch = model.branch
     if model.built:
         return branch.run_exactly if extrapolate else branch.run
+    if branch.graph.free:
+        return branch.run
     heavy = count >= ROUGH_SAMPLES and branch.graph.work >= ROUGH_WORK
     rough = heavy and model.budget.total >= ROUGH_ERROR and not branch.run.interpreted
     return branch.run_roughly if rough else branch.run
@@ -158,7 +188,7 @@ def _at_own_sensors(
     model: ModelParts, name: str, readings: Array, sensors: Array | None, first: int
 ) -> tuple[Array, Array | None]:
     """Return one input's (n, *shape) readings, and draws of their error if any were filled in."""
-    spec, what = model.inputs[name], f"the input {name!r}"
+    spec, what = model.guarded[name], f"the input {name!r}"
     if sensors is None and np.isfinite(readings).all():
         return readings, None
     if spec.admissible and sensors is not None:
@@ -201,6 +231,27 @@ def _trunk_at(
             "points for all samples, or one for each."
         )
     return lambda sample: at(points[sample]), points.shape[1]
+
+
+def _nodal(
+    model: ModelParts,
+    branch: Runner,
+    trunk: Trunk,
+    inputs: Mapping[str, Array],
+    meshes: MeshBatch | None,
+) -> Any:
+    """Return each sample's (N, c) values at all the nodes of the mesh that the branch works on."""
+    meshing, arguments = model.meshing, list(inputs.values())
+    assert meshing
+    if meshes and meshing.own:
+        each = (meshing.arguments(inputs, meshes, row) for row in range(len(arguments[0])))
+        if branch.graph.free:
+            found = (branch([x[None] for x in own])[0][0] for own in each)
+            return [x.reshape(len(x), -1) for x in found]
+        arguments = list(map(np.array, zip(*each, strict=True)))
+    if "nodes" not in model.cache:
+        model.cache["nodes"] = trunk.at(meshing.elements.located_nodes)
+    return _contract(branch, arguments, model.cache["nodes"], len(meshing.elements.nodes))
 
 
 def _check_gaps(

@@ -30,11 +30,13 @@ from branchwork.model.inputs.embedding import Embedding
 from branchwork.model.inputs.experience import Combinations, Experience
 from branchwork.model.inputs.specs import InputSpec
 from branchwork.model.inputs.statistics import InputStatistics
+from branchwork.model.meshes.meshing import Meshing
 from branchwork.model.parts import ModelParts
 from branchwork.model.trust.conformal import Calibration
 from branchwork.model.trust.difficulty import Difficulty
 from branchwork.model.trust.growth import Stepping
 from branchwork.model.trust.support import Support, TrunkError
+from branchwork.numerics import mesh as meshes
 from branchwork.numerics.arrays import Array
 from branchwork.numerics.axes import Line
 from branchwork.runtime.files import PathLike, atomic, reading
@@ -55,7 +57,7 @@ RECORDS: dict[str, tuple[type, str]] = {
     "DeepONet": (
         ModelParts,
         "branch trunk inputs domain points grid budget outputs method details problem positive "
-        "calibration legend support experience stepping",
+        "calibration legend support experience stepping meshing",
     ),
     "Difficulty": (
         Difficulty,
@@ -68,6 +70,7 @@ RECORDS: dict[str, tuple[type, str]] = {
     "Legend": (Legend, "units coordinates categories complex_inputs complex_outputs blocks"),
     "Line": (Line, "nodes low high periodic kind"),
     "Mask": (Mask, "formula image"),
+    "Meshing": (Meshing, "mesh fields on_cells shape units geometry modes same_cells"),
     "Network": (Network, "graph circuit"),
     "Port": (InputSpec, "shape sensors admissible spread=statistics masked"),
     "Spread": (
@@ -175,6 +178,8 @@ class _Writer:
             return {"graph": self.graphs.place(value)}
         if isinstance(value, np.ndarray):
             return {"array": self._store(value)}
+        if isinstance(value, meshes.Mesh):
+            return {"mesh": self.plain(list(meshes.packed([value])))}
         if dataclasses.is_dataclass(value):
             (record,) = (name for name, (kind, _) in RECORDS.items() if isinstance(value, kind))
             stored = {attribute: name for name, attribute in attributes(record).items()}
@@ -206,6 +211,8 @@ class _Reader:
         ((kind, content),) = plain.items()
         if kind in ("graph", "array"):
             return self.graphs[content] if kind == "graph" else self.arrays[content]
+        if kind == "mesh":
+            return meshes.unpacked(*self.value(content))[0]
         if kind == "tuple":
             return tuple(map(self.value, content))
         entries = {key: self.value(entry) for key, entry in content.items()}

@@ -16,6 +16,7 @@ from typing import Any, Protocol, runtime_checkable
 from branchwork.circuits.backends import eager
 from branchwork.data.pairs import Pairs
 from branchwork.numerics.arrays import Array
+from branchwork.train.mesh_domain import MeshGeometry
 from branchwork.train.optimise import devices
 from branchwork.train.prepare.task import Task
 from branchwork.train.rolling import rolled_errors
@@ -34,6 +35,7 @@ class Surrogate:
         trunk: The p functions of position.
         weights: The values of the named weights in `branch`, if it has any.
         details: Plain facts for `model.details`, such as the form that the branch chose.
+        geometry: On meshes, the arrays of each sample's that `branch` takes after the inputs.
     """
 
     name: str
@@ -41,10 +43,11 @@ class Surrogate:
     trunk: TrunkBasis
     weights: dict[str, Array] = field(default_factory=dict)
     details: dict[str, Any] = field(default_factory=dict)
+    geometry: MeshGeometry | None = None
 
     def predict(self, task: Task, rows: Array, inputs: Sequence[Array] | None = None) -> Array:
         """Return the scaled (n, q, c) outputs of some samples, from their inputs or from others."""
-        inputs = [x[rows] for x in task.inputs] if inputs is None else inputs
+        inputs = task.arguments(rows, self.geometry) if inputs is None else inputs
         return self.trunk.combine(task, eager.run(self.branch, inputs, self.weights)[0], rows)
 
     def errors(self, task: Task, rows: Array) -> Array:
@@ -175,7 +178,7 @@ class Branch(Protocol):
 
     def why_unsuitable(self, task: Task) -> str | None:
         """Return why the branch cannot fit this task, as in "it needs a grid", or else None."""
-        return None
+        return None if task.aligned else "it needs meshes that share their cells"
 
     @abstractmethod
     def start(self, task: Task, brief: Brief) -> Candidate:

@@ -61,7 +61,7 @@ class TrunkBasis:
     def combine(self, task: Task, coefficients: Array, rows: Array) -> Array:
         """Return Σ_k coefficient_k · trunk_k at some samples' points: (n, p, c) to (n, q, c)."""
         count, functions, _ = coefficients.shape
-        if self.nodal and task.on_grid:
+        if self.nodal and (task.on_grid or task.on_mesh):
             return coefficients
         if task.points.ndim == 2:
             modes = self.matrix(task.points, functions) if self.modes is None else self.modes
@@ -82,7 +82,9 @@ def on_axes(matrices: list[Any], values: Wire) -> Wire:
 
 
 def splines(task: Task) -> TrunkBasis:
-    """Return the trunk of cubic pieces through the values on the grid."""
+    """Return the trunk of cubic pieces through the values on the grid, or else a mesh's hats."""
+    if task.on_mesh:
+        return TrunkBasis("hat", trunks.mesh_hats(task.domain.dimension), lambda x: x, nodal=True)
     network = _over(task, trunks.piecewise, task.domain.lines)
     return TrunkBasis("spline", network, lambda values: values, nodal=True)
 
@@ -128,7 +130,7 @@ def pod(task: Task, count: int | None = None, axes: Array | None = None) -> Trun
     modes = np.ascontiguousarray((task.pod[0] if axes is None else axes)[:count].T)
     analysis = modes.T if task.masked is None else modes.T * task.inside
     gridded = task.on_grid or task.points.ndim == 3
-    if gridded:
+    if gridded or task.on_mesh:
         network = trunks.combined(splines(task).network, modes)
     else:
         merged = task.patches.merged(modes)

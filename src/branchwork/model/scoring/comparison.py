@@ -40,8 +40,12 @@ def compared(
     for part in batches(data):
         part = in_model_units(model, part)
         inputs, sensors = inputs_of(model, part)
-        points = placed(part.output, model.points, model.domain, "the output")
-        batch = prediction.gather(model, inputs, sensors, first)
+        mesh = part.mesh if model.meshing else None
+        batch, points = prediction.gather(model, inputs, sensors, first, mesh), None
+        if mesh is None:
+            points = placed(part.output, model.points, model.domain, "the output")
+        elif model.meshing and part.output.on_cells != model.meshing.on_cells:
+            points = part.points
         fields = matched(model.outputs, part.output_fields, "output").values()
         truth = np.concatenate([np.atleast_3d(field.flat) for field in fields], axis=2)
         if model.domain.mask and not extrapolate and (points is None or points.ndim < 3):
@@ -51,9 +55,22 @@ def compared(
             points, truth = points[kept], truth[:, kept]
         with progress.listening(None):
             found = prediction.predict(model, batch, points, extrapolate, warn=False)
-        model.region.blank(truth, points)
+        if mesh is not None and points is None:
+            found, truth = _evened(found, truth)
+        model.region.blank(truth, found.points)
         yield found, truth
         first += len(part)
+
+
+def _evened(found: Prediction, truth: Array) -> tuple[Prediction, Array]:
+    """Pad a prediction on meshes as far as the truth is padded, and mark that padding as NaN."""
+    if found.points is None or found.points.ndim < 3 or not found.hats:
+        return found, truth
+    slots, counts = np.arange(truth.shape[1]), np.array(found.counts)[:, None]
+    picks = np.arange(len(truth))[:, None], slots % counts
+    hats = replace(found.hats, points=found.points[picks])
+    found = replace(found, points=hats.points, values=found.values[picks], hats=hats)
+    return found, np.where((slots < counts)[..., None], truth, np.nan)
 
 
 def batches(data: Dataset) -> Iterator[Dataset]:
@@ -96,6 +113,9 @@ def inputs_of(model: ModelParts, data: Dataset) -> tuple[dict[str, Array], dict[
     for name, own in _own_names(model.inputs, data.input_fields, "input").items():
         field = data.input_fields[own]
         spec, inputs[name] = model.inputs[name], field.flat
+        if field.mesh and model.meshing and name in model.meshing.fields:
+            inputs[name] = field.trimmed(field.flat)
+            continue
         if field.defaulted and spec.components > 1 and field.values.shape[1:] == spec.shape:
             inputs[name] = inputs[name].reshape(len(data), -1)  # Its last axis is the components.
         elif spec.sensors is not None and not field.scalar:
@@ -109,7 +129,8 @@ def inputs_of(model: ModelParts, data: Dataset) -> tuple[dict[str, Array], dict[
 
 def gathered(model: ModelParts, data: Dataset) -> dict[str, Array]:
     """Return the (n, *shape) readings of each input, as the branch takes them."""
-    return prediction.gather(model, *inputs_of(model, data)).values
+    mesh = data.mesh if model.meshing else None
+    return prediction.gather(model, *inputs_of(model, data), mesh=mesh).values
 
 
 def matched(wanted: Mapping[str, Any], fields: Mapping[str, Field], role: str) -> dict[str, Field]:

@@ -255,14 +255,14 @@ def evaluate(
             truth[ragged.repeats(found.points)] = np.nan
         kept = ~np.isnan(truth).all(axis=(1, 2))
         if model.experience and not include_training:
-            seen = model.experience.recognises(model.inputs, batch.values)
+            seen = model.experience.recognises(model.guarded, batch.values)
             kept, left_out = kept & ~seen, left_out + int(seen.sum())
         if not kept.any():
             continue
         rows = slice(None) if kept.all() else kept
         sums.add(found.values[rows], truth[rows])
         samples.append(batch.first + np.flatnonzero(kept))
-        novel.append(guards.unfamiliar(model.inputs, batch.values, model.experience)[rows])
+        novel.append(guards.unfamiliar(model.guarded, batch.values, model.experience)[rows])
         if bars.available(model, asked):
             tests.append(_bars_tested(model, found, truth, asked)[:, rows])
     if not samples:

@@ -15,7 +15,7 @@ import numpy as np
 from scipy import sparse
 
 from branchwork.circuits import recording as rec
-from branchwork.circuits.graph import Wire, wire
+from branchwork.circuits.graph import Wire, node, wire
 from branchwork.circuits.network import Network
 from branchwork.model.trunks.trunk import Trunk
 from branchwork.numerics.arrays import Array
@@ -87,6 +87,11 @@ def scattered(patches: Patches) -> Network:
         return values + rec.detach(hits / rec.maximum(hits.sum(), 1) - hits.max() * values), near
 
     return Network(rec.trace(lookup, patches.centres.shape[1:]))
+
+
+def mesh_hats(dimension: int) -> Network:
+    """Return the hats of any mesh of simplices, at a point that `Simplices.locate` has located."""
+    return Network(rec.trace(lambda x: (x[0], node("integer", x[1])), (2, dimension + 1)))
 
 
 def combined(nodal: Network, modes: Array) -> Network:

@@ -24,12 +24,16 @@ def typical_errors(model: ModelParts, found: Prediction) -> Array:
     if calibration.difficulty is None:
         return _by_size(model, batch) * model.region.interpolate(calibration.scale, points)
     values = found.values if len(calibration.difficulty.linear) else None
-    if values is not None and points is not None:
+    if values is not None and found.hats:
+        values = np.array(found.hats.nodal)[:, : len(model.points)]
+    elif values is not None and points is not None:
         values = predict(model, replace(batch, doubts={}), None, extrapolate=True).values
     inputs = list(batch.values.values())
     own = calibration.difficulty.scales(inputs, values, calibration.scale, calibration.sizes)
     if points is None or own.shape[1] == 1:
         return own
+    if found.hats:
+        return found.hats.carried(own)
     if points.ndim == 3:
         return np.stack([model.region.interpolate(*pair) for pair in zip(own, points, strict=True)])
     moved = model.region.interpolate(np.hstack(list(own)), points)
@@ -99,6 +103,8 @@ def _held_out(model: ModelParts, found: Prediction, coverage: float, whole: bool
 
 def _between(model: ModelParts, found: Prediction, coverage: float, whole: bool) -> Array | None:
     """Return what the trunk adds away from the model's own points."""
+    if found.hats:
+        return found.hats.half_width(coverage, whole)
     if (error := model.support.trunk_error) is None or found.points is None:
         return None
     return error.half_width(model.region, found.points, coverage, whole)

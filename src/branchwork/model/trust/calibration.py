@@ -4,6 +4,7 @@ The bars are conformal: errors on held-out groups are divided by their typical s
 Whatever goes into that size is found without the group itself, as it is for a new one.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
@@ -112,9 +113,9 @@ def with_experience(model: DeepONet, data: Dataset, groups: Array | None = None)
 
     `groups` labels the samples that belong together.
     """
-    step = batch_size(model.m)
+    step = batch_size(max(model.m, 1))
     batches = (comparison.gathered(model, data[k : k + step]) for k in range(0, len(data), step))
-    return replace(model, experience=Experience.of(model.inputs, batches, groups))
+    return replace(model, experience=Experience.of(model.guarded, batches, groups))
 
 
 def _sizes(model: DeepONet, data: Dataset) -> Array:
@@ -132,7 +133,7 @@ class _HeldOutErrors:
     """
 
     def __init__(self, model: DeepONet, training: Dataset, folds: Sequence[HeldOutFold]) -> None:
-        size = sum(x.count * x.components for x in training.input_fields.values())
+        size = sum(math.prod(x.shape) for x in model.guarded.values())
         most = int(np.clip(MOST_ERRORS // size, FEWEST_KEPT, MOST_KEPT))
         kept = np.unique(np.linspace(0, len(training) - 1, most).astype(int))
         inputs = list(comparison.gathered(model, training[kept].loaded()).values())

@@ -7,7 +7,9 @@ from branchwork.circuits.graph import Wire
 from branchwork.numerics import grouping
 from branchwork.numerics.arrays import Array
 from branchwork.train import trunks
+from branchwork.train.branches import local
 from branchwork.train.candidate import Branch, Brief, Solved, Surrogate
+from branchwork.train.prepare.mesh_task import MeshTask
 from branchwork.train.prepare.task import Task
 
 CUT_OFFS = np.logspace(-11, 1, 37)  # relative to the largest singular value
@@ -19,7 +21,12 @@ class LinearBranch(Branch):
 
     name, direct, floor = "linear", True, 0.0
 
+    def why_unsuitable(self, task: Task) -> None:
+        """It suits every task. On differing meshes it is linear in each node's own features."""
+
     def start(self, task: Task, brief: Brief) -> Solved:
+        if isinstance(task, MeshTask) and not task.aligned:
+            return Solved(lambda _: local.solve(task))
         return Solved(lambda _: solve(task))
 
 

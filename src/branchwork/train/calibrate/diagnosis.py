@@ -158,7 +158,7 @@ def _trunk(task: Task, model: Surrogate, rows: Array) -> float:
 
 def _sensors(task: Task, model: Surrogate, rows: Array) -> float:
     """Extrapolate to all sensors how far predictions move with every second and every fourth."""
-    rough = [k for k in range(len(task.inputs)) if not _resolved(task, k)]
+    rough = [k for k in range(len(task.inputs)) if not (task.on_mesh or _resolved(task, k))]
     if not rough:
         return 0.0
     moves, predicted = [], model.predict(task, rows)

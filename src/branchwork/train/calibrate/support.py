@@ -35,6 +35,8 @@ REACH, POOLED_REACH = 1.1, 2.0  # with which a hole is seldom found among random
 
 def support_of(task: Task, trunk: TrunkBasis) -> Support:
     """Return the masked cells, the holes, and the error of `trunk` between the points."""
+    if task.on_mesh:  # The mesh itself shows the holes, and the error between its nodes.
+        return Support(task.masked)
     if task.output.scattered_by_sample:  # The held-out errors are already those at new points.
         pooled = task.points.reshape(-1, task.points.shape[-1])
         some = np.random.default_rng(0).permutation(len(pooled))[:MOST_POOLED]

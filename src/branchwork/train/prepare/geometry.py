@@ -288,6 +288,8 @@ def structure(grid: GridDomain, time: int | None, stated: StatedAxes) -> dict[st
 
 def described(details: Mapping[str, Any]) -> str:
     """Put a `structure` into one line, such as "axis 0 periodic, axis 1 time (guessed)"."""
+    if "mesh" in details:
+        return f"{details['mesh']}, with the boundaries {', '.join(details['boundary_parts'])}"
     axes = [
         f"axis {k} " + ("periodic" if periodic else "/".join(ends) if ends else "time")
         for k, (periodic, ends) in enumerate(

@@ -36,6 +36,7 @@ from branchwork.train.clock import Clock
 from branchwork.train.prepare.coarsening import INPUT_WEIGHT, Coarsening
 from branchwork.train.prepare.geometry import looks_transposed
 from branchwork.train.prepare.groups import FEWEST, groups_of
+from branchwork.train.prepare.mesh_task import prepared_on_meshes
 from branchwork.train.prepare.split import Split, split
 from branchwork.train.prepare.task import Task, with_vector_inputs
 
@@ -63,6 +64,8 @@ def room_in(memory: float) -> int:
 def source_of(data: Dataset, seed: int, clock: Clock, memory: float = MEMORY) -> Source:
     """Return the source for a fit that may take about `memory` gigabytes."""
     room = room_in(memory)
+    if data.mesh is not None:
+        return Source(prepare(data, seed), clock)
     fields = [*data.input_fields.values(), *data.output_fields.values()]
     if not data.on_disk and all(
         x.defaulted and looks_transposed(np.asarray(x.values)) for x in fields
@@ -81,6 +84,8 @@ def source_of(data: Dataset, seed: int, clock: Clock, memory: float = MEMORY) ->
 def prepare(data: Dataset, seed: int) -> Task:
     """Return the task of samples that fit in memory, as both `fit` and `study` see it."""
     data = with_vector_inputs(data.loaded())
+    if data.mesh is not None:
+        return prepared_on_meshes(data, seed)
     return Task(data, split(data, seed), seed)
 
 

@@ -20,6 +20,7 @@ from branchwork.numerics.patches import Patches
 from branchwork.numerics.principal import principal_axes
 from branchwork.numerics.scattered import cubic_radial, radial_coefficients
 from branchwork.train.domain import GridDomain
+from branchwork.train.mesh_domain import MeshGeometry
 from branchwork.train.prepare import geometry, masks
 from branchwork.train.prepare.components import Components
 from branchwork.train.prepare.geometry import Placement
@@ -34,7 +35,7 @@ PLENTY = 12  # samples for each direction of the inputs, beyond which more seldo
 T = TypeVar("T")
 
 
-def _shared(method: Callable[[Task], T]) -> cached_property[T]:
+def shared(method: Callable[[Any], T]) -> cached_property[T]:
     """A cached property that a task made by `with_split` takes from its origin."""
 
     @wraps(method)
@@ -72,6 +73,9 @@ class Task:
     fixed_placements: list[Placement | None] | None = None
     origin: Task | None = None
 
+    # These are otherwise only in a `MeshTask`.
+    on_mesh, own_meshes, aligned = False, False, True
+
     def with_split(self, split: Split) -> Task:
         """Return the task with other training rows, but the same scales and the same domain."""
         return replace(self, split=split, origin=self.origin or self)
@@ -80,32 +84,41 @@ class Task:
         """Return a branch's usual width, or number of terms, at this capacity."""
         return max(round(count * self.capacity), 1)
 
-    @_shared
+    @shared
     def fields(self) -> dict[str, Field]:
         """The inputs, with sensors that form a shuffled grid put in its order."""
         return {name: _ordered(field) for name, field in self.data.input_fields.items()}
 
-    @_shared
+    @shared
     def output(self) -> Field:
         """The first output, in the same order. The others lie at its points."""
         return _ordered(self.data.output)
 
     @cached_property
     def inputs(self) -> list[Array]:
+        """Each input as a branch takes it, which on a grid is its `readings`."""
+        return self.readings
+
+    @cached_property
+    def readings(self) -> list[Array]:
         """Each input as (n, m, c), in its own units, with estimates in any gaps."""
         pairs = zip(map(masks.readings_of, self.fields.values()), self._all_inputs, strict=True)
         return [masks.without_leak(*x, self.split.training, masks.whole_readings) for x in pairs]
 
-    @_shared
+    def arguments(self, rows: Array, geometry: MeshGeometry | None = None) -> list[Array]:
+        """Return what a branch takes for some samples: their inputs, and then its `geometry`."""
+        return [x[rows] for x in self.inputs] + (geometry.arrays(rows) if geometry else [])
+
+    @shared
     def _all_inputs(self) -> list[Array]:
         return [masks.whole_readings(masks.checked_readings(*x)) for x in self.fields.items()]
 
-    @_shared
+    @shared
     def masked_readings(self) -> list[Array | None]:
         """For each input, the (m, c) readings that no sample has, if there are any."""
         return [masks.masked_cells(masks.readings_of(x)) for x in self.fields.values()]
 
-    @_shared
+    @shared
     def scales(self) -> Array:
         """The typical size of each channel, as (c,)."""
         if self.fixed_scales is not None:
@@ -113,7 +126,7 @@ class Task:
         fields = self.data[self.probe].output_fields.values()
         return np.hstack([metric.typical_sizes(metric.rms(np.atleast_3d(x.flat))) for x in fields])
 
-    @_shared
+    @shared
     def truth(self) -> Array:
         """The scaled outputs, as (n, q, c), with NaN in masked and missing cells."""
         fields = map(_ordered, self.data.output_fields.values())
@@ -122,12 +135,12 @@ class Task:
             values[ragged.repeats(self.data.points)] = np.nan
         return np.divide(values, self.scales, out=values)
 
-    @_shared
+    @shared
     def has_gaps(self) -> bool:
         """Whether any cell of the outputs is masked or missing."""
         return bool(np.isnan(self.truth).any())
 
-    @_shared
+    @shared
     def has_missing(self) -> bool:
         """Whether any gap lies at a point `inside` the domain."""
         if self.masked is None:
@@ -142,14 +155,14 @@ class Task:
         whole = partial(masks.whole_outputs, points=self.output.points)
         return masks.without_leak(self.truth, self._all_values, self.split.training, whole)
 
-    @_shared
+    @shared
     def _all_values(self) -> Array:
         if not self.has_gaps:
             return self.truth
         masks.check_outputs(self.truth)
         return masks.whole_outputs(self.truth, self.output.points)
 
-    @_shared
+    @shared
     def masked(self) -> Array | None:
         """The (q, c) cells that lie outside the domain, if there are any."""
         return None if self.output.scattered_by_sample else masks.masked_cells(self.truth)
@@ -161,7 +174,7 @@ class Task:
             return np.ones(self.snapshots.shape[1], bool)
         return np.asarray(np.any(~self.masked, axis=1))
 
-    @_shared
+    @shared
     def norms(self) -> Array:
         """What each sample's error is divided by in a loss, which takes its channels together."""
         sizes = np.sqrt(metric.mean_known(metric.rms(self.truth) ** 2, axis=1))
@@ -190,7 +203,7 @@ class Task:
         """A few training rows, enough to read statistics from."""
         return self.split.training[: np.clip(PROBED_VALUES // self.data.output.count, 32, 1024)]
 
-    @_shared
+    @shared
     def domain(self) -> GridDomain:
         """The outputs' own grid, or one that covers their scattered points."""
         if self.fixed_domain:
@@ -212,7 +225,7 @@ class Task:
         """The outputs' coordinates in the order of `values`, as (q, d) or (n, q, d)."""
         return self.domain.nodes if self.on_grid else self.data.points
 
-    @_shared
+    @shared
     def patches(self) -> Patches:
         """The interpolant through scattered points that all samples share."""
         return Patches.of(self.data.points)
@@ -248,7 +261,7 @@ class Task:
         """Return some rows of `gridded`, as (n, *grid, c)."""
         return self.gridded[rows].reshape(len(rows), *self.domain.shape, self.channels)
 
-    @_shared
+    @shared
     def placements(self) -> list[Placement | None]:
         """For each input, the axes of `domain` that it lies along, if it lies along any."""
         if self.fixed_placements:
@@ -264,7 +277,7 @@ class Task:
         """The axes of `domain` along which some input lies."""
         return sorted({axis for x in self.placements if x for axis in x.axes})
 
-    @_shared
+    @shared
     def time(self) -> int | None:
         """The axis of `domain` along which the outputs evolve, as stated or as guessed."""
         outputs = self.grid_values(self.probe)
@@ -324,7 +337,7 @@ def spread(count: int, most: int) -> Array:
 
 def order_of(field: Field) -> Array | None:
     """Return the order that makes a grid of a field's points, if they are one and need it."""
-    if field.points is None or field.axes is not None or field.scattered_by_sample:
+    if field.points is None or field.axes is not None or field.scattered_by_sample or field.mesh:
         return None
     return grid_order(field.points)
 
