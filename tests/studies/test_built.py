@@ -10,7 +10,7 @@ import branchwork as bw
 from branchwork.construct.choice import candidates
 from branchwork.construct.design import Request
 from branchwork.problems.loading import as_problem
-from branchwork.studies.constructions import paper
+from branchwork.studies.constructions import built, paper
 from branchwork.studies.constructions.comparison import SolverComparison
 from branchwork.studies.constructions.worst import climb, worst
 
@@ -55,11 +55,15 @@ def test_sizes_are_those_of_count_and_grow_as_the_network_does(burgers):
     assert width.observed == pytest.approx(1, abs=0.05)
 
 
-def test_a_refused_point_is_reported_and_the_rest_go_on(burgers):
-    (failed,) = burgers.sweeps[0].failed
-    assert failed["m"] == 8
+def test_a_refused_point_is_reported_and_the_rest_go_on(burgers, monkeypatch):
+    assert not any(sweep.failed for sweep in burgers.sweeps)
+    monkeypatch.setattr(built, "LONG", ((1, 8, 16, 32), ()))
+    named = bw.study("burgers", methods="paper", variables="m")
+    (failed,) = named.sweeps[0].failed
+    assert failed["m"] == 32
     assert "linearised factors" in failed["failed"]
-    assert "linearised factors" in repr(burgers)
+    assert "linearised factors" in repr(named)
+    assert named.sweeps[0].observed == pytest.approx(1, abs=0.1)
 
 
 def test_an_error_is_what_predict_and_solve_give_for_that_input():

@@ -193,8 +193,8 @@ class SweepPlanner:
             return self.cell_counts or LEAST
         if stated := self.cell_counts or (own.free_cells if subject.free else own.fixed_cells):
             return stated
-        if self._refinement(subject) > 1:  # Still finer grids would be too large to hold.
-            return LONG[0], ()
+        if (finer := self._refinement(subject)) > 1:  # Keep p·m within that of the usual counts.
+            return LONG[0], tuple(n for n in LONG[1] if n * n * finer <= LONG[1][-1] ** 2)
         if self._waves and self._axes > 1:
             return (2, 3, 4, 5, 6), ()
         if subject.free and not self._nodal and self._axes < 3:

@@ -204,8 +204,8 @@ def enough_cells(flow: PeriodicFlow) -> int:
 
 
 def refinement(flow: PeriodicFlow) -> int:
-    """Return the power of 2 that takes a sweep's 32 cells past `enough_cells`."""
-    return 2 ** (enough_cells(flow) // 32).bit_length()
+    """Return the power of 2 that takes a sweep's 24 cells past `enough_cells`."""
+    return 2 ** (enough_cells(flow) // 24).bit_length()
 
 
 CONSTRUCTION = construction("rational", branch, SPLITS, refinement, tied=capped_error)
