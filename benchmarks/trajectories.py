@@ -73,10 +73,7 @@ def runs_of(name: str, count: int, seed: int, cache: Path | None) -> bw.Trajecto
 
 
 def long_run(model: bw.DeepONet, history: np.ndarray) -> dict[str, float]:
-    """Return the largest slope and the worst error of the mean amplitude spectrum, over the truth's.
-
-    The equation fixes only the slope: the mean of the state falls for ever.
-    """
+    """Return the peak over the true one, and the worst relative error of the mean spectrum."""
     true = tasks.ape("ks", len(history), 2, LONG)[:, 1:]
     found = model.rollout(history, LONG, extrapolate=True).values
     ours, theirs = (
@@ -84,7 +81,7 @@ def long_run(model: bw.DeepONet, history: np.ndarray) -> dict[str, float]:
     )
     counted = theirs > SPECTRUM_FLOOR * theirs.max()
     return {
-        "long_peak": float(np.abs(np.diff(found)).max() / np.abs(np.diff(true)).max()),
+        "long_peak": float(np.abs(found).max() / np.abs(true).max()),
         "long_spectrum": float(np.abs(ours / theirs - 1)[counted].max()),
     }
 

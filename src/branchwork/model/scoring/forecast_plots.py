@@ -3,7 +3,7 @@
 import numpy as np
 from matplotlib import rc_context
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import LogFormatter, MaxNLocator
 
 from branchwork.data.trajectories import Trajectories
 from branchwork.model.parts import ModelParts
@@ -30,6 +30,7 @@ def draw_frames(
     errors, shares = next(rows).subplots(1, 2, subplot_kw={"xlabel": "step"})
     errors.semilogy(steps, result.by_step, label="forecast")
     errors.semilogy(steps, result.persistence, color="0.5", label="persistence")
+    errors.yaxis.set(major_formatter=LogFormatter(), minor_formatter=LogFormatter())
     errors.set_ylabel("mean relative L2 error")
     shares.plot(steps, result.coverage_by_step, label="within the bars")
     shares.axhline(result.asked, color="0.5", label="asked")
