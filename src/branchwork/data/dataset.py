@@ -52,7 +52,7 @@ class Dataset:
     `input_fields` and `output_fields` give the same data in one form, a real `Field` for each name,
     and `legend` relates that form to the user's.
     `description` says what `read` took from a file, and `structure` holds what was stated about the
-    axes.
+    axes. For a folder of runs, `files` names each sample's.
 
     Example:
         >>> import numpy as np
@@ -98,6 +98,7 @@ class Dataset:
         self.legend = Legend(units, {}, categories, _complex(given), _complex(wanted))
         self.structure = StatedAxes.of(self.points.shape[-1], periodic, time_axis, boundaries)
         self.description: dict[str, str] = {}
+        self.files: list[str] = []
         self._by_name = isinstance(inputs, Mapping), isinstance(outputs, Mapping)
 
     @property
@@ -169,6 +170,7 @@ class Dataset:
             rows = np.atleast_1d(np.arange(len(self))[rows])
         part = self.mapped(lambda field: field.take(rows))
         part.groups = None if self.groups is None else self.groups[rows]
+        part.files = np.array(self.files)[rows].tolist() if self.files else []
         return part
 
     def __add__(self, other: Dataset) -> Dataset:
@@ -194,6 +196,7 @@ class Dataset:
         ):
             fields.update({k: replace(x, defaulted=own[k].defaulted) for k, x in fields.items()})
         data.legend = replace(self.legend, categories=data.legend.categories)
+        data.files = self.files + other.files if self.files and other.files else []
         data.structure, data._by_name = self.structure, self._by_name
         return data
 

@@ -45,4 +45,8 @@ def run(
             draw_frames(plot, network, found, result)
         elif plot:
             plots.draw_samples(plot, network, found, result, extrapolate)
-    display.show(result.summary(), json, str(result))
+    summary, text = result.summary(), str(result)
+    for kind in ("median", "worst") if getattr(found, "files", None) else ():
+        summary[f"{kind}_file"] = name = found.files[sample := summary[f"{kind}_sample"]]
+        text = text.replace(f"(sample {sample})", f"({name})")
+    display.show(summary, json, text)

@@ -59,7 +59,7 @@ class MeshFile:
     fields: dict[str, Array] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, mesh: Mesh, path: Path) -> MeshFile:
+    def of(cls, mesh: Mesh) -> MeshFile:
         """Return the file that would hold this mesh and nothing else."""
         import meshio
 
@@ -67,7 +67,8 @@ class MeshFile:
         for column, value in sorted(mesh.dropped.items()):
             points = np.insert(points, column, value, axis=1)
         source = meshio.Mesh(points, list(zip(mesh.kinds, mesh.blocks, strict=True)))
-        return cls(path, source, mesh, np.arange(len(points)), np.arange(len(mesh.centres)))
+        nodes, cells = np.arange(len(points)), np.arange(len(mesh.centres))
+        return cls(Path("on the model's mesh"), source, mesh, nodes, cells)
 
     def write(self, path: Path, added: Mapping[str, Array], on_cells: bool) -> None:
         """Write the file with more fields. One of its own that has such a name gains `_given`."""

@@ -65,7 +65,7 @@ class Runs:
         keys, tables, failures = _keys(folder, paths), {}, []
         for path in _listed(folder, "*", TABLE_SUFFIXES):
             try:
-                tables[path] = columns.read(path, named, lambda text: _key(text) in keys)
+                tables[path] = columns.read(path, named, lambda text: bool(_run(keys, text)))
             except BranchworkError as error:
                 failures.append(str(error))
             except Exception:  # It is some other file, such as a log.
@@ -124,7 +124,7 @@ class Runs:
                 )
         labels, rows, lost = next(iter(table.values())).labels, {}, []
         for row, label in enumerate(labels):
-            if (run := keys.get(_key(label))) is None:
+            if (run := _run(keys, label)) is None:
                 lost.append(label or "no name")
             elif rows.setdefault(run, row) != row:
                 raise BranchworkError(f"{path} has two rows for {run}. Keep one.")
@@ -166,9 +166,9 @@ def read_runs(source: Path, inputs: list[str], outputs: list[str], groups: list[
         mesh=matched(found, list(map(str, runs.paths))),
         groups=samples[groups[0]] if groups else None,
         units={name: entry.unit for name, entry in stated.items()},
-        metadata={"files": [path.relative_to(runs.folder).as_posix() for path in runs.paths]},
     )
     data.description = runs.notes
+    data.files = [path.relative_to(runs.folder).as_posix() for path in runs.paths]
     return data.unwrapped()
 
 
@@ -232,10 +232,15 @@ def _best_formats(paths: Sequence[Path]) -> list[Path]:
     return [x for x in paths if x in kept]
 
 
+def _run(keys: dict[str, Path], cell: str) -> Path | None:
+    """The run that a cell of the table names, with any folders before it."""
+    parts = PureWindowsPath(cell.strip()).parts[-2:] or ("",)
+    return keys.get(_key("/".join(parts))) or keys.get(_key(parts[-1]))
+
+
 def _key(text: str) -> str:
-    """A cell of the table without what does not tell files apart: case, folders, leading zeros."""
-    parts = PureWindowsPath(text.strip().casefold()).parts or ("",)
-    return str(int(parts[-1])) if re.fullmatch("[0-9]{1,18}", parts[-1]) else parts[-1]
+    """A name in lower case, or a number without its leading zeros."""
+    return (text.lstrip("0") or "0") if text.isdecimal() else text.casefold()
 
 
 def _keys(folder: Path, paths: list[Path]) -> dict[str, Path]:
@@ -244,6 +249,7 @@ def _keys(folder: Path, paths: list[Path]) -> dict[str, Path]:
     for path in paths:
         top = path.relative_to(folder).parts[0]
         own = top if top != path.name else path.stem
-        for key in {*map(_key, [path.name, path.stem, own, *re.findall("[0-9]+", own)[-1:]])}:
+        names = f"{top}/{path.name}", path.name, path.stem, own, *re.findall("[0-9]+", own)[-1:]
+        for key in set(map(_key, names)):
             found[key].append(path)
     return {key: best[0] for key, x in found.items() if len(best := _best_formats(x)) == 1}

@@ -1,5 +1,6 @@
 """The picture of a model's median and worst sample."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,12 +16,15 @@ from branchwork.errors import BranchworkError
 from branchwork.model.parts import ModelParts
 from branchwork.model.scoring import comparison
 from branchwork.model.scoring.evaluation import Evaluation
+from branchwork.model.scoring.maps import Section
 from branchwork.model.trust import bars
-from branchwork.numerics import grids
 from branchwork.numerics.arrays import Array
+from branchwork.numerics.mesh import Mesh
 from branchwork.runtime import files
 
 MOST_CHANNELS = 4
+WIDTH, MARGIN, TALLEST = 15, 1.3, 5  # Inches: the figure, what lies beside a map, and a map.
+LONG = 0.45  # Maps that are lower than this for their width are set in two lines.
 
 
 def check_format(path: Path) -> None:
@@ -33,25 +37,39 @@ def check_format(path: Path) -> None:
 def draw_samples(
     path: files.PathLike, model: ModelParts, data: Dataset, result: Evaluation, extrapolate: bool
 ) -> None:
-    """Draw the data, the prediction and the error, in one row for each sample and channel."""
+    """Draw the data, the prediction, the error and the bars, for two samples and each channel.
+
+    In 3D they are cut through the largest error: across each axis for a single channel, and else
+    across the last.
+    """
     channels, dimension = channel_labels(model)[:MOST_CHANNELS], model.domain.dimension
     coordinates = coordinate_labels(model)
-    figure = Figure((12, 6 * len(channels)), layout="constrained")
-    rows = iter(figure.subfigures(2 * len(channels), squeeze=False)[:, 0])
+    planes = [[0, 1], [0, 2], [1, 2]] if (dimension, len(channels)) == (3, 1) else [[0, 1]]
+    band = "bound" if model.built else f"{100 * result.asked:g} % error bars"
+    figure, heights = Figure(layout="constrained"), []
+    rows = figure.add_gridspec(2 * len(channels) * len(planes))
     for label, sample in ("Median", result.median_sample), ("Worst", result.worst_sample):
-        ((found, truth),) = comparison.compared(model, data[sample : sample + 1], extrapolate)
-        points = model.points if found.points is None else found.points
-        points = points.reshape(-1, dimension)
-        half = None
+        one = data[sample : sample + 1]
+        ((found, truth),) = comparison.compared(model, one, extrapolate)
+        points = (model.points if found.points is None else found.points).reshape(-1, dimension)
+        mesh = one.meshes[0] if one.meshes and model.meshing else None
+        points = mesh.places(one.output.on_cells) if mesh else points
+        arrays = [truth, found.values]
         if bars.available(model, result.asked):
             half = bars.half_width(model, found, result.asked, False)
-        for k, channel in enumerate(channels):
-            row, pair = next(rows), (truth[0, :, k], found.values[0, :, k])
-            error = f"relative L2 error {result.errors[result.samples == sample][0]:.2e}"
-            row.suptitle(f"{label}: sample {sample}, {error} ({channel})")
-            band = "bound" if model.built else f"{100 * result.asked:g} % error bars"
-            width = None if half is None else half[0, :, k]
-            draw_row(row, points, *pair, width, band, quantity=channel, coordinates=coordinates)
+            arrays.append(np.broadcast_to(half, truth.shape))
+        name = one.files[0] if one.files else f"sample {sample}"
+        error = f"relative L2 error {result.errors[result.samples == sample][0]:.2e}"
+        for (k, channel), plane in itertools.product(enumerate(channels), planes):
+            row = figure.add_subfigure(rows[len(heights)])
+            true, ours, *width = (x[0, : len(points), k] for x in arrays)
+            labels: Any = {"band": band, "quantity": channel, "coordinates": coordinates}
+            heights.append(
+                draw_row(row, points, true, ours, *width, mesh=mesh, plane=plane, **labels)
+            )
+            row.suptitle(f"{label}: {name}, {error} ({channel})")
+    rows.set_height_ratios(heights)
+    figure.set_size_inches(WIDTH if dimension > 1 else 12, sum(heights))
     save(figure, path)
 
 
@@ -59,7 +77,10 @@ def coordinate_labels(model: ModelParts) -> list[str]:
     """Return the name and unit of each coordinate."""
     dimension = model.domain.dimension
     names, units = model.legend.axis_names(dimension), model.legend.axis_units(dimension)
-    return [labelled(name or f"coordinate {k}", units[k]) for k, name in enumerate(names)]
+    usual = [f"coordinate {k}" for k in range(dimension)]
+    if model.meshing:
+        usual = [x for k, x in enumerate("xyz") if k not in model.meshing.mesh.dropped]
+    return [labelled(name or usual[k], units[k]) for k, name in enumerate(names)]
 
 
 def channel_labels(model: ModelParts) -> list[str]:
@@ -89,14 +110,26 @@ def draw_row(
     truth: str = "data",
     quantity: str = "",
     coordinates: Sequence[str] = (),
-) -> None:
+    mesh: Mesh | None = None,
+    plane: Sequence[int] = (0, 1),
+) -> float:
     """Draw one sample at (q, d) points: as curves in 1D, with a band of ± `half`, else as maps.
 
-    `quantity` labels the values, and `coordinates` the axes.
+    `quantity` labels the values, and `coordinates` the axes. The points may be the nodes or the
+    cells' centres of a `mesh`. Beyond 2D, the maps show the `plane` through the largest error.
+
+    Returns:
+        The height that the row needs, in inches.
     """
     coordinates = coordinates or [f"coordinate {k}" for k in range(points.shape[1])]
     if points.shape[1] > 1:
-        return _maps(row, points, true, ours, truth, quantity, coordinates)
+        through = points[np.argmax(np.nan_to_num(abs(ours - true), nan=-1))]
+        cut = [f"{x} = {through[k]:.3g}" for k, x in enumerate(coordinates) if k not in plane]
+        title = f"{truth} at {', '.join(cut)}" if cut else truth
+        panels = {title: true, "prediction": ours, f"prediction − {truth}": ours - true}
+        panels |= {} if half is None else {f"± {band}": half}
+        section = Section.of(points, mesh, list(plane), through)
+        return _maps(row, section, panels, quantity, [coordinates[k] for k in plane])
     order = np.argsort(points[:, 0])
     x, true, ours = points[order, 0], true[order], ours[order]
     left, right = row.subplots(1, 2, subplot_kw={"xlabel": coordinates[0], "ylabel": quantity})
@@ -107,34 +140,26 @@ def draw_row(
         right.fill_between(x, -half[order], half[order], alpha=0.2, label=band)
     left.legend()
     right.legend()
+    return 3
 
 
 def _maps(
-    row: Any,
-    points: Array,
-    true: Array,
-    ours: Array,
-    truth: str,
-    quantity: str,
-    coordinates: Sequence[str],
-) -> None:
-    """Beyond two dimensions, a grid is cut through the largest error."""
-    axes, error = grids.axes_of(points), ours - true
-    kept = np.ones(len(points), bool)
-    if axes and len(axes) > 2:
-        cut = points[np.nanargmax(np.abs(error)), 2:]
-        kept = (points[:, 2:] == cut).all(axis=1)
-        others = (f"{name} = {x:.3g}" for name, x in zip(coordinates[2:], cut, strict=True))
-        row.supxlabel(f"Cut at {', '.join(others)}", size=10)
+    row: Any, section: Section, panels: dict[str, Array], quantity: str, labels: Sequence[str]
+) -> float:
+    """Draw the data, the prediction, the error and any bars, and return the height that they need."""
+    true, ours, error, *_ = map(section.carried, panels.values())
     shared = {"vmin": np.nanmin([true, ours]), "vmax": np.nanmax([true, ours])}
     signed = {"vmin": -np.nanmax(abs(error)), "vmax": np.nanmax(abs(error)), "cmap": "RdBu_r"}
-    panels = (truth, true, shared), ("prediction", ours, shared), ("difference", error, signed)
-    labels = {"xlabel": coordinates[0], "ylabel": coordinates[1]}
-    for frame, (title, values, colours) in zip(row.subplots(1, 3), panels, strict=True):
-        if axes:
-            image = values[kept].reshape(len(axes[0]), len(axes[1])).T
-            drawn = frame.pcolormesh(*axes[:2], image, rasterized=True, **colours)
-        else:
-            drawn = frame.scatter(*points.T[:2], c=values, s=12, **colours)
-        frame.set(title=title, **labels)
-        row.colorbar(drawn, label=quantity)
+    styles: Any = shared | {"edges": True}, shared, signed, {"vmin": 0, "cmap": "magma_r"}
+    aspect = section.aspect or 0.8
+    lines = 2 if aspect < LONG else 1
+    columns = math.ceil(len(panels) / lines)
+    for k, (title, values) in enumerate(panels.items()):
+        frame = row.add_subplot(lines, columns, k + 1, title=title, xlabel=labels[0])
+        frame.set(ylabel=labels[1] * (k % columns == 0))
+        drawn = section.draw(frame, values, **styles[k])
+        scale = row.colorbar(drawn, cax=frame.inset_axes([1.03, 0, 0.01 * columns, 1]))
+        scale.set_label(quantity * (k < 2))
+        scale.formatter.set_powerlimits((-2, 4))
+        scale.ax.yaxis.set_offset_position("left")
+    return lines * (min(aspect * (WIDTH / columns - MARGIN), TALLEST) + 0.8) + 0.5
