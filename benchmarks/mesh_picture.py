@@ -19,7 +19,7 @@ PICTURE = Path(__file__).resolve().parent.parent / "docs" / "images" / "mesh.png
 
 
 def write_runs(folder, task, output, count, seed):
-    """Save runs of a mesh task as a simulator would: a VTU file each, and a table of the scalars."""
+    """Save runs of a mesh task as a simulator would: a VTU file each, and a table of scalars."""
     folder.mkdir(parents=True, exist_ok=True)
     rows = []
     for k in range(count):

@@ -14,8 +14,8 @@ if TYPE_CHECKING:
 
 MOST_NAMED = 10
 NEEDS_MESHES = (
-    "The model was fitted to runs with meshes of their own. Give a folder with a mesh file for each "
-    "new run, and write to a folder, as in: branchwork predict MODEL new/ -o results/"
+    "The model was fitted to runs with meshes of their own. Give a folder with a mesh file for "
+    "each new run, and write to a folder, as in: branchwork predict MODEL new/ -o results/"
 )
 
 

@@ -20,8 +20,8 @@ from branchwork.data.formats import hdf5
 from branchwork.errors import BranchworkError
 from branchwork.runtime import files
 
-TEXT_STREAMS = "abaqus", "avsucd", "nastran", "obj", "off", "permas", "tecplot"
-BYTE_STREAMS = "ansys", "gmsh", "mdpa", "ply", "su2"
+TEXT_STREAMS = "abaqus", "avsucd", "nastran", "obj", "off", "permas", "su2", "tecplot"
+BYTE_STREAMS = "ansys", "gmsh", "mdpa", "ply"
 MOST_EMPTY_READS = 100
 
 

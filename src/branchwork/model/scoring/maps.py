@@ -29,12 +29,14 @@ class Section:
         sources: (k, j) the points whose values are averaged, or (t, 1) one for each triangle.
         weights: Their weights, in the same shape.
         triangles: (t, 3) rows of `points`, on a mesh.
+        flat: Whether the values belong to the triangles, and not to the points.
     """
 
     points: Array
     sources: Array
     weights: Array
     triangles: Array | None = None
+    flat: bool = False
 
     @classmethod
     def of(cls, points: Array, mesh: Mesh | None, shown: list[int], through: Array) -> "Section":
@@ -50,9 +52,9 @@ class Section:
             ends, shares, cells = _cut(mesh, hidden[0], through[hidden[0]])
             triangles = np.arange(len(ends)).reshape(-1, 3)
         places = np.einsum("kj,kjd->kd", shares, mesh.points[ends])[:, shown]
-        if not np.array_equal(points, mesh.points):
+        if flat := not np.array_equal(points, mesh.points):
             ends, shares = cells[:, None], np.ones((len(cells), 1))
-        return cls(places, ends, shares, triangles)
+        return cls(places, ends, shares, triangles, flat)
 
     @property
     def aspect(self) -> float | None:
@@ -75,9 +77,9 @@ class Section:
             return frame.scatter(*self.points.T, c=values, s=12, **colours)
         frame.margins(0)
         if edges and len(self.triangles) <= MOST_OUTLINED:
-            frame.triplot(*self.points.T, self.triangles, color="white", linewidth=0.2, alpha=0.6)
+            frame.triplot(*self.points.T, self.triangles, color="white", linewidth=0.3, alpha=0.7)
         where: Any = (*self.points.T, self.triangles)
-        if len(values) != len(self.points) or self.sources.shape == (len(self.triangles), 1):
+        if self.flat:
             return frame.tripcolor(*where, facecolors=values, **colours)
         return frame.tripcolor(*where, values, shading="gouraud", **colours)
 

@@ -146,7 +146,7 @@ def draw_row(
 def _maps(
     row: Any, section: Section, panels: dict[str, Array], quantity: str, labels: Sequence[str]
 ) -> float:
-    """Draw the data, the prediction, the error and any bars, and return the height that they need."""
+    """Draw the data, the prediction, the error and any bars, and return their height."""
     true, ours, error, *_ = map(section.carried, panels.values())
     shared = {"vmin": np.nanmin([true, ours]), "vmax": np.nanmax([true, ours])}
     signed = {"vmin": -np.nanmax(abs(error)), "vmax": np.nanmax(abs(error)), "cmap": "RdBu_r"}
@@ -159,7 +159,7 @@ def _maps(
         frame.set(ylabel=labels[1] * (k % columns == 0))
         drawn = section.draw(frame, values, **styles[k])
         scale = row.colorbar(drawn, cax=frame.inset_axes([1.03, 0, 0.01 * columns, 1]))
-        scale.set_label(quantity * (k < 2))
+        scale.ax.set_xlabel(quantity * (k < 2), labelpad=21)
         scale.formatter.set_powerlimits((-2, 4))
         scale.ax.yaxis.set_offset_position("left")
     return lines * (min(aspect * (WIDTH / columns - MARGIN), TALLEST) + 0.8) + 0.5
