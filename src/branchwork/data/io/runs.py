@@ -13,7 +13,7 @@ from branchwork.data import limits
 from branchwork.data.dataset import Dataset
 from branchwork.data.formats import labelled, meshes
 from branchwork.data.formats.containers import TABLE_SUFFIXES
-from branchwork.data.formats.entry import Entries, Entry, listing
+from branchwork.data.formats.entry import Entries, Entry
 from branchwork.data.formats.meshes import FORMATS, MeshFile
 from branchwork.data.formats.stacking import naturally
 from branchwork.data.layouts import roles
@@ -65,11 +65,11 @@ class Runs:
         keys, tables, failures = _keys(folder, paths), {}, []
         for path in _listed(folder, "*", TABLE_SUFFIXES):
             try:
-                tables[path] = columns.read(path, named, lambda text: bool(_run(keys, text)))
+                with limits.parsing(path, "a table"):
+                    limits.check_archive(path)
+                    tables[path] = columns.read(path, named, lambda text: bool(_run(keys, text)))
             except BranchworkError as error:
-                failures.append(str(error))
-            except Exception:  # It is some other file, such as a log.
-                failures.append(f"Cannot read {path} as a table.")
+                failures.append(str(error))  # It may be some other file, such as a log.
         runs = cls(folder, paths if source.is_dir() else [source])
         if not (tables := {path: table for path, table in tables.items() if table}):
             runs = replace(runs, paths=_best_formats(runs.paths))
@@ -89,10 +89,11 @@ class Runs:
             return file.fields[name if name in file.fields else alike[0]]
         if entry := self.column(name):
             return np.squeeze(entry.values[row])[()]
-        table = f"its table has {listing(self.table)}" if self.table else self._no_table()
+        table = f"{self.notes.get('table')} has the columns {', '.join(self.table)}"
         raise BranchworkError(
             f"{file.path} has no field {name!r}. It has {', '.join(file.fields) or 'none'}, and "
-            f"{table.rstrip('.')}. Add it, or choose another name."
+            f"{table if self.table else f'no table in {self.folder} names the files'}. "
+            + self.notes.get("no table", "Add the field or the column, or choose another name.")
         )
 
     def column(self, name: str) -> Entry | None:
@@ -108,10 +109,6 @@ class Runs:
                     f"{self.paths[empty.argmax()]}. Fill it in, or remove the run."
                 )
         return entry
-
-    def _no_table(self) -> str:
-        reason = self.notes.get("no table", "")
-        return f"no table in {self.folder} has a column that names the files. {reason}".strip()
 
     def _with_table(
         self, path: Path, tables: dict[Path, Entries], keys: dict[str, Path], named: Collection[str]
@@ -188,9 +185,11 @@ def _chosen(
             f"Name them with --inputs and --outputs (inputs= and outputs= in Python). If the shape "
             f"is the only input, give --inputs {SHAPE}."
         )
-    if not inputs and "no table" in runs.notes:
+    if not inputs and not runs.table and _listed(runs.folder, "*", TABLE_SUFFIXES):
+        reason = runs.notes.get("no table", "Add one with each run's file name.")
         raise BranchworkError(
-            f"{runs.notes['no table']} If the shape is the only input, give --inputs {SHAPE}."
+            f"No table in {runs.folder} has a column that names the files. {reason} If the shape "
+            f"is the only input, give --inputs {SHAPE}."
         )
     for name in outputs:
         if np.shape(runs.value(file, 0, name))[:1] not in [(len(file.nodes),), (len(file.cells),)]:

@@ -1,0 +1,89 @@
+"""From a folder of runs to mesh files with the predictions in them, and to pictures."""
+
+from xml.etree import ElementTree
+
+import matplotlib
+import meshio
+import numpy as np
+import pytest
+from meshing import box, head, write_runs
+from typer.testing import CliRunner
+
+import branchwork as bw
+from branchwork.cli import app
+from branchwork.model.scoring.maps import Section
+
+
+def run(line):
+    result = CliRunner().invoke(app, line.split(), catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return result.output
+
+
+@pytest.fixture(scope="module")
+def fitted(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("runs")
+    write_runs(folder, 60, own=False)
+    return bw.fit(bw.read(folder), branch="linear")
+
+
+@pytest.fixture
+def folder(fitted, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    fitted.save("m.bw")
+    return tmp_path
+
+
+@pytest.mark.parametrize("suffix", [".vtu", ".vtk", ".xdmf", ".tec"])
+def test_each_run_comes_back_with_values_and_bars(folder, suffix):
+    rates = write_runs(folder / "new", 3, suffix, first=100)  # Two have finer meshes.
+    run("predict m.bw new -o results")
+    names = [f"run_{k}{suffix.replace('tec', 'vtu')}" for k in (100, 101, 102)]
+    assert sorted(x.name for x in (folder / "results").iterdir()) == names
+    for name, rate in zip(names, rates, strict=True):
+        mesh = meshio.read(folder / "results" / name)
+        fields = {key: x.ravel() for key, x in mesh.point_data.items()}
+        assert np.allclose(fields["head"], head(mesh.points, rate), atol=1e-4)
+        assert np.allclose(fields["head_given"], head(mesh.points, rate))
+        assert (
+            (fields["head_low"] <= fields["head"]) & (fields["head"] <= fields["head_high"])
+        ).all()
+
+
+def test_a_table_alone_gives_files_on_the_model_s_mesh_in_its_units(folder):
+    (folder / "new.csv").write_text("case,rate [cm/s]\nslow,120\n../fast,180\n")
+    run("predict m.bw new.csv -o results")
+    assert sorted(x.name for x in (folder / "results").iterdir()) == ["_._fast.vtu", "slow.vtu"]
+    mesh = meshio.read(folder / "results" / "slow.vtu")
+    assert np.allclose(mesh.point_data["head"], head(mesh.points, 1.2), atol=1e-4)
+
+
+def test_nothing_is_written_over_a_source_or_after_a_fault(folder):
+    write_runs(folder / "new", 2, first=100)
+    before = {x: x.read_bytes() for x in (folder / "new").iterdir()}
+    with pytest.raises(bw.BranchworkError, match="also read by this command"):
+        run("predict m.bw new -o new")
+    assert {x: x.read_bytes() for x in (folder / "new").iterdir()} == before
+    (folder / "new" / "runs.csv").write_text("file,rate\nrun_100,1.5\nrun_101,900\n")
+    with pytest.raises(bw.BranchworkError, match=r"run_101\.vtu.*'rate'"):
+        run("predict m.bw new -o results")
+    assert sorted(x.name for x in folder.iterdir()) == ["m.bw", "new"]
+
+
+def test_the_picture_and_the_report_name_the_runs(folder):
+    write_runs(folder / "new", 1, first=100)
+    with matplotlib.rc_context({"svg.fonttype": "none"}):
+        assert "(run_100.vtu)" in run("evaluate m.bw new --plot p.svg")
+    texts = set(ElementTree.parse("p.svg").getroot().itertext())
+    assert {"x", "y", "head", "prediction − data", "± 95 % error bars"} <= texts
+
+
+@pytest.mark.parametrize("level", [0, 0.37, 0.5, 1])
+def test_a_cut_through_a_solid_is_whole_and_carries_linear_fields(level):
+    mesh = bw.Mesh(*box(3, 2, 4))
+    section = Section.of(mesh.points, mesh, [0, 2], np.full(3, level))
+    corners = section.points[section.triangles]
+    assert abs(np.linalg.det(corners[:, 1:] - corners[:, :1])).sum() / 2 == pytest.approx(1)
+    assert np.allclose(
+        section.carried(mesh.points @ [1, 2, 3]), section.points @ [1, 3] + 2 * level
+    )
