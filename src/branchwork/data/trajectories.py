@@ -88,15 +88,14 @@ class Trajectories:
         self.space = next(
             space[:k] for k in range(1, len(space) + 1) if math.prod(space[:k]) == nodes
         )
+        spaces = [self.space, *([(len(mesh.points),), (len(mesh.centres),)] if mesh else [])]
         if inputs is not None and not isinstance(inputs, Mapping):
             raise BranchworkError('Give `inputs` as a dict by name, as in {"viscosity": values}.')
         for name, given in (inputs or {}).items():
             if name in self.fields:
                 raise BranchworkError(f"{name!r} is both a state and an input. Rename one of them.")
             values = _array(given, f"the input {name!r}")
-            self.inputs[name], changes = _classified(
-                name, values, len(self), self.frames, self.space
-            )
+            self.inputs[name], changes = _classified(name, values, len(self), self.frames, spaces)
             self.driven += (name,) * changes
 
     @property
@@ -314,13 +313,13 @@ def _even_times(times: Any, runs: int, frames: int) -> Array:
 
 
 def _classified(
-    name: str, values: Values, runs: int, frames: int, space: tuple[int, ...]
+    name: str, values: Values, runs: int, frames: int, spaces: list[tuple[int, ...]]
 ) -> tuple[Values, bool]:
     """An input with a time axis only if it changes in time, and whether it does."""
-    shape, depth = values.shape[1:], len(space)
+    shape, space, depth = values.shape[1:], spaces[0], len(spaces[0])
 
     def is_field(shape: tuple[int, ...]) -> bool:
-        return shape[:depth] == space and math.prod(shape[depth:]) <= MOST_COMPONENTS
+        return shape[:depth] in spaces and math.prod(shape[depth:]) <= MOST_COMPONENTS
 
     fixed = not shape or is_field(shape)
     changing = shape[:1] == (frames,) and (not shape[1:] or is_field(shape[1:]))

@@ -10,6 +10,7 @@ from branchwork.circuits.backends import eager
 from branchwork.circuits.backends.runner import Runner
 from branchwork.data.pairs import Pairs
 from branchwork.numerics.arrays import Array
+from branchwork.train.prepare.mesh_task import MeshTask
 from branchwork.train.prepare.task import Task
 
 if TYPE_CHECKING:
@@ -36,6 +37,9 @@ def rolled_errors(model: Surrogate, task: Task, rows: Array) -> Array:
             (found,) = runner([*history, *(x[some] for x in task.inputs[held:])])
             state = model.trunk.combine(task, found, some)
             errors.append(np.fmin(task.errors(state, some), WORST))
+            if isinstance(task, MeshTask) and task.output.on_cells:  # Only cells are handed on.
+                elements = task.elements[0]
+                state = np.array([elements.at_nodes(x[: elements.count], True) for x in state])
             history = [*np.split(state * task.scales, ends[:-1], axis=2), *history][:held]
     by_row = np.empty(len(wanted))
     for window, each in zip(windows, np.transpose(errors), strict=True):

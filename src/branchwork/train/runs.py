@@ -21,10 +21,12 @@ from branchwork.model.scoring.forecasts import followed
 from branchwork.model.trust.calibration import HeldOutFold, cross_calibrated
 from branchwork.model.trust.growth import LEVELS, Stepping
 from branchwork.numerics.arrays import Array
+from branchwork.numerics.mesh import Mesh
 from branchwork.runtime import progress
 from branchwork.train.calibrate.diagnosis import noise
 from branchwork.train.calibrate.validation import Validated
 from branchwork.train.clock import Clock
+from branchwork.train.prepare.mesh_task import task_for
 from branchwork.train.prepare.sources import Assemble, Source, room_in
 from branchwork.train.prepare.split import split
 from branchwork.train.prepare.task import Task
@@ -48,7 +50,7 @@ BORNE_OUT, EQUATION_STEPS = 0.2, 10
 def task_of(runs: Trajectories, seed: int, past: int | None = None) -> Task:
     """Return the task of learning one step from `Trajectories.stretches`."""
     pairs = runs.pairs(past or runs.past or 1)
-    return Task(pairs, split(pairs, seed), seed)
+    return task_for(pairs, split(pairs, seed), seed)
 
 
 class RunsSource(Source):
@@ -218,7 +220,10 @@ def _masses(task: Task, states: Array, groups: Array) -> Array:
     states, first = np.where(known, states, 0), np.searchsorted(groups, groups)
     change = np.sqrt(np.mean((states - states[first]) ** 2, axis=(0, 1)))
     least = CONSERVED * np.minimum(task.scales, 100 * change)
-    for weights in np.ones(len(masses)), np.ravel(task.domain.weights):
+    own, mesh = np.ravel(task.domain.weights), task.data.mesh
+    if isinstance(mesh, Mesh) and task.output.on_cells:
+        own = np.bincount(mesh.parents, mesh.volumes)
+    for weights in np.ones(len(masses)), own:
         if len(weights) == len(masses):
             weights = known * weights[:, None] / weights.sum()
             sums = np.einsum("nqc,qc->nc", states, weights)

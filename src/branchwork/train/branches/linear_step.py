@@ -77,9 +77,9 @@ class Choice:
 
 def local_forms(task: Task) -> list[Form]:
     """Return the forms that need few runs, if the outputs lie on a grid or a mesh."""
-    if not (task.on_grid or task.data.mesh):
+    if not (task.on_grid or task.on_mesh):
         return []
-    points, periods, forms = task.points.reshape(task.output.count, -1), None, list[Form]()
+    points, periods, forms = task.points, None, list[Form]()
     if task.on_grid:
         lines, shape = task.domain.lines, np.array(task.domain.shape)
         wraps = [
@@ -100,11 +100,11 @@ class _Features:
     def __init__(self, task: Task, width: int) -> None:
         assert isinstance(task.data, Pairs)
         self.task, self.states = task, len(task.data.layout.states)
-        self.on_nodes = [x.shape[1] == task.output.count for x in task.inputs]
+        self.on_nodes = [x.shape[1] == len(task.points) for x in task.inputs]
         known = [x[task.probe] for x in task.inputs]
         self.means = [x.mean(axis=(0, 1)) for x in known]
         self.sizes = [np.where(np.ptp(x, (0, 1)) > 0, x.std((0, 1)), np.inf) for x in known]
-        products = task.output.count * (width * sum(x.shape[2] for x in known)) ** 2
+        products = len(task.points) * (width * sum(x.shape[2] for x in known)) ** 2
         rows = task.split.training[: max(MOST_PRODUCTS // products, FEWEST_ROWS)]
         given = [x[rows] for x in task.inputs]
         self.fields, self.numbers = self.of(np.concatenate, given)
@@ -174,7 +174,7 @@ def _convolution(task: Task, dampings: Sequence[float]) -> list[Surrogate]:
         spectrum = np.fft.rfftn(values.reshape(len(values), *shape, -1), axes=axes, norm="ortho")
         return spectrum.reshape(len(values), -1, values.shape[2]).transpose(1, 0, 2)
 
-    fields, root = waves(known.fields), np.sqrt(task.output.count)
+    fields, root = waves(known.fields), np.sqrt(len(task.points))
     numbers = np.broadcast_to(known.numbers, (len(fields), *known.numbers.shape))
     features = np.concatenate([fields, numbers], axis=2)
 

@@ -129,9 +129,9 @@ def _with_outputs(task: Task, values: Array) -> Task:
     parts = np.split(values, np.cumsum([x.components for x in fields.values()])[:-1], axis=2)
     data.input_fields = task.fields
     data.output_fields = {
-        name: replace(task.output, values=x) for name, x in zip(fields, parts, strict=True)
+        name: replace(task.output, values=x[:, : task.output.count])
+        for name, x in zip(fields, parts, strict=True)
     }
-    grid = (
-        {"fixed_domain": task.domain, "fixed_placements": task.placements} if task.on_grid else {}
-    )
-    return Task(data, task.split, task.seed, task.capacity, **grid)  # type: ignore[arg-type]
+    rest = replace(task, data=data, origin=None)
+    fixed = {"fixed_domain": task.domain, "fixed_placements": task.placements}
+    return replace(rest, **fixed) if task.on_grid else rest  # type: ignore[arg-type]
