@@ -13,6 +13,7 @@ from branchwork.data.io import results
 from branchwork.errors import BranchworkError
 from branchwork.model import prediction, rollout, storage
 from branchwork.model.inputs import guards
+from branchwork.model.meshes.fixing import on_mesh
 from branchwork.model.parts import ModelParts
 from branchwork.model.trust import bars
 from branchwork.numerics.grids import as_points
@@ -210,6 +211,7 @@ class DeepONet(ModelParts):
         known: Any = None,
         noise: Any = None,
         sensors: Any = None,
+        mesh: Any = None,
     ) -> "Recovery":
         """Recover one input from measured outputs, with its uncertainty.
 
@@ -224,6 +226,7 @@ class DeepONet(ModelParts):
             known: The other inputs, by name.
             noise: The measurements' standard deviation. Left out, it is estimated from them.
             sensors: Where the known inputs were read, if not at the model's own sensors.
+            mesh: The sample's `Mesh`, for a model that takes one with each sample.
 
         Returns:
             A `Recovery`, whose `mean` and `std` have the input's shape.
@@ -238,9 +241,11 @@ class DeepONet(ModelParts):
         """
         from branchwork.model.inverse.inversion import invert
 
-        return invert(self, name, observed, points, known, noise, sensors)
+        return invert(
+            on_mesh(self, mesh, "Inversion"), name, observed, points, known, noise, sensors
+        )
 
-    def __call__(self, inputs: Any, points: Any = None) -> Any:
+    def __call__(self, inputs: Any, points: Any = None, mesh: Any = None) -> Any:
         """Evaluate one sample as a JAX function, for `jit`, `vmap` and `grad`.
 
         The call has no guards, uses true arithmetic, and keeps the precision of its arguments.
@@ -248,6 +253,7 @@ class DeepONet(ModelParts):
         Args:
             inputs: One sample's readings, or a dict of them by name.
             points: An array (q, d) or a tuple of axis vectors. By default they are the model's own.
+            mesh: The sample's `Mesh`, for a model that takes one. It is a constant.
 
         Example:
             >>> import branchwork as bw
@@ -259,7 +265,7 @@ class DeepONet(ModelParts):
         """
         from branchwork.model.tracing import traced
 
-        return traced(self, inputs, points)
+        return traced(on_mesh(self, mesh, "A call"), inputs, points)
 
     def to_xarray(self, predicted: Any, points: Any = None) -> Any:
         """Return a prediction as an `xarray.Dataset`, with the names and units of the data.
@@ -292,13 +298,14 @@ class DeepONet(ModelParts):
         """
         storage.write(path, self)
 
-    def export(self, path: PathLike) -> dict[str, Any]:
+    def export(self, path: PathLike, mesh: Any = None) -> dict[str, Any]:
         """Write the networks as an ONNX file, which is checked against ONNX Runtime.
 
         The file takes each of the model's inputs and then "points". It has no guards or error bars.
 
         Args:
             path: The file to write.
+            mesh: For a model that takes a `Mesh` with each sample, the one that the file is for.
 
         Returns:
             The shapes of the file's "inputs" and "outputs", and the "difference" from `predict`.
@@ -316,7 +323,8 @@ class DeepONet(ModelParts):
             raise BranchworkError(
                 f"Exporting needs {error.name}. Install it with: pip install 'branchwork[onnx]'"
             ) from None
-        return export(self, path, self.summary())
+        fixed = on_mesh(self, mesh, "An ONNX file")
+        return export(fixed, path, fixed.summary())
 
     def summary(self) -> dict[str, Any]:
         """Return the model's inputs, outputs, sizes and budget as plain values, fit for JSON.

@@ -13,6 +13,7 @@ from branchwork.circuits.backends import onnx_graph
 from branchwork.circuits.backends.onnx_arrays import REAL, Arrays, Tensor
 from branchwork.errors import BranchworkError
 from branchwork.model import prediction
+from branchwork.model.meshes.fixing import trunk_of_points
 from branchwork.model.parts import ModelParts
 from branchwork.runtime import files, progress
 
@@ -23,6 +24,11 @@ AGREEMENT = 1e-7  # ONNX Runtime must agree with the model to this share of the 
 
 def export(model: ModelParts, path: files.PathLike, summary: dict[str, Any]) -> dict[str, Any]:
     """Write the file, with the `summary` as metadata, and return its shapes and check."""
+    if not model.inputs:
+        raise BranchworkError(
+            "The model's only input is the shape, so on a fixed mesh it is one constant field. "
+            "Save the result of predict() instead."
+        )
     if (stored := model.branch.graph.stored + model.trunk.graph.stored) > MOST_NUMBERS:
         raise BranchworkError(
             f"The model holds {stored:.2g} numbers, and an ONNX file at most {MOST_NUMBERS:.2g}. "
@@ -88,7 +94,7 @@ def _values(xp: Arrays, model: ModelParts, inputs: list[Tensor], points: Tensor)
         periods = model.domain.periods
         turns = xp.floor((points - model.domain.low) / np.where(periods, periods, 1))
         points = points - turns * periods
-    trunk, *indices = onnx_graph.write(xp, model.trunk.graph, [points])
+    trunk, *indices = onnx_graph.write(xp, trunk_of_points(model), [points])
     if indices:
         near = xp.emit("Gather", branch, indices[0].astype(int), axis=1)
         terms = xp.emit("Mul", near, trunk.reshape((*trunk.shape, 1)))
@@ -104,6 +110,9 @@ def _difference(model: ModelParts, session: onnxruntime.InferenceSession) -> flo
     inputs = {name: spec.examples(2) for name, spec in model.inputs.items()}
     points = random.uniform(domain.low, domain.high, (30, domain.dimension))
     points = np.vstack([points, domain.low, domain.high])
+    if model.meshing:  # The box may be mostly empty.
+        corners = model.meshing.elements.nodes[random.choice(model.meshing.elements.cells, 30)]
+        points = np.einsum("qk,qkd->qd", random.dirichlet(np.ones(corners.shape[1]), 30), corners)
     batch = prediction.gather(model, inputs)
     found = prediction.predict(model, batch, points, extrapolate=not model.built)
     names = [x.name for x in session.get_inputs()]

@@ -116,35 +116,24 @@ def predict(
     """Return the values at the points, after the guards unless `extrapolate` lifts them."""
     if not extrapolate:
         guards.refuse(model.guarded, batch.values, batch.first)
-    if counts := ragged.lengths(points):
-        points = np.atleast_3d(ragged.padded(points, "the points"))
-    if points is not None:
-        points = as_points(points, model.domain.dimension)
-        if not (extrapolate or model.meshing):
-            model.region.check(points)
     branch = _runner(model, len(batch), extrapolate)
     trunk = Trunk(model.trunk, model.p, exact=model.built and extrapolate)
-    hats, first_nodal = None, list[Any]()
-    if model.meshing:
-        hats = Hats.of(model.meshing, batch.meshes, points, counts, len(batch), extrapolate)
-        points, counts = hats.points, hats.counts
-    else:
-        basis, count = _trunk_at(model, trunk, points, len(batch))
+    points, counts, hats = _places(model, batch, points, extrapolate)
+    at_points = None if hats else _trunk_at(model, trunk, points)
 
-    def run(inputs: Mapping[str, Array]) -> Array:
-        if hats:
+    def run(inputs: Mapping[str, Array]) -> tuple[Array, Any]:
+        if at_points:
+            values = nodal = _contract(branch, list(inputs.values()), *at_points)
+        elif hats:
             values = hats.values(nodal := _nodal(model, branch, trunk, inputs, batch.meshes))
-            first_nodal.append(nodal)
-        else:
-            values = _contract(branch, list(inputs.values()), basis, count)
-        return values.clip(min=0, out=values) if model.positive else values
+        return values.clip(min=0, out=values) if model.positive else values, nodal
 
-    values, doubt = run(batch.values), None
+    (values, nodal), doubt = run(batch.values), None
     if batch.doubts:
         doubt = np.zeros_like(values)
         for draw in range(filling.DRAWS):
             moved = {name: batch.values[name] + x[draw] for name, x in batch.doubts.items()}
-            doubt += (run(batch.values | moved) - values) ** 2 / filling.DRAWS
+            doubt += (run(batch.values | moved)[0] - values) ** 2 / filling.DRAWS
         if not extrapolate:
             _check_gaps(model, batch, values, doubt, warn)
         doubt = np.sqrt(doubt)
@@ -157,7 +146,7 @@ def predict(
             with resources.one_blas_thread() if branch.rough else nullcontext():
                 guards.warn(model.guarded, batch.values, batch.first, model.experience)
     model.region.blank(values, points, extrapolate)
-    hats = hats and replace(hats, nodal=first_nodal[0])
+    hats = hats and replace(hats, nodal=nodal)
     return Prediction(batch, points, values, doubt, tuple(counts), hats)
 
 
@@ -170,6 +159,27 @@ def shaped(model: ModelParts, prediction: Prediction, values: Array) -> Any:
         several = len(model.outputs) > 1
         return {name: [x[name] for x in samples] for name in model.outputs} if several else samples
     return model.as_given(values[0] if prediction.batch.single else values)
+
+
+def _places(
+    model: ModelParts, batch: InputBatch, points: Any, extrapolate: bool
+) -> tuple[Array | None, list[int], Hats | None]:
+    """Return the checked points, each sample's number in a list, and a mesh's hats there."""
+    if counts := ragged.lengths(points):
+        points = np.atleast_3d(ragged.padded(points, "the points"))
+    if points is not None:
+        points = as_points(points, model.domain.dimension)
+        if points.ndim == 3 and len(points) != len(batch):
+            raise BranchworkError(
+                f"Got points for {len(points)} samples and inputs for {len(batch)}. Give one set "
+                "of points for all samples, or one for each."
+            )
+    if model.meshing:
+        hats = Hats.of(model.meshing, batch.meshes, points, counts, len(batch), extrapolate)
+        return hats.points, hats.counts, hats
+    if points is not None and not extrapolate:
+        model.region.check(points)
+    return points, counts, None
 
 
 def _runner(model: ModelParts, count: int, extrapolate: bool) -> Runner:
@@ -210,9 +220,7 @@ def _at_own_sensors(
     return filling.conditioned(name, spec, readings, sensors, model.domain)
 
 
-def _trunk_at(
-    model: ModelParts, trunk: Trunk, points: Array | None, samples: int
-) -> tuple[Any, int]:
+def _trunk_at(model: ModelParts, trunk: Trunk, points: Array | None) -> tuple[Any, int]:
     """Return the trunk at the points, or a function that gives each sample's, and their count."""
 
     def at(points: Array) -> TrunkValues:
@@ -225,11 +233,6 @@ def _trunk_at(
             basis = at(points := points.copy())
             model.cache["trunk", trunk.exact] = points, basis
         return basis, len(points)
-    if len(points) != samples:
-        raise BranchworkError(
-            f"Got points for {len(points)} samples and inputs for {samples}. Give one set of "
-            "points for all samples, or one for each."
-        )
     return lambda sample: at(points[sample]), points.shape[1]
 
 

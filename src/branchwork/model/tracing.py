@@ -14,6 +14,7 @@ from branchwork.circuits.backends.runner import Runner
 from branchwork.circuits.graph import Graph
 from branchwork.errors import BranchworkError
 from branchwork.model.inputs.specs import by_name
+from branchwork.model.meshes.fixing import trunk_of_points
 from branchwork.model.parts import ModelParts
 from branchwork.model.precision import split_after_scaling
 from branchwork.model.trunks.trunk import combine_at_point
@@ -41,6 +42,15 @@ def traced(model: ModelParts, inputs: Any, points: Any) -> Any:
 def channels(model: ModelParts, inputs: Any, points: Any) -> jax.Array:
     """Return branch times trunk at (q, d) points as (q, c), with derivatives in every direction."""
     return _contracted(model, _readings(model, inputs), points)
+
+
+def located(model: ModelParts, points: Array) -> Array:
+    """Return (q, d) points as the trunk takes them."""
+    if not model.meshing:
+        return np.asarray(model.domain.wrapped(points))
+    if np.array_equal(points, model.points):
+        return model.meshing.elements.located_nodes[: len(points)]
+    return model.meshing.elements.locate(points)[0]
 
 
 def _as_array(given: Any) -> Any:
@@ -90,19 +100,21 @@ def _contracted(model: ModelParts, readings: list[Any], points: Any) -> jax.Arra
     scaled = direct.values(scaling, [readings[k].astype(float) for k in plain])
     given = [*scaled, *(x for k, x in enumerate(readings) if k not in plain)]
     if isinstance(points, np.ndarray):
-        values, *indices = trunk([model.domain.wrapped(points.astype(float))])
+        values, *indices = trunk([located(model, points.astype(float))])
         points = values.astype(dtype), *(x.astype(np.int32) for x in indices)
     return product([x.astype(dtype) for x in given], points)
 
 
 def _product(model: ModelParts, branch: Graph, readings: list[jax.Array], points: Any) -> jax.Array:
-    """`points` are (q, d), or else the tuple of the trunk's outputs at them."""
+    """`points` are (q, d) or located on a mesh, or else the tuple of the trunk's outputs at them."""
     dtype = jnp.result_type(float, *readings)
     coefficients = evaluate(branch, readings)[0].reshape(model.p, -1)
 
     if not isinstance(points, tuple):
-        points = model.domain.wrapped(points.astype(dtype))
-        points = jax.vmap(lambda x: evaluate(model.trunk.graph, [x]))(points)
+        trunk = model.trunk.graph
+        if points.ndim == 2:
+            trunk, points = trunk_of_points(model), model.domain.wrapped(points.astype(dtype))
+        points = jax.vmap(lambda x: evaluate(trunk, [x]))(points)
     return jax.vmap(combine_at_point, (None, 0))(coefficients, points)
 
 

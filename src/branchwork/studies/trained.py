@@ -24,6 +24,7 @@ from branchwork.train.calibrate.diagnosis import diagnose, noise
 from branchwork.train.calibrate.validation import Fold, Validated
 from branchwork.train.candidate import Branch, Effort, Surrogate
 from branchwork.train.clock import Clock
+from branchwork.train.prepare.mesh_task import task_for
 from branchwork.train.prepare.sources import prepare
 from branchwork.train.prepare.split import split
 from branchwork.train.prepare.task import Task
@@ -78,7 +79,8 @@ class Samples:
         """The powers of 2 by which the sensors can be thinned, the largest first."""
         if isinstance(self.data, Pairs):  # A step must read all that it predicts.
             return []
-        longest = max(max(sensors_per_axis(x)) for x in self.task.data.input_fields.values())
+        fields = [x for x in self.task.data.input_fields.values() if not x.mesh]
+        longest = max((max(sensors_per_axis(x)) for x in fields), default=1)
         return [
             2**k for k in range(longest.bit_length(), 0, -1) if longest >= FEWEST_SENSORS * 2**k
         ]
@@ -86,7 +88,7 @@ class Samples:
     def thinned(self, stride: int) -> Dataset:
         """Return the data with only every `stride`-th sensor along each axis."""
         data = self.task.data
-        inputs = set(data.input_fields.values() if stride > 1 else ())
+        inputs = {x for x in data.input_fields.values() if stride > 1 and not x.mesh}
         return data.mapped(
             lambda x: with_fewer_sensors(x, stride, FEWEST_SENSORS) if x in inputs else x
         )
@@ -124,7 +126,7 @@ class TrainedPoint:
         data = self.samples.thinned(self.stride)
         whole = self.samples.task
         rows = split(whole.data, self.seed, whole.split.groups).with_share_trained_on(self.share)
-        task = Task(data, rows, self.seed, capacity=self.capacity)
+        task = task_for(data, rows, self.seed, self.capacity)
         race = Race(task, Clock(lanes=1), catalogue.suited(task, [self.branch]))
         with resources.one_blas_thread(), progress.listening(None):
             model = race.run(rounds=[self.effort])
@@ -134,7 +136,7 @@ class TrainedPoint:
             if (self.stride, self.capacity) == (1, 1):
                 point["parts"] = diagnose(Validated.of(Fold(task, model))).parts
                 point["noise"] = noise(task, rows.held_out)
-            if (self.stride, self.share, self.capacity) == (1, 1, 1):
+            if (self.stride, self.share, self.capacity) == (1, 1, 1) and task.aligned:
                 sizes = sorted({min(p, len(task.pod[1])) for p in TRUNKS})
                 smaller = (with_trunk(task, model, "pod", p, Effort()) for p in sizes)
                 point["trunks"] = [_point(task, one) | {"seed": self.seed} for one in smaller]
@@ -145,8 +147,8 @@ def _point(task: Task, model: Surrogate) -> Point:
     """The error is that of samples which took no part in training or in any choice."""
     made = assemble(task, model, Budget({}), {}, positive=False, support=Support())
     error = model.error(task, task.split.held_out)
-    sizes = counts(made.branch, made.trunk)
-    return sizes | {"m": sizes["readings"], "samples": len(task.split.training), "error": error}
+    sizes = counts(made.typical_branch, made.trunk)
+    return sizes | {"m": made.m, "samples": len(task.split.training), "error": error}
 
 
 def branches(samples: Samples, chosen: Sequence[str | Branch]) -> list[Branch]:
@@ -168,7 +170,9 @@ def plans(samples: Samples, branch: Branch, seeds: Sequence[int], effort: float)
     }
     if not sweeps["m"]:
         del sweeps["m"]
-    if not branch.scalable:
+    if not samples.task.aligned:  # The trunk is each mesh's own hats.
+        del sweeps["p"]
+    if not branch.scalable or (branch is catalogue.BASELINE and not samples.task.aligned):
         del sweeps["size"]
     for variable, steps in sweeps.items():
         fits = tuple(

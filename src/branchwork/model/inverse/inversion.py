@@ -18,7 +18,7 @@ from branchwork.model.inputs import guards
 from branchwork.model.inputs.statistics import InputStatistics
 from branchwork.model.inverse.measurements import Measurements, measurements
 from branchwork.model.parts import ModelParts
-from branchwork.model.tracing import channels
+from branchwork.model.tracing import channels, located
 from branchwork.numerics import gauss_newton
 from branchwork.numerics.arrays import Array
 from branchwork.runtime import progress
@@ -117,10 +117,10 @@ def _recover(
             f"{MOST_ENTRIES // total:,}. Thin or average them."
         )
     forward = _forward(model, name, len(measured.values) < count)
+    where = located(model, measured.points), measured.picks
 
     def unweighted(z: Array) -> tuple[Array, Array]:
         with jax.enable_x64(True):
-            where = measured.points, measured.picks
             slopes, values = forward(z[:count], prior.mean, basis, known, *where)
         misses = np.asarray(values) + z[count:] @ measured.modes - measured.values
         return misses, np.c_[slopes, measured.modes.T]

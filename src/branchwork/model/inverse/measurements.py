@@ -11,6 +11,7 @@ from branchwork.data.io.model_inputs import read_columns, read_points
 from branchwork.data.legend import parts as complex_parts
 from branchwork.data.units import convert, convert_points
 from branchwork.errors import BranchworkError, unknown
+from branchwork.model.meshes.hats import Hats
 from branchwork.model.parts import ModelParts
 from branchwork.numerics.arrays import Array, as_numbers
 from branchwork.numerics.grids import as_points
@@ -53,7 +54,10 @@ def measurements(
 ) -> tuple[list[Measurements], bool]:
     """Return each sample's measurements without NaN, and whether they had no leading axis."""
     places = model.points if points is None else as_points(points, model.domain.dimension)
-    model.domain.check(places)
+    if not model.meshing:
+        model.domain.check(places)
+    elif points is not None:  # This refuses a point outside the mesh.
+        Hats.of(model.meshing, None, places, [], len(places), extrapolate=False)
     values, single = _channels(model, observed, places.shape[-2], "the measurements")
     if places.ndim == 3 and len(places) != len(values):
         raise BranchworkError(

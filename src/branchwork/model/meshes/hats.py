@@ -57,11 +57,6 @@ class Hats:
             points, extrapolate = ragged.padded(places, "the meshes") if listed else places[0], True
             if meshing.own:
                 return cls(elements, None, points, counts)
-        if points.ndim == 3 and len(points) != samples:
-            raise BranchworkError(
-                f"Got points for {len(points)} samples and inputs for {samples}. Give one set of "
-                "points for all samples, or one for each."
-            )
         located = []
         for mesh, where in _paired(elements, points if points.ndim == 3 else [points]):
             found, inside = mesh.locate(where)
