@@ -62,8 +62,8 @@ class PackedTable:
         shifts = SHIFT * np.arange(1, self.m + 2)[:, None]
         places = _saturated(x) * (self.cells - SHIFT * (self.m + 2)) + shifts
         indices, parities, doubt = _floor(places, self.cells)
-        columns = ([one[:, k] for k in range(self.m)] for one in (indices, parities))
-        levels = self._walk(self._run(_along_snake(*columns, self.cells) + 1))
+        along, odd = ([one[:, k] for k in range(self.m)] for one in (indices, parities))
+        levels = self._walk(self._run(_along_snake(along, odd, self.cells) + 1))
         best = (_saturated(levels) - doubt.sum()[:, None]).max(0)
         return best * self._constant("span") + self._constant("low")
 

@@ -156,7 +156,8 @@ class WaveExpansion:
             rule = tables[k].T.copy()
             rule[:, [0, -1]] *= 1 if axis.periodic else 0.5
             values = along(rule / (rule * tables[k].T).sum(axis=1, keepdims=True), values, k + 1)
-        coefficients = values[(slice(None), *picks)] * weights
+        kept = np.ravel_multi_index(picks, values.shape[1:])
+        coefficients = values.reshape(len(values), -1)[:, kept] * weights
         return coefficients, self.summed(coefficients, tables)
 
     def tables(self, grid: tuple[Array, ...]) -> list[Array]:
@@ -170,7 +171,8 @@ class WaveExpansion:
     def summed(self, coefficients: Array, tables: list[Array]) -> Array:
         """Return the sums of waves with (n, p) coefficients, on the grid of these `tables`."""
         values = np.zeros((len(coefficients), *(table.shape[1] for table in tables)))
-        values[(slice(None), *self.chosen[0])] = coefficients
+        kept = np.ravel_multi_index(self.chosen[0], values.shape[1:])
+        values.reshape(len(values), -1)[:, kept] = coefficients
         return along_axes(tables, values)
 
     def refined(self, errors: Array, allowed: float) -> "WaveExpansion":

@@ -97,11 +97,12 @@ def cube_for(request: Request, waves: bool) -> HolderBound | L1Stability:
 
 def too_large(cube: ReadingCube, cells: int, kind: Lookup, p: int | None) -> OutOfReach:
     """Return the refusal of a table that is too large, with the size that it would have."""
-    rows = cube.m * math.log10(cells + 1)
-    digits = (rows / 2 if kind == "packed" else rows) + math.log10(cube.m + (p or 0))
+    digits, unit = cube.m * math.log10(cells + 1), "rows"
+    if kind != "packed":  # whose weights are few: it is the solver's runs that are too many
+        digits, unit = digits + math.log10(cube.m + (p or 0)), "weights"
     return OutOfReach(
         f"a table over {cube.m:,} readings with {cells:,} cells for each needs a size of at least "
-        f"10^{math.floor(digits):,} weights. It is limited to {MOST_SENSORS} readings and "
+        f"10^{math.floor(digits):,} {unit}. It is limited to {MOST_SENSORS} readings and "
         f"{cube.most_rows:,} rows. Fix fewer `sensors` in the Input, or use `fit`"
     )
 
