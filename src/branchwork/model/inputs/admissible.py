@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -14,6 +15,8 @@ from branchwork.numerics.interpolation import along, along_axes
 
 NOISE = 2.0**-22  # This share of an input's size lets readings pass that were rounded to float32.
 OVERSAMPLING = 32  # A trigonometric interpolant is tested on a grid this much finer.
+# With three such axes that soon fills the memory, so it is lowered to give so many points.
+MOST_TESTED, LEAST_OVERSAMPLING = 2**18, 4
 _AT_ENDS = (
     "It must meet the data next to it, or the solution would jump there. If that is at t = 0, a "
     "model that starts later takes any values."
@@ -79,7 +82,7 @@ class Admissible:
         """
         waves = sum(line.kind == "fourier" for line in self.lines)
         # Between the test points a trigonometric polynomial rises by no more (Bernstein, Szegő).
-        growth = math.cos(math.pi / (2 * OVERSAMPLING)) ** -waves
+        growth = math.cos(math.pi / (2 * self._oversampling)) ** -waves
         step = min((line.least_step for line in self.lines), default=math.inf)
         middle, half = (self.low + self.high) / 2, (self.high - self.low) / 2
         half = (half + 2 * self.noise) * growth
@@ -150,9 +153,18 @@ class Admissible:
         for k, value in self.pinned.items():
             yield f"{('left', 'right')[k]} end value", readings[:, k], value, value, self.noise
 
+    @property
+    def _oversampling(self) -> int:
+        counts = [len(line.nodes) for line in self.lines if line.kind == "fourier"]
+        if len(counts) < 3:
+            return OVERSAMPLING
+        fitting = int((MOST_TESTED / math.prod(counts)) ** (1 / len(counts)))
+        return min(max(fitting, LEAST_OVERSAMPLING), OVERSAMPLING)
+
     def _derivative(self, readings: Array, axis: int, order: int) -> Array:
         for k, line in enumerate(self.lines):
-            differentiate = _spectral if line.kind == "fourier" else _divided
+            spectral = partial(_spectral, oversampling=self._oversampling)
+            differentiate = spectral if line.kind == "fourier" else _divided
             slopes = differentiate(line, np.moveaxis(readings, k + 1, -1), order * (k == axis))
             readings = np.moveaxis(slopes, -1, k + 1)
         return readings
@@ -165,13 +177,13 @@ class Admissible:
         return min(self.high - self.low, self.slope * step / 4, self.curvature * step**2 / 12)
 
 
-def _spectral(line: Line, values: Array, order: int) -> Array:
+def _spectral(line: Line, values: Array, order: int, oversampling: int) -> Array:
     """Return a derivative of the trigonometric interpolant along the last axis, on a finer grid."""
     count = len(line.nodes)
     modes = np.fft.rfft(values) * (1j * line.wavenumbers) ** order
     if count % 2 == 0:
         modes[..., -1] /= 2  # on the finer grid the highest wave has a conjugate of its own
-    return np.fft.irfft(modes, OVERSAMPLING * count) * OVERSAMPLING
+    return np.fft.irfft(modes, oversampling * count) * oversampling
 
 
 def _divided(line: Line, values: Array, order: int) -> Array:
