@@ -62,8 +62,12 @@ class MeshResults:
     def of_readings(self, readings: InputSamples) -> None:
         """Predict on the one mesh that the model was fitted on. Files are named for the labels."""
         assert self.model.meshing
-        if readings.sensors.keys() & self.model.meshing.fields:
-            raise BranchworkError("The fields lie on the model's mesh. Leave out their sensors.")
+        for name, sensors in readings.sensors.items():
+            if not np.array_equal(sensors, self.model.inputs[name].sensors):  # type: ignore[arg-type]
+                raise BranchworkError(
+                    f"The input {name!r} lies at other places than the model's. Give a folder of "
+                    "mesh files, or write to a file of arrays such as .h5."
+                )
         labels = {re.sub(r"^\.|[^\w.-]", "_", x).removesuffix(".vtu"): 0 for x in readings.labels}
         usable = len({x.casefold() for x in labels if x}) == len(readings)
         names = labels if usable else [f"sample_{k}" for k in range(len(readings))]

@@ -77,7 +77,7 @@ class Section:
             return frame.scatter(*self.points.T, c=values, s=12, **colours)
         frame.margins(0)
         if edges and len(self.triangles) <= MOST_OUTLINED:
-            frame.triplot(*self.points.T, self.triangles, color="white", linewidth=0.3, alpha=0.7)
+            frame.triplot(*self.points.T, self.triangles, color="w", lw=0.3, alpha=0.5, zorder=2)
         where: Any = (*self.points.T, self.triangles)
         if self.flat:
             return frame.tripcolor(*where, facecolors=values, **colours)

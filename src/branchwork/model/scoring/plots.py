@@ -42,7 +42,10 @@ def draw_samples(
     In 3D they are cut through the largest error: across each axis for a single channel, and else
     across the last.
     """
-    channels, dimension = channel_labels(model)[:MOST_CHANNELS], model.domain.dimension
+    channels, dimension = list(enumerate(channel_labels(model))), model.domain.dimension
+    # Mesh files give a vector in the plane a third component, which is zero.
+    blank = [not x.max_abs and not x.rms_of_mean for x in result.outputs.values()]
+    channels = ([x for x in channels if not blank[x[0]]] or channels)[:MOST_CHANNELS]
     coordinates = coordinate_labels(model)
     planes = [[0, 1], [0, 2], [1, 2]] if (dimension, len(channels)) == (3, 1) else [[0, 1]]
     band = "bound" if model.built else f"{100 * result.asked:g} % error bars"
@@ -60,7 +63,7 @@ def draw_samples(
             arrays.append(np.broadcast_to(half, truth.shape))
         name = one.files[0] if one.files else f"sample {sample}"
         error = f"relative L2 error {result.errors[result.samples == sample][0]:.2e}"
-        for (k, channel), plane in itertools.product(enumerate(channels), planes):
+        for (k, channel), plane in itertools.product(channels, planes):
             row = figure.add_subfigure(rows[len(heights)])
             true, ours, *width = (x[0, : len(points), k] for x in arrays)
             labels: Any = {"band": band, "quantity": channel, "coordinates": coordinates}
@@ -150,7 +153,7 @@ def _maps(
     true, ours, error, *_ = map(section.carried, panels.values())
     shared = {"vmin": np.nanmin([true, ours]), "vmax": np.nanmax([true, ours])}
     signed = {"vmin": -np.nanmax(abs(error)), "vmax": np.nanmax(abs(error)), "cmap": "RdBu_r"}
-    styles: Any = shared | {"edges": True}, shared, signed, {"vmin": 0, "cmap": "magma_r"}
+    styles: Any = shared | {"edges": True}, shared, signed, {"vmin": 0, "cmap": "Oranges"}
     aspect = section.aspect or 0.8
     lines = 2 if aspect < LONG else 1
     columns = math.ceil(len(panels) / lines)
