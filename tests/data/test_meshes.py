@@ -158,6 +158,17 @@ def test_quadratic_cells_in_separate_pieces_are_joined_and_filled_in(tmp_path):
     assert np.allclose(meshio.read(tmp_path / "b.vtu").point_data["head"], head(nodes, 2))
 
 
+def test_vtu_files_as_newer_versions_of_vtk_write_them(tmp_path):
+    write_runs(tmp_path, 1, binary=False)
+    numbers = (
+        '<FieldData><Array type="String" Name="case" format="ascii">120 0</Array>'
+        '<DataArray type="Float64" Name="Re" format="ascii">30</DataArray></FieldData><Piece'
+    )
+    path = tmp_path / "run_0.vtu"
+    path.write_text(path.read_text().replace('"0.1"', '"2.2"').replace("<Piece", numbers))
+    assert bw.read(path, "Re", "head").inputs == [30]
+
+
 def test_xdmf_with_its_fields_in_a_series_of_one_time(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     points, cells = triangles(2, 2)

@@ -94,8 +94,9 @@ class Mesh:
         A facet belongs to a given part if all its nodes do. Every facet is in some part.
         """
         if not self._given:
-            return self.outline.parts()
-        inside = {k: np.isin(self.outline.facets, x).all(axis=1) for k, x in self._given.items()}
+            return self.outline.parts
+        flags = {k: np.bincount(x, minlength=len(self.points)) for k, x in self._given.items()}
+        inside = {k: x[self.outline.facets].all(axis=1) for k, x in flags.items()}
         return self.outline.completed({k: np.flatnonzero(inside[k]) for k in sorted(inside)})
 
     @cached_property

@@ -58,8 +58,9 @@ class Outline:
         inner = (np.bincount(loops, flux) < 0) & (self.facets.shape[1] > 1)  # d times the volume
         return (np.cumsum(inner) * inner)[loops]
 
+    @cached_property
     def parts(self) -> dict[str, Array]:
-        """Return the facets of each hole, and of each stretch of the outside between corners.
+        """The facets of each hole, and of each stretch of the outside between corners.
 
         A stretch is named for the side that it faces, or "wall" if it curves a long way round.
         """
@@ -81,8 +82,7 @@ class Outline:
 
     def completed(self, parts: dict[str, Array]) -> dict[str, Array]:
         """Return the parts with one more, "rest", if some facets belong to none."""
-        covered = np.concatenate([np.zeros(0, int), *parts.values()])
-        rest = np.setdiff1d(np.arange(len(self.facets)), covered)
+        rest = np.flatnonzero(~self._members(parts).any(axis=0))
         return parts | {REST: np.union1d(rest, parts.get(REST, rest))} if len(rest) else parts
 
     def parts_like(self, other: "Outline", theirs: dict[str, Array]) -> dict[str, Array]:
@@ -94,16 +94,22 @@ class Outline:
         from scipy.optimize import linear_sum_assignment
         from scipy.spatial import KDTree
 
-        own, partners = list(self.parts().values()), list(other.parts().values())
+        own, partners = list(self.parts.values()), list(other.parts.values())
         if len(own) != len(partners):
             own, partners = [np.arange(len(self.facets))], [np.arange(len(other.facets))]
         here = np.array([self._mean(rows) for rows in own])
         there = np.array([other._mean(rows) for rows in partners])
-        nearest = np.zeros(len(self.facets), int)
+        nearest, members = np.zeros(len(self.facets), int), other._members(theirs)
         for i, j in zip(*linear_sum_assignment(((here[:, None] - there) ** 2).sum(2)), strict=True):
-            tree = KDTree(other._traits[partners[j]] - there[j])
-            nearest[own[i]] = partners[j][tree.query(self._traits[own[i]] - here[i])[1]]
-        return {name: np.flatnonzero(np.isin(nearest, rows)) for name, rows in theirs.items()}
+            nearest[own[i]] = partners[j][0]
+            if (members[:, partners[j]] != members[:, partners[j][:1]]).any():
+                tree = KDTree(other._traits[partners[j]] - there[j])
+                nearest[own[i]] = partners[j][tree.query(self._traits[own[i]] - here[i])[1]]
+        return dict(zip(theirs, map(np.flatnonzero, members[:, nearest]), strict=True))
+
+    def _members(self, parts: dict[str, Array]) -> Array:
+        """(parts, f) flags for the facets of each part."""
+        return np.array([np.bincount(x, minlength=len(self.facets)) > 0 for x in parts.values()])
 
     @cached_property
     def _traits(self) -> Array:
@@ -112,7 +118,12 @@ class Outline:
         return np.c_[place, self.normals, 4.0 * (self.holes > 0)]
 
     def _mean(self, rows: Array) -> Array:
-        return np.average(self._traits[rows], axis=0, weights=self.areas[rows])
+        return np.asarray(self.areas[rows] @ self._traits[rows] / self.areas[rows].sum())
+
+    @cached_property
+    def _neighbours(self) -> list[Array]:
+        """The pairs of facets that meet in a node in 2D, or along an edge in 3D."""
+        return [rows // self.facets.shape[1] for rows in cells.twins(cells.sides(self.facets))]
 
     def _joined(self, degrees: float) -> Array:
         """Label the sets of facets that hang together without turning by more than `degrees`."""
@@ -122,7 +133,7 @@ class Outline:
         count, d = self.facets.shape
         if d == 1:
             return np.arange(count)
-        first, second = (rows // d for rows in cells.twins(cells.sides(self.facets)))
+        first, second = self._neighbours
         cosines = np.sum(self.normals[first] * self.normals[second], axis=1)
         kept = cosines >= np.cos(np.radians(degrees)) - 1e-9
         links = coo_array((np.ones(kept.sum()), (first[kept], second[kept])), (count, count))

@@ -92,8 +92,8 @@ class MeshFile:
             )
             whole[self.cells if on_cells else self.nodes] = values
             tables[on_cells][name] = np.split(whole, ends[:-1]) if on_cells else self._spread(whole)
-        if kind == "vtk":  # Its names end at a space.
-            tables = [{k.replace(" ", "_"): x for k, x in table.items()} for table in tables]
+        if kind == "vtk":  # Its names end at a space, so VTK escapes them.
+            tables = [{k.replace(" ", "%20"): x for k, x in table.items()} for table in tables]
         points = np.pad(source.points, [(0, 0), (0, 3 - source.points.shape[1])])
         groups = source.field_data if kind == "gmsh" else None
         with quietly():
@@ -142,7 +142,7 @@ def read(path: Path, earlier: MeshFile | None = None, source: Any = None) -> Mes
         found |= {k: np.concatenate(x)[cells] for k, x in source.cell_data.items()}
         found |= {k: x[nodes] for k, x in source.point_data.items()}
     fields = {
-        printable(name): x.reshape(len(x), -1).squeeze() if x.ndim > 1 else x
+        printable(name.replace("%20", " ")): x.reshape(len(x), -1).squeeze() if x.ndim > 1 else x
         for name, x in found.items()
         if x.dtype.kind in "biuf" and not _BOOKKEEPING.match(name)
     }

@@ -3,6 +3,8 @@
 import contextlib
 import io
 import lzma
+import re
+import tempfile
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -23,6 +25,12 @@ from branchwork.runtime import files
 TEXT_STREAMS = "abaqus", "avsucd", "nastran", "obj", "off", "permas", "su2", "tecplot"
 BYTE_STREAMS = "ansys", "gmsh", "mdpa", "ply"
 MOST_EMPTY_READS = 100
+VTU_SPELLINGS = {  # What VTK and FEniCS write, and how meshio takes it. Text becomes its bytes.
+    rb"""(<VTKFile\b[^<>]{0,999}\sversion=["'])2\.\d""": rb"\g<1>1.0",
+    rb'(\soffset=") *(\d+) +"': rb'\1\2"',
+    rb"<(/?)Array\b": rb"<\1DataArray",
+    rb'type="String"': rb'type="UInt8"',
+}
 
 
 def read(path: Path, kind: str) -> meshio.Mesh:
@@ -49,8 +57,7 @@ def _read(path: Path, kind: str) -> meshio.Mesh:
     if kind == "xdmf":
         return Xdmf(path).read()
     if kind == "vtu":
-        with _bounded_unpacking(path):
-            return meshio.vtu.read(path)
+        return _vtu(path)
     if hdf5.h5py.is_hdf5(path):
         hdf5.check_whole(path)
     if kind == "abaqus" and b"\n*INCLUDE" in b"\n" + path.read_bytes().upper():
@@ -63,6 +70,20 @@ def _read(path: Path, kind: str) -> meshio.Mesh:
             return (meshio.ansys.read if fluent else _gmsh)(stream)
         text = io.TextIOWrapper(stream, errors="replace") if kind in TEXT_STREAMS else stream
         return meshio._helpers.reader_map[kind](text)
+
+
+def _vtu(path: Path) -> meshio.Mesh:
+    """Read a VTU file, or a copy of it with the `VTU_SPELLINGS`."""
+    given, *appended = path.read_bytes().partition(b"<AppendedData")
+    if b"vtkLZ4DataCompressor" in given:
+        raise BranchworkError(f"{path} is compressed by LZ4. Save it with ZLib, or uncompressed.")
+    text = given
+    for pattern, spelling in VTU_SPELLINGS.items():
+        text = re.sub(pattern, spelling, text)
+    with _bounded_unpacking(path), tempfile.TemporaryDirectory() as folder:
+        if text != given:
+            (path := Path(folder) / path.name).write_bytes(b"".join([text, *appended]))
+        return meshio.vtu.read(path)
 
 
 def _gmsh(stream: Any) -> meshio.Mesh:
