@@ -1,4 +1,4 @@
-"""The recurrent branch, which has the shape of a time stepper. Its state is the output itself.
+"""The stepper's form for outputs over time that no equation of its library explains.
 
 Once for each sample, a small network reads the inputs near each node and gives the first state, a
 stencil, a source and gains for the inputs that change with time. Each step applies these, and a
@@ -15,11 +15,11 @@ from branchwork.circuits import recording as rec
 from branchwork.circuits.graph import Wire
 from branchwork.numerics.arrays import Array
 from branchwork.train import trunks
-from branchwork.train.branches.latent import LatentGrid, why_unsuitable
+from branchwork.train.branches.latent import LatentGrid
 from branchwork.train.branches.layers import drawn, gated
 from branchwork.train.branches.sizing import growth
-from branchwork.train.candidate import Branch, Brief
-from branchwork.train.optimise.descent import BranchDesign, Descent
+from branchwork.train.candidate import Brief
+from branchwork.train.optimise.descent import BranchDesign
 from branchwork.train.prepare.task import Task
 
 # Limits on the latent grid, by the number of space axes: training runs through every node and step.
@@ -36,23 +36,9 @@ SHARP = 0.5  # the first blur's decay with the squared offset
 BOUND = 3.0  # The state is clipped at this times the largest output seen, so it cannot blow up.
 
 
-class RecurrentBranch(Branch):
-    """The recurrent branch, for outputs over time and one or two space axes."""
-
-    name = "recurrent"
-
-    def why_unsuitable(self, task: Task) -> str | None:
-        """Return why the outputs cannot be stepped through time, or else None."""
-        steps = task.time is not None and task.domain.dimension - 1 in MOST_NODES
-        reason = None if steps else "it needs outputs over time and one or two space axes"
-        return why_unsuitable(task) or reason
-
-    def start(self, task: Task, brief: Brief) -> Descent:
-        """Return the candidate, whose first steps blur the state."""
-        return Descent(design(task, brief), task)
-
-
-BRANCH = RecurrentBranch()
+def suits(task: Task) -> bool:
+    """Say whether the outputs lie over time and one or two space axes."""
+    return task.time is not None and task.domain.dimension - 1 in MOST_NODES
 
 
 def design(task: Task, brief: Brief) -> BranchDesign:

@@ -1,0 +1,208 @@
+"""One step between frames of u_t = Lu + N(u), by exponential Runge–Kutta (Cox and Matthews 2002).
+
+L holds the terms that multiply each mode by a number, and is integrated exactly. N holds the rest,
+and is evaluated on the inner grid. Time is counted in frames. Values may be arrays or wires.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, reduce
+from typing import Any
+
+import numpy as np
+
+from branchwork.numerics.arrays import Array
+from branchwork.train.branches.recurrent import algebra
+from branchwork.train.branches.recurrent.bases import BoxBasis
+from branchwork.train.branches.recurrent.library import Factor, Monomial, Variable
+
+Term = tuple[int, Monomial]
+"""The state whose rate of change a monomial is part of, and the monomial."""
+
+CALL = 2.5e-6  # the nominal seconds of a call to NumPy, whatever its size
+
+
+def factor_values(basis: BoxBasis, factor: Factor, values: Any, amplitudes: Any = None) -> Any:
+    """Return a factor on the inner grid, from its variable's values there or its amplitudes."""
+    if values is None or any(factor.orders):
+        amplitudes = basis.analyse(values) if amplitudes is None else amplitudes
+        symbol = basis.symbol(factor.orders)
+        if factor.potential:
+            symbol = -symbol / np.where(basis.squares > 0, basis.squares, np.inf)
+        amplitudes = amplitudes * symbol if any(factor.orders) else amplitudes
+        values = basis.synthesise(amplitudes, factor.orders)
+    return algebra.tanh((values - factor.knot[0]) / factor.knot[1]) if factor.knot else values
+
+
+def total(parts: Iterable[Any]) -> Any:
+    """Return the sum of some arrays or wires, or 0 if there are none."""
+    return reduce(operator.add, list(parts) or [0.0])
+
+
+@dataclass(frozen=True, eq=False)
+class Integrator:
+    """A learned step from one frame to the next.
+
+    Attributes:
+        variables: What the terms are made of. The states come first.
+        basis: The modes and the inner grid.
+        terms: The coefficient of each term.
+        steps: The number of inner steps.
+        order: Their order, 2 or 4.
+        real_weights: Whether the weights of N lose their imaginary parts. Codes do that which
+            follow Kassam and Trefethen's (2005), where L is real, and their data shows it.
+        dealiased: Whether N is cut off at two thirds of the highest wavenumber.
+        gains: For a state, a factor on each mode of its N, in place of that cut.
+        boundary: For each state, the factors on `boundary_features` that give the change of its
+            held nodes.
+        filters: For a state and a variable, factors on that variable's modes. The result is added
+            to the new state, on the frames' own grid.
+    """
+
+    variables: tuple[Variable, ...]
+    basis: BoxBasis
+    terms: Mapping[Term, float] = field(default_factory=dict)
+    steps: int = 1
+    order: int = 4
+    real_weights: bool = False
+    dealiased: bool = False
+    gains: Mapping[int, Array] = field(default_factory=dict)
+    boundary: Sequence[Array] = ()
+    filters: Mapping[tuple[int, int], Array] = field(default_factory=dict)
+
+    @property
+    def channels(self) -> range:
+        """The numbers of the variables that are states."""
+        return range(sum(x.role == "state" for x in self.variables))
+
+    def gain(self, channel: int) -> Array:
+        """Return the factor on each mode of a state's N."""
+        return self.gains.get(channel, self.basis.below(2 / 3 if self.dealiased else 1))
+
+    def cost(self, count: int) -> float:
+        """Return the nominal seconds of `advance` on so many samples."""
+        factors = [x for _, monomial in self._explicit for x in monomial.factors]
+        transforms = len(set(factors)) + 2 * len(self.channels)
+        products = len(factors) + len(self._explicit) + 4 * len(self.channels)
+        work = transforms * self.basis.cost + products * math.prod(self.basis.shape) * 8e-10
+        return (self.steps * self.order + 2) * (count * work + (8 * transforms + products) * CALL)
+
+    def is_linear(self, term: Term) -> bool:
+        """Say whether a term belongs to L: one derivative of its own state, times fixed scalars."""
+        channel, monomial = term
+        if not monomial.factors or monomial.profile is not None:
+            return False
+        *others, last = monomial.factors
+        scalars = all(self.variables[x.variable][2:] == ("fixed", True) for x in others)
+        own = last.variable == channel and not (last.potential or last.knot)
+        return scalars and own and self.basis.is_diagonal(last.orders)
+
+    @cached_property
+    def _explicit(self) -> dict[Term, float]:
+        return {term: x for term, x in self.terms.items() if not self.is_linear(term)}
+
+    def linear(self, channel: int, before: Sequence[Any]) -> Any:
+        """Return the factor by which L multiplies each mode of a state."""
+        parts = [np.zeros(self.basis.squares.shape)]
+        for term, coefficient in self.terms.items():
+            if term[0] == channel and term not in self._explicit:
+                *others, last = term[1].factors
+                scalars = (algebra.as_complex(before[x.variable]) for x in others)
+                parts.append(math.prod(scalars, start=coefficient * self.basis.symbol(last.orders)))
+        return total(parts)
+
+    def advance(self, before: Sequence[Any], after: Sequence[Any]) -> list[Any]:
+        """Return the states one frame later, from all the variables now and the driven ones then.
+
+        Each is (batch, *frame's shape), with lengths of 1 if it is uniform.
+        """
+        basis, h = self.basis, 1 / self.steps
+        linear = [self.linear(k, before) for k in self.channels]
+        rates = self.rates(before, after)
+        full, p1, p2, p3 = zip(*(algebra.phi_functions(x * h) for x in linear), strict=True)
+
+        def scaled(*parts: tuple[float, Sequence[Any]]) -> list[Any]:
+            weights = (total(xs[k] * (h * c) for c, xs in parts) for k in self.channels)
+            weights = (algebra.as_complex(x.real) if self.real_weights else x for x in weights)
+            return [x * self.gain(k) for k, x in enumerate(weights)]
+
+        def mixed(*parts: tuple[Sequence[Any], Sequence[Any]]) -> list[Any]:
+            return [total(xs[k] * cs[k] for cs, xs in parts) for k in self.channels]
+
+        if self.order == 2:
+            euler, early, late = scaled((1, p1)), scaled((1, p1), (-1, p2)), scaled((1, p2))
+        else:
+            half, q1, _, _ = zip(*(algebra.phi_functions(x * (h / 2)) for x in linear), strict=True)
+            euler, early = scaled((0.5, q1)), scaled((1, p1), (-3, p2), (4, p3))
+            middle, late = scaled((2, p2), (-4, p3)), scaled((-1, p2), (4, p3))
+
+        def step(u: list[Any], t: Any) -> list[Any]:
+            n0 = rates(u, t)
+            if self.order == 2:
+                n1 = rates(mixed((full, u), (euler, n0)), t + h)
+                return mixed((full, u), (early, n0), (late, n1))
+            a = mixed((half, u), (euler, n0))
+            na = rates(a, t + h / 2)
+            nb = rates(mixed((half, u), (euler, na)), t + h / 2)
+            beyond = [x + x - y for x, y in zip(nb, n0, strict=True)]
+            nc = rates(mixed((half, a), (euler, beyond)), t + h)
+            both = list(map(operator.add, na, nb))
+            return mixed((full, u), (early, n0), (middle, both), (late, nc))
+
+        start = [basis.analyse(basis.inner(before[k])) for k in self.channels]
+        end = algebra.repeated(step, start, np.arange(self.steps) * h)
+        states = [basis.outer(basis.synthesise(x)) for x in end]
+        frames = basis.coarse
+        for k in {k for k, _ in self.filters}:
+            pairs = ((before[j], x) for (own, j), x in self.filters.items() if own == k)
+            added = total(frames.analyse(frames.inner(values)) * x for values, x in pairs)
+            states[k] = states[k] + frames.outer(frames.synthesise(added))
+        return states
+
+    def rates(self, before: Sequence[Any], after: Sequence[Any]) -> Any:
+        """Return the function from the states' amplitudes and the time to the amplitudes of N."""
+        basis, held = self.basis, self.basis.held
+        factors = dict.fromkeys(x for _, monomial in self._explicit for x in monomial.factors)
+
+        def given(factor: Factor, values: Sequence[Any]) -> Any:
+            x, uniform = values[factor.variable], self.variables[factor.variable].uniform
+            return x if uniform else factor_values(basis, factor, basis.inner(x))
+
+        first = {x: given(x, before) for x in factors if x.variable not in self.channels}
+        driven = [x for x in first if self.variables[x.variable].role == "driven"]
+        change = {x: given(x, after) - first[x] for x in driven}
+        zero, weights = basis.inner(before[0]) * 0.0, dict[Term, Any]()
+        for term, coefficient in self._explicit.items():
+            profile = term[1].profile
+            weights[term] = coefficient * (1 if profile is None else basis.inner(profile[None]))
+        linear = [self.linear(k, before) for k in self.channels if held is not None]
+        features = boundary_features(self.variables, before, after)
+        drifts = [basis.inner(total(map(operator.mul, features, x))) for x in self.boundary]
+
+        def rates(amplitudes: list[Any], time: Any) -> list[Any]:
+            values = first | {x: first[x] + change[x] * time for x in driven}
+            for x in (x for x in factors if x not in first):
+                values[x] = factor_values(basis, x, None, amplitudes[x.variable])
+            found = [zero for _ in self.channels]
+            for (k, monomial), weight in weights.items():
+                found[k] = found[k] + math.prod(map(values.get, monomial.factors), start=weight)
+            if held is None:
+                return list(map(basis.analyse, found))
+            # At a held node, N takes back what L does and adds the prescribed change.
+            undone = map(basis.synthesise, map(operator.mul, amplitudes, linear))
+            triples = zip(found, drifts, undone, strict=True)
+            return [basis.analyse(x + (drift - lu - x) * held) for x, drift, lu in triples]
+
+        return rates
+
+
+def boundary_features(
+    variables: Sequence[Variable], before: Sequence[Any], after: Sequence[Any]
+) -> list[Any]:
+    """Return what a held node's change may depend on: all that is known there, and a constant."""
+    driven = (x for x, variable in zip(after, variables, strict=True) if variable.role == "driven")
+    return [*before, *driven, 1.0]

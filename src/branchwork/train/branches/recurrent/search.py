@@ -1,0 +1,309 @@
+"""The search for a stepper: its terms, their coefficients, and the scheme that integrates them.
+
+Regression gives the start. Each iteration then proposes terms, takes a Gauss–Newton step that also
+drops those which do not pay, and tries other schemes. The equation's own terms come first, and the
+correction's only once those have stalled.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from branchwork.numerics.arrays import Array
+from branchwork.train.branches.recurrent import library
+from branchwork.train.branches.recurrent.evidence import Evidence
+from branchwork.train.branches.recurrent.integrator import Integrator, Term
+from branchwork.train.branches.recurrent.regression import Regression, balancing
+from branchwork.train.branches.recurrent.transitions import Evolution, Transitions
+
+STEPS = 1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128  # the inner steps that are tried
+DEAREST = 0.4  # the most nominal seconds for one step between frames
+ITERATION, POLISH = 1.0, 3.0  # nominal seconds, which set the number of samples
+FEWEST, USUAL = 10, 48  # samples of an iteration
+MOST_ITERATIONS = 12  # for the equation, and as many again for the correction
+EXACT = 3e-7  # the rounding error of data in single precision, over a step
+STALL, BETTER = 0.8, 0.9  # of the error after an iteration, and of its square with another scheme
+ROUGHLY, CLOSELY = 0.2, 0.03  # the inner steps' share of the error, in the search and in the end
+SCHEME = "basis", "steps", "order", "real_weights", "dealiased"  # what a refit takes over
+KEPT, SHOWN = 0.03, 0.5  # of the squared error: what a term must explain to stay, and to be shown
+NEGLIGIBLE, NEAR = (
+    1e-4,
+    0.03,
+)  # of the change: a term that is never shown, and an error that is small
+FINER = 0.6  # of the squared error, which a finer grid must reach to repay its cost
+REPEATS = 3  # further steps with one Jacobian
+DAMPINGS = 0.0, 1e-4, 1e-2, 1.0
+NUDGE = 1e-7  # of a coefficient, for its column of the Jacobian
+CHUNK = 2**15  # values of a field that are stepped at once, so that they stay in the cache
+
+
+class Search:
+    """The fit of an `Integrator` to some rows of a task. Iterating over `run()` carries it out.
+
+    Attributes:
+        best: The result so far.
+        error: Its mean error over one step, relative to the typical size of the states.
+        equation: The terms that matter most, from before any correction was added.
+        raced: An earlier search on other rows, whose monomials and scheme are the only ones tried.
+    """
+
+    def __init__(self, evolution: Evolution, rows: Array, raced: Search | None = None) -> None:
+        steps, chains = evolution.transitions(rows)
+        self.raced, self.error, self._stepped = raced, math.inf, 0.0
+        self.best = self.equation = evolution.integrator(steps)
+        self.evidence = Evidence(self.best, steps, chains)
+        self.steps, c = self.evidence.steps, len(self.best.channels)
+        change = np.stack(steps.after[:c]) - np.stack(steps.before[:c])
+        self._hardest = np.unique(
+            [_sizes(x).argsort()[-2:] for x in (change, np.stack(steps.after[:c]))]
+        )
+        self._change = _error(change)
+        self.library = library.equation_terms(self.best.variables, self.best.basis.derivatives)
+        if raced:
+            used = {x.factors for _, x in raced.best.terms} | {()}
+            self.library = [x for x in self.library if x.factors in used]
+
+    @property
+    def work(self) -> float:
+        """The nominal seconds spent so far."""
+        return self._stepped + self.evidence.work
+
+    def missed(self, integrator: Integrator, steps: Transitions) -> Array:
+        """Return the true new states less those of an integrator, as (c, steps, *shape)."""
+        count, size = len(steps.before[0]), max(CHUNK // math.prod(integrator.basis.shape), 1)
+        parts = [steps.some(slice(k, k + size)) for k in range(0, count, size)]
+        self._stepped += sum(integrator.cost(len(x.before[0])) for x in parts)
+        with np.errstate(all="ignore"):
+            found = np.concatenate([integrator.advance(*x) for x in parts], axis=1)
+        missed = np.stack(steps.after[: len(found)]) - found
+        return np.asarray(np.nan_to_num(missed, nan=1e6).clip(-1e6, 1e6))
+
+    def run(self) -> Iterator[None]:
+        """Improve `best`, and yield wherever the search may be paused."""
+        self._start()
+        yield from self._converge(varying=True)
+        if self.error < EXACT:
+            return
+        noisy = self.evidence.is_noise(self.error)
+        if not noisy and (not self.raced or self.raced.is_corrected):
+            basis = self.best.basis.coarse
+            self.library += library.correction_terms(
+                self.best.variables, basis.derivatives, self.steps.before, basis.edges
+            )
+            yield from self._converge(varying=False)
+        self.best = self._resolved(self.best, CLOSELY**2 if noisy else CLOSELY)[0]
+        fit = _Iteration(self, self._count(POLISH, len(self.steps.before[0])))
+        yield from fit.descend([])
+        self._simplify(fit)
+        if not noisy:
+            self._filter()
+
+    @property
+    def is_corrected(self) -> bool:
+        """Whether `best` has terms that are no part of an equation."""
+        return any(x.corrects for _, x in self.best.terms)
+
+    def _start(self) -> None:
+        """Take the best of some regressions by stepping them, as the frames may be far apart."""
+        bare, least = self.best, math.inf
+        if self.raced:
+            bare = replace(bare, **{name: getattr(self.raced.best, name) for name in SCHEME})
+        elif not any(bare.basis.walls):
+            bare = replace(bare, dealiased=True)
+        plain = [x for x in self.library if x.is_reaction_or_diffusion(bare.variables)]
+        starts = (self.library, 0.15), (plain, 0.01), (self.library, 0.02), ([], 0.0)
+        for monomials, worth in starts:
+            terms = self.evidence.first_terms(monomials, worth) if monomials else {}
+            found = self._resolved(replace(bare, terms=terms), ROUGHLY, 24)[0]
+            error = _error(self.missed(found, self.steps.some(slice(FEWEST))))
+            if (score := error * 1.02 ** len(terms)) < least:
+                self.best, self.error, least = found, error, score
+            if self.error < 0.1 * self._change:
+                return
+
+    def _resolved(
+        self, integrator: Integrator, share: float, most: int = STEPS[-1]
+    ) -> tuple[Integrator, float]:
+        """Add inner steps until they cause only a share of the error on the hardest samples."""
+        hardest = self.steps.some(self._hardest)
+        missed = self.missed(integrator, hardest)
+        for steps in (k for k in STEPS if integrator.steps < k <= most and integrator.order == 4):
+            finer = replace(integrator, steps=steps)
+            if finer.cost(1) > DEAREST:
+                break
+            other = self.missed(finer, hardest)
+            if _error(missed) < 10 and _error(other - missed) < share * _error(other) + EXACT / 3:
+                break
+            integrator, missed = finer, other
+        return integrator, _error(missed)
+
+    def _count(self, seconds: float, most: int) -> int:
+        """The samples on which an iteration takes about so long."""
+        each = [x.cost(9) / 9 for x in (self.best, _cheap(self.best))]
+        count = seconds / (4 * each[0] + (len(self.best.terms) + 3) * each[1])
+        return min(max(int(count), FEWEST), most, len(self.steps.before[0]))
+
+    def _converge(self, varying: bool) -> Iterator[None]:
+        """Iterate until the error stalls: twice running, if it is still large."""
+        stuck = False
+        for _ in range(MOST_ITERATIONS):
+            yield
+            fit = _Iteration(self, self._count(ITERATION, USUAL))
+            first = self.error
+            yield from fit.descend(self._proposals(fit.missed, stuck))
+            for trial in self._variants(self.error > STALL * first) if varying else ():
+                fit.try_scheme(trial)
+                yield
+            fit.tune_gains()
+            self._simplify(fit)
+            stalled = self.error > STALL * first
+            if self.error < EXACT or (stalled and (stuck or self.error < NEAR * self._change)):
+                return
+            stuck = stalled
+
+    def _proposals(self, missed: Array, stuck: bool) -> list[Term]:
+        """New terms. Where regression has found none that help, all are tried if that is cheap."""
+        best, found = self.best, list[Term]()
+        whole = [(k, x) for k in best.channels for x in self.library if (k, x) not in best.terms]
+        if stuck and len(whole) * best.cost(missed.shape[1]) < ITERATION / 2:
+            found += whole
+        for k in best.channels:
+            found += self.evidence.proposals(best, k, missed[k], self.library)
+        return found
+
+    def _simplify(self, fit: _Iteration) -> None:
+        """Take for `equation` the terms that matter, as long as there is no correction."""
+        if not self.is_corrected:
+            worth = KEPT if self.evidence.is_noise(self.error) else SHOWN / len(fit.missed)
+            worth = max(worth, (NEGLIGIBLE * self._change / (self.error + 1e-30)) ** 2)
+            self.equation = fit.stepped(self.best, fit.missed, worth=worth)
+
+    def _variants(self, stalled: bool) -> Iterator[Integrator]:
+        """Yield other schemes for `best`, which may change between them."""
+
+        def plain(**changes: object) -> Integrator:
+            gains = {k: (x > 0.5) * 1.0 for k, x in self.best.gains.items()}
+            return replace(self.best, **{"gains": gains} | changes)  # type: ignore[arg-type]
+
+        if (finer := self._resolved(self.best, ROUGHLY)[0]) is not self.best:
+            yield finer
+        if self.raced:
+            return
+        basis = self.best.basis
+        if self.best.steps <= 8:  # Data from another code may hold the error of its own scheme.
+            yield plain(order=2, steps=1, real_weights=False)
+            if np.iscomplexobj(self.best.linear(0, self.steps.before)):
+                yield plain(order=2, steps=1, real_weights=True)
+        if self.best.order == 2:
+            yield plain(order=4, steps=4, real_weights=False)
+        if basis.fine == 1 and basis.held is None and not all(basis.walls):
+            yield plain(dealiased=not self.best.dealiased, gains={})
+        if any(basis.walls) and basis.held is None and not len(self.evidence.chains):
+            yield plain(basis=replace(basis, by_splines=not basis.by_splines))
+        if stalled and basis.fine == 1 and not self.evidence.is_noise(self.error):
+            fine = plain(basis=replace(self.best.basis, fine=2.0), gains={}, order=4)
+            fine = replace(fine, real_weights=False, dealiased=not any(basis.walls))
+            if fine.cost(1) < DEAREST:
+                yield self._resolved(fine, ROUGHLY)[0]
+
+    def _filter(self) -> None:
+        """Add linear filters of the frames, if they help on steps that they were not fitted to."""
+        count = max(int(POLISH / 2 / self.best.cost(8) * 8), 2 * FEWEST)
+        steps = self.steps.some(slice(count))
+        if (cut := 3 * len(steps.before[0]) // 4) >= FEWEST:
+            missed = self.missed(self.best, steps)
+            trial = replace(self.best, filters=self.evidence.filters(missed[:, :cut]))
+            error = _error(self.missed(trial, steps.some(slice(cut, None))))
+            if error < STALL * _error(missed[:, cut:]):
+                self.best, self.error = replace(trial, filters=self.evidence.filters(missed)), error
+
+
+class _Iteration:
+    """One Jacobian on some samples, and the changes to a search's `best` that it serves.
+
+    Attributes:
+        missed: What `best` misses of those samples.
+    """
+
+    def __init__(self, search: Search, count: int) -> None:
+        self.search, self.steps = search, search.steps.some(slice(count))
+        self.missed, self.jacobian = search.missed(search.best, self.steps), dict[Term, Array]()
+        self.weights, search.error = balancing(self._amplitudes(self.missed)), _error(self.missed)
+
+    def _amplitudes(self, missed: Array) -> Array:
+        return np.hstack(list(map(self.search.evidence.amplitudes, missed)))
+
+    def _weighted(self, missed: Array) -> Array:
+        return np.asarray(self._amplitudes(missed) * self.weights)
+
+    def _adopt(self, trial: Integrator, share: float = 1.0) -> bool:
+        """Make a trial the best, if it lowers the weighted sum of squares below this share."""
+        missed = self.search.missed(trial, self.steps)
+        new, old = (np.linalg.norm(self._weighted(x)) ** 2 for x in (missed, self.missed))
+        if new < share * old:
+            self.search.best, self.search.error, self.missed = trial, _error(missed), missed
+        return bool(new < share * old)
+
+    def stepped(
+        self, start: Integrator, missed: Array, damping: float = 0.0, worth: float | None = None
+    ) -> Integrator:
+        """Return the end of a Gauss–Newton step, less the terms that do not earn their place."""
+        own, values = list(start.terms), np.array(list(start.terms.values()))
+        columns = np.array([self.jacobian[x] for x in own])
+        regression = Regression(columns, self._weighted(missed), worth or KEPT / len(missed))
+        found = regression.pruned(range(len(own)), values, damping)
+        return replace(start, terms={own[k]: x for k, x in found.items()})
+
+    def descend(self, new: list[Term]) -> Iterator[None]:
+        """Find the Jacobian of the terms and some new ones by differences, and step along it."""
+        search, best, missed = self.search, self.search.best, self.missed
+        cheap, terms = _cheap(best), {**best.terms, **dict.fromkeys(new, 0.0)}
+        base = missed if cheap is best else search.missed(cheap, self.steps)
+        for term, coefficient in terms.items():
+            nudge = NUDGE * (1 + abs(coefficient))
+            nudged = replace(cheap, terms={**cheap.terms, term: coefficient + nudge})
+            self.jacobian[term] = self._weighted(base - search.missed(nudged, self.steps)) / nudge
+            yield
+        any(self._adopt(self.stepped(replace(best, terms=terms), missed, x)) for x in DAMPINGS)
+        for _ in range(REPEATS):
+            yield
+            if not self._adopt(self.stepped(search.best, self.missed), BETTER):
+                return
+
+    def try_scheme(self, trial: Integrator) -> None:
+        """Adopt another scheme if it is better, once its coefficients have been adjusted."""
+        share = BETTER if trial.basis.fine == self.search.best.basis.fine else FINER
+        if self.search.error > EXACT:
+            missed = self.search.missed(trial, self.steps)
+            if _error(missed) < 10 * self.search.error:
+                any(self._adopt(x, share) for x in (self.stepped(trial, missed), trial))
+
+    def tune_gains(self) -> None:
+        """Fit the free gains and the coefficients in turn."""
+        search, basis = self.search, self.search.best.basis
+        for _ in range(REPEATS * (basis.fine == 1 and basis.held is None)):
+            gained = replace(search.best, gains=search.evidence.gains(search.best, self.missed))
+            if search.error < EXACT or not self._adopt(gained, BETTER):
+                return
+            self._adopt(self.stepped(search.best, self.missed))
+
+
+def _cheap(integrator: Integrator) -> Integrator:
+    """The same terms on the frames' own grid, which allows longer steps."""
+    if integrator.basis.fine == 1:
+        return integrator
+    steps = math.ceil(integrator.steps / integrator.basis.fine)
+    return replace(integrator, basis=integrator.basis.coarse, steps=steps)
+
+
+def _sizes(x: Array) -> Array:
+    """The root mean square of each sample of (c, samples, *shape) values."""
+    return np.sqrt(np.mean(x.swapaxes(0, 1).reshape(x.shape[1], -1) ** 2, axis=1))
+
+
+def _error(missed: Array) -> float:
+    return float(_sizes(missed).mean())

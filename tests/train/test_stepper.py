@@ -1,0 +1,139 @@
+"""The stepper, on systems whose solutions come from formulas or from SciPy's integrator."""
+
+import re
+
+import numpy as np
+import pytest
+from scipy.integrate import solve_ivp
+
+import branchwork as bw
+from branchwork.circuits.backends import eager
+from branchwork.train.branches import recurrent
+from branchwork.train.branches.recurrent import algebra
+from branchwork.train.candidate import Brief, Effort
+from branchwork.train.prepare.split import split
+from branchwork.train.prepare.task import Task
+
+X = 2 * np.pi * np.arange(48) / 48
+K = np.arange(25)
+
+
+def waves(count, x=X, seed=0):
+    a = np.random.default_rng(seed).normal(size=(2, count, 4)) / np.arange(2, 6)
+    angles = np.outer(np.arange(1, 5), x)
+    return a[0] @ np.cos(angles) + a[1] @ np.sin(angles)
+
+
+def slope(u, order=1):
+    return np.fft.irfft((1j * K) ** order * np.fft.rfft(u))
+
+
+def solved(rate, start, times):
+    """The frames of u_t = rate(t, u), as (runs, frames, ...)."""
+    found = solve_ivp(
+        lambda t, u: rate(t, u.reshape(start.shape)).ravel(),
+        (0, times[-1]),
+        start.ravel(),
+        "DOP853",
+        times,
+        rtol=1e-9,
+        atol=1e-10,
+    )
+    return np.moveaxis(found.y.reshape(*start.shape, -1), -1, 1)
+
+
+def stepped(data):
+    """The stepper's error on the held-out samples, and its equation."""
+    task = Task(data, split(data, 0), 0)
+    model = recurrent.BRANCH.start(task, Brief(0.5)).advance(Effort(20.0))
+    rows = task.split.validation
+    return task.errors(model.predict(task, rows), rows).mean(), model.details.get("equation")
+
+
+def coefficients(line):
+    terms = re.findall(
+        r"(-?) ?(\d[\d.]*(?:e[-+]\d+)?) ?(.*?)(?= [-+] |,|$)", re.split("=|, where", line)[1]
+    )
+    return {words: float(sign + size) for sign, size, words in terms}
+
+
+def test_phi_functions_are_their_integrals_on_arrays_and_on_wires():
+    z = np.array([0, 1e-9, 0.3j, -0.49, 0.51, -3 + 4j, -40])
+    s, weights = np.polynomial.legendre.leggauss(60)
+    s, weights = (s + 1) / 2, weights / 2
+    exact = np.exp(np.outer(z, 1 - s)) @ (weights * s**2 / 2)
+    np.testing.assert_allclose(algebra.phi_functions(z)[3], exact, rtol=1e-11)
+
+    def recorded(x, y):
+        third = algebra.phi_functions(algebra.ComplexWire(x, y))[3]
+        return third.real, third.imag
+
+    real, imaginary = eager.run(recorded, [z.real[None], z.imag[None]])
+    np.testing.assert_allclose(real[0] + 1j * imaginary[0], exact, rtol=1e-11)
+
+
+def test_fit_finds_the_equation_in_the_users_units_and_the_file_keeps_it(tmp_path):
+    times, nu = np.arange(13) * 0.1, np.linspace(0.15, 0.28, 8)[[0, 7, 2, 5, 1, 6, 3, 4]]
+
+    def rate(t, u):
+        return (
+            nu[:, None] * slope(u, 2) - 0.02 * slope(u, 3) - u * slope(u) / 50 + 20 * np.cos(2 * X)
+        )
+
+    runs = solved(rate, 50 * waves(8), times)
+    data = bw.Trajectories({"w": runs[:6]}, times, X, inputs={"nu": nu[:6]})
+    bw.fit(data, branch="recurrent").save(tmp_path / "m.bw")
+    model = bw.load(tmp_path / "m.bw")
+    found = coefficients(model.equation.splitlines()[0])
+    truth = {"nu w_xx": 1, "w_xxx": -0.02, "w w_x": -0.02, "f(x)": 20}
+    assert found == pytest.approx(truth, rel=1e-3), model.equation
+    forecast = model.rollout({"w": runs[6:, :1]}, 12, inputs={"nu": nu[6:]}).values
+    assert np.abs(forecast["w"] - runs[6:, 1:]).max() < 1e-4 * runs.std()
+
+
+def test_noise_in_the_frames_does_not_bias_the_coefficients():
+    times = np.arange(21) * 0.1
+    runs = solved(lambda t, u: 0.1 * slope(u, 2) - u * slope(u), waves(10), times)
+    runs += 0.01 * runs.std() * np.random.default_rng(1).normal(size=runs.shape)
+    found = coefficients(stepped(bw.Trajectories(runs, times, X).pairs())[1].splitlines()[0])
+    assert found == pytest.approx({"u_xx": 0.1, "u u_x": -1}, rel=0.03)
+
+
+def test_heat_in_a_box_with_a_periodic_axis_and_two_kinds_of_wall():
+    x, y, z = np.arange(8) / 8, (np.arange(10) + 0.5) / 10, np.linspace(0, 1, 9)
+    times, k = np.arange(6) * 0.1, np.arange(1, 4)
+    factors = (
+        np.exp(2j * np.pi * np.outer(k, x)),
+        np.cos(np.pi * np.outer(k, y)),
+        np.sin(np.pi * np.outer(k, z)),
+    )
+    rates = -0.03 * np.pi**2 * (4 * k[:, None, None] ** 2 + k[:, None] ** 2 + k**2)
+    rates = rates - 0.6j * np.pi * k[:, None, None]
+    a = np.random.default_rng(0).normal(size=(6, 1, 3, 3, 3, 2)) @ [1, 1j]
+    a = a * np.exp(times[:, None, None, None] * rates)
+    runs = np.einsum("ntijk,ix,jy,kz->ntxyz", a, *factors, optimize=True).real
+    data = bw.Trajectories(runs, times, (x, y, z), periodic=(True, False, False))
+    error, equation = stepped(data.pairs())
+    truth = {"u_x": -0.3, "u_xx": 0.03, "u_yy": 0.03, "u_zz": 0.03}
+    assert error < 1e-5
+    assert coefficients(equation.splitlines()[0]) == pytest.approx(truth, 1e-3)
+
+
+@pytest.mark.parametrize("all_frames", [False, True])
+def test_plain_pairs_lead_from_an_initial_value_and_a_forcing_to_later_frames(all_frames):
+    times, start, force = np.linspace(0, 1, 9), waves(30), waves(30, seed=1)
+    runs = solved(lambda t, u: 0.2 * slope(u, 2) - u * slope(u) + force, start, times)
+    outputs, points = (runs.transpose(0, 2, 1), (X, times)) if all_frames else (runs[:, -1], X)
+    error, equation = stepped(bw.Dataset({"f": force, "start": start}, {"u": outputs}, points, X))
+    truth = {"f": 1, "u_xx": 0.2, "u u_x": -1}
+    assert error < 1e-5
+    assert coefficients(equation.splitlines()[0]) == pytest.approx(truth, 1e-3)
+
+
+def test_pairs_that_no_evolution_relates_get_no_equation_and_little_work():
+    start = waves(60)
+    data = bw.Dataset(start, np.sort(start, axis=1) * np.sin(X), X, X)
+    candidate = recurrent.BRANCH.start(Task(data, split(data, 0), 0), Brief(0.05))
+    assert "equation" not in candidate.advance(Effort(30.0)).details
+    assert candidate.finished
+    assert candidate.search.work < 2
