@@ -189,6 +189,20 @@ def solve(values: Any, rows: Any, columns: Any, side: Any) -> Wire:
     return node("solve", values, node("integer", rows), node("integer", columns), side)
 
 
+def grid_solve(
+    bands: Any, side: Any, scales: Any, vectors: Sequence[Any], tolerance: float, steps: int = 40
+) -> Wire:
+    """Solve A x = side on a grid of d axes, by at most `steps` steps of BiCGStab.
+
+    `bands` is (2d + 1, *grid): (A x)ᵢ = bands₀ xᵢ + Σ bandsⱼ (xⱼ − xᵢ), over the neighbours j before
+    and after i along each axis in turn. The axes wrap round. The preconditioner is
+    A⁻¹ r ≈ s₂ V (s₁ Vᵀ (s₀ r)), where s is the (3, *grid) `scales`, and V applies one square
+    matrix of `vectors` along each axis. The steps end when the preconditioned residual has fallen
+    to the fraction `tolerance`, which is then about the relative error of x.
+    """
+    return node("grid_solve", bands, side, scales, *vectors, steps=steps, tolerance=tolerance)
+
+
 def rfft(x: Wire, axes: Sequence[int] = (-1,)) -> Wire:
     """Return `numpy.fft.rfftn(x, axes=axes)`, with a new last axis for (real, imaginary).
 

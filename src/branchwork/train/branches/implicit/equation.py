@@ -1,0 +1,170 @@
+"""The implicit branch's network: local maps from the inputs to coefficients, and the solves.
+
+Each coefficient is linear in named groups of features, with one weight for each group. A richer
+form adds groups whose weights start at 0, so it starts from the fit of a simpler form.
+"""
+
+from __future__ import annotations
+
+import itertools
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from typing import Any
+
+import numpy as np
+
+from branchwork.circuits import recording as rec
+from branchwork.circuits.graph import Wire
+from branchwork.train.branches.implicit.scheme import Coefficients, Scheme
+from branchwork.train.branches.layers import drawn
+
+Form = frozenset[str]
+"""The terms beyond diffusion with a source, out of those below."""
+
+TRANSPORT = "transport"  # advection and reaction
+POTENTIAL = "potential"  # an unseen field is solved for first, and drives the outputs
+POSITION = "position"  # coefficients vary with position, as no input does
+NONLINEAR = "nonlinear"  # coefficients depend on the solution, in all its channels
+CORRECTION = "correction"  # hidden layers in the coefficients, and the scheme's own correction
+
+STRONG = 10.0  # The f, v or r that matters as much as diffusion, whose least eigenvalue is near π².
+NEARLY_RIGID = 1e-6  # is added to 1 − α, so that a Dirichlet condition is a finite penalty.
+FIRST_RIGIDITY = 0.05  # nearly Neumann, but enough to make the problem regular
+SWEEPS = 4  # of Picard's iteration
+DEGREES = {1: 8, 2: 4, 3: 2}  # of the polynomials of position, by dimension
+UNSEEN = "unseen"
+
+Groups = dict[str, Any]
+
+
+@dataclass(frozen=True, eq=False)
+class NodalInputs:
+    """One sample's inputs as (k, nodes) wires of about unit size, or None where there are none.
+
+    Attributes:
+        plain: Every channel of every input. Sources and fluxes are linear in these.
+        logs: The same, with positive inputs as logarithms. Conductances are exponential in these.
+        fields: The rows of `logs` that vary in space.
+        totals: For each part of the boundary, its usual size over its size here, less 1.
+    """
+
+    plain: Wire | None
+    logs: Wire | None
+    fields: Wire | None
+    totals: Wire | None
+
+
+@dataclass(frozen=True, eq=False)
+class LearnedEquation:
+    """An elliptic system of one form, for one sample. `width` counts its hidden units."""
+
+    form: Form
+    scheme: Scheme
+    inputs: NodalInputs
+    width: int
+    seed: int
+
+    def solution(self, channels: int) -> Wire:
+        """Return the (nodes, channels) outputs. Each channel sees those solved before it."""
+        known, names = {}, [f"channel {k}" for k in range(channels)]
+        if POTENTIAL in self.form:
+            known[UNSEEN] = self._solved(UNSEEN, {})
+
+        def sweep(*latest: Wire) -> list[Wire]:
+            found = known | dict(zip(names, latest, strict=False))
+            for name in names:
+                found[name] = self._solved(name, found)
+            return [found[name] for name in names]
+
+        if NONLINEAR in self.form:
+            return rec.stack(rec.loop(sweep, [0 * self.ones[0]] * channels, length=SWEEPS), 1)
+        return rec.stack(sweep(), 1)
+
+    def _solved(self, name: str, known: dict[str, Wire]) -> Wire:
+        scheme, inputs = self.scheme, self.inputs
+        shared = {other: x[None] for other, x in known.items()} | {"position": self._position}
+        if name in known:
+            shared["square"] = rec.square(shared[name])
+        additive = {"one": self.ones, "inputs": inputs.plain, **shared}
+        factors = {"inputs": inputs.logs, **shared}
+        local = self._on_sites(factors) | {"variation": self._variation}
+        sources = additive | {"roughness": self._roughness}
+        if CORRECTION in self.form and name != UNSEEN:
+            if inputs.logs is not None:
+                local["hidden"] = self._hidden(f"{name}/sites", local | self._on_sites({"one": self.ones}))
+                sources["hidden"] = self._hidden(f"{name}/nodes", additive, self.width // 2)
+        velocity = reaction = None
+        if TRANSPORT in self.form and name != UNSEEN:
+            reaction = STRONG * linear(f"{name}/reaction", additive, 1)[0]
+            velocity = linear(f"{name}/velocity", self._on_sites(additive), scheme.places.shape[0])
+            for other in (x for x in known if x != name):
+                drift = rec.weight(f"{name}/velocity/slope of {other}", np.array([1.0 * (other == UNSEEN)]))
+                velocity = velocity + drift * scheme.slopes(known[other])
+            velocity = STRONG * velocity
+        robin, load = self.boundary(name, additive, {"inputs": inputs.logs})
+        load = load + STRONG * linear(f"{name}/source", sources, 1)[0] * scheme.weights
+        diffusion = rec.exp(linear(f"{name}/diffusion", local, 1)[0])
+        return scheme.solve(Coefficients(diffusion, velocity, reaction, robin, load), name, inputs.fields)
+
+    def boundary(self, name: str, additive: Groups, factors: Groups) -> tuple[Wire, Wire]:
+        """Return the nodal β and g of the condition a ∂w/∂n = m (γ − α w) / (1 − α) on each part.
+
+        The rigidity α runs from Neumann at 0 to Dirichlet at 1, and the descent keeps it between.
+        A boundary that lies a distance δ beyond the outer nodes is the case α = 1 / (1 + δ), m = a.
+        """
+        count, totals = self.scheme.parts.shape[0], self.inputs.totals
+        if not count:
+            return 0 * self.ones[0], 0 * self.ones[0]
+        rigidity = rec.weight(f"{name}/rigidity", np.full((count, 1), FIRST_RIGIDITY))
+        weights = self.scheme.parts * (1 / (1 - rigidity + NEARLY_RIGID))
+        if any(x is not None for x in factors.values()):
+            weights = weights * rec.exp(linear(f"{name}/transfer", factors, count))
+        data = linear(f"{name}/boundary", additive, count)
+        if totals is not None:
+            given = {"one": self.ones, "inputs": self.inputs.plain}
+            data = data + totals[:, None] * linear(f"{name}/total", given, count)
+        return (weights * rigidity).sum(0), (weights * data).sum(0)
+
+    def _hidden(self, name: str, groups: Groups, width: int | None = None) -> Wire:
+        width, given = max(width or self.width, 1), {k: x for k, x in groups.items() if x is not None}
+        size = sum(x.shape[0] for x in given.values()) ** -0.5
+        terms = (drawn(f"{name}/{k}", (width, x.shape[0]), size, self.seed) @ x for k, x in given.items())
+        return rec.tanh(reduce(Wire.__add__, terms))
+
+    def _on_sites(self, groups: Groups) -> Groups:
+        return {k: self.scheme.on_sites(x) for k, x in groups.items() if x is not None}
+
+    @cached_property
+    def ones(self) -> Wire:
+        """The constant feature, as (1, nodes)."""
+        return rec.broadcast_to(1.0, (1, *self.scheme.weights.shape))
+
+    @cached_property
+    def _variation(self) -> Wire | None:
+        return self.scheme.variation(self.inputs.fields)
+
+    @cached_property
+    def _roughness(self) -> Wire | None:
+        fields, plain = self.inputs.fields, self.inputs.plain
+        if fields is None or plain is None:
+            return None
+        return self.scheme.roughness(plain[: fields.shape[0]])
+
+    @cached_property
+    def _position(self) -> Wire | None:
+        """Products of Chebyshev polynomials of the coordinates, without the constant."""
+        if POSITION not in self.form:
+            return None
+        places, count = self.scheme.places * self.ones, self.scheme.places.shape[0]
+        powers = [0 * places + 1, places]
+        while len(powers) <= DEGREES[count]:
+            powers.append(2 * places * powers[-1] - powers[-2])
+        degrees = itertools.product(range(len(powers)), repeat=count)
+        factors = ([powers[n][k] for k, n in enumerate(x)] for x in degrees if 0 < sum(x) < len(powers))
+        return rec.stack([reduce(Wire.__mul__, x) for x in factors])
+
+
+def linear(name: str, groups: Groups, count: int) -> Wire:
+    """Return `count` sums Σ weight · feature over groups of (k, ...) features, which start at 0."""
+    given = ((f"{name}/{k}", x) for k, x in groups.items() if x is not None)
+    return reduce(Wire.__add__, (rec.weight(k, np.zeros((count, x.shape[0]))) @ x for k, x in given))

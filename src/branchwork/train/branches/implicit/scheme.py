@@ -1,0 +1,59 @@
+"""What the implicit branch asks of a discretisation, whether of a grid or of a mesh.
+
+A scheme serves one sample, in lengths of which the domain spans about 1. Nodal fields are
+(..., nodes). Fluxes lie on sites, which are a grid's edges or a mesh's cells, and fields on sites
+are (..., rows, count).
+"""
+
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from branchwork.circuits.graph import Wire
+
+
+@dataclass(frozen=True, eq=False)
+class Coefficients:
+    """The discrete problem −∇·(a∇w) + v·∇w + r w = f, with a ∂w/∂n + β w = g on the boundary.
+
+    Attributes:
+        diffusion: a, on the sites.
+        velocity: v, with its d components first, on the sites. None stands for 0.
+        reaction: r, at the nodes. None stands for 0.
+        robin: β at each node, times the node's share of the boundary.
+        load: The integrals of f and g against each node's hat.
+    """
+
+    diffusion: Wire
+    velocity: Wire | None
+    reaction: Wire | None
+    robin: Wire
+    load: Wire
+
+
+class Scheme(Protocol):
+    """A second-order discretisation of `Coefficients`, with the features of fields that it offers.
+
+    Attributes:
+        weights: The (nodes,) quadrature weights.
+        parts: The (parts, nodes) quadrature weights on each part of the boundary.
+        places: The (d, nodes) coordinates, within about [−1, 1].
+    """
+
+    weights: Any
+    parts: Any
+    places: Any
+
+    def on_sites(self, fields: Wire) -> Wire:
+        """Return the means of (k, nodes) fields on the sites."""
+
+    def variation(self, fields: Wire | None) -> Wire | None:
+        """Return features of each site, and of how (k, nodes) fields vary around it."""
+
+    def roughness(self, fields: Wire) -> Wire:
+        """Return about h²Δu at the nodes, by which a source's integral differs from its value."""
+
+    def slopes(self, field: Wire) -> Wire:
+        """Return the gradient of one (nodes,) field on the sites, with its d components first."""
+
+    def solve(self, problem: Coefficients, name: str, fields: Wire | None) -> Wire:
+        """Return the (nodes,) solution. A correction may learn from `fields`, under this name."""

@@ -1,0 +1,164 @@
+"""The implicit branch in the race: it tries the forms from the simplest up, and keeps what pays."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Generator, Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from branchwork.circuits.backends import eager
+from branchwork.train import trunks
+from branchwork.train.branches.implicit import descent
+from branchwork.train.branches.implicit.descent import Linearisation, Sample, Weights
+from branchwork.train.branches.implicit.equation import (
+    CORRECTION,
+    NONLINEAR,
+    POSITION,
+    POTENTIAL,
+    TRANSPORT,
+    Form,
+)
+from branchwork.train.branches.implicit.setting import Setting, is_field
+from branchwork.train.candidate import Branch, Brief, Candidate, Effort, Surrogate
+from branchwork.train.prepare.task import Task
+
+# The terms in the order in which they are tried, and the share of the error that each may leave.
+TERMS = {TRANSPORT: 0.9, POTENTIAL: 0.8, POSITION: 0.85, NONLINEAR: 0.8, CORRECTION: 0.98}
+MOST_CHANNELS, MOST_INPUTS = 4, 16  # Beyond these the weights are too many for Gauss–Newton.
+LONGEST_AXIS = 2048  # nodes, whose transform is a dense matrix
+SEARCHED_VALUES, POLISHED_VALUES = 2**17, 2**21  # of the samples that choose a form, and end its fit
+SEARCHED_ROWS = 6, 32
+TRIAL_STEPS, MOST_STEPS, POLISHING_STEPS = 5, 40, 8
+STALLED = 4, 0.985  # A fit ends when so many steps leave more than this share of the error.
+TOLERANCE = 2e-5  # of iterative solves in training, and about the least that single precision gives
+EXACT = 1e-4  # An error at which no richer form is tried.
+STEP_WORK = 0.15  # nominal seconds, whatever the size, so that a large task gets as many steps
+import os, time
+DEBUG = os.environ.get("DEBUG")
+
+
+class ImplicitBranch(Branch):
+    """Local maps give the coefficients of an elliptic problem, whose solution is the output."""
+
+    name = "implicit"
+    floor = EXACT
+
+    def why_unsuitable(self, task: Task) -> str | None:
+        grid, fields = task.domain, [k for k in range(len(task.inputs)) if is_field(task, k)]
+        if not task.on_grid or task.masked is not None:
+            return "it needs outputs on a mesh, or on all the nodes of a grid"
+        if not 0 < grid.dimension <= 3 or not 4 <= min(grid.shape) <= max(grid.shape) <= LONGEST_AXIS:
+            return f"it needs a grid of one to three axes, each of 4 to {LONGEST_AXIS:,} nodes"
+        if task.time is not None:
+            return "it is for steady problems, and these outputs have an axis of time"
+        if not all((x := task.placements[k]) and x.lines for k in fields):
+            return "it needs inputs that are scalars, or lie on a grid along the outputs' axes"
+        count = sum(x[0, : 1 if k in fields else None].size for k, x in enumerate(task.inputs))
+        if task.channels > MOST_CHANNELS or count > MOST_INPUTS:
+            return f"it takes at most {MOST_INPUTS} inputs and {MOST_CHANNELS} output channels"
+        return None
+
+    def start(self, task: Task, brief: Brief) -> Candidate:
+        if isinstance(raced := brief.raced, FormSearch):
+            return FormSearch(task, raced.setting, raced.compiled, list(raced.terms))
+        return FormSearch(task, Setting(task), baseline=brief.baseline)
+
+
+@dataclass(eq=False)
+class FormSearch:
+    """A fit that adds one term at a time, and keeps it if it lowers the error on other samples.
+
+    Attributes:
+        task: The samples.
+        setting: Their scheme and their inputs.
+        compiled: The forms that have been compiled, which all fits to this data share.
+        given: The terms that the race chose, if this is a fit to other rows.
+        baseline: The error that the simplest forms must beat on a grid.
+        terms: The terms that have been kept.
+    """
+
+    task: Task
+    setting: Setting
+    compiled: dict[Form, Linearisation] = field(default_factory=dict)
+    given: list[str] | None = None
+    baseline: float = math.inf
+    terms: list[str] = field(default_factory=list, init=False)
+    weights: Weights = field(default_factory=dict, init=False)
+    error: float = field(default=1.0, init=False)
+    finished: bool = field(default=False, init=False)
+    _steps: Iterator[None] | None = field(default=None, init=False)
+
+    def advance(self, effort: Effort, /) -> Surrogate:
+        """Search on. A fit of a given form stops only for the clock, as it is shorter than the race's."""
+        used, self._steps = effort.meter(), self._steps or self._search()
+        for done, _ in enumerate(self._steps):
+            if used(STEP_WORK * done * (self.given is None)) >= 1:
+                break
+        else:
+            self.finished = True
+        network = self.setting.network(Form(self.terms), min(self.error / 30, 1e-3))
+        details = {"form": ["diffusion", *self.terms]}
+        return Surrogate("implicit", network, trunks.splines(self.task), self.weights, details)
+
+    def _search(self) -> Iterator[None]:
+        task, rows = self.task, self.task.split.training
+        size = task.truth[0].size
+        count = int(np.clip(SEARCHED_VALUES // size, *SEARCHED_ROWS))
+        samples = self.setting.samples(task, rows[: max(POLISHED_VALUES // size, 2 * count)])
+        count = min(count, len(rows) - (len(rows) // 4 if self.given is None else 0))
+        fitting, checking = samples[:count], samples[count : 2 * count] or samples
+        self.weights = self.setting.start(task, rows[:count])
+        yield from self._fitted(None, fitting)
+        for term in TERMS if self.given is None else self.given:
+            if self.given is not None:
+                self.terms.append(term)
+                yield from self._fitted(None, fitting)
+                continue
+            if self.error < EXACT or (term == POTENTIAL and TRANSPORT not in self.terms):
+                continue
+            before = self._checked(self.terms, self.weights, checking)
+            weights, error = yield from self._fitted(term, fitting)
+            if DEBUG: print("check", term, before, self._checked([*self.terms, term], weights, checking))
+            if self._checked([*self.terms, term], weights, checking) < TERMS[term] * before:
+                self.terms, self.weights, self.error = [*self.terms, term], weights, error
+            if self.error > self.baseline:
+                return
+        if len(samples) > count:
+            yield from self._fitted(None, samples, POLISHING_STEPS)
+
+    def _fitted(
+        self, term: str | None, samples: Sequence[Sample], most: int = MOST_STEPS
+    ) -> Generator[None, None, tuple[Weights, float]]:
+        """Fit the present form, or try it with one more term. A trial that starts badly is cut short."""
+        terms, errors = [*self.terms, *filter(None, [term])], []
+        model = self._model(terms, samples[0])
+        frozen = [k for k in model.graph.weights if "/velocity" in k or "/reaction" in k]
+        frozen *= TRANSPORT not in terms
+        for weights, error in descent.steps(model, self.weights, samples, frozen):
+            errors.append(error)
+            if term is None:
+                self.weights, self.error = weights, error
+            yield
+            stalled = len(errors) > STALLED[0] + 2 and error > STALLED[1] * errors[-1 - STALLED[0]]
+            poor = term and len(errors) > TRIAL_STEPS and error > TERMS[term] * self.error
+            if stalled or poor or len(errors) > most or error < TOLERANCE:
+                break
+        if DEBUG: print(terms, len(model.flat({})), len(samples), "t=%.1f" % time.process_time(), " ".join("%.2e" % e for e in errors))
+        return weights, error
+
+    def _checked(self, terms: list[str], weights: Weights, samples: Sequence[Sample]) -> float:
+        model = self._model(terms, samples[0])
+        return model(model.flat(weights), samples)[0]
+
+    def _model(self, terms: list[str], sample: Sample) -> Linearisation:
+        """A form without transport is the one with it at rest, which saves compiling it."""
+        form = Form([*terms, TRANSPORT] if CORRECTION not in terms else terms)
+        if form not in self.compiled:
+            graph = eager.for_one(self.setting.network(form, TOLERANCE), [x.shape for x in sample[0]])
+            self.compiled[form] = Linearisation(graph)
+        return self.compiled[form]
+
+
+BRANCH = ImplicitBranch()
