@@ -7,6 +7,7 @@ weights, over all samples together, make a good Newton step (Pilanci and Wainwri
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cached_property
@@ -22,11 +23,12 @@ Sample = tuple[list[Array], Array, Array]
 """A graph's inputs, its true output, and the factors that make the misses a relative error."""
 
 MOST_PROBES = 32  # of one sample in one step
-FEWEST_PROBES = 40  # of all samples in one step
+SPARE_PROBES = 30  # of all samples in one step, beyond one for each weight
 MEMORY = 0.5  # The share of the curvature that is kept from earlier steps.
 CAUTION = 1.25  # The inverse of a sketched curvature is too large by about this factor.
 EVIDENCE = 30  # Independent observations that a sample is worth, as its errors are smooth.
-MOST_DAMPING = 1e5
+FIRST_DAMPING = 0.03  # in units of the error
+LENGTHS = (1.0, 0.2), (0.4, 1.5), (0.12, 5.0)  # of a step, in turn, and the factor on the damping
 # Each form is compiled for a few steps only. These halve that time, and the steps are as quick.
 QUICK_COMPILING = {"xla_cpu_use_fusion_emitters": False, "xla_cpu_parallel_codegen_split_count": 1}
 MOST_RIGIDITY = 1 - 1e-4  # Nearer to 1, rounding hides its gradient. One that starts at 1 stays.
@@ -110,26 +112,33 @@ def steps(
     bounded = model.flat({k: k.endswith("/rigidity") for k in names})
     low, high = np.where(bounded, 0, -np.inf), np.where(bounded, MOST_RIGIDITY, np.inf)
     loose = model.flat({k: k not in frozen for k in names}) & ~(bounded & (x == 1))
-    probes = min(math.ceil(max(loose.sum(), FEWEST_PROBES) / len(samples)), MOST_PROBES)
-    centre, damping, seed = model.flat({}), 0.1, 0
-    error, gradient, curvature = model(x, samples, probes)
-    yield model.named(x), error
-    while damping < MOST_DAMPING and error < math.inf:
-        prior, step, seed = error / (EVIDENCE * len(samples)), 0 * x, seed + len(samples)
+    probes = min(math.ceil((loose.sum() + SPARE_PROBES) / len(samples)), MOST_PROBES)
+    centre, damping, curvature, kept = model.flat({}), FIRST_DAMPING, 0.0, 0.0
+    for seed in itertools.count(0, len(samples)):
+        error, gradient, sketched = model(x, samples, probes, seed)
+        if error == math.inf:
+            yield model.named(x), error
+            return
+        curvature, prior = kept * curvature + (1 - kept) * sketched, error / (EVIDENCE * len(samples))
         bend = CAUTION * curvature + (prior + damping * error) * np.eye(len(x))
-        slope, free, stopped = gradient + prior * (x - centre), loose.copy(), loose
-        while stopped.any():  # A weight that would pass a bound stops there, and the others adapt.
-            step[free] = 0
-            step[free] = -np.linalg.solve(bend[np.ix_(free, free)], (slope + bend @ step)[free])
-            stopped = free & ((x + step < low) | (x + step > high))
-            step[stopped], free = np.clip(step, low - x, high - x)[stopped], free & ~stopped
-        trial = model(x + step, samples, probes, seed)
-        if trial[0] + prior * step @ (x - centre + step / 2) < error:
-            kept = MEMORY * min(trial[0] / error, 1) ** 2  # A long step outdates the curvature.
-            curvature = kept * curvature + (1 - kept) * trial[2]
-            x, error, gradient, damping = x + step, trial[0], trial[1], damping / 4
+        step = _bounded_step(bend, gradient + prior * (x - centre), loose, low - x, high - x)
+        for length, change in LENGTHS:
+            trial, move = model(x + length * step, samples)[0], length * step
+            if trial + prior * move @ (x - centre + move / 2) < error:
+                kept = MEMORY * min(trial / error, 1)  # A long step outdates the curvature.
+                x, error, damping = x + move, trial, damping * change
+                break
         else:
-            if trial[0] < 1.5 * error:
-                curvature = MEMORY * curvature + (1 - MEMORY) * trial[2]
-            damping = max(8 * damping, prior / error)
+            kept, damping = MEMORY, max(30 * damping, FIRST_DAMPING)
         yield model.named(x), error
+
+
+def _bounded_step(bend: Array, slope: Array, free: Array, low: Array, high: Array) -> Array:
+    """Newton's step in the free weights. One that would pass a bound stops, and the others adapt."""
+    step, stopped = np.zeros(len(slope)), free
+    while stopped.any():
+        step[free] = 0
+        step[free] = -np.linalg.solve(bend[np.ix_(free, free)], (slope + bend @ step)[free])
+        stopped = free & ((step < low) | (step > high))
+        step, free = np.clip(step, low, high) * (free | (step != 0)), free & ~stopped
+    return step

@@ -55,9 +55,10 @@ class GridScheme:
     def variation(self, fields: Wire | None) -> Wire | None:
         """The axis, and features of the 4 × 3 (× 3) nodes round an edge that no reflection changes."""
         count = self.domain.dimension
-        axes = rec.broadcast_to(np.eye(count)[:, :, None], (count, count, len(self.weights)))
+        axes = np.eye(count)[1:, :, None] - 1 / count  # They sum to 0, as a's scale is not free.
+        axes = rec.broadcast_to(axes, (count - 1, count, len(self.weights)))
         if fields is None:
-            return axes
+            return axes if count > 1 else None
         edges = []
         for axis in self._axes:
             before, after, beyond = (self._moved(fields, axis, k) for k in (-1, 1, 2))
