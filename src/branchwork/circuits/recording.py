@@ -189,6 +189,15 @@ def solve(values: Any, rows: Any, columns: Any, side: Any) -> Wire:
     return node("solve", values, node("integer", rows), node("integer", columns), side)
 
 
+def element_solve(local: Any, cells: Any, diagonal: Any, side: Any) -> Wire:
+    """Solve (A + diag) x = side as `solve` does, where each of n nodes has b unknowns.
+
+    A is the sum of the (C, k, b, k, b) `local` matrices over the (C, k) `cells`. The `diagonal`,
+    `side` and x are (n, b).
+    """
+    return node("element_solve", local, node("integer", cells), diagonal, side)
+
+
 def grid_solve(
     bands: Any, side: Any, scales: Any, vectors: Sequence[Any], tolerance: float, steps: int = 40
 ) -> Wire:

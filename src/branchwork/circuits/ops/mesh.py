@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from branchwork.circuits.ops.declaration import Function, Op, Varying, for_each_sample
-from branchwork.circuits.ops.shapes import Size, require
+from branchwork.circuits.ops.shapes import Shape, Size, require
 from branchwork.circuits.ops.sparse_lu import solve_stack
 
 SOLVE_COST = 200  # elementwise operations for each entry of the matrix, as on a 2D mesh
@@ -100,7 +100,27 @@ def _jax_solve(xp: Any, values: Any, rows: Any, columns: Any, side: Any) -> Any:
     return jax.lax.custom_linear_solve(product, sides, *solvers).reshape(side.shape)
 
 
+def _element_solve(xp: Any, local: Any, cells: Any, diagonal: Any, side: Any) -> Any:
+    """Number the b unknowns of each node in turn, and solve for them as single ones."""
+    numbers, own = cells[..., None] * side.shape[1] + xp.arange(side.shape[1]), xp.arange(side.size)
+    rows, columns = numbers[..., None, None], numbers[:, None, None]
+    pairs = (local, diagonal), (rows, own), (columns, own)
+    entries = (xp.concatenate([xp.broadcast_to(a, local.shape).ravel(), b.ravel()]) for a, b in pairs)
+    return (_solve if xp is np else _jax_solve)(xp, *entries, side.ravel()).reshape(side.shape)
+
+
+def _element_shape(local: Shape, cells: Shape, diagonal: Shape, side: Shape) -> Shape:
+    (count, corners), (_, unknowns) = cells, side
+    return require(diagonal == side and local == (count, *(corners, unknowns) * 2), side)
+
+
 OPS = {
+    "element_solve": Op(
+        _element_shape,
+        _element_solve,
+        cost=lambda node: SOLVE_COST * (node.args[0].size + node.size),
+        onnx="ONNX has no sparse factorisation",
+    ),
     "segment_sum": Op(
         lambda x, index, count: require(x[: len(index)] == index != (), (count, *x[len(index) :])),
         _segment_sum,

@@ -22,6 +22,7 @@ Form = frozenset[str]
 """The terms beyond diffusion with a source, out of those below."""
 
 TRANSPORT = "transport"  # advection and reaction
+ELASTIC = "elasticity"  # takes the place of diffusion, and of all terms but the correction
 POTENTIAL = "potential"  # an unseen field is solved for first, and drives the outputs
 POSITION = "position"  # coefficients vary with position, as no input does
 NONLINEAR = "nonlinear"  # coefficients depend on the solution, in all its channels

@@ -82,7 +82,7 @@ class MeshScheme:
         return self.assembled(shares) / wire(self.weights + TINY)
 
     def slopes(self, field: Wire) -> Wire:
-        return self.quadratic_slopes(field) if self.corrected else self._linear_slopes(field)
+        return self.quadratic_slopes(field) if self.corrected else self.linear_slopes(field)
 
     def quadratic_slopes(self, field: Wire) -> Wire:
         """Return the (d, k, cells) gradients, at the corners, of quadratics through nodal values.
@@ -90,9 +90,9 @@ class MeshScheme:
         Their curvature comes from the gradient recovered at the nodes. If D is its departure from
         its mean in a cell, and X that of the position, the mean gradient gains −½ Σ (X·D) ∇hat.
         """
-        slopes = flat = self._linear_slopes(field)
+        slopes = flat = self.linear_slopes(field)
         for _ in range(RECOVERIES):
-            bends = _centred(self.corners(self.assembled(slopes * self._real) * self._shares))
+            bends = _centred(self.corners(self.assembled(slopes * self.real) * self._shares))
             gain = ((self._offsets * bends).sum(0) * self.hats).sum(1)[:, None]
             slopes = flat - gain / 2 + bends
         return slopes
@@ -113,9 +113,9 @@ class MeshScheme:
 
         # What the equations lack if the solution is quadratic. The data sets each term's factor.
         slopes = self.quadratic_slopes(first)
-        bends, gain = _centred(slopes), slopes.mean(1)[:, None] - self._linear_slopes(first)
+        bends, gain = _centred(slopes), slopes.mean(1)[:, None] - self.linear_slopes(first)
         defects = {"bubble": (tests * gain).sum(0)[None]}
-        defects["boundary bubble"] = defects["bubble"] * self._outer
+        defects["boundary bubble"] = defects["bubble"] * self.outer
         if velocity is not None:
             defects["carried"] = (bends * mean).sum(0)[None] * (self.volumes / (count * (count + 1)))
         if problem.reaction is not None:
@@ -126,7 +126,8 @@ class MeshScheme:
         load = problem.load - self.assembled(linear(f"{name}/defect", defects, 1))[0]
         return self.domain.solve(local, diagonal[None], load[None])[0]
 
-    def _linear_slopes(self, field: Wire) -> Wire:
+    def linear_slopes(self, field: Wire) -> Wire:
+        """Return the (d, 1, cells) gradients of the linear interpolant."""
         return (self.corners(field) * self.hats).sum(1)[:, None]
 
     @property
@@ -142,17 +143,17 @@ class MeshScheme:
         return _centred(self.corners(self.places)) / 2
 
     @cached_property
-    def _real(self) -> Wire:
+    def real(self) -> Wire:
         """1 for a cell, and 0 for padding."""
         return self.volumes / wire(self.volumes + TINY)
 
     @cached_property
     def _shares(self) -> Wire:
         """1 over the number of cells at each node."""
-        return 1 / rec.maximum(self.assembled(self._real[None, None]), 1.0)
+        return 1 / rec.maximum(self.assembled(self.real[None, None]), 1.0)
 
     @cached_property
-    def _outer(self) -> Wire:
+    def outer(self) -> Wire:
         """The share of each cell's corners that lie on the boundary."""
         outer = wire(self.parts.sum(0))
         return self.corners(outer / (outer + TINY)).mean(0)

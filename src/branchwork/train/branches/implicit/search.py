@@ -12,8 +12,10 @@ from branchwork.circuits.backends import eager
 from branchwork.train import trunks
 from branchwork.train.branches.implicit import descent
 from branchwork.train.branches.implicit.descent import Linearisation, Sample, Weights
+from branchwork.train.branches.implicit.elastic import load_cases
 from branchwork.train.branches.implicit.equation import (
     CORRECTION,
+    ELASTIC,
     NONLINEAR,
     POSITION,
     POTENTIAL,
@@ -25,15 +27,17 @@ from branchwork.train.candidate import Branch, Brief, Candidate, Effort, Surroga
 from branchwork.train.prepare.task import Task
 
 # The terms in the order in which they are tried, and the share of the error that each may leave.
-TERMS = {TRANSPORT: 0.9, POTENTIAL: 0.8, POSITION: 0.85, NONLINEAR: 0.8, CORRECTION: 0.98}
+TERMS = {ELASTIC: 0.6, TRANSPORT: 0.9, POTENTIAL: 0.8, POSITION: 0.85, NONLINEAR: 0.8, CORRECTION: 0.98}
 MOST_CHANNELS, MOST_INPUTS = 4, 16  # Beyond these the weights are too many for Gauss–Newton.
 LONGEST_AXIS = 2048  # nodes, whose transform is a dense matrix
 SEARCHED_VALUES, POLISHED_VALUES = 2**17, 2**21  # of the samples that choose a form, and end its fit
 SEARCHED_ROWS = 6, 32
 TRIAL_STEPS, MOST_STEPS, POLISHING_STEPS = 5, 40, 8
-STALLED = 4, 0.985  # A fit ends when so many steps leave more than this share of the error.
+STALLED = 3, 0.98  # A fit ends when so many steps leave more than this share of the error.
 TOLERANCE = 2e-5  # of iterative solves in training, and about the least that single precision gives
 EXACT = 1e-4  # An error at which no richer form is tried.
+HOPELESS = 0.2  # On a grid, the search ends at an error above both this and the other branches'.
+NOT_SCALAR, FAR = 0.03, 2.0  # Above this error elasticity is tried, if it starts within this factor.
 STEP_WORK = 0.15  # nominal seconds, whatever the size, so that a large task gets as many steps
 import os, time
 DEBUG = os.environ.get("DEBUG")
@@ -46,18 +50,25 @@ class ImplicitBranch(Branch):
     floor = EXACT
 
     def why_unsuitable(self, task: Task) -> str | None:
-        grid, fields = task.domain, [k for k in range(len(task.inputs)) if is_field(task, k)]
+        inputs = task.inputs[: len(task.fields)]
+        fields = [k for k in range(len(inputs)) if is_field(task, k)]
+        count = sum(x[0, : 1 if k in fields else None].size for k, x in enumerate(inputs))
+        if task.channels > MOST_CHANNELS or count > MOST_INPUTS:
+            return f"it takes at most {MOST_INPUTS} inputs and {MOST_CHANNELS} output channels"
+        if task.on_mesh:
+            return None
         if not task.on_grid or task.masked is not None:
             return "it needs outputs on a mesh, or on all the nodes of a grid"
-        if not 0 < grid.dimension <= 3 or not 4 <= min(grid.shape) <= max(grid.shape) <= LONGEST_AXIS:
+        shape = task.domain.shape
+        if not 0 < len(shape) <= 3 or not 4 <= min(shape) <= max(shape) <= LONGEST_AXIS:
             return f"it needs a grid of one to three axes, each of 4 to {LONGEST_AXIS:,} nodes"
         if task.time is not None:
             return "it is for steady problems, and these outputs have an axis of time"
         if not all((x := task.placements[k]) and x.lines for k in fields):
             return "it needs inputs that are scalars, or lie on a grid along the outputs' axes"
-        count = sum(x[0, : 1 if k in fields else None].size for k, x in enumerate(task.inputs))
-        if task.channels > MOST_CHANNELS or count > MOST_INPUTS:
-            return f"it takes at most {MOST_INPUTS} inputs and {MOST_CHANNELS} output channels"
+        weak = Setting(task).weak_forms(task, task.split.training[: _searched(task)])
+        if not any(x.plausible for x in weak):
+            return "regression finds no elliptic equation between the inputs and the outputs"
         return None
 
     def start(self, task: Task, brief: Brief) -> Candidate:
@@ -99,54 +110,84 @@ class FormSearch:
         else:
             self.finished = True
         network = self.setting.network(Form(self.terms), min(self.error / 30, 1e-3))
-        details = {"form": ["diffusion", *self.terms]}
-        return Surrogate("implicit", network, trunks.splines(self.task), self.weights, details)
+        details = {"form": ["diffusion"] * (ELASTIC not in self.terms) + self.terms}
+        trunk = trunks.splines(self.task)
+        return Surrogate("implicit", network, trunk, self.weights, details, self.setting.geometry)
 
     def _search(self) -> Iterator[None]:
         task, rows = self.task, self.task.split.training
-        size = task.truth[0].size
-        count = int(np.clip(SEARCHED_VALUES // size, *SEARCHED_ROWS))
+        size, count = task.truth[0].size, _searched(task)
         samples = self.setting.samples(task, rows[: max(POLISHED_VALUES // size, 2 * count)])
         count = min(count, len(rows) - (len(rows) // 4 if self.given is None else 0))
         fitting, checking = samples[:count], samples[count : 2 * count] or samples
-        self.weights = self.setting.start(task, rows[:count])
+        if self.given and ELASTIC in self.given:
+            self.terms, self.weights = [ELASTIC], self._load_case(fitting[0])[0]
+        else:
+            self.terms, self.weights = self.setting.start(task, rows[:count])
         yield from self._fitted(None, fitting)
         for term in TERMS if self.given is None else self.given:
+            if term in self.terms:
+                continue
             if self.given is not None:
                 self.terms.append(term)
                 yield from self._fitted(None, fitting)
-                continue
-            if self.error < EXACT or (term == POTENTIAL and TRANSPORT not in self.terms):
-                continue
-            before = self._checked(self.terms, self.weights, checking)
-            weights, error = yield from self._fitted(term, fitting)
-            if DEBUG: print("check", term, before, self._checked([*self.terms, term], weights, checking))
-            if self._checked([*self.terms, term], weights, checking) < TERMS[term] * before:
-                self.terms, self.weights, self.error = [*self.terms, term], weights, error
-            if self.error > self.baseline:
-                return
+            elif self._may_help(term):
+                terms, weights, error = yield from self._fitted(term, fitting)
+                before = self._checked(self.terms, self.weights, checking)
+                if DEBUG: print("check", term, before, self._checked(terms, weights, checking))
+                if self._checked(terms, weights, checking) < TERMS[term] * before:
+                    self.terms, self.weights, self.error = terms, weights, error
+                if self.error > max(self.baseline, HOPELESS) and not task.on_mesh:
+                    return
         if len(samples) > count:
             yield from self._fitted(None, samples, POLISHING_STEPS)
 
+    def _may_help(self, term: str) -> bool:
+        if self.error < EXACT or (ELASTIC in self.terms and term != CORRECTION):
+            return False
+        if term == ELASTIC:
+            return self.task.on_mesh and self.error > NOT_SCALAR and len(self.setting.usual_parts) > 1
+        return term != POTENTIAL or TRANSPORT in self.terms
+
     def _fitted(
         self, term: str | None, samples: Sequence[Sample], most: int = MOST_STEPS
-    ) -> Generator[None, None, tuple[Weights, float]]:
+    ) -> Generator[None, None, tuple[list[str], Weights, float]]:
         """Fit the present form, or try it with one more term. A trial that starts badly is cut short."""
-        terms, errors = [*self.terms, *filter(None, [term])], []
+        terms, start, errors = [*self.terms, *filter(None, [term])], self.weights, []
+        if term == ELASTIC:
+            terms, (start, error) = [term], self._load_case(samples[0])
+            if error > FAR * self.error:
+                return terms, start, error
         model = self._model(terms, samples[0])
         frozen = [k for k in model.graph.weights if "/velocity" in k or "/reaction" in k]
         frozen *= TRANSPORT not in terms
-        for weights, error in descent.steps(model, self.weights, samples, frozen):
+        for weights, error in descent.steps(model, start, samples, frozen):
             errors.append(error)
             if term is None:
                 self.weights, self.error = weights, error
             yield
-            stalled = len(errors) > STALLED[0] + 2 and error > STALLED[1] * errors[-1 - STALLED[0]]
-            poor = term and len(errors) > TRIAL_STEPS and error > TERMS[term] * self.error
+            stalled = len(errors) > STALLED[0] and error > STALLED[1] * errors[-1 - STALLED[0]]
+            poor = term and len(errors) >= TRIAL_STEPS and error > TERMS[term] * self.error
             if stalled or poor or len(errors) > most or error < TOLERANCE:
                 break
         if DEBUG: print(terms, len(model.flat({})), len(samples), "t=%.1f" % time.process_time(), " ".join("%.2e" % e for e in errors))
-        return weights, error
+        return terms, weights, error
+
+    def _load_case(self, sample: Sample) -> tuple[Weights, float]:
+        """Return the best start for elasticity with one part clamped and one loaded, and its error.
+
+        The squared error is quadratic in the load s: e² = 1 − 2bs + as², which two loads determine.
+        """
+        assert self.setting.geometry
+        parts, found = len(self.setting.usual_parts), []
+        for weights, name, part in load_cases(parts, self.setting.geometry.of(0).dimension):
+            unit = np.eye(parts)[part][:, None]
+            one, two = (self._checked([ELASTIC], weights | {name: s * unit}, [sample]) ** 2 for s in (1, 2))
+            a = (two - 2 * one + 1) / 2
+            if 0 < a < math.inf:
+                b = (1 + a - one) / 2
+                found.append((weights | {name: b / a * unit}, math.sqrt(abs(1 - b * b / a))))
+        return min(found, key=lambda x: x[1], default=({}, math.inf))
 
     def _checked(self, terms: list[str], weights: Weights, samples: Sequence[Sample]) -> float:
         model = self._model(terms, samples[0])
@@ -154,11 +195,16 @@ class FormSearch:
 
     def _model(self, terms: list[str], sample: Sample) -> Linearisation:
         """A form without transport is the one with it at rest, which saves compiling it."""
-        form = Form([*terms, TRANSPORT] if CORRECTION not in terms else terms)
+        form = Form([*terms, TRANSPORT] if not {CORRECTION, ELASTIC} & {*terms} else terms)
         if form not in self.compiled:
             graph = eager.for_one(self.setting.network(form, TOLERANCE), [x.shape for x in sample[0]])
             self.compiled[form] = Linearisation(graph)
         return self.compiled[form]
+
+
+def _searched(task: Task) -> int:
+    """Return the number of samples on which forms are fitted."""
+    return int(np.clip(SEARCHED_VALUES // task.truth[0].size, *SEARCHED_ROWS))
 
 
 BRANCH = ImplicitBranch()

@@ -11,24 +11,28 @@ import numpy as np
 
 from branchwork.circuits import recording as rec
 from branchwork.circuits.backends import eager
-from branchwork.circuits.graph import Wire, wire
+from branchwork.circuits.graph import Wire
 from branchwork.numerics.arrays import Array
 from branchwork.numerics.resampling import resampling
-from branchwork.train.branches.implicit.descent import MOST_RIGIDITY, Sample, Weights
-from branchwork.train.branches.implicit.equation import CORRECTION, FIRST_RIGIDITY, Form, LearnedEquation, NodalInputs
+from branchwork.train.branches.implicit import elastic
+from branchwork.train.branches.implicit.descent import Sample, Weights
+from branchwork.train.branches.implicit.equation import CORRECTION, ELASTIC, TRANSPORT, Form, LearnedEquation, NodalInputs
 from branchwork.train.branches.implicit.grid import GridScheme
 from branchwork.train.branches.implicit.scheme import Scheme
+from branchwork.train.branches.implicit.mesh import GEOMETRY, MeshScheme
+from branchwork.train.branches.implicit.regression import WeakForm, conditions
+from branchwork.train.mesh_domain import MeshGeometry
 from branchwork.train.prepare.task import Task
 from branchwork.train.trunks import on_axes
 
 MOST_SCALARS = 8  # An input with no more readings than this is that many scalars.
+UNDERSHOOT = 0.2  # A projected norm may fall below 0, by this share of its typical size.
 WIDTH = 8  # hidden units of the correction
-HELD = 2e-3  # A part whose values the inputs explain to this relative error is Dirichlet.
 
 
 def is_field(task: Task, index: int) -> bool:
     """Say whether an input varies over the domain, or else counts as scalars."""
-    return task.inputs[index].shape[1] > MOST_SCALARS
+    return task.nodal[index] if task.on_mesh else task.inputs[index].shape[1] > MOST_SCALARS
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,59 +47,79 @@ class Setting:
         def branch(*wires: Wire) -> Wire:
             scheme, inputs = self._opened(wires, form, tolerance)
             equation = LearnedEquation(form, scheme, inputs, self.task.sized(WIDTH), self.task.seed)
+            if ELASTIC in form and isinstance(scheme, MeshScheme):
+                positive = self.task.values[self.task.probe].min(axis=(0, 1)) > -UNDERSHOOT
+                return elastic.outputs(equation, scheme, positive)[None]
             return equation.solution(self.task.channels)[None]
 
         return branch
-
-    def arguments(self, task: Task, rows: Array) -> list[Array]:
-        """Return the arrays that `network` takes, for some rows."""
-        return [x[rows] for x in task.inputs]
 
     def samples(self, task: Task, rows: Array) -> list[Sample]:
         """Return some rows as the descent takes them, in single precision."""
         found = []
         for row in rows:
-            truth, inputs = task.truth[row], self.arguments(task, np.array([row]))
+            truth, inputs = task.truth[row], task.arguments(np.array([row]), self.geometry)
             known = ~np.isnan(truth)
             factors = known / (task.norms[row] * math.sqrt(max(known.sum(), 1)))
             *inputs, truth, factors = (x.astype(np.float32) for x in (*inputs, truth, factors))
             found.append(([x[0] for x in inputs], np.nan_to_num(truth), factors))
         return found
 
-    def start(self, task: Task, rows: Array) -> Weights:
-        """Return first conditions, by regression of the outputs on each part on the inputs there."""
+    def start(self, task: Task, rows: Array) -> tuple[list[str], Weights]:
+        """Return the first terms and weights, as regression on some rows finds them."""
+        (features, parts), weights = self._features(task, rows), {}
+        weak = self.weak_forms(task, rows)
+        transport = not parts.size or any(x.needs_transport for x in weak)  # A torus needs a reaction.
+        robin = np.zeros(parts.shape[1]) if task.on_mesh else GridScheme(task.domain, 0.0).robin
+        for k in range(task.channels):
+            found = conditions(features, parts, task.values[rows, :, k], robin)
+            found |= weak[k].weights(transport) if weak else {}
+            weights |= {f"channel {k}/{name}": x for name, x in found.items()}
+        return [TRANSPORT] * transport, weights
 
-        def features(*wires: Wire) -> tuple[Wire, Wire]:
+    def weak_forms(self, task: Task, rows: Array) -> list[WeakForm]:
+        """Return each channel's weak form on a grid."""
+        if task.on_mesh:
+            return []
+        features, values = self._features(task, rows)[0], task.values[rows].transpose(2, 0, 1)
+        return [WeakForm(task.domain, features, x) for x in values]
+
+    def _features(self, task: Task, rows: Array) -> tuple[Array, Array]:
+        """The constant and the plain inputs as (n, k, nodes), and the parts' (n, parts, nodes) weights."""
+
+        def features(*wires: Wire) -> Wire:
             scheme, inputs = self._opened(wires, Form(), 0.0)
-            ones = rec.broadcast_to(1.0, (1, *scheme.weights.shape))
             plain = [] if inputs.plain is None else [inputs.plain]
-            return rec.concatenate([ones, *plain]).transpose()[None], wire(scheme.parts)[None]
+            ones = rec.broadcast_to(1.0, (1, *scheme.weights.shape))
+            return rec.concatenate([scheme.parts, ones, *plain])[None]
 
-        if not len(robin := self._robin):
-            return {}
-        known, parts = eager.run(features, self.arguments(task, rows))
-        on, weights = parts > 0, {}
-        alone = on & (on.sum(1, keepdims=True) == 1)  # A corner may obey the other part.
-        for channel, values in enumerate(np.moveaxis(task.values[rows], -1, 0)):
-            rigidity = np.clip(robin / (1 + robin), FIRST_RIGIDITY, MOST_RIGIDITY)
-            data = np.zeros((len(robin), known.shape[-1]))
-            for part, nodes in enumerate(np.moveaxis(alone, 1, 0)):
-                fitted = np.linalg.lstsq(known[nodes], values[nodes])[0]
-                if nodes.any() and np.std(known[nodes] @ fitted - values[nodes]) < HELD:
-                    rigidity[part], data[part] = 1, fitted
-            name = f"channel {channel}"
-            weights |= {f"{name}/rigidity": rigidity[:, None], f"{name}/boundary/one": data[:, :1]}
-            weights[f"{name}/boundary/inputs"] = data[:, 1:]
-        return weights
+        (found,) = eager.run(features, task.arguments(rows, self.geometry))
+        count = len(self.usual_parts)
+        return found[:, count:], found[:, :count]
 
     @cached_property
-    def _robin(self) -> Array:
-        return GridScheme(self.task.domain, 0.0).robin
+    def geometry(self) -> MeshGeometry | None:
+        """The arrays of each sample's mesh that `network` takes after the inputs."""
+        return self.task.geometry(*GEOMETRY) if self.task.on_mesh else None
+
+    @cached_property
+    def usual_parts(self) -> Array:
+        """The mean size of each part of the boundary."""
+        if not self.geometry:
+            return np.ones(len(self.task.domain.boundaries))
+        return np.asarray(np.mean([self.geometry.of(k).part_weights[0].sum(1) for k in self.task.probe], 0))
 
     def _opened(self, wires: tuple[Wire, ...], form: Form, tolerance: float) -> tuple[Scheme, NodalInputs]:
         task, totals = self.task, None
-        scheme = GridScheme(task.domain, tolerance)
-        order = sorted(range(len(task.inputs)), key=lambda k: not is_field(task, k))
+        if self.geometry:
+            domain = self.geometry.opened(*wires)[0]
+            scheme: Scheme = MeshScheme(domain, self.geometry.centre, CORRECTION in form)
+            if task.own_meshes:
+                sizes, usual = domain.part_weights[0].sum(-1), self.usual_parts
+                totals = usual / rec.maximum(sizes, 1e-3 * usual.max()) - 1
+        else:
+            scheme = GridScheme(task.domain, tolerance)
+        order = sorted(range(len(task.fields)), key=lambda k: not is_field(task, k))
         plain, logs, fields = [], [], []
         for k in order:
             x = self._at_nodes(k, wires[k]) if is_field(task, k) else wires[k].reshape(-1, 1)
@@ -110,6 +134,8 @@ class Setting:
 
     def _at_nodes(self, index: int, readings: Wire) -> Wire:
         """An input's (1, m, c) readings as (c, nodes). It is level along the axes that it lacks."""
+        if self.task.on_mesh:
+            return readings[0].transpose()
         placement, grid = self.task.placements[index], self.task.domain
         assert placement
         pairs = list(zip(placement.lines, (grid.lines[k] for k in placement.axes), strict=True))
@@ -123,7 +149,7 @@ class Setting:
     def _statistics(self) -> list[Any]:
         """For each input its moments, a floor that is 0 unless it is positive, and its logarithm's."""
         found = []
-        for k, readings in enumerate(self.task.inputs):
+        for k, readings in enumerate(self.task.inputs[: len(self.task.fields)]):
             x = readings[self.task.probe]
             x = (x.reshape(-1, x.shape[-1]) if is_field(self.task, k) else x.reshape(len(x), -1)).T
             floor = np.maximum(x.min(1, keepdims=True), 0) * 1e-3
