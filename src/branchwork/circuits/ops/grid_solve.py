@@ -14,10 +14,14 @@ from branchwork.circuits.ops.declaration import Function, Op
 from branchwork.circuits.ops.shapes import Shape, require
 
 MOST_STEPS = 1000  # A file may ask for no more.
-USUAL_STEP_COST = 300  # elementwise operations for each node, in the few steps that most solves take
+USUAL_STEP_COST = (
+    300  # elementwise operations for each node, in the few steps that most solves take
+)
 
 
-def _shape(bands: Shape, side: Shape, scales: Shape, *vectors: Shape, steps: int, **_: Any) -> Shape:
+def _shape(
+    bands: Shape, side: Shape, scales: Shape, *vectors: Shape, steps: int, **_: Any
+) -> Shape:
     expected = (2 * len(side) + 1, *side), (3, *side), *((k, k) for k in side)
     return require((bands, scales, *vectors) == expected and 0 < steps <= MOST_STEPS, side)
 
@@ -68,7 +72,12 @@ def _bicgstab(xp: Any, repeat: Function, apply: Function, side: Any, tolerance: 
         omega = on * ratio(dot(t, s), dot(t, t))
         r = s - omega * t
         new = dot(first, r)
-        return x + alpha * p + omega * s, r, r + ratio(new * alpha, rho * omega) * (p - omega * v), new
+        return (
+            x + alpha * p + omega * s,
+            r,
+            r + ratio(new * alpha, rho * omega) * (p - omega * v),
+            new,
+        )
 
     size = xp.sqrt(dot(side, side))
     first = ratio(side, size)

@@ -105,7 +105,9 @@ def _element_solve(xp: Any, local: Any, cells: Any, diagonal: Any, side: Any) ->
     numbers, own = cells[..., None] * side.shape[1] + xp.arange(side.shape[1]), xp.arange(side.size)
     rows, columns = numbers[..., None, None], numbers[:, None, None]
     pairs = (local, diagonal), (rows, own), (columns, own)
-    entries = (xp.concatenate([xp.broadcast_to(a, local.shape).ravel(), b.ravel()]) for a, b in pairs)
+    entries = (
+        xp.concatenate([xp.broadcast_to(a, local.shape).ravel(), b.ravel()]) for a, b in pairs
+    )
     return (_solve if xp is np else _jax_solve)(xp, *entries, side.ravel()).reshape(side.shape)
 
 

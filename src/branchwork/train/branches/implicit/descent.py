@@ -119,7 +119,10 @@ def steps(
         if error == math.inf:
             yield model.named(x), error
             return
-        curvature, prior = kept * curvature + (1 - kept) * sketched, error / (EVIDENCE * len(samples))
+        curvature, prior = (
+            kept * curvature + (1 - kept) * sketched,
+            error / (EVIDENCE * len(samples)),
+        )
         bend = CAUTION * curvature + (prior + damping * error) * np.eye(len(x))
         step = _bounded_step(bend, gradient + prior * (x - centre), loose, low - x, high - x)
         for length, change in LENGTHS:

@@ -34,14 +34,22 @@ def outputs(equation: LearnedEquation, scheme: MeshScheme, positive: Sequence[bo
             corners = linear(name, {"stress": stress}, 1)
             direct = rec.weight(f"{name}/displacement", np.eye(count)[k % count]) @ moved
         shares = (corners + (count + 1) * corners.mean(1)[:, None]) * scheme.volumes
-        series = [scheme.assembled(shares) / wire((count + 1) * (count + 2) * scheme.weights + TINY)]
+        series = [
+            scheme.assembled(shares) / wire((count + 1) * (count + 2) * scheme.weights + TINY)
+        ]
         for _ in range(PASSES * scheme.corrected):
             series.append(scheme.roughness(series[-1]) / (count + 2) / (count + 1))
         values = series[0]
         if scheme.corrected:
             outer = wire(scheme.parts) / wire(scheme.parts + TINY)
-            outer = rec.concatenate([outer, rec.relu(outer.sum(0) - 1)[None]])  # Corners are singular.
-            terms = {"mass": rec.concatenate(series[1:]), "outer": outer * values, "bent": outer * series[1]}
+            outer = rec.concatenate(
+                [outer, rec.relu(outer.sum(0) - 1)[None]]
+            )  # Corners are singular.
+            terms = {
+                "mass": rec.concatenate(series[1:]),
+                "outer": outer * values,
+                "bent": outer * series[1],
+            }
             values = values + linear(name, terms, 1)
         found.append(values[0] + direct)
     return rec.stack(found, 1)
@@ -82,11 +90,18 @@ def _solved(equation: LearnedEquation, scheme: MeshScheme) -> tuple[Wire, Wire]:
     diagonal = (robin + (1 - scheme.domain.real[0])).transpose()
 
     def solve(forces: Wire) -> Wire:
-        return rec.element_solve(local, scheme.domain.cells[0], diagonal, forces.transpose()).transpose()
+        return rec.element_solve(
+            local, scheme.domain.cells[0], diagonal, forces.transpose()
+        ).transpose()
 
     moved = solve(load)
     if scheme.corrected:
-        gains = rec.stack([scheme.slopes(moved[k]).mean(1)[:, None] - scheme.linear_slopes(moved[k]) for k in range(count)])
+        gains = rec.stack(
+            [
+                scheme.slopes(moved[k]).mean(1)[:, None] - scheme.linear_slopes(moved[k])
+                for k in range(count)
+            ]
+        )
         defect = (stress_of(gains) * hats).sum(1) * scheme.volumes
         factor = linear("defect", {"bubble": rec.stack([scheme.real, scheme.outer])}, 1)
         moved = solve(load - scheme.assembled(defect * factor))

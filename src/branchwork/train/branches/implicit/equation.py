@@ -32,7 +32,8 @@ STRONG = 10.0  # The f, v or r that matters as much as diffusion, whose least ei
 NEARLY_RIGID = 1e-6  # is added to 1 − α, so that a Dirichlet condition is a finite penalty.
 FIRST_RIGIDITY = 0.05  # nearly Neumann, but enough to make the problem regular
 SWEEPS = 4  # of Picard's iteration
-DEGREES = {1: 8, 2: 4, 3: 2}  # of the polynomials of position, by dimension
+# By dimension, the degrees of the polynomials of position in all coefficients, and in f and a.
+DEGREES = {1: (0, 4, 12), 2: (0, 3, 7), 3: (0, 2, 4)}
 UNSEEN = "unseen"
 
 Groups = dict[str, Any]
@@ -83,29 +84,38 @@ class LearnedEquation:
 
     def _solved(self, name: str, known: dict[str, Wire]) -> Wire:
         scheme, inputs = self.scheme, self.inputs
-        shared = {other: x[None] for other, x in known.items()} | {"position": self._position}
+        shared = {other: x[None] for other, x in known.items()} | {"position": self._polynomials(0)}
         if name in known:
             shared["square"] = rec.square(shared[name])
         additive = {"one": self.ones, "inputs": inputs.plain, **shared}
-        factors = {"inputs": inputs.logs, **shared}
-        local = self._on_sites(factors) | {"variation": self._variation}
-        sources = additive | {"roughness": self._roughness}
+        detail = {"detail": self._polynomials(1)}
+        local = self._on_sites({"inputs": inputs.logs, **shared}) | {"variation": self._variation}
+        sources = additive | detail | {"roughness": self._roughness}
         if CORRECTION in self.form and name != UNSEEN:
             if inputs.logs is not None:
-                local["hidden"] = self._hidden(f"{name}/sites", local | self._on_sites({"one": self.ones}))
+                local["hidden"] = self._hidden(
+                    f"{name}/sites", local | self._on_sites({"one": self.ones})
+                )
                 sources["hidden"] = self._hidden(f"{name}/nodes", additive, self.width // 2)
         velocity = reaction = None
         if TRANSPORT in self.form and name != UNSEEN:
             reaction = STRONG * linear(f"{name}/reaction", additive, 1)[0]
             velocity = linear(f"{name}/velocity", self._on_sites(additive), scheme.places.shape[0])
             for other in (x for x in known if x != name):
-                drift = rec.weight(f"{name}/velocity/slope of {other}", np.array([1.0 * (other == UNSEEN)]))
+                drift = rec.weight(
+                    f"{name}/velocity/slope of {other}", np.array([1.0 * (other == UNSEEN)])
+                )
                 velocity = velocity + drift * scheme.slopes(known[other])
             velocity = STRONG * velocity
         robin, load = self.boundary(name, additive, {"inputs": inputs.logs})
         load = load + STRONG * linear(f"{name}/source", sources, 1)[0] * scheme.weights
-        diffusion = rec.exp(linear(f"{name}/diffusion", local, 1)[0])
-        return scheme.solve(Coefficients(diffusion, velocity, reaction, robin, load), name, inputs.fields)
+        local |= self._on_sites(detail)
+        diffusion = scheme.on_sites(self.ones)[0]
+        if any(x is not None for x in local.values()):
+            diffusion = rec.exp(linear(f"{name}/diffusion", local, 1)[0])
+        return scheme.solve(
+            Coefficients(diffusion, velocity, reaction, robin, load), name, inputs.fields
+        )
 
     def boundary(self, name: str, additive: Groups, factors: Groups) -> tuple[Wire, Wire]:
         """Return the nodal β and g of the condition a ∂w/∂n = m (γ − α w) / (1 − α) on each part.
@@ -127,9 +137,14 @@ class LearnedEquation:
         return (weights * rigidity).sum(0), (weights * data).sum(0)
 
     def _hidden(self, name: str, groups: Groups, width: int | None = None) -> Wire:
-        width, given = max(width or self.width, 1), {k: x for k, x in groups.items() if x is not None}
+        width, given = (
+            max(width or self.width, 1),
+            {k: x for k, x in groups.items() if x is not None},
+        )
         size = sum(x.shape[0] for x in given.values()) ** -0.5
-        terms = (drawn(f"{name}/{k}", (width, x.shape[0]), size, self.seed) @ x for k, x in given.items())
+        terms = (
+            drawn(f"{name}/{k}", (width, x.shape[0]), size, self.seed) @ x for k, x in given.items()
+        )
         return rec.tanh(reduce(Wire.__add__, terms))
 
     def _on_sites(self, groups: Groups) -> Groups:
@@ -151,21 +166,24 @@ class LearnedEquation:
             return None
         return self.scheme.roughness(plain[: fields.shape[0]])
 
-    @cached_property
-    def _position(self) -> Wire | None:
-        """Products of Chebyshev polynomials of the coordinates, without the constant."""
+    def _polynomials(self, band: int) -> Wire | None:
+        """Products of Chebyshev polynomials of the coordinates, with degrees in one band."""
         if POSITION not in self.form:
             return None
         places, count = self.scheme.places * self.ones, self.scheme.places.shape[0]
-        powers = [0 * places + 1, places]
-        while len(powers) <= DEGREES[count]:
+        powers, (low, high) = [0 * places + 1, places], DEGREES[count][band : band + 2]
+        while len(powers) <= high:
             powers.append(2 * places * powers[-1] - powers[-2])
-        degrees = itertools.product(range(len(powers)), repeat=count)
-        factors = ([powers[n][k] for k, n in enumerate(x)] for x in degrees if 0 < sum(x) < len(powers))
-        return rec.stack([reduce(Wire.__mul__, x) for x in factors])
+        degrees = [
+            x for x in itertools.product(range(high + 1), repeat=count) if low < sum(x) <= high
+        ]
+        table = rec.stack(powers, 1)
+        return reduce(Wire.__mul__, (table[k][x] for k, x in enumerate(np.transpose(degrees))))
 
 
 def linear(name: str, groups: Groups, count: int) -> Wire:
     """Return `count` sums Σ weight · feature over groups of (k, ...) features, which start at 0."""
     given = ((f"{name}/{k}", x) for k, x in groups.items() if x is not None)
-    return reduce(Wire.__add__, (rec.weight(k, np.zeros((count, x.shape[0]))) @ x for k, x in given))
+    return reduce(
+        Wire.__add__, (rec.weight(k, np.zeros((count, x.shape[0]))) @ x for k, x in given)
+    )

@@ -46,7 +46,11 @@ class GridScheme:
     @cached_property
     def robin(self) -> Array:
         """The β of each part, as the domain has it from the outputs' traces."""
-        ends = (x[[0, -2]] for x, wraps in zip(self._gaps, self.domain.periodic, strict=True) if not wraps)
+        ends = (
+            x[[0, -2]]
+            for x, wraps in zip(self._gaps, self.domain.periodic, strict=True)
+            if not wraps
+        )
         return np.array([x.robin for x in self.domain.boundaries.values()]) / np.hstack([[], *ends])
 
     def on_sites(self, fields: Wire) -> Wire:
@@ -79,7 +83,9 @@ class GridScheme:
 
     def slopes(self, field: Wire) -> Wire:
         """An edge carries the slope along itself alone, which is all that its flux needs."""
-        steps = [(self._moved(field[None], k, 1) - field).reshape(*self.domain.shape) for k in self._axes]
+        steps = [
+            (self._moved(field[None], k, 1) - field).reshape(*self.domain.shape) for k in self._axes
+        ]
         slopes = rec.stack([x / self._along(self._gaps[k], k) for k, x in enumerate(steps)])
         return slopes.reshape(len(steps), -1) * np.eye(len(steps))[:, :, None]
 
@@ -110,7 +116,9 @@ class GridScheme:
             blur = np.exp(-0.5 * ((x[:, None] - x) / BLUR) ** 2)
             logs = rec.along(blur / blur.sum(1, keepdims=True), logs, k)
         inverse = rec.exp(-0.5 * logs).reshape(-1)
-        inner = sum(self._along(2 / x**2, k) for k, x in enumerate(self._gaps)).ravel() * self.weights
+        inner = (
+            sum(self._along(2 / x**2, k) for k, x in enumerate(self._gaps)).ravel() * self.weights
+        )
         rows = (inner + self.robin @ self.parts) / (inner + problem.robin * rec.square(inverse))
         eigenvalues = sum(self._along(x[0], k) for k, x in enumerate(self._modes)).ravel()
         eigenvalues = eigenvalues + LEAST_EIGENVALUE + 0 * inverse[:1]
@@ -134,8 +142,14 @@ class GridScheme:
     @cached_property
     def _gaps(self) -> list[Array]:
         """The length of each node's edge. The last node's, if it has none, is its neighbour's."""
-        ends = (x.nodes[0] + x.length if x.periodic else 2 * x.nodes[-1] - x.nodes[-2] for x in self.domain.lines)
-        return [np.diff(x.nodes, append=end) / self.length for x, end in zip(self.domain.lines, ends, strict=True)]
+        ends = (
+            x.nodes[0] + x.length if x.periodic else 2 * x.nodes[-1] - x.nodes[-2]
+            for x in self.domain.lines
+        )
+        return [
+            np.diff(x.nodes, append=end) / self.length
+            for x, end in zip(self.domain.lines, ends, strict=True)
+        ]
 
     @cached_property
     def _widths(self) -> list[Array]:

@@ -10,8 +10,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-
 from branchwork.circuits import recording as rec
 from branchwork.circuits.graph import Wire, wire
 from branchwork.numerics.arrays import Array
@@ -117,9 +115,13 @@ class MeshScheme:
         defects = {"bubble": (tests * gain).sum(0)[None]}
         defects["boundary bubble"] = defects["bubble"] * self.outer
         if velocity is not None:
-            defects["carried"] = (bends * mean).sum(0)[None] * (self.volumes / (count * (count + 1)))
+            defects["carried"] = (bends * mean).sum(0)[None] * (
+                self.volumes / (count * (count + 1))
+            )
         if problem.reaction is not None:
-            defects["mass"] = -_centred(self.corners((problem.reaction * first)[None])) * self.volumes
+            defects["mass"] = (
+                -_centred(self.corners((problem.reaction * first)[None])) * self.volumes
+            )
         if fields is not None:
             covariance = (_centred(self.corners(fields))[:, None] * bends).mean(2) / (count + 1)
             defects["covariance"] = (covariance[:, :, None] * hats).sum(1) * conductance

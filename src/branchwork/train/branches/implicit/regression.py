@@ -15,9 +15,9 @@ from branchwork.train.domain import GridDomain
 
 HELD = 2e-3  # A part whose values the inputs explain to this relative error is Dirichlet.
 TESTS = 20  # test functions along each axis, which are wide enough to average out noise
-# The inputs must leave at most this share of what the other terms leave of the second derivatives,
-# unless all terms together leave so little. Flows in time leave 0.95 or more, and Darcy's 0.4.
-EXPLAINED, LITTLE = 0.8, 0.1
+# The share of the second derivatives that an elliptic equation may leave. A coarse Darcy flow leaves
+# 0.2, and Burgers' equation or an integral 0.5 or more.
+MOST_LEFT = 0.4
 
 
 def conditions(features: Array, parts: Array, values: Array, robin: Array) -> Weights:
@@ -32,7 +32,11 @@ def conditions(features: Array, parts: Array, values: Array, robin: Array) -> We
         fitted = np.linalg.lstsq(known[nodes], values[nodes])[0]
         if nodes.sum() > 2 * len(fitted) and np.std(known[nodes] @ fitted - values[nodes]) < HELD:
             rigidity[part], data[part] = 1, fitted
-    return {"rigidity": rigidity[:, None], "boundary/one": data[:, :1], "boundary/inputs": data[:, 1:]}
+    return {
+        "rigidity": rigidity[:, None],
+        "boundary/one": data[:, :1],
+        "boundary/inputs": data[:, 1:],
+    }
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,29 +56,43 @@ class WeakForm:
     @property
     def plausible(self) -> bool:
         """Whether the outputs come near to obeying an elliptic equation in the inputs."""
-        left = self._fit(transport=True)[1]
-        return left < max(EXPLAINED * self._fit(transport=True, inputs=False)[1], LITTLE)
+        return min(self._fit(True, centred)[1] for centred in (False, True)) < MOST_LEFT
 
     @property
     def needs_transport(self) -> bool:
         """Whether advection and reaction halve the residual."""
-        return self._fit(transport=True)[1] < self._fit(transport=False)[1] / 2
+        return self._fit(True, centred=True)[1] < self._fit(False, centred=True)[1] / 2
 
     def weights(self, transport: bool) -> Weights:
         """Return the weights of the source, and perhaps those of the reaction and the velocity."""
         found = self._fit(transport)[0]
-        pairs = ((k, x.reshape(-1, self.features.shape[1]) / STRONG) for k, x in found.items() if k != "diffusion")
-        return {f"{k}/{group}": x[:, part] for k, x in pairs for group, part in (("one", [0]), ("inputs", slice(1, None)))}
+        pairs = (
+            (k, x.reshape(-1, self.features.shape[1]) / STRONG)
+            for k, x in found.items()
+            if k != "diffusion"
+        )
+        return {
+            f"{k}/{group}": x[:, part]
+            for k, x in pairs
+            for group, part in (("one", [0]), ("inputs", slice(1, None)))
+        }
 
-    def _fit(self, transport: bool, inputs: bool = True) -> tuple[Weights, float]:
-        """Return each term's coefficients, and the relative residual."""
+    def _fit(self, transport: bool, centred: bool = False) -> tuple[Weights, float]:
+        """Return each term's coefficients, and the share of the second derivatives that is left.
+
+        If `centred`, the samples' mean is taken from every term, and with it any fixed source.
+        """
         target, terms = self._terms
+        bends = terms["diffusion"][:, 0] + target / self.grid.dimension
         terms = {k: x for k, x in terms.items() if transport or k in ("source", "diffusion")}
-        terms = {k: x[:, : None if inputs else 1].reshape(-1, len(target)) for k, x in terms.items()}
-        matrix = np.vstack(list(terms.values())).T
-        solution = np.linalg.lstsq(matrix, target, rcond=1e-7)[0]
-        pieces = np.split(solution, np.cumsum([len(x) for x in terms.values()]))
-        left = np.linalg.norm(matrix @ solution - target) / (self._size + 1e-300)
+        columns = [x.reshape(-1, len(target)) for x in terms.values()]
+        table = np.vstack([target, bends, *columns])
+        table = table.reshape(len(table), len(self.values), -1)
+        table = (table - centred * table.mean(1, keepdims=True)).reshape(len(table), -1)
+        matrix, size = table[1 + len(bends) :].T, np.linalg.norm(table[1 : 1 + len(bends)])
+        solution = np.linalg.lstsq(matrix, table[0], rcond=1e-7)[0]
+        pieces = np.split(solution, np.cumsum(list(map(len, columns))))
+        left = np.linalg.norm(matrix @ solution - table[0]) / size if size else np.inf
         return dict(zip(terms, pieces, strict=False)), float(left)
 
     @cached_property
@@ -82,18 +100,16 @@ class WeakForm:
         """Δu, and the (components, features, tests) terms whose sum should equal it."""
         z, u = self._shaped(self.features.swapaxes(0, 1)), self._shaped(self.values)
         slopes = [self._slope(u, k) for k in range(self.grid.dimension)]
-        bends = np.array([[self._tested(self._slope(x * s, k)) for x in z] for k, s in enumerate(slopes)])
+        bends = np.array(
+            [[self._tested(self._slope(x * s, k)) for x in z] for k, s in enumerate(slopes)]
+        )
         laplacian = bends[:, 0].sum(0)
         bends[:, 0] -= laplacian / len(bends)  # What remains of these is anisotropy.
         factors = {"source": [-1.0], "reaction": [u], "velocity": slopes}
-        terms = {k: np.array([[self._tested(x * y) for x in z] for y in v]) for k, v in factors.items()}
+        terms = {
+            k: np.array([[self._tested(x * y) for x in z] for y in v]) for k, v in factors.items()
+        }
         return laplacian, terms | {"diffusion": bends}
-
-    @property
-    def _size(self) -> float:
-        """The size of the second derivatives, which does not vanish for harmonic outputs."""
-        laplacian, terms = self._terms
-        return float(np.linalg.norm(terms["diffusion"][:, 0] + laplacian / self.grid.dimension))
 
     def _shaped(self, x: Array) -> Array:
         return x.reshape(*x.shape[:-1], *self.grid.shape)

@@ -27,20 +27,32 @@ from branchwork.train.candidate import Branch, Brief, Candidate, Effort, Surroga
 from branchwork.train.prepare.task import Task
 
 # The terms in the order in which they are tried, and the share of the error that each may leave.
-TERMS = {ELASTIC: 0.6, TRANSPORT: 0.9, POTENTIAL: 0.8, POSITION: 0.85, NONLINEAR: 0.8, CORRECTION: 0.98}
+TERMS = {
+    ELASTIC: 0.6,
+    TRANSPORT: 0.9,
+    POTENTIAL: 0.8,
+    POSITION: 0.85,
+    NONLINEAR: 0.8,
+    CORRECTION: 0.98,
+}
 MOST_CHANNELS, MOST_INPUTS = 4, 16  # Beyond these the weights are too many for Gauss–Newton.
 LONGEST_AXIS = 2048  # nodes, whose transform is a dense matrix
-SEARCHED_VALUES, POLISHED_VALUES = 2**17, 2**21  # of the samples that choose a form, and end its fit
-SEARCHED_ROWS = 6, 32
-TRIAL_STEPS, MOST_STEPS, POLISHING_STEPS = 5, 40, 8
-STALLED = 3, 0.98  # A fit ends when so many steps leave more than this share of the error.
+SEARCHED_VALUES, POLISHED_VALUES = (
+    2**17,
+    2**21,
+)  # of the samples that choose a form, and end its fit
+SEARCHED_ROWS = 6, 16
+TRIAL_STEPS, MOST_STEPS, POLISHING_STEPS = 4, 40, 5
+STALLED = 3, 0.965  # A fit ends when so many steps leave more than this share of the error.
 TOLERANCE = 2e-5  # of iterative solves in training, and about the least that single precision gives
 EXACT = 1e-4  # An error at which no richer form is tried.
 HOPELESS = 0.2  # On a grid, the search ends at an error above both this and the other branches'.
-NOT_SCALAR, FAR = 0.03, 2.0  # Above this error elasticity is tried, if it starts within this factor.
+NOT_SCALAR, FAR = (
+    0.03,
+    1.2,
+)  # Above this error elasticity is tried, if it starts within this factor.
+ELEMENTS = 4e-3  # On a usual mesh, a smaller error is that of linear elements, and not of the form.
 STEP_WORK = 0.15  # nominal seconds, whatever the size, so that a large task gets as many steps
-import os, time
-DEBUG = os.environ.get("DEBUG")
 
 
 class ImplicitBranch(Branch):
@@ -124,6 +136,9 @@ class FormSearch:
             self.terms, self.weights = [ELASTIC], self._load_case(fitting[0])[0]
         else:
             self.terms, self.weights = self.setting.start(task, rows[:count])
+            self.terms = (
+                self.terms if self.given is None else [TRANSPORT] * (TRANSPORT in self.given)
+            )
         yield from self._fitted(None, fitting)
         for term in TERMS if self.given is None else self.given:
             if term in self.terms:
@@ -134,7 +149,6 @@ class FormSearch:
             elif self._may_help(term):
                 terms, weights, error = yield from self._fitted(term, fitting)
                 before = self._checked(self.terms, self.weights, checking)
-                if DEBUG: print("check", term, before, self._checked(terms, weights, checking))
                 if self._checked(terms, weights, checking) < TERMS[term] * before:
                     self.terms, self.weights, self.error = terms, weights, error
                 if self.error > max(self.baseline, HOPELESS) and not task.on_mesh:
@@ -146,7 +160,11 @@ class FormSearch:
         if self.error < EXACT or (ELASTIC in self.terms and term != CORRECTION):
             return False
         if term == ELASTIC:
-            return self.task.on_mesh and self.error > NOT_SCALAR and len(self.setting.usual_parts) > 1
+            return (
+                self.task.on_mesh and self.error > NOT_SCALAR and len(self.setting.usual_parts) > 1
+            )
+        if term in (POSITION, NONLINEAR) and self.task.on_mesh:
+            return self.error > ELEMENTS
         return term != POTENTIAL or TRANSPORT in self.terms
 
     def _fitted(
@@ -170,7 +188,6 @@ class FormSearch:
             poor = term and len(errors) >= TRIAL_STEPS and error > TERMS[term] * self.error
             if stalled or poor or len(errors) > most or error < TOLERANCE:
                 break
-        if DEBUG: print(terms, len(model.flat({})), len(samples), "t=%.1f" % time.process_time(), " ".join("%.2e" % e for e in errors))
         return terms, weights, error
 
     def _load_case(self, sample: Sample) -> tuple[Weights, float]:
@@ -182,7 +199,9 @@ class FormSearch:
         parts, found = len(self.setting.usual_parts), []
         for weights, name, part in load_cases(parts, self.setting.geometry.of(0).dimension):
             unit = np.eye(parts)[part][:, None]
-            one, two = (self._checked([ELASTIC], weights | {name: s * unit}, [sample]) ** 2 for s in (1, 2))
+            one, two = (
+                self._checked([ELASTIC], weights | {name: s * unit}, [sample]) ** 2 for s in (1, 2)
+            )
             a = (two - 2 * one + 1) / 2
             if 0 < a < math.inf:
                 b = (1 + a - one) / 2
@@ -197,7 +216,9 @@ class FormSearch:
         """A form without transport is the one with it at rest, which saves compiling it."""
         form = Form([*terms, TRANSPORT] if not {CORRECTION, ELASTIC} & {*terms} else terms)
         if form not in self.compiled:
-            graph = eager.for_one(self.setting.network(form, TOLERANCE), [x.shape for x in sample[0]])
+            graph = eager.for_one(
+                self.setting.network(form, TOLERANCE), [x.shape for x in sample[0]]
+            )
             self.compiled[form] = Linearisation(graph)
         return self.compiled[form]
 

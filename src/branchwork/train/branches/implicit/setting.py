@@ -16,11 +16,18 @@ from branchwork.numerics.arrays import Array
 from branchwork.numerics.resampling import resampling
 from branchwork.train.branches.implicit import elastic
 from branchwork.train.branches.implicit.descent import Sample, Weights
-from branchwork.train.branches.implicit.equation import CORRECTION, ELASTIC, TRANSPORT, Form, LearnedEquation, NodalInputs
+from branchwork.train.branches.implicit.equation import (
+    CORRECTION,
+    ELASTIC,
+    TRANSPORT,
+    Form,
+    LearnedEquation,
+    NodalInputs,
+)
 from branchwork.train.branches.implicit.grid import GridScheme
-from branchwork.train.branches.implicit.scheme import Scheme
 from branchwork.train.branches.implicit.mesh import GEOMETRY, MeshScheme
 from branchwork.train.branches.implicit.regression import WeakForm, conditions
+from branchwork.train.branches.implicit.scheme import Scheme
 from branchwork.train.mesh_domain import MeshGeometry
 from branchwork.train.prepare.task import Task
 from branchwork.train.trunks import on_axes
@@ -69,7 +76,9 @@ class Setting:
         """Return the first terms and weights, as regression on some rows finds them."""
         (features, parts), weights = self._features(task, rows), {}
         weak = self.weak_forms(task, rows)
-        transport = not parts.size or any(x.needs_transport for x in weak)  # A torus needs a reaction.
+        transport = not parts.size or any(
+            x.needs_transport for x in weak
+        )  # A torus needs a reaction.
         robin = np.zeros(parts.shape[1]) if task.on_mesh else GridScheme(task.domain, 0.0).robin
         for k in range(task.channels):
             found = conditions(features, parts, task.values[rows, :, k], robin)
@@ -107,9 +116,13 @@ class Setting:
         """The mean size of each part of the boundary."""
         if not self.geometry:
             return np.ones(len(self.task.domain.boundaries))
-        return np.asarray(np.mean([self.geometry.of(k).part_weights[0].sum(1) for k in self.task.probe], 0))
+        return np.asarray(
+            np.mean([self.geometry.of(k).part_weights[0].sum(1) for k in self.task.probe], 0)
+        )
 
-    def _opened(self, wires: tuple[Wire, ...], form: Form, tolerance: float) -> tuple[Scheme, NodalInputs]:
+    def _opened(
+        self, wires: tuple[Wire, ...], form: Form, tolerance: float
+    ) -> tuple[Scheme, NodalInputs]:
         task, totals = self.task, None
         if self.geometry:
             domain = self.geometry.opened(*wires)[0]
