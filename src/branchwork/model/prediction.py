@@ -20,6 +20,7 @@ from branchwork.errors import BranchworkError
 from branchwork.model.inputs import filling, guards
 from branchwork.model.inputs.admissible import check_answered
 from branchwork.model.inputs.specs import by_name, common_count, sensors_by_name
+from branchwork.model.meshes import running
 from branchwork.model.meshes.hats import Hats
 from branchwork.model.meshes.meshing import MeshBatch
 from branchwork.model.parts import ModelParts
@@ -249,8 +250,7 @@ def _nodal(
     if meshes and meshing.own:
         each = (meshing.arguments(inputs, meshes, row) for row in range(len(arguments[0])))
         if branch.graph.free:
-            found = (branch([x[None] for x in own])[0][0] for own in each)
-            return [x.reshape(len(x), -1) for x in found]
+            return [running.result(branch, own) for own in each]
         arguments = list(map(np.array, zip(*each, strict=True)))
     if "nodes" not in model.cache:
         model.cache["nodes"] = trunk.at(meshing.elements.located_nodes)
