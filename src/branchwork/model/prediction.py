@@ -169,6 +169,7 @@ def _places(
     if counts := ragged.lengths(points):
         points = np.atleast_3d(ragged.padded(points, "the points"))
     if points is not None:
+        points = model.meshing.in_plane(points) if model.meshing else points
         points = as_points(points, model.domain.dimension)
         if points.ndim == 3 and len(points) != len(batch):
             raise BranchworkError(

@@ -106,7 +106,7 @@ def _contracted(model: ModelParts, readings: list[Any], points: Any) -> jax.Arra
 
 
 def _product(model: ModelParts, branch: Graph, readings: list[jax.Array], points: Any) -> jax.Array:
-    """`points` are (q, d) or located on a mesh, or else the tuple of the trunk's outputs at them."""
+    """`points` are (q, d), located on a mesh, or the tuple of the trunk's outputs at them."""
     dtype = jnp.result_type(float, *readings)
     coefficients = evaluate(branch, readings)[0].reshape(model.p, -1)
 

@@ -212,6 +212,13 @@ class Simplices:
         sums = [[self._lumped(self.cells, x) for x in row] for row in inner]
         return np.asarray(sums / self.weights).transpose(2, 0, 1)
 
+    def roughness(self, values: Array) -> Array:
+        """Return the (N, c) size of what planes with the smoothed `slopes` miss round each node."""
+        corners, places = values[self.cells], self.nodes[self.cells]
+        slopes = self.slopes(values)[self.cells].mean(axis=1)
+        misses = (corners - (places - places[:, :1]) @ slopes).std(axis=1).T * self.volumes
+        return np.asarray([self._lumped(self.cells, x) / self.weights for x in misses]).T
+
     @cached_property
     def located_nodes(self) -> Array:
         """The nodes as `locate` would give them."""

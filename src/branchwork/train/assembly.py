@@ -109,7 +109,7 @@ def assemble(
         Network(graph.with_weights(model.weights)),
         model.trunk.network,
         specs,
-        mesh_assembly.box_of(task) if isinstance(task, MeshTask) else task.domain.box,
+        task.box if isinstance(task, MeshTask) else task.domain.box,
         points,
         grid,
         budget,

@@ -12,20 +12,12 @@ import numpy as np
 from branchwork.circuits import recording as rec
 from branchwork.circuits.backends import eager
 from branchwork.circuits.graph import Graph, Wire
-from branchwork.model.domain import Box
 from branchwork.model.inputs.specs import InputSpec
 from branchwork.model.meshes.geometry import AXES, geometry_array
 from branchwork.model.meshes.meshing import Meshing
 from branchwork.model.trust.calibration import with_statistics
 from branchwork.train.candidate import Surrogate
 from branchwork.train.prepare.mesh_task import MeshTask
-
-
-def box_of(task: MeshTask) -> Box:
-    """Return the box round all the meshes."""
-    nodes = task.data.points.reshape(-1, task.meshes[0].dimension)
-    nodes = np.vstack([task.meshes[0].points, nodes])
-    return Box(nodes.min(axis=0), nodes.max(axis=0), np.zeros(nodes.shape[1], bool))
 
 
 def on_own_meshes(

@@ -77,12 +77,23 @@ class Hats:
         if isinstance(nodal, np.ndarray):
             return nodal[:, : self.elements[0].count]
         own = [values[: mesh.count] for mesh, values in _paired(self.elements, nodal)]
-        return ragged.padded(own, "the predictions")
+        slots = np.arange(self.points.shape[-2] if self.points is not None else len(own[0]))
+        return np.array([x[slots % len(x)] for x in own])
 
-    def carried(self, fields: Array) -> Array:
-        """Carry (n, count, c) fields at the model's own places to the points."""
+    def patterns(self) -> list[Array]:
+        """Return for each sample a (count, c) guess at where its error lies: where it is rough.
+
+        The root tempers it, because an error spreads from where it is made.
+        """
+        pairs = _paired(self.elements, self.nodal)
+        return [np.sqrt(mesh.roughness(values)[: mesh.count]) for mesh, values in pairs]
+
+    def carried(self, fields: Any) -> Array:
+        """Carry each sample's (count, c) field, at the places of its outputs, to the points."""
+        if self.located is None:
+            return self.values(fields)
         found = []
-        for points, field in _paired(self.located or [], fields):
+        for points, field in _paired(self.located, fields):
             nodes = nodes_of(points)
             shares = (points[:, 0] + 1e-9) * (nodes < len(field))
             found.append(np.einsum("qk,qkc->qc", shares, field.take(nodes, 0, mode="clip")))

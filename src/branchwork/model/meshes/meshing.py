@@ -128,6 +128,15 @@ class Meshing:
             moved[SHAPE] = ((numbers - self.units[0]) / self.units[1])[slice(None) if listed else 0]
         return moved, MeshBatch(elements, fields, listed)
 
+    def in_plane(self, points: Any) -> Any:
+        """Return points without the constant coordinates that the mesh dropped, if present."""
+        dropped = list(self.mesh.dropped)
+        if isinstance(points, tuple) or np.shape(points)[-1:] != (
+            self.mesh.dimension + len(dropped),
+        ):
+            return points
+        return np.delete(points, dropped, axis=-1)
+
     def arguments(self, readings: Mapping[str, Array], batch: MeshBatch, row: int) -> list[Array]:
         """Return what the branch takes for one sample on its own mesh."""
         elements = batch.elements[row % len(batch.elements)]
@@ -157,7 +166,10 @@ class Meshing:
                 "fit with branch='implicit', which takes any mesh."
             )
         if self.own:
-            return mesh.matched(own)
+            try:
+                return mesh.matched(own)
+            except BranchworkError as error:
+                raise BranchworkError(f"{what} is unlike the training meshes. {error}") from None
         change = mesh.volumes.sum() / own.volumes.sum() - 1
         pairs = (self.elements, mesh), (Simplices(mesh), own)
         outlines = ((x, y.points[np.unique(y.outline.facets)]) for x, y in pairs)

@@ -23,13 +23,18 @@ def typical_errors(model: ModelParts, found: Prediction) -> Array:
     assert calibration is not None
     if calibration.difficulty is None:
         return _by_size(model, batch) * model.region.interpolate(calibration.scale, points)
-    values = found.values if len(calibration.difficulty.linear) else None
+    difficulty, inputs = calibration.difficulty, list(batch.values.values())
+    if found.hats and model.branch.graph.free:
+        rest = calibration.scale, calibration.sizes
+        each = enumerate(found.hats.patterns())
+        scales = (difficulty.scales([x[k, None] for x in inputs], y[None], *rest) for k, y in each)
+        return found.hats.carried([x[0] for x in scales])
+    values = found.values if len(difficulty.linear) else None
     if values is not None and found.hats:
         values = np.array(found.hats.nodal)[:, : len(model.points)]
     elif values is not None and points is not None:
         values = predict(model, replace(batch, doubts={}), None, extrapolate=True).values
-    inputs = list(batch.values.values())
-    own = calibration.difficulty.scales(inputs, values, calibration.scale, calibration.sizes)
+    own = difficulty.scales(inputs, values, calibration.scale, calibration.sizes)
     if points is None or own.shape[1] == 1:
         return own
     if found.hats:

@@ -130,6 +130,7 @@ class _HeldOutErrors:
 
     `final` are the final model's values for the same inputs.
     An error is NaN where the truth is unknown. `mapped` says that the points are the model's.
+    On differing meshes, `patterns` has each batch's guess at where its errors lie.
     """
 
     def __init__(self, model: DeepONet, training: Dataset, folds: Sequence[HeldOutFold]) -> None:
@@ -141,6 +142,7 @@ class _HeldOutErrors:
         self.trained, self.mapped = self.embedding(inputs), True
         room = int(np.clip(MOST_ERRORS // training.values_per_sample, FEWEST_KEPT, MOST_SAMPLES))
         self.sums = ErrorSums(folds[0].samples.output.scattered_by_sample)
+        self.patterns: list[Array] = []
         total, parts = sum(len(x.samples) for x in folds), []
         for fold in folds:
             count = max(room * len(fold.samples) // total, 1)
@@ -158,6 +160,9 @@ class _HeldOutErrors:
                 errors = truth - found.values
                 parts.append((final.values, found.values, errors, groups, points, distances))
                 self.mapped &= found.points is None
+                if found.hats and model.branch.graph.free:
+                    patterns = found.hats.carried(found.hats.patterns())
+                    self.patterns.append(np.where(np.isnan(truth), np.nan, patterns))
         joined = [np.concatenate(x) for x in zip(*parts, strict=True)]
         self.final, self.values, self.errors, groups, self.points, self.distances = joined
         self.groups = grouping.numbered(groups)
@@ -211,7 +216,7 @@ def _linear_map(held: _HeldOutErrors) -> tuple[Array, Array | None]:
     count, shape = len(held.values), held.values.shape[1:]
     none = np.empty((0, 1, shape[1])), None
     if not held.mapped:
-        return none
+        return none[0], np.concatenate(held.patterns) if held.patterns else None
     most = min(len(held.counts) // GROUPS_PER_TERM, MOST_TERMS, MODE_VALUES // held.values[0].size)
     terms = np.c_[np.ones(count), held.points[:, : min(most, held.points.shape[1] - 1)]]
     # The slight damping keeps the fit defined when one group alone moves along an axis.

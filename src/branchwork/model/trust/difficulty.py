@@ -9,6 +9,7 @@ A sample's error is modelled as exp(weights · signs), with four signs of diffic
 
 The weights are fitted to the held-out errors, and none is negative. Within a sample, a share of the
 error's variance lies where that disagreement lies, so that the bars move with a front or a well.
+On differing meshes there is no linear map, and the prediction's roughness takes its place.
 """
 
 from dataclasses import dataclass
@@ -67,10 +68,11 @@ class Difficulty:
         """Return the (n, q, c) typical errors of samples, from the (q, c) `scale` of all.
 
         `values` are the predictions at the model's points, which are needed if `linear` has any.
+        Without it, they may be fields that stand for the disagreement.
         """
         points = self.embedding(inputs)
-        gaps = None
-        if values is not None:
+        gaps = values
+        if values is not None and len(self.linear):
             terms = np.c_[np.ones(len(points)), points[:, : len(self.linear) - 1]]
             gaps = values - np.tensordot(terms, self.linear, 1)
         level, pattern = disagreement(gaps, sizes, len(points))

@@ -8,6 +8,7 @@ import numpy as np
 
 from branchwork.circuits import recording as rec
 from branchwork.circuits.backends import eager
+from branchwork.circuits.backends.runner import Runner
 from branchwork.circuits.graph import Wire
 from branchwork.train import trunks
 from branchwork.train.candidate import Surrogate
@@ -16,7 +17,7 @@ from branchwork.train.prepare.mesh_task import MeshTask
 from branchwork.train.prepare.task import spread
 
 REACHES = 0.04, 0.15, 0.5  # of the mesh's extent, over which a part's influence fades
-MOST_NODES, MOST_ROWS = 2**19, 2**14  # whose features are found, and that are fitted
+MOST_NODES, MOST_ROWS = 2**18, 2**13  # whose features are found, and that are fitted
 MOST_SCORES, RUNS_PER_SCORE = 6, 3  # of the inputs that are not fields on the mesh
 DAMPING = 1e-4  # of the features' mean square. Nodes of one run are alike, so little is known.
 
@@ -46,8 +47,12 @@ def solve(task: MeshTask) -> Surrogate:
         return rec.concatenate(local, axis=1), whole[:, : 1 + most]
 
     some, terms, targets = spread(count, max(MOST_ROWS // len(rows), 16)), [], []
+    runner = Runner(
+        eager.for_one(features, [x.shape[1:] for x in task.arguments(rows[:1], geometry)])
+    )
+    runner.expect(0)
     for row in rows:
-        local, whole = eager.run(features, task.arguments(row[None], geometry))
+        local, whole = runner(task.arguments(row[None], geometry))
         kept = some[~np.isnan(task.truth[row, some]).all(axis=1)]
         terms.append(np.kron(whole, local[0][:, kept].T) / task.norms[row])
         targets.append(task.values[row, kept] / task.norms[row])

@@ -11,6 +11,7 @@ import numpy as np
 
 from branchwork.data.dataset import Dataset
 from branchwork.data.field import Field
+from branchwork.model.domain import Box
 from branchwork.model.inputs.specs import InputSpec
 from branchwork.model.inputs.statistics import InputStatistics
 from branchwork.model.meshes.geometry import shape_numbers
@@ -168,6 +169,12 @@ class MeshTask(Task):
             return self.elements[0].nodes
         nodes = self._padded([x.nodes for x in self.elements])
         return nodes.mean(axis=0) if self.aligned else nodes
+
+    @shared
+    def box(self) -> Box:
+        """The box round all the meshes."""
+        outer = np.vstack([x.points[x.outline.facets.ravel()] for x in set(self.meshes)])
+        return Box(outer.min(axis=0), outer.max(axis=0), np.zeros(outer.shape[1], bool))
 
     @shared
     def domain(self) -> MeshDomain:  # type: ignore[override]
