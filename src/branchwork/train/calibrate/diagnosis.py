@@ -26,6 +26,7 @@ EXACT = 2e-5  # Single precision leaves this error, so no advice would lower it.
 MANY = 100  # Samples, with which a trained branch usually beats a direct one.
 UNFITTED = 0.75  # Where runs are known not to be lacking, the branch gets this share of the rest.
 LEAST_ORDER = 0.2  # At a lower power of their number, halving the error takes 32 times the runs.
+MOST_ORDER = 1.5  # An error that fell more steeply up to now soon slows down to this.
 SENSORS_SHARE = 0.1  # of the squared error: thinning shows less than the sensors really miss
 ADVICE = {
     "sensors": "The inputs vary between their sensors: more sensors would help most.",
@@ -71,7 +72,7 @@ def diagnose(winner: Validated, race: Race | None = None, trunk_chosen: bool = F
     untrained = unfinished and unfitted > left / 2
     order = None
     if total >= EXACT and left > max(floor.values()) and not untrained:
-        order = (growth := winner.halving()) and math.log2(growth)
+        order = winner.order()
     if order is not None:  # The learning curve has the last word on whether runs are lacking.
         unfitted = (
             min(unfitted, left / 4) if order >= LEAST_ORDER else max(unfitted, UNFITTED * left)
@@ -123,7 +124,7 @@ def _more_runs(order: float | None, runs: int) -> str:
         return f"{ADVICE['data']}. A `study` of the data measures how many."
     if order < LEAST_ORDER:
         return ADVICE["unknown"]
-    more = int(float(f"{max(runs * (2 ** (1 / order) - 1), 1):.0e}"))
+    more = int(float(f"{max(runs * (2 ** (1 / min(order, MOST_ORDER)) - 1), 1):.0e}"))
     return f"{ADVICE['data']}: about {more:,} more would halve the error."
 
 

@@ -9,10 +9,11 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 
 import numpy as np
 
+from branchwork.model.budget import STEEPEST
 from branchwork.numerics.arrays import Array
 from branchwork.runtime import progress
 from branchwork.train.candidate import Effort, Surrogate
@@ -76,6 +77,18 @@ class Validated:
         share = split.count(first.task.split.training) / split.count(split.training)
         rows = np.hstack([x.rows for x in self.folds])
         return split.groups[rows], 1.0 if first.model is self.model else share
+
+    def order(self) -> float | None:
+        """Return the power of the number of groups by which the error falls, if it is known.
+
+        Half the groups may be too few to show anything, so a steeper fall is not extrapolated.
+        """
+        return (growth := self.halving()) and min(math.log2(growth), STEEPEST)
+
+    def gain(self) -> float:
+        """Return the likely ratio of the model's error to its folds', which had fewer groups."""
+        share = self.evidence[1]
+        return 1.0 if share == 1 else share ** max(self.order() or 0.0, 0.0)
 
     def changed(self, change: Callable[[Task, Surrogate], Surrogate]) -> Validated:
         """Return a copy with `change` applied once to each of the models."""
@@ -147,7 +160,7 @@ def _solved_again(finalists: list[Entrant], task: Task, clock: Clock, dear: bool
             folds.append(Fold(task, x.best) if same and x.best else _refitted(x, other))
     best = first_best(list(map(mean_error, results)))
     last = _refitted(finalists[best], task.with_split(split.with_validation_trained_on()))
-    halving = partial(_halving, finalists[best], results[best], clock)
+    halving = cache(partial(_halving, finalists[best], results[best], clock))
     return Validated(last.task, last.model, results[best], halving)
 
 

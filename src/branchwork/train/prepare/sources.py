@@ -113,7 +113,11 @@ class Source:
     def calibrated(self, model: DeepONet, winner: Validated, assemble: Assemble) -> DeepONet:
         """Return the winner's assembled `model` with its error bars."""
         rows = winner.task.split.training
-        return cross_calibrated(model, self._samples(rows), self._trials(winner, assemble, rows))
+        model = cross_calibrated(model, self._samples(rows), self._trials(winner, assemble, rows))
+        assert model.calibration
+        bars, gain = model.calibration, winner.gain()
+        bars = replace(bars, worst=gain * bars.worst, scores=gain * bars.scores)
+        return replace(model, calibration=bars)
 
     def _trials(self, winner: Validated, assemble: Assemble, training: Array) -> list[HeldOutFold]:
         return [
