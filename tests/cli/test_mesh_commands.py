@@ -87,3 +87,14 @@ def test_a_cut_through_a_solid_is_whole_and_carries_linear_fields(level):
     assert np.allclose(
         section.carried(mesh.points @ [1, 2, 3]), section.points @ [1, 3] + 2 * level
     )
+
+
+def test_a_model_of_differing_meshes_is_inverted_on_the_one_that_is_named(folder):
+    write_runs(folder / "runs", 24)
+    run("fit runs --branch linear -o own.bw")
+    points = np.random.default_rng(0).uniform(0, 1, (9, 2))
+    np.savetxt("wells.csv", np.c_[points, head(points, 1.4)], delimiter=",", header="x,y,head")
+    with pytest.raises(bw.BranchworkError, match="--mesh FILE"):
+        run("invert own.bw wells.csv -o rate.npz")
+    run("invert own.bw wells.csv --mesh runs/run_1.vtu -o rate.npz")
+    assert np.load("rate.npz")["mean"] == pytest.approx(1.4, abs=0.01)

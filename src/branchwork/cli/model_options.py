@@ -11,7 +11,8 @@ import typer
 
 if TYPE_CHECKING:
     from branchwork.data.io.model_inputs import InputSamples
-    from branchwork.model.deeponet import DeepONet
+    from branchwork.model.parts import ModelParts
+    from branchwork.numerics.mesh import Mesh
 
 Extrapolate = Annotated[
     bool, typer.Option("--extrapolate", help="Take inputs and points that would be refused.")
@@ -27,10 +28,26 @@ InputNames = Annotated[
     str | None,
     typer.Option(metavar="INPUT=ARRAY,...", help="Which array or column holds each input."),
 ]
+MeshPath = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="The mesh to work on, if the runs had meshes of their own."),
+]
+
+
+def read_mesh(model: ModelParts, path: Path | None) -> Mesh | None:
+    """Return the mesh in a file, which a model of differing meshes must be given."""
+    from branchwork.data.formats import meshes
+    from branchwork.errors import BranchworkError
+
+    if path is None and not (model.meshing and model.meshing.own):
+        return None
+    if path is None or path.suffix.lower() not in meshes.FORMATS:
+        raise BranchworkError("Name the mesh to work on with --mesh FILE, as in --mesh run_0.vtu.")
+    return meshes.read(path).mesh
 
 
 def read_readings(
-    model: DeepONet,
+    model: ModelParts,
     path: Path,
     inputs: str | None = None,
     sensors: list[str] | None = None,

@@ -121,7 +121,7 @@ class MeshResults:
         if self.coverage is not None:
             low, high = bars.interval(model, found, self.coverage, self.simultaneous)
             kinds |= {"_low": low, "_high": high}
-        added = {}
+        added: dict[str, Array] = {}
         for kind, values in kinds.items():
             named = model.as_given(values[0])
             named = named if isinstance(named, dict) else dict.fromkeys(model.outputs, named)

@@ -1,7 +1,7 @@
 """The kinds of cell in a mesh, their split into simplices, and the facets of those."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -72,7 +72,7 @@ def split(points: Array, block: Array) -> tuple[Array, Array]:
         for base in [face[:, :3], face[:, [0, 2, 3]]] if len(corners) == 4 else [face]:
             pieces.append(np.c_[apex, base])
     cones = np.stack(pieces, axis=1)
-    whole = np.diff(np.sort(cones, axis=2), axis=2).all(axis=2)
+    whole: Any = np.diff(np.sort(cones, axis=2), axis=2).all(axis=2)
     whole[~whole.any(axis=1), 0] = True  # A collapsed cell keeps one piece, which is refused.
     return cones[whole], np.nonzero(whole)[0]
 

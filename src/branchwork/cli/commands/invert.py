@@ -4,7 +4,7 @@ from typing import Annotated
 import typer
 
 from branchwork.cli import display, model_options
-from branchwork.cli.model_options import InputNames, PointsFile, SensorFiles
+from branchwork.cli.model_options import InputNames, MeshPath, PointsFile, SensorFiles
 from branchwork.cli.options import Json, ModelFile
 from branchwork.errors import BranchworkError, unknown
 
@@ -37,14 +37,17 @@ def run(
     points: PointsFile = None,
     sensors: SensorFiles = None,
     inputs: InputNames = None,
+    mesh: MeshPath = None,
     json: Json = False,
 ) -> None:
     """Recover an input, with its uncertainty, from measurements of the output."""
     from branchwork.data.io import writing
     from branchwork.model.deeponet import load
     from branchwork.model.inverse.measurements import read_measurements
+    from branchwork.model.meshes.fixing import on_mesh
 
     network = load(model)
+    network = on_mesh(network, model_options.read_mesh(network, mesh), "Inversion")
     name = _one(name, network.inputs, "input", "--name")
     measured = _one(measured, network.outputs, "output", "--measured")
     writing.check_destination(output, arrays=2)

@@ -35,7 +35,7 @@ WRITERS: dict[str, dict[str, Any]] = {
 }
 CORNERS = {kind.name: corners for (_, corners), kind in KINDS.items()} | {"pixel": 4, "voxel": 8}
 _BOOKKEEPING = re.compile(
-    r"(gmsh|medit|su2|nastran|netgen|avsucd|ugrid|obj):|vtk|(cell|point)_tags"
+    r"(gmsh|skfem|medit|su2|nastran|netgen|avsucd|ugrid|obj):|vtk|(cell|point)_tags"
 )
 
 
@@ -175,7 +175,8 @@ def _mesh(source: Any) -> tuple[Mesh, Array, Array]:
     blocks, rows, start = defaultdict(list), defaultdict(list), 0
     for block in source.cells:
         if block.dim == dimension and len(block):
-            blocks[count := _corners(block)].append(block.data[:, :count].astype(int))
+            count = _corners(block)
+            blocks[count].append(block.data[:, :count].astype(int))
             rows[count].append(start + np.arange(len(block)))
         start += len(block)
     corners = [np.concatenate(x) for x in blocks.values()]

@@ -20,7 +20,7 @@ from branchwork.data.layouts import roles
 from branchwork.data.layouts.samples import left_out
 from branchwork.data.tables import columns
 from branchwork.errors import BranchworkError
-from branchwork.numerics.mesh import matched
+from branchwork.numerics.mesh import Mesh, matched
 from branchwork.runtime import files
 
 SHAPE = "shape"  # Named as the input, it says that there is no other.
@@ -119,7 +119,7 @@ class Runs:
                 raise BranchworkError(
                     f"Both {path} and {other} could be the table of the runs. Keep one there."
                 )
-        labels, rows, lost = next(iter(table.values())).labels, {}, []
+        labels, rows, lost = next(iter(table.values())).labels, dict[Path, int](), []
         for row, label in enumerate(labels):
             if (run := _run(keys, label)) is None:
                 lost.append(label or "no name")
@@ -144,7 +144,7 @@ def read_runs(source: Path, inputs: list[str], outputs: list[str], groups: list[
     """Return the data set of a folder of runs, with these fields and columns in each role."""
     runs = Runs.find(source, [*inputs, *outputs, *groups])
     samples: dict[str, list[Any]] = defaultdict(list)
-    found, size = [], 0
+    found, size = list[Mesh](), 0
     for row, file in enumerate(runs):
         if not row:
             inputs, outputs = _chosen(runs, file, inputs, outputs)
@@ -198,10 +198,10 @@ def _chosen(
     return [x for x in inputs if x != SHAPE or x in held] if inputs else [*runs.table], outputs
 
 
-def _check(file: MeshFile, name: str, value: Any, first: Any, first_mesh: Any) -> None:
+def _check(file: MeshFile, name: str, value: Any, first: Any, first_mesh: Mesh) -> None:
     """A field must be finite or missing, and lie and be shaped as it does in the first run."""
 
-    def form(values: Any, mesh: Any) -> tuple[Any, ...]:
+    def form(values: Any, mesh: Mesh) -> tuple[Any, ...]:
         places = {len(mesh.centres): "cells", len(mesh.points): "nodes"}
         return tuple(places.get(n, n) if k == 0 else n for k, n in enumerate(np.shape(values)))
 

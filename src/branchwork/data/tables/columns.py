@@ -41,7 +41,10 @@ def read(
     """
     sheets = {name: s for name, s in cells.sheets(path).items() if any(r.count for r in s.rows)}
     if not sheets:
-        raise BranchworkError(f"{path} holds no rows of numbers. Put one sample in each row.")
+        remedy = " Beside labels alone, add a column that numbers the runs." * bool(is_key)
+        raise BranchworkError(
+            f"{path} holds no rows of numbers. Put one sample in each row.{remedy}"
+        )
     most = max(sum(row.count > 0 for row in sheet.rows) for sheet in sheets.values())
     sheets = {name: sheet for name, sheet in sheets.items() if not _is_prose(sheet, most)}
     return {

@@ -49,7 +49,7 @@ def draw_samples(
     coordinates = coordinate_labels(model)
     planes = [[0, 1], [0, 2], [1, 2]] if (dimension, len(channels)) == (3, 1) else [[0, 1]]
     band = "bound" if model.built else f"{100 * result.asked:g} % error bars"
-    figure, heights = Figure(layout="constrained"), []
+    figure, heights = Figure(layout="constrained"), list[float]()
     rows = figure.add_gridspec(2 * len(channels) * len(planes))
     for label, sample in ("Median", result.median_sample), ("Worst", result.worst_sample):
         one = data[sample : sample + 1]
@@ -65,10 +65,10 @@ def draw_samples(
         error = f"relative L2 error {result.errors[result.samples == sample][0]:.2e}"
         for (k, channel), plane in itertools.product(channels, planes):
             row = figure.add_subfigure(rows[len(heights)])
-            true, ours, *width = (x[0, : len(points), k] for x in arrays)
+            values: Any = [x[0, : len(points), k] for x in arrays]
             labels: Any = {"band": band, "quantity": channel, "coordinates": coordinates}
             heights.append(
-                draw_row(row, points, true, ours, *width, mesh=mesh, plane=plane, **labels)
+                draw_row(row, points, *values, **labels | {"mesh": mesh, "plane": plane})
             )
             row.suptitle(f"{label}: {name}, {error} ({channel})")
     rows.set_height_ratios(heights)
