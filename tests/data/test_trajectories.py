@@ -142,3 +142,8 @@ def test_a_folder_of_series_on_a_mesh_with_a_table(tmp_path, monkeypatch, kind):
     np.testing.assert_array_equal(data.fields["head"], heads)
     np.testing.assert_equal(data.inputs, {"rain": [1, 2], "bed": [NODES[:, 0]] * 2})
     assert (data.interval, len(data.mesh.centres)) == (0.25, 2)
+
+
+def test_cells_beside_coordinates_make_a_mesh(tmp_path):
+    np.savez(tmp_path / "runs.npz", head=U[:, :, 0, :4], nodes=NODES, triangles=CELLS)
+    np.testing.assert_array_equal(bw.read(tmp_path / "runs.npz", states="head").mesh.points, NODES)

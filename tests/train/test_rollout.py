@@ -59,7 +59,7 @@ def test_evaluate_leaves_out_training_runs_and_gives_persistence(model):
     np.testing.assert_allclose(result.persistence, still.mean(axis=0))
     assert (result.left_out, result.samples.tolist()) == (5, [5, 6, 7])
     assert result.relative_l2 < 1e-8
-    with pytest.raises(bw.BranchworkError, match="3 apart, and the model's step is 0.5"):
+    with pytest.raises(bw.BranchworkError, match=r"3 apart, and the model's step is 0\.5"):
         bw.evaluate(model, bw.Trajectories(new, 3 * np.arange(13)))
 
 

@@ -182,9 +182,10 @@ class Trajectories:
         return _joined([self])
 
     def batches(self) -> Iterator[Trajectories]:
-        """Yield the runs in order, about 64 MB of them at a time or else one. Nothing is read."""
-        size = max(1, BATCH_VALUES // self.values_per_sample)
-        return (self[start : start + size] for start in range(0, len(self), size))
+        """Yield the runs in order, about 64 MB at a time in memory. A larger run stays on disk."""
+        size = BATCH_VALUES // self.values_per_sample
+        for start in range(0, len(self), size or 1):
+            yield self[start : start + size].loaded() if size else self[start : start + 1]
 
     def save(self, path: PathLike) -> None:
         """Write the runs as HDF5 (.h5) or as .npz, for `read` to take back."""

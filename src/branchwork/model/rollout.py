@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from branchwork.data.lazy import view
 from branchwork.data.pairs import StepLayout
 from branchwork.data.trajectories import Trajectories
 from branchwork.errors import BranchworkError, unknown
@@ -19,7 +20,7 @@ from branchwork.model import prediction
 from branchwork.model.inputs import guards
 from branchwork.model.parts import ModelParts
 from branchwork.model.trust.growth import Stepping
-from branchwork.numerics.arrays import Array
+from branchwork.numerics.arrays import Array, check_finite
 from branchwork.runtime import progress, resources
 
 # In widths of the training range: how far beyond it a value is flagged, and has blown up.
@@ -173,7 +174,9 @@ class March:
         if self.done and self.layout.driven:
             driven = names[count * self.layout.past :][: 2 * len(self.layout.driven)]
             for name, given in self._given(driven).items():
-                readings = model.inputs[name].batched(name, given)[0]
+                spec, what = model.inputs[name], f"the input {name!r} of step {self.done + 1}"
+                readings = spec.batched(name, model.legend.real_input(name, given, spec.shape))[0]
+                check_finite(readings, what, "Supply every value.")
                 self.readings[name] = np.broadcast_to(readings, self.readings[name].shape)
         batch = prediction.InputBatch(self.readings, {}, False, 0)
         with np.errstate(all="ignore"):
@@ -202,8 +205,8 @@ class March:
         sources, found = dict(zip(self.layout.inputs, self.layout.sources, strict=True)), {}
         for key in names:
             name, offset = sources[key]
-            values = self.given[name]
-            found[key] = values if offset is None else values[:, self.present + self.done + offset]
+            frame = () if offset is None else (slice(None), self.present + self.done + offset)
+            found[key] = np.asanyarray(view(self.given[name], *frame))
         return found
 
     def _flat(self, readings: Array) -> Array:

@@ -24,8 +24,8 @@ def frames(path: Path) -> Iterator[tuple[float, MeshFile]]:
         tree = ElementTree.parse(path).getroot()
         for item in tree.iter("DataSet" if listing else "Grid"):
             if listing or item.find("Time[@Value]") is not None:
-                time = item.attrib["timestep"] if listing else item.findall("Time")[0].get("Value")
-                parts[float(time or "")].append(item)
+                text = item.get("timestep") if listing else item.findall("Time")[0].get("Value")
+                parts[float(text or "")].append(item)
     if not parts:
         raise BranchworkError(f"{path} lists no times. Save a series with a frame for each.")
     xdmf = meshio_readers.Xdmf(path)

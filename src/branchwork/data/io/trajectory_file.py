@@ -69,12 +69,11 @@ def restore(
             # An axis of length 1 tells a field from a series of the same length.
             unsure, changing = values.shape[1:] == arrays["times"].shape, name in header["driven"]
             given[name] = np.expand_dims(values, 1 + changing) if unsure else values
-        mesh, points = None, arrays.get("points")
+        mesh, points = None, np.asarray(arrays["points"]) if "points" in arrays else None
         if "mesh" in header:
             stored = (np.asarray(arrays[f"mesh {key}"]) for key in ("coordinates", "indices"))
             (mesh,) = unpacked(header["mesh"], *stored)
-        points = tuple(header["axes"]) if "axes" in header else points
-        where = points if isinstance(points, tuple | None) else np.asarray(points)
+        where = tuple(header["axes"]) if "axes" in header else points
         options = header["options"] | {"inputs": given, "mesh": mesh}
         return Trajectories(fields, np.asarray(arrays["times"]), where, **options)
 

@@ -107,7 +107,7 @@ def _folder(path: Path, wanted: Wanted) -> Trajectories:
         return lazy.stacked(each)
 
     counts = list(map(len, parts))
-    inputs = {k: np.repeat(x.values, counts, axis=0) for k, x in table.items()}
+    inputs: dict[str, Any] = {k: np.repeat(x.values, counts, axis=0) for k, x in table.items()}
     inputs |= {k: first.unambiguous(by_run(k), k in driven) for k in first.inputs}
     return Trajectories(
         {name: by_run(name) for name in first.fields},

@@ -7,6 +7,7 @@ and the FNO paper's files, whose time comes last. With no times, it is the axis 
 
 import math
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,8 @@ import numpy as np
 
 from branchwork.data import lazy
 from branchwork.data.formats.entry import Entries, Entry, listing
+from branchwork.data.layouts import connectivity, roles
+from branchwork.data.layouts.roles import Roles
 from branchwork.data.lazy import Values
 from branchwork.data.legend import coordinate_key
 from branchwork.data.trajectories import Trajectories
@@ -50,7 +53,9 @@ def located(
     fields = {key: _runs_first(x, run, time) for key, x in states.items()}
     runs, frames, *space = fields[name].shape
     dimensions = [x for k, x in enumerate(first.dimensions) if k not in (run, time)]
-    axes = list(points.values()) or _axes(entries, dimensions, space)
+    listed = [x for k, x in entries.items() if roles.is_mesh(k) or k == "points"]
+    listed = [x for x in listed if len(x.shape) == 2 and space[0] in x.shape]
+    axes = [*points.values()] or _axes(entries, dimensions, space) or listed[:1]
     parameters = {k: x for k, x in entries.items() if k.startswith(SCALARS) and x.numeric}
     inputs = inputs or {k.removeprefix(SCALARS): x for k, x in parameters.items()}
     given = {key: _by_run(x, first, run, time, runs) for key, x in inputs.items()}
@@ -62,7 +67,15 @@ def located(
         # PDEBench stores one time more than it has frames.
         times = times[:, :frames] if times.shape[1] == frames + 1 else times
         times, units["t"] = times[0] if len(times) == 1 else times, clock.unit.split(" since ")[0]
-    return Trajectories(fields, times, _points(axes, space), inputs=given, units=units)
+    mesh = _mesh(entries, fields[name], points)
+    where = None if mesh else _points(axes, space)
+    return Trajectories(fields, times, where, inputs=given, mesh=mesh, units=units)
+
+
+def _mesh(entries: Entries, states: Values, points: Entries) -> Any:
+    """The mesh of the states, if the file has its cells beside its coordinates."""
+    first = {"": Entry(np.asarray(lazy.view(states, slice(1), 0)))}
+    return connectivity.on_meshes(Roles({}, first, points=[*points.items()], spare=entries))[1]
 
 
 def _time_axis(states: Entry, clock: Entry | None, rank: int | None) -> int:
@@ -120,12 +133,12 @@ def _axes(entries: Entries, dimensions: list[str], space: list[int]) -> list[Ent
     return found if scattered or lengths == space[: len(found)] else []
 
 
-def _points(axes: list[Entry | None], space: list[int]) -> Any:
+def _points(axes: Sequence[Entry | None], space: list[int]) -> Any:
     """Coordinates in the form that `Trajectories` takes. Those stored for each run are alike."""
-    found = [x and np.asarray(x.values[0] if x.stacked else x.values).squeeze() for x in axes]
+    found: Any = [x and np.asarray(x.values[0] if x.stacked else x.values).squeeze() for x in axes]
     if len(found) == 1 and np.ndim(found[0]) > 1:
         return found[0]
     scattered = len(found) > 1 and [np.size(x) for x in found if x is not None] != [
         n for x, n in zip(found, space, strict=False) if x is not None
     ]
-    return np.stack(found, axis=-1) if scattered else tuple(found) or None  # type: ignore[arg-type]
+    return np.stack(found, axis=-1) if scattered else tuple(found) or None

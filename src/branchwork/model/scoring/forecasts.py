@@ -123,7 +123,7 @@ def evaluate_rollouts(
     model: ModelParts, data: Trajectories, coverage: float, extrapolate: bool, training: bool
 ) -> RolloutEvaluation:
     """Roll every run out from its first frames. `training` keeps those the model was fitted to."""
-    stepping, runs, figures = stepping_of(model), [], []
+    stepping, runs, figures = stepping_of(model), list[Array](), []
     check_interval(stepping.layout, data)
     steps = np.arange(1, data.frames - stepping.layout.past + 1)
     widths = stepping.half_widths(steps, coverage)
@@ -148,9 +148,9 @@ def evaluate_rollouts(
             "The model was trained on every one of these runs, so they say nothing of its error on "
             "new ones. Keep some out of the fit, or pass include_training=True."
         )
-    each = np.concatenate(figures, axis=1)[:, kept]
-    by_output = metric.by_output(each.reshape(-1, each.shape[3]), model.components)
-    errors, still, inside = by_output.reshape(*each.shape[:3], -1)
+    table = np.concatenate(figures, axis=1)[:, kept]  # (figures, runs, steps, channels)
+    by_output = metric.by_output(table.reshape(-1, table.shape[3]), model.components)
+    errors, still, inside = by_output.reshape(*table.shape[:3], -1)
     return RolloutEvaluation(
         metric.mean_known(errors, axis=2),
         metric.mean_known(still, axis=(0, 2)),

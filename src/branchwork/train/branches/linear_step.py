@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -110,14 +111,15 @@ class _Features:
         self.fields, self.numbers = self.of(np.concatenate, given)
         self.changes = task.values[rows] - self.present(np.concatenate, given)
 
-    def of(self, join: Callable[..., Wire], inputs: list[Wire]) -> tuple[Wire, Wire]:
-        fields, numbers = [], [0 * inputs[0][:, 0, :1] + 1]
+    def of(self, join: Callable[..., Any], inputs: list[Any]) -> tuple[Any, Any]:
+        """The fields and the numbers, from arrays or from wires with their own `join`."""
+        fields, numbers = list[Any](), [0 * inputs[0][:, 0, :1] + 1]
         for x, mean, size, nodal in zip(inputs, self.means, self.sizes, self.on_nodes, strict=True):
             x = (x - mean) * (1 / size)
             fields, numbers = ([*fields, x], numbers) if nodal else (fields, [*numbers, x[:, 0]])
         return join(fields, 2), join(numbers, 1)
 
-    def present(self, join: Callable[..., Wire], inputs: list[Wire]) -> Wire:
+    def present(self, join: Callable[..., Any], inputs: list[Any]) -> Any:
         return join(inputs[: self.states], 2) * (1 / self.task.scales)
 
     def stepping(self, form: str, change: Callable[[Wire, Wire], Wire]) -> Surrogate:
