@@ -19,7 +19,7 @@ from branchwork.problems.equations import Operator
 PROBES = (12, 6, 6)  # by the dimension: two thirds are extreme, and the rest random
 BUMPS = (1, 8, 3, 2, 2)  # along each axis of an input with so many axes
 FEW_READINGS, MIXTURES = 4, 200  # an operator of so few is tried on many means of the probes too
-SMOOTH_CELLS = 8  # along an axis, or half of a periodic one, of an input with several axes
+SMOOTH_CELLS = {2: 8, 3: 4, 4: 3}  # along an axis, or half of a periodic one, by an input's axes
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,8 @@ class SearchedInput:
     def lines(self) -> tuple[Line, ...]:
         if not self.smooth:
             return probes.finer(self.found)
-        counts = SMOOTH_CELLS + 1, 2 * SMOOTH_CELLS + 1
+        cells = SMOOTH_CELLS[len(self.found.lines)]
+        counts = cells + 1, 2 * cells + 1
         return tuple(
             Line.even(counts[x.periodic], x.low, x.high, x.periodic, "linear")
             for x in self.found.lines
