@@ -62,3 +62,10 @@ def test_the_papers_network_runs_small_and_is_counted_large():
     assert centre == pytest.approx(truth, abs=model.budget.parts["gadgets"] + 1e-5)
     counted = bw.count("reaction-3d", m=17**3, method="paper")
     assert counted.size > (counted.details["stages"] / 27) ** 3 * model.branch.size / 10
+
+
+def test_the_residual_tells_the_error_in_a_box():
+    model = bw.build("reaction-3d", m=7**3)
+    rate = np.full(model.m, 3.0)
+    error = np.linalg.norm(model.predict(rate, POINTS) - mode(3)) / np.linalg.norm(mode(3))
+    assert model.residual(rate) == pytest.approx(error, rel=0.3)
