@@ -1,8 +1,8 @@
 """Seeded problems for budgets.py: every family, side condition, interpolation and slot.
 
 They are problems that a user might state: the ranges are wide, but the data do not jump where the
-manual says that no network can follow. The seed's remainder picks the family, and the seeds from 300
-to 339 are boxes in 3D.
+manual says that no network can follow. The seed's remainder picks the family, and the seeds from
+300 to 339 are boxes in 3D.
 """
 
 import dataclasses

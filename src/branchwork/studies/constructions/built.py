@@ -25,8 +25,7 @@ SHORT: Counts = (8, 12, 16, 24, 32), (48, 64)
 TINY: Counts = (4, 6, 8, 12, 16), ()
 LEAST: Counts = (3, 4, 5, 6, 7), ()  # for four axes, and for the paper's network in 3D
 USUAL = LONG, SHORT, TINY, LEAST  # by the number of axes, as are the cells that are only counted
-COUNTED = tuple(2**k for k in range(7, 15)), (16, 32, 64, 128, 256), (8, 16, 32, 64)
-COUNTED_IN_3D = SHORT[0]
+COUNTED = tuple(2**k for k in range(7, 15)), (16, 32, 64, 128, 256), (8, 16, 32, 64), TINY[0]
 TABLE_CELLS, TABLE_ROWS = (2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128), 5000
 TYPICAL_M = 100  # at which the sharper constructions are compared
 AMPLE_WAVES, AMPLE_MEANS = 1024, 2048  # functions, of a trunk that cannot be read at its nodes
@@ -150,8 +149,7 @@ class SweepPlanner:
             plan, quantities = replace(self.sensors(), spare=()), SIZES[:1]
         else:
             least = 8 * (self._refinement(self.subject) - 1)
-            counted = COUNTED_IN_3D if self.problem.dimension == 3 else COUNTED[self._axes - 1]
-            cell_counts = tuple(n for n in counted if n >= least), ()
+            cell_counts = tuple(n for n in COUNTED[self._axes - 1] if n >= least), ()
             plan = self._plan("m", self.subject, cell_counts, partial(self._tied, part="count"))
         for quantity in quantities:
             claim = claims.of_growth(self.problem, self.construction, quantity)
