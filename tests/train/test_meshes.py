@@ -208,3 +208,23 @@ def test_a_geometric_branch_on_shared_cells_takes_any_mesh():
 def test_study_sweeps_the_samples_on_differing_meshes():
     found = bw.study(samples(rings(32, around=12))[0], methods=["linear"], seeds=1)
     assert [x.variable for x in found.sweeps] == ["samples"]
+
+
+def test_scattered_points_that_move_with_the_parameters_are_fitted_on_their_mean(tmp_path):
+    shifts = np.random.default_rng(0).uniform(-0.5, 0.5, (30, 2))
+    points = ring(rings=7).points + shifts[:, None]
+
+    def truth(places, shift):
+        return np.cos(2 * (places - shift)[..., 0]) * (2 + shift[..., 1])
+
+    data = bw.Dataset(shifts, truth(points, shifts[:, None]), points)
+    bw.fit(data[:25], branch="linear").save(tmp_path / "m.bw")
+    model, place = bw.load(tmp_path / "m.bw"), shifts[-1] + [[0.5, 0.4]]
+    assert bw.evaluate(model, data).relative_l2 < 1e-8
+    low, high = model.interval(shifts[-1], place)
+    assert high[0] - 0.1 < low[0] < truth(place, shifts[-1])[0] < high[0]
+    inside = np.abs(np.linalg.norm(model.points - shifts[-1], axis=1) - 0.7) < 0.25
+    misses = model.predict(shifts[-1]) - truth(model.points, shifts[-1])
+    assert np.abs(misses[inside]).max() < 0.02
+    with pytest.raises(bw.BranchworkError, match="in a hole"):
+        model.predict(shifts[-1], shifts[-1:])

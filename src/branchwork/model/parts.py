@@ -16,6 +16,7 @@ from branchwork.model.budget import Budget
 from branchwork.model.domain import Box, Region
 from branchwork.model.inputs.experience import Experience
 from branchwork.model.inputs.specs import InputSpec
+from branchwork.model.meshes.drift import Drift
 from branchwork.model.meshes.meshing import SHAPE, Meshing
 from branchwork.model.sizes import NetworkPair
 from branchwork.model.trunks.trunk import Trunk
@@ -48,6 +49,7 @@ class ModelParts(NetworkPair):
         experience: A fitted model's record of its training inputs, taken together.
         stepping: For a model of trajectories, its time step and the errors of its roll-outs.
         meshing: For a model that was fitted on meshes, what it keeps of them.
+        drift: How scattered training points moved with the parameters. `points` are their means.
     """
 
     inputs: dict[str, InputSpec]
@@ -66,6 +68,7 @@ class ModelParts(NetworkPair):
     experience: Experience | None = None
     stepping: Stepping | None = None
     meshing: Meshing | None = None
+    drift: Drift | None = None
 
     def __post_init__(self) -> None:
         (output,), (point,) = self.branch.graph.outputs, self.trunk.graph.inputs

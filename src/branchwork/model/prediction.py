@@ -112,14 +112,22 @@ def gather(
 
 
 def predict(
-    model: ModelParts, batch: InputBatch, points: Any, extrapolate: bool, warn: bool = True
+    model: ModelParts,
+    batch: InputBatch,
+    points: Any,
+    extrapolate: bool,
+    warn: bool = True,
+    as_fitted: bool = False,
 ) -> Prediction:
-    """Return the values at the points, after the guards unless `extrapolate` lifts them."""
+    """Return the values at the points, after the guards unless `extrapolate` lifts them.
+
+    `as_fitted` leaves out any `drift`, so that the points are among the mean positions.
+    """
     if not extrapolate:
         guards.refuse(model.guarded, batch.values, batch.first)
     branch = _runner(model, len(batch), extrapolate)
     trunk = Trunk(model.trunk, model.p, exact=model.built and extrapolate)
-    points, counts, hats = _places(model, batch, points, extrapolate)
+    points, counts, hats = _places(model, batch, points, extrapolate, as_fitted)
     at_points = None if hats else _trunk_at(model, trunk, points)
 
     def run(inputs: Mapping[str, Array]) -> tuple[Array, Any]:
@@ -163,7 +171,7 @@ def shaped(model: ModelParts, prediction: Prediction, values: Array) -> Any:
 
 
 def _places(
-    model: ModelParts, batch: InputBatch, points: Any, extrapolate: bool
+    model: ModelParts, batch: InputBatch, points: Any, extrapolate: bool, as_fitted: bool
 ) -> tuple[Array | None, list[int], Hats | None]:
     """Return the checked points, each sample's number in a list, and a mesh's hats there."""
     if counts := ragged.lengths(points):
@@ -179,8 +187,16 @@ def _places(
     if model.meshing:
         hats = Hats.of(model.meshing, batch.meshes, points, counts, len(batch), extrapolate)
         return hats.points, hats.counts, hats
-    if points is not None and not extrapolate:
-        model.region.check(points)
+    checked = points is not None and not extrapolate
+    if model.drift and not as_fitted:
+        given = model.points if points is None else points
+        points = model.drift.pulled_back(list(batch.values.values()), model.points, given)
+    if checked and points is not None:
+        try:
+            model.region.check(points)
+        except BranchworkError as error:
+            moved = " The coordinates are those of the mean shape, to which it was carried back."
+            raise BranchworkError(f"{error}{moved * bool(model.drift)}") from None
     return points, counts, None
 
 

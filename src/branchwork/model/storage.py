@@ -30,6 +30,7 @@ from branchwork.model.inputs.embedding import Embedding
 from branchwork.model.inputs.experience import Combinations, Experience
 from branchwork.model.inputs.specs import InputSpec
 from branchwork.model.inputs.statistics import InputStatistics
+from branchwork.model.meshes.drift import Drift
 from branchwork.model.meshes.meshing import Meshing
 from branchwork.model.parts import ModelParts
 from branchwork.model.trust.conformal import Calibration
@@ -57,13 +58,14 @@ RECORDS: dict[str, tuple[type, str]] = {
     "DeepONet": (
         ModelParts,
         "branch trunk inputs domain points grid budget outputs method details problem positive "
-        "calibration legend support experience stepping meshing",
+        "calibration legend support experience stepping meshing drift",
     ),
     "Difficulty": (
         Difficulty,
         "embedding trained held_out levels weights least farthest ceiling linear moving",
     ),
     "Domain": (Box, "low high periodic mask"),
+    "Drift": (Drift, "units centres coefficients modes doubt"),
     "Embedding": (Embedding, "mean scales axes"),
     "Experience": (Experience, "fingerprints combinations ties"),
     "Interpolation": (TrunkError, "gridded rates scores worst ranges"),

@@ -121,6 +121,7 @@ def assemble(
         legend=data.legend,
         support=support or support_of(task, model.trunk),
         meshing=meshing,
+        drift=task.drift,
     )
 
 

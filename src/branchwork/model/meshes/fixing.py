@@ -28,6 +28,11 @@ def on_mesh(model: Model, mesh: Any, purpose: str) -> Model:
     The result has no error bars. `purpose` names the call in an error, as in "An ONNX file".
     """
     meshing = model.meshing
+    if model.drift:
+        raise BranchworkError(
+            f"{purpose} needs points that stay in place, and this model's move with its inputs. "
+            "Fit to Dataset(..., mesh=[each sample's Mesh]), and pass one of those as `mesh`."
+        )
     if not (meshing and meshing.own):
         if mesh is None or (meshing and isinstance(mesh, Mesh) and mesh.same_as(meshing.mesh)):
             return model

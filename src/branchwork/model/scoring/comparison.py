@@ -54,7 +54,7 @@ def compared(
             kept = model.domain.keeps(points)
             points, truth = points[kept], truth[:, kept]
         with progress.listening(None):
-            found = prediction.predict(model, batch, points, extrapolate, warn=False)
+            found = prediction.predict(model, batch, points, extrapolate, False, points is None)
         if mesh is not None and points is None:
             found, truth = _evened(found, truth)
         model.region.blank(truth, found.points)

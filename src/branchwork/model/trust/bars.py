@@ -33,7 +33,7 @@ def typical_errors(model: ModelParts, found: Prediction) -> Array:
     if values is not None and found.hats:
         values = np.array(found.hats.nodal)[:, : len(model.points)]
     elif values is not None and points is not None:
-        values = predict(model, replace(batch, doubts={}), None, extrapolate=True).values
+        values = predict(model, replace(batch, doubts={}), None, True, as_fitted=True).values
     own = difficulty.scales(inputs, values, calibration.scale, calibration.sizes)
     if points is None or own.shape[1] == 1:
         return own

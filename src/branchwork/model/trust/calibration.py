@@ -156,7 +156,7 @@ class _HeldOutErrors:
                 distances = difficulty.distance(points, seen)
                 final = found
                 if len(fold.unseen) and found.points is None:
-                    final = prediction.predict(model, found.batch, None, extrapolate=True)
+                    final = prediction.predict(model, found.batch, None, True, as_fitted=True)
                 errors = truth - found.values
                 parts.append((final.values, found.values, errors, groups, points, distances))
                 self.mapped &= found.points is None

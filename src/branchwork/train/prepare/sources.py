@@ -22,6 +22,7 @@ from branchwork.data.io import storage
 from branchwork.data.lazy import BATCH_VALUES
 from branchwork.errors import BranchworkError
 from branchwork.model.deeponet import DeepONet
+from branchwork.model.meshes.drift import Drift
 from branchwork.model.scoring.evaluation import evaluate
 from branchwork.model.trust.calibration import HeldOutFold, cross_calibrated
 from branchwork.model.trust.support import Support
@@ -86,7 +87,13 @@ def prepare(data: Dataset, seed: int) -> Task:
     data = with_vector_inputs(data.loaded())
     if data.mesh is not None:
         return prepared_on_meshes(data, seed)
-    return Task(data, split(data, seed), seed)
+    drift, outputs = None, set(data.output_fields.values())
+    if data.output.scattered_by_sample and data.points.shape[2] > 1:
+        drift = Drift.found([x.flat for x in data.input_fields.values()], data.points)
+    if drift:
+        mean = data.points.mean(axis=0)
+        data = data.mapped(lambda x: replace(x, points=mean) if x in outputs else x)
+    return Task(data, split(data, seed), seed, drift=drift)
 
 
 class Source:

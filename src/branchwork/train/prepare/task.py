@@ -12,6 +12,7 @@ import numpy as np
 from branchwork.data import ragged
 from branchwork.data.dataset import Dataset
 from branchwork.data.field import Field, grid_order
+from branchwork.model.meshes.drift import Drift
 from branchwork.model.scoring import metric
 from branchwork.model.trunks.nodal import interpolated
 from branchwork.numerics import grids
@@ -62,6 +63,7 @@ class Task:
         fixed_domain: Likewise its `domain`.
         fixed_placements: Likewise its `placements`.
         origin: The task from which `with_split` made this one.
+        drift: How the outputs' points moved, if `data` has their means in their place.
     """
 
     data: Dataset
@@ -72,6 +74,7 @@ class Task:
     fixed_domain: GridDomain | None = None
     fixed_placements: list[Placement | None] | None = None
     origin: Task | None = None
+    drift: Drift | None = None
 
     # These are otherwise only in a `MeshTask`.
     on_mesh, own_meshes, aligned = False, False, True
