@@ -128,9 +128,9 @@ class Iterated:
     """
 
     def __init__(self, space: Galerkin, terms: Terms) -> None:
-        lists = ([x.mean(axis=1, keepdims=True) for x in part] for part in terms[:2])
+        mean = functools.partial(np.mean, axis=1, keepdims=True)
         self.space, self.bases, spectra, masses = space, [], [], []
-        self.terms = Terms(*lists, *(x.mean(axis=1, keepdims=True) for x in terms[2:]))
+        self.terms = Terms([*map(mean, terms[0])], [*map(mean, terms[1])], *map(mean, terms[2:]))
         for k, mesh, ends in zip(space.axes, space.meshes, _ends(space), strict=True):
             own = self.terms.diffusion[k] / space.assemble(space.weights, but=k)
             logs = np.moveaxis(np.log(own + 1e-12 * own.max() + 1e-100), k, 0)
