@@ -128,7 +128,7 @@ class Iterated:
     """
 
     def __init__(self, space: Galerkin, terms: Terms) -> None:
-        mean: Callable[[Array], Array] = functools.partial(np.mean, axis=1, keepdims=True)
+        mean: Any = functools.partial(np.mean, axis=1, keepdims=True)
         self.space, self.bases, spectra, masses = space, [], [], []
         self.terms = Terms([*map(mean, terms[0])], [*map(mean, terms[1])], *map(mean, terms[2:]))
         for k, mesh, ends in zip(space.axes, space.meshes, _ends(space), strict=True):
