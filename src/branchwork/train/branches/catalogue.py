@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from branchwork.data.pairs import Pairs
 from branchwork.errors import BranchworkError, unknown
 from branchwork.train.branches import (
+    implicit,
     kernel,
     linear,
     linear_step,
@@ -18,7 +19,7 @@ from branchwork.train.candidate import Branch
 from branchwork.train.prepare.task import Task
 
 BRANCHES: dict[str, Branch] = {
-    x.BRANCH.name: x.BRANCH for x in (linear, kernel, rational, unrolled, recurrent, mlp)
+    x.BRANCH.name: x.BRANCH for x in (linear, kernel, rational, implicit, unrolled, recurrent, mlp)
 }
 """In the order in which they start. An earlier one wins a tie."""
 
