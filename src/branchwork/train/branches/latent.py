@@ -177,7 +177,7 @@ class LatentGrid:
                 components = self.task.components.leading(UNPLACED_SCORES, 1e-3)
                 x = components.each(*inputs)[k][:, None] * 2.0
             else:
-                x = _standardised(x, self.task.inputs[k][self.task.probe])
+                x = standardised(x, self.task.inputs[k][self.task.probe])
             found.append(self.placed(k, x))
         return tuple(found)
 
@@ -214,7 +214,7 @@ class LatentGrid:
         return replace(self, lines=lines)
 
 
-def _standardised(x: Wire, known: Array) -> Wire:
+def standardised(x: Wire, known: Array) -> Wire:
     """Readings of unit size. Those that span orders of magnitude come with their logarithms."""
     known = known[:, :: max(1, known.shape[1] // 1024)]
     size = np.abs(known).max(axis=(0, 1)) + 1e-300

@@ -11,6 +11,7 @@ for −∇·(a∇u) = f, preconditioned by the Laplacian. On one axis a second g
 takes the place of both derivatives.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,12 +22,14 @@ from branchwork.circuits.backends import eager
 from branchwork.circuits.graph import Wire
 from branchwork.numerics.arrays import Array
 from branchwork.train import trunks
-from branchwork.train.branches import latent, linear, sizing
+from branchwork.train.branches import latent, linear, mesh_coding, sizing
 from branchwork.train.branches.coding import FieldCoding
 from branchwork.train.branches.layers import drawn, gated
+from branchwork.train.branches.mesh_coding import MeshCoding
 from branchwork.train.candidate import Branch, Brief
 from branchwork.train.domain import Domain, Modes
 from branchwork.train.optimise.descent import BranchDesign, Descent
+from branchwork.train.prepare.mesh_task import MeshTask
 from branchwork.train.prepare.task import Task
 
 # The sizes at the usual effort, by the domain's dimension. They leave it some thousands of steps.
@@ -43,6 +46,8 @@ HIDDEN_FIELDS = 2  # learned fields of position, for what all samples share and 
 # A linear map with less error than this is worth starting from. The network soon passes a worse
 # one, and is then hindered by it, because that map fits its own samples better than new ones.
 NEARLY_LINEAR, LINEAR_SCORES = 2e-2, 256
+MESH_WIDTH, MESH_DEPTH, MESH_FLUXES, MESH_BATCH = 12, 5, 4, 1  # found on a plate with a hole
+TAPER = 5.0  # A gain on a mesh fades over about a fifth of the wavenumbers.
 RATE, MOMENTUM, EPOCHS = 1e-2, 0.98, 400  # The high momentum averages out the small batches' noise.
 
 
@@ -53,10 +58,14 @@ class UnrolledBranch(Branch):
 
     def why_unsuitable(self, task: Task) -> str | None:
         """Return why the inputs and outputs share no domain, or else None."""
+        if isinstance(task, MeshTask):
+            return mesh_coding.why_unsuitable(task)
         return latent.why_unsuitable(task)
 
     def start(self, task: Task, brief: Brief) -> Descent:
         """Return the untrained network, sized for the brief."""
+        if isinstance(task, MeshTask):
+            return Descent(mesh_design(task, brief), task)
         return Descent(design(task, brief), task)
 
 
@@ -94,6 +103,25 @@ def design(task: Task, brief: Brief) -> BranchDesign:
         rate=RATE,
         epochs=round(EPOCHS * growth),
         momentum=MOMENTUM,
+    )
+
+
+def mesh_design(task: MeshTask, brief: Brief) -> BranchDesign:
+    """Return the network for a task on meshes. Its width and depth grow with `sizing.growth`."""
+    growth, coding = sizing.growth(task, brief), MeshCoding(task)
+    width = task.sized(round(max(MESH_WIDTH, coding.channels + SPARE) * growth**0.15))
+    return BranchDesign(
+        "unrolled",
+        coding.encode,
+        _MeshNetwork(coding, max(width, SPARE), round(MESH_DEPTH * growth**0.15), task.seed),
+        coding.decode,
+        coding.target,
+        trunks.splines(task),
+        batch=MESH_BATCH << int(np.log(growth) / np.log(16)),
+        rate=RATE,
+        epochs=round(EPOCHS * growth),
+        momentum=MOMENTUM,
+        geometry=coding.geometry,
     )
 
 
@@ -139,30 +167,91 @@ class _Network:
 
     def _iterated(self, domain: Domain, modes: Modes, fields: Wire) -> Wire:
         """Return the last state for (k, batch, nodes) fields, as (width, batch · nodes)."""
-        width, depth, seed, (count, *shape) = self.width, self.depth, self.seed, fields.shape
-        given, terms, flat = fields.reshape(count, -1), _terms(domain, modes), domain.dimension == 1
-        units, differenced = -(-3 * width // 2), 0 if flat else min(DIFFERENCED, width)
-        seen = 2 * width + count + differenced * domain.dimension
-        # The gates and the steps start small, so that the untrained network is nearly linear.
-        gains = drawn("filters", (depth, width * (1 + flat), len(terms)), 0.3, seed) @ terms
-        inward = drawn("inward", (2 * depth, units, seen), seen**-0.5, seed)
-        inward = inward.reshape(depth, 2 * units, seen) * np.repeat([[1], [0.5]], units, axis=0)
-        outward = drawn("outward", (depth, width, units), 0.3 * units**-0.5, seed)
+        width, terms, flat = self.width, _terms(domain, modes), domain.dimension == 1
+        gains = drawn("filters", (self.depth, width * (1 + flat), len(terms)), 0.3, self.seed)
+        differenced = 0 if flat else min(DIFFERENCED, width)
 
-        def step(state: Wire, gains: Wire, mixing: Wire, back: Wire) -> Wire:
-            z = state.reshape(width, *shape)
+        def filtered(z: Wire, gains: Wire) -> list[Wire]:
             amplitudes = modes.analyse(z if flat else _with_divergence(domain, z))
-            smooth, slopes = modes.synthesise(amplitudes * gains[:width, None]), []
+            smooth = modes.synthesise(amplitudes * gains[:width, None])
             if flat:
-                smooth = smooth + modes.synthesise(amplitudes * gains[width:, None], slope=0)
-            else:
-                slopes = domain.slopes(z[:differenced] + 2 * smooth[:differenced], per_cell=True)
-            local = [x.reshape(x.shape[0], -1) for x in (state, smooth, given, *slopes)]
-            mixed = mixing @ rec.concatenate(local)
-            return state + back @ gated(mixed[:units], mixed[units:])
+                return [smooth + modes.synthesise(amplitudes * gains[width:, None], slope=0)]
+            return [smooth, *domain.slopes(z[:differenced] + 2 * smooth[:differenced], True)]
 
-        first = drawn("lift", (width, count), count**-0.5, seed) @ given
-        return rec.loop(step, [first], [gains, inward, outward])[0]
+        slopes = differenced * domain.dimension
+        return _steps(filtered, gains @ terms, fields, fields, width, slopes, self.seed)
+
+
+@dataclass(frozen=True, eq=False)
+class _MeshNetwork:
+    """The steps on meshes. Divergences are taken weakly, and gradients through the modes."""
+
+    coding: MeshCoding
+    width: int
+    depth: int
+    seed: int
+
+    def __call__(self, *features: Wire) -> Wire:
+        """Map the features to the (batch, channels, nodes) result."""
+        (modes, fields), width, seed = self.coding.opened(*features), self.width, self.seed
+        (count, *shape), dimension, k = fields.shape, modes.slopes.shape[1], modes.wavenumbers
+        decay, top = 1 / (1 + k / 4), k.max()[:, None]
+        given = drawn("given", (width, count), count**-0.5, seed) @ fields.reshape(count, -1)
+        given = given.reshape(width, *shape)
+        if not self.coding.task.own_meshes:
+            amplitudes = rec.weight("hidden", np.zeros((HIDDEN_FIELDS, k.shape[1], 1, 1)))
+            hidden = modes.synthesise(amplitudes.reshape(HIDDEN_FIELDS, 1, -1) * decay)
+            given = rec.concatenate([given, rec.broadcast_to(hidden, (HIDDEN_FIELDS, *shape))])
+        # Gains fall to 0 at the last mode, so that the result changes smoothly with the shape.
+        angles = rec.log(1 + k) * (np.pi / np.log1p(self.coding.top_wavenumber))
+        terms = rec.cos(np.arange(TERMS)[:, None, None] * angles) * decay
+        terms = terms * rec.tanh(TAPER * (1 - k / top))
+        gains = drawn("filters", (self.depth, width, TERMS), 0.3, seed)
+        fluxes, axes = min(MESH_FLUXES, width // dimension), range(dimension)
+
+        def filtered(z: Wire, gains: Wire) -> list[Wire]:
+            parts = (z[width - (j + 1) * fluxes : width - j * fluxes] for j in axes)
+            divergences = sum(modes.analyse(x, j) for j, x in enumerate(parts))
+            amplitudes = modes.analyse(z) + rec.pad(divergences, 0, width - fluxes)
+            amplitudes = amplitudes * gains
+            slopes = (modes.synthesise(amplitudes[:fluxes], j) for j in axes)
+            return [modes.synthesise(amplitudes), *slopes]
+
+        gains = rec.einsum("dwt,tbk->dwbk", gains, terms)
+        state = _steps(filtered, gains, fields, given, width, fluxes * dimension, seed)
+        readout = drawn("readout", (self.coding.channels, width), 0.05, seed)
+        return self.coding.result((readout @ state).reshape(self.coding.channels, *shape))
+
+
+def _steps(
+    filtered: Callable[[Wire, Wire], list[Wire]],
+    gains: Wire,
+    fields: Wire,
+    given: Wire,
+    width: int,
+    slopes: int,
+    seed: int,
+) -> Wire:
+    """Return the (width, batch · nodes) state after a step for each row of `gains`.
+
+    The first state is linear in the (k, batch, nodes) `fields`, and each step sees those `given`.
+    `filtered` maps the state and a step's gains to `width` smooth fields and `slopes` more.
+    """
+    (count, *shape), depth, units = fields.shape, gains.shape[0], -(-3 * width // 2)
+    seen, given = 2 * width + given.shape[0] + slopes, given.reshape(given.shape[0], -1)
+    # The gates and the steps start small, so that the untrained network is nearly linear.
+    inward = drawn("inward", (2 * depth, units, seen), seen**-0.5, seed)
+    inward = inward.reshape(depth, 2 * units, seen) * np.repeat([[1], [0.5]], units, axis=0)
+    outward = drawn("outward", (depth, width, units), 0.3 * units**-0.5, seed)
+
+    def step(state: Wire, gains: Wire, mixing: Wire, back: Wire) -> Wire:
+        smooth, *others = filtered(state.reshape(width, *shape), gains)
+        local = [x.reshape(x.shape[0], -1) for x in (state, smooth, given, *others)]
+        mixed = mixing @ rec.concatenate(local)
+        return state + back @ gated(mixed[:units], mixed[units:])
+
+    first = drawn("lift", (width, count), count**-0.5, seed) @ fields.reshape(count, -1)
+    return rec.loop(step, [first], [gains, inward, outward])[0]
 
 
 def _with_divergence(domain: Domain, state: Wire) -> Wire:

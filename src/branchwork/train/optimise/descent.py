@@ -21,6 +21,7 @@ from branchwork.model.precision import split_after_scaling
 from branchwork.model.trunks.trunk import combine_at_point
 from branchwork.numerics.arrays import Array
 from branchwork.train.candidate import Effort, Surrogate
+from branchwork.train.mesh_domain import MeshGeometry
 from branchwork.train.optimise import devices, soap
 from branchwork.train.optimise.loop import Loop, Loss, State
 from branchwork.train.prepare.task import Task
@@ -51,6 +52,7 @@ class BranchDesign:
         epochs: The passes over the samples beyond which a round without a deadline ends.
         polish: Improves the weights at the end of a round, if it is given.
         momentum: The decay of the running mean of the gradients.
+        geometry: On meshes, the arrays of each sample's that `encode` takes after the inputs.
     """
 
     name: str
@@ -64,6 +66,7 @@ class BranchDesign:
     epochs: int
     polish: Callable[[dict[str, Array]], dict[str, Array]] | None = None
     momentum: float = soap.MOMENTUM
+    geometry: MeshGeometry | None = None
 
     def branch(self, *inputs: Wire) -> Wire:
         """Return the (batch, p, c) coefficients for (batch, m, c) inputs."""
@@ -80,7 +83,7 @@ class Descent:
     def __init__(self, design: BranchDesign, task: Task) -> None:
         self.design, self.task, self.finished = design, task, False
         rows = task.split.training
-        features = eager.run(design.encode, [x[rows] for x in task.inputs])
+        features = eager.run(design.encode, task.arguments(rows, design.geometry))
         # Faster devices put the square root of their speed into the batch, as a power of two.
         batch = min(design.batch << math.ceil(math.log2(devices.speedup()) / 2), len(rows))
         share = devices.share(batch)
@@ -93,7 +96,7 @@ class Descent:
 
         data: dict[str, Any] = {"features": features, "norms": task.norms[rows]}
         trunk, modes = design.trunk.network.graph, design.trunk.modes
-        at_nodes = modes is not None or (design.trunk.nodal and task.on_grid)
+        at_nodes = modes is not None or (design.trunk.nodal and (task.on_grid or task.on_mesh))
         # A POD leaves masked points out by itself, but no other gaps.
         if at_nodes and not (task.has_missing if modes is not None else task.has_gaps):
             graph = traced(design.network, batch)
@@ -136,7 +139,7 @@ class Descent:
         if trunk.network.graph.weights:
             trunk = replace(trunk, network=Network(trunk.network.graph.with_weights(weights)))
         weights = design.polish(weights) if design.polish else weights
-        return Surrogate(design.name, design.branch, trunk, weights)
+        return Surrogate(design.name, design.branch, trunk, weights, geometry=design.geometry)
 
 
 def step_cost(graph: Graph, repeats: int = 1) -> float:
