@@ -31,6 +31,7 @@ from branchwork.train.calibrate.diagnosis import diagnose
 from branchwork.train.calibrate.validation import Validated, share_for_race, validated
 from branchwork.train.candidate import Branch, Surrogate
 from branchwork.train.clock import Clock
+from branchwork.train.finalists import Finalist, finalists
 from branchwork.train.optimise import devices, resuming
 from branchwork.train.prepare import geometry
 from branchwork.train.prepare.sources import MEMORY, Source, source_of
@@ -57,6 +58,7 @@ def fit(
     *,
     p: int | None = None,
     watch: Callable[[DeepONet], None] | None = None,
+    compare: Callable[[list[Finalist]], None] | None = None,
     checkpoint: PathLike | None = None,
     memory: float = MEMORY,
 ) -> DeepONet:
@@ -79,6 +81,8 @@ def fit(
         p: The most trunk functions.
         watch: Called with each model that takes the lead. These are not calibrated, and their
             `budget.measured` is the validation error.
+        compare: Called after the race with the best three branches' names, validation errors and
+            milliseconds for a prediction.
         checkpoint: A folder for the state of training, from which the same call goes on.
         memory: Gigabytes for a fit to data that is too large to use whole.
 
@@ -126,6 +130,9 @@ def fit(
             watch(replace(assemble(task, model), budget=Budget({}, "relative_l2", measured=error)))
 
     def finish() -> DeepONet:
+        if compare and not clock.cancelled.is_set():
+            compare(finalists(race, source, assemble))
+
         # Calibrate.
         winner = validated(race, dear=source.dear or trunk == "mlp")
         progress.report("Estimating the error")

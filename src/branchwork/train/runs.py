@@ -87,7 +87,7 @@ class RunsSource(Source):
         """Return the model with the bars of one step, and the errors of held-out roll-outs."""
         rows, task = winner.task.split.training, winner.task
         folds = self._trials(winner, assemble, rows)
-        model = cross_calibrated(model, self._samples(rows), folds)
+        model = cross_calibrated(model, self.samples(rows), folds)
         states = _in_own_order(task)
         masses = _masses(task, states, self.groups)
         held = _HeldOutRuns(model, self.layout, masses, self.runs, folds)

@@ -41,6 +41,7 @@ def run(
     from branchwork.cli.summary import describe
     from branchwork.problems.loading import as_problem, is_problem
     from branchwork.runtime import checkpoints
+    from branchwork.train.finalists import Finalist
     from branchwork.train.fit import fit
 
     files.check_writable(output)
@@ -55,10 +56,14 @@ def run(
     equation = as_problem(problem, overrides) if problem else None
     leading, kept = cluster.join(coordinator, process), checkpoints.beside(output)
     chosen = seconds, seed, branch, trunk, equation, labels, positive
+    best: list[Finalist] = []
     with display.working():
-        model = fit(training, *chosen, p=p, checkpoint=kept, memory=memory)
+        model = fit(training, *chosen, p=p, compare=best.extend, checkpoint=kept, memory=memory)
     if not leading:
         return
     model.save(output)
     checkpoints.clear(kept)
-    display.show(model.summary(), as_json, f"{describe(model.summary())}\nWrote {output}")
+    rows = [(x.branch, f"{x.error:.1e}", f"{x.milliseconds:.1f}") for x in best]
+    table = display.table(["finalist", "validation error", "ms for a prediction"], rows)
+    text = [table + "\n"] * bool(best) + [describe(model.summary()), f"Wrote {output}"]
+    display.show(model.summary(), as_json, "\n".join(text))

@@ -120,7 +120,7 @@ class Source:
     def calibrated(self, model: DeepONet, winner: Validated, assemble: Assemble) -> DeepONet:
         """Return the winner's assembled `model` with its error bars."""
         rows = winner.task.split.training
-        model = cross_calibrated(model, self._samples(rows), self._trials(winner, assemble, rows))
+        model = cross_calibrated(model, self.samples(rows), self._trials(winner, assemble, rows))
         assert model.calibration
         bars, gain = model.calibration, winner.gain()
         bars = replace(bars, worst=gain * bars.worst, scores=gain * bars.scores)
@@ -130,7 +130,7 @@ class Source:
         return [
             HeldOutFold(
                 assemble(x.task, x.model, Support()),
-                self._samples(x.rows),
+                self.samples(x.rows),
                 x.task.split.groups[self._in_order(x.rows)],
                 np.flatnonzero(~np.isin(self._in_order(training), x.task.split.training)),
             )
@@ -138,10 +138,11 @@ class Source:
         ]
 
     def _in_order(self, rows: Array) -> Array:
-        """Some rows of the task, in the order in which `_samples` gives them."""
+        """Some rows of the task, in the order in which `samples` gives them."""
         return rows
 
-    def _samples(self, rows: Array) -> Dataset:
+    def samples(self, rows: Array) -> Dataset:
+        """Return some rows of the task as the user gave them."""
         return self.task.data[rows]
 
 
@@ -185,7 +186,7 @@ class StreamedSource(Source):
         def first_error(rival: Validated) -> float:
             """The first fold's error on the full grid, on the samples that decided the race."""
             model = assemble(rival.folds[0].task, rival.folds[0].model, Support())
-            return float(_errors(model, self._samples(rows)).mean())
+            return float(_errors(model, self.samples(rows)).mean())
 
         widen = partial(self._with_full_pod, error=error, share=len(winner.folds))
         return min(winner, winner.changed(widen), key=first_error)
@@ -208,7 +209,7 @@ class StreamedSource(Source):
         )
         used = {"samples": total, "in_memory": held, "grid": list(self.task.domain.shape)}
         model = replace(model, budget=budget, details=model.details | {"streamed": used})
-        return cross_calibrated(model, self._samples(training), trials)
+        return cross_calibrated(model, self.samples(training), trials)
 
     def _pass(self, stage: str, rows: Array, clock: Clock) -> Iterator[tuple[Array, Dataset]]:
         """These rows, read in blocks. The blocks come in random order, since time may run out."""
@@ -278,7 +279,8 @@ class StreamedSource(Source):
     def _in_order(self, rows: Array) -> Array:
         return rows[np.argsort(self.rows[rows])]
 
-    def _samples(self, rows: Array) -> Dataset:
+    def samples(self, rows: Array) -> Dataset:
+        """Return some rows of the task on the full grid."""
         return self.data[np.sort(self.rows[rows])]
 
 
