@@ -114,7 +114,8 @@ def _joins(curves: Array) -> bool:
     for order in (1, 2, 3):
         wrapped = np.r_[curves[-order:], curves[:order]]
         seam, inside = (np.abs(np.diff(x, order, axis=0)).mean(axis=1) for x in (wrapped, curves))
-        usual = max(np.median(inside), inside[0], inside[-1])
+        # The frames of a few runs are alike, so their differences vary much from place to place.
+        usual = max(np.quantile(inside, 0.9), inside[0], inside[-1])
         if seam.max() > 1.5 * usual + 1e-6 * np.abs(curves).mean():
             return False
     return bool(np.sum(curves[0] * curves[-1]) > 0.2 * np.sum(curves[0] ** 2))
