@@ -201,6 +201,7 @@ class DeepONet(ModelParts):
         """
         from branchwork.model.equations.checking import residuals
 
+        self._refuse_own_meshes("There is no residual", "Use evaluate() or interval()")
         return residuals(self, prediction.gather(self, inputs, sensors), problem)
 
     def invert(
@@ -281,6 +282,8 @@ class DeepONet(ModelParts):
             >>> sorted(model.to_xarray(model.predict(u)).sizes.values())
             [10, 17]
         """
+        if points is None:
+            self._refuse_own_meshes("The outputs share no points", "Give `points` to both calls")
         where = self.points if points is None else as_points(points, self.domain.dimension)
         return results.predictions(predicted, self.outputs, where, self.legend)
 
@@ -352,6 +355,10 @@ class DeepONet(ModelParts):
             "budget": self.budget.summary(),
             "problem": self.problem,
         }
+
+    def _refuse_own_meshes(self, reason: str, remedy: str) -> None:
+        if self.meshing and self.meshing.own:
+            raise BranchworkError(f"{reason}, as each sample has a mesh of its own. {remedy}.")
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Copies and pickles hold what the file holds, and no compiled programs."""

@@ -92,7 +92,7 @@ def gather(
     values, doubts, counts = dict[str, Array](), dict[str, Array](), dict[str, int]()
     inputs, meshes = by_name(model.inputs, inputs), None
     if model.meshing:
-        if (mesh is not None or model.meshing.own) and places.keys() & model.meshing.fields:
+        if mesh is not None and places.keys() & model.meshing.fields:
             raise BranchworkError("The fields lie on the `mesh`, so leave out their `sensors`.")
         inputs, meshes = model.meshing.placed(model.inputs, inputs, mesh, first)
         counts |= {"mesh": len(meshes.elements)} if meshes and meshes.listed else {}

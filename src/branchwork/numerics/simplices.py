@@ -124,12 +124,12 @@ class Simplices:
         areas = self.mesh.outline.areas
         return np.array([self._lumped(self.facets[x], areas[x]) for x in self.part_facets])
 
-    @cached_property
+    @property
     def distances(self) -> Array:
         """The (P, N) distance of each node from each part."""
         return np.asarray(np.linalg.norm(self._offsets, axis=1))
 
-    @cached_property
+    @property
     def directions(self) -> Array:
         """The (P, d, N) unit vectors away from each part. On it they are its inward normals."""
         vectors = self._offsets.copy()

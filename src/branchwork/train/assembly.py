@@ -30,6 +30,16 @@ from branchwork.train.prepare.task import Task, order_of
 TRUNKS = "auto", "pod", "spline", "hat", "fourier", "mlp"
 
 
+def check_trunk(task: Task, name: str, most: int | None) -> None:
+    """Refuse a trunk, or a number of its functions, that samples on meshes cannot have."""
+    if not task.aligned and (most or name not in ("auto", "hat")):
+        raise BranchworkError(
+            "On meshes with different cells the trunk is each mesh's hats. Leave out trunk and p."
+        )
+    if task.on_mesh and (name not in ("auto", "pod", "hat") or (most and name == "hat")):
+        raise BranchworkError("On a mesh the trunk is 'hat', or 'pod' with any p. Choose one.")
+
+
 def with_trunk(
     task: Task, model: Surrogate, name: str, most: int | None, effort: Effort
 ) -> Surrogate:
@@ -37,12 +47,6 @@ def with_trunk(
     if most is None and name in ("auto", model.trunk.name):
         return model
     old = model.trunk
-    if task.on_mesh and (name not in ("auto", "pod", "hat") or (most and name == "hat")):
-        raise BranchworkError("On a mesh the trunk is 'hat', or 'pod' with any p. Choose one.")
-    if name != "hat" and not task.aligned:
-        raise BranchworkError(
-            "On meshes with different cells the trunk is each mesh's hats. Leave out trunk and p."
-        )
     if name in ("auto", "pod"):
         new = trunks.pod(task, most)
     elif task.on_mesh:

@@ -102,9 +102,12 @@ def fit(
 
     # Prepare.
     residual = None
-    if isinstance(data, Trajectories):
+    if isinstance(data, Trajectories) or (isinstance(data, Dataset) and data.mesh is not None):
         if problem is not None or not labels:
-            raise BranchworkError("Trajectories are fitted from their frames. Leave out `problem`.")
+            raise BranchworkError(
+                "Trajectories, and samples on meshes, are fitted from their values alone. Leave "
+                "out `problem` and `labels`."
+            )
     elif problem is not None or not labels or not isinstance(data, Dataset):
         from branchwork.train.physics.residual import with_equation  # Solvers are slow to import.
 
@@ -117,6 +120,7 @@ def fit(
     else:
         source = source_of(data, seed, clock, memory)
     task = source.task
+    assembly.check_trunk(task, trunk, p)
     progress.report(
         f"Fitting {described(task.data, task.split)}: {geometry.described(task.structure())}"
     )

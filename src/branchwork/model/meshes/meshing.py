@@ -117,6 +117,9 @@ class Meshing:
                 name, inputs[name], meshes, on_cells, spec.components, listed
             )
             own = elements if listed else elements * len(samples)
+            for k, (x, values) in enumerate(zip(own, samples, strict=True), first):
+                if self.own or x is not self.elements:  # Gaps are filled on the model's mesh alone.
+                    check_finite(values[None], f"the input {name!r}", "Supply every value.", k)
             if self.own:
                 fields[name] = [x.at_nodes(y, on_cells) for x, y in zip(own, samples, strict=True)]
                 found = list(map(nearest_values, own, fields[name], [spec.sensors] * len(own)))
@@ -213,6 +216,8 @@ def _samples(
     shape = () if ragged.lengths(given) else np.shape(given)
     single = not listed and shape[:1] == (count,) and math.prod(shape) <= count * components
     samples = [given] if single or not (shape or ragged.lengths(given)) else list(given)
+    if not samples:
+        raise BranchworkError(f"Got no samples of {what}. Give at least one.")
     if listed:
         common_count({name: len(samples), "mesh": len(meshes)})
     for k, sample in enumerate(samples):
@@ -224,6 +229,5 @@ def _samples(
                 f"{'cells' if on_cells else 'nodes'}. Give {components} value"
                 f"{'s' * (components > 1)} for each."
             )
-        check_finite(values[None], what, "On a mesh that is passed, supply every value.", k)
         samples[k] = values.reshape(count, components)
     return samples, single
