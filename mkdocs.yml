@@ -30,6 +30,8 @@ nav:
   - Home: index.md
   - Guide:
       - guide/fit.md
+      - guide/meshes.md
+      - guide/trajectories.md
       - guide/data.md
       - guide/tables.md
       - guide/domain.md
@@ -44,7 +46,10 @@ nav:
       - guide/deepxde.md
   - Theory:
       - theory/branches.md
+      - theory/implicit.md
+      - theory/meshes.md
       - theory/trust.md
+      - theory/theorems.md
       - theory/constructions.md
       - theory/gadgets.md
       - theory/burgers.md
@@ -59,6 +64,7 @@ nav:
       - reference/index.md
       - reference/api.md
       - reference/data-files.md
+      - reference/mesh-files.md
       - reference/model-file.md
       - reference/architecture.md
       - reference/adding-a-branch.md

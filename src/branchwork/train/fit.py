@@ -72,7 +72,7 @@ def fit(
             of work, and the result on one machine depends only on the data and the seed.
         seed: Seed of the split, the first weights and the batches.
         branch: "auto" races those that suit the data. Otherwise "linear", "kernel", "mlp",
-            "rational", "unrolled" or "recurrent", or a `Branch` of your own.
+            "rational", "implicit", "unrolled" or "recurrent", or a `Branch` of your own.
         trunk: "auto" takes the branch's own. Otherwise "pod", "spline", "hat", "fourier" or "mlp".
         problem: The data's equation. A branch trained on its residual joins the race, and the
             model meets its initial and Dirichlet data.

@@ -10,7 +10,7 @@ from branchwork.cli.data_options import NO_OPTIONS, TrainingDataOptions
 from branchwork.errors import BranchworkError
 from branchwork.runtime import files
 
-BRANCHES = "auto, linear, kernel, mlp, rational, unrolled or recurrent."
+BRANCHES = "auto, linear, kernel, mlp, rational, implicit, unrolled or recurrent."
 
 
 def run(
