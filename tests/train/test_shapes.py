@@ -165,7 +165,7 @@ def test_calibration_samples_take_no_part():
         (growth(20), {"seed": 0.5}, "whole number"),
         (growth(20), {"branch": "unroled"}, "Did you mean 'unrolled'"),
         (growth(20), {"trunk": "tree"}, "Unknown trunk"),
-        (growth(20), {"branch": "recurrent"}, "needs outputs over time"),
+        (bw.Dataset(U(X), U(X[:3]), X[:3], X), {"branch": "recurrent"}, "space axes of 8"),
     ],
 )
 def test_a_bad_request_names_its_cause(data, options, message):

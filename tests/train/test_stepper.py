@@ -11,8 +11,9 @@ from branchwork.circuits.backends import eager
 from branchwork.train.branches import recurrent
 from branchwork.train.branches.recurrent import algebra
 from branchwork.train.candidate import Brief, Effort
+from branchwork.train.prepare.mesh_task import task_for
 from branchwork.train.prepare.split import split
-from branchwork.train.prepare.task import Task
+
 
 X = 2 * np.pi * np.arange(48) / 48
 K = np.arange(25)
@@ -44,7 +45,7 @@ def solved(rate, start, times):
 
 def stepped(data):
     """The stepper's error on the held-out samples, and its equation."""
-    task = Task(data, split(data, 0), 0)
+    task = task_for(data, split(data, 0), 0)
     model = recurrent.BRANCH.start(task, Brief(0.5)).advance(Effort(20.0))
     rows = task.split.validation
     return task.errors(model.predict(task, rows), rows).mean(), model.details.get("equation")
@@ -133,7 +134,63 @@ def test_plain_pairs_lead_from_an_initial_value_and_a_forcing_to_later_frames(al
 def test_pairs_that_no_evolution_relates_get_no_equation_and_little_work():
     start = waves(60)
     data = bw.Dataset(start, np.sort(start, axis=1) * np.sin(X), X, X)
-    candidate = recurrent.BRANCH.start(Task(data, split(data, 0), 0), Brief(0.05))
+    candidate = recurrent.BRANCH.start(task_for(data, split(data, 0), 0), Brief(0.05))
     assert "equation" not in candidate.advance(Effort(30.0)).details
     assert candidate.finished
     assert candidate.search.work < 2
+
+
+def test_an_inflow_that_changes_in_time_is_held_at_its_wall():
+    x, times = np.linspace(0, 1, 41), np.arange(17) * 0.05
+    phases, starts = np.random.default_rng(0).uniform(0, 6, (2, 8))
+
+    def inflow(t):
+        return 1 + 0.3 * np.sin(4 * t + phases) + 0.1 * np.sin(7 * t + starts)
+
+    def rate(t, u):
+        whole = np.c_[inflow(t), u, u[:, -2]]
+        return 0.05 * np.diff(whole, 2) * 40**2 - 0.7 * (whole[:, 2:] - whole[:, :-2]) * 20 - u * u
+
+    given = np.array(list(map(inflow, times))).T
+    inside = solved(rate, given[:, :1] + 0.3 * waves(8, x[1:]) * x[1:], times)
+    data = bw.Trajectories(np.dstack([given, inside]), times, x, inputs={"inflow": given})
+    error, equation = stepped(data.pairs())
+    assert error < 2e-3
+    found = coefficients(equation.splitlines()[0])
+    assert [found["u_x"], found["u_xx"]] == pytest.approx([-0.7, 0.05], rel=0.05)
+
+
+def test_kinetics_that_are_no_polynomial_go_to_the_correction_and_are_not_printed():
+    times = np.arange(13) * 0.1
+    runs = solved(lambda t, u: 0.05 * slope(u, 2) + np.sin(3 * u), 2 * waves(8), times)
+    error, equation = stepped(bw.Trajectories(runs, times, X).pairs())
+    assert error < np.linalg.norm(np.diff(runs, axis=1)) / np.linalg.norm(runs) / 20
+    assert equation is None
+
+
+def test_an_earlier_frame_stands_in_for_a_hidden_velocity():
+    times, k = np.arange(16) * 0.2, np.arange(1, 5)
+    a = np.random.default_rng(0).normal(size=(2, 6, 1, 4, 2)) @ [1, 1j]
+    a = a[0] * np.cos(np.outer(times, k)) + a[1] * np.sin(np.outer(times, k))
+    data = bw.Trajectories((a @ np.exp(1j * np.outer(k, X))).real, times, X)
+    error, equation = stepped(data.pairs(2))
+    assert error < 1e-4
+    assert equation is None
+
+
+@pytest.mark.parametrize("held", [False, True])
+def test_growth_and_diffusion_on_a_mesh(held):
+    fem = pytest.importorskip("skfem")
+    from skfem.models import laplace, mass
+
+    mesh = fem.MeshTri.init_circle(3)
+    basis, times = fem.Basis(mesh, fem.ElementTriP1()), np.arange(9) * 0.1
+    free = ~np.isin(np.arange(basis.N), mesh.boundary_nodes() if held else [])
+    matrix = laplace.assemble(basis).toarray() / np.asarray(mass.assemble(basis).sum(axis=1))
+    start = 0.5 + 0.3 * waves(6, mesh.p[0]) * waves(6, mesh.p[1], seed=1)
+    runs = solved(lambda t, u: free * (2 * u * (1 - u) - 0.05 * u @ matrix.T), start, times)
+    data = bw.Trajectories(runs, times, mesh=bw.Mesh(mesh.p.T, mesh.t.T))
+    error, equation = stepped(data.pairs())
+    assert error < 1e-5
+    truth = {"u": 2, "u²": -2, "Δu": 0.05}
+    assert coefficients(equation.splitlines()[0]) == pytest.approx(truth, 1e-3)

@@ -69,7 +69,7 @@ def tanh(x: Any) -> Any:
     return rec.tanh(x) if isinstance(x, Wire) else np.tanh(x)
 
 
-def along(matrix: Array, x: Any, axis: int) -> Any:
+def along(matrix: Any, x: Any, axis: int) -> Any:
     """Apply a real matrix along one axis of real values."""
     if isinstance(x, Wire):
         return rec.along(matrix, x, axis)

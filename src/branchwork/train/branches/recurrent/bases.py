@@ -19,6 +19,8 @@ from branchwork.numerics.axes import Line
 from branchwork.numerics.resampling import distinct, spline_matrix
 from branchwork.train.branches.recurrent import algebra
 
+MOST_PROJECTED = 512  # nodes of an axis, beyond which `by_splines` is dear and gains little
+
 Orders = tuple[int, ...]
 """How often a field is differentiated along each axis."""
 
@@ -143,6 +145,22 @@ class BoxBasis:
     def coarse(self) -> BoxBasis:
         """The same modes on the frames' own grid."""
         return replace(self, fine=1.0, by_splines=False)
+
+    @property
+    def periodic(self) -> tuple[bool, ...]:
+        """For each axis, whether it wraps round."""
+        return tuple(walls is None for walls in self.walls)
+
+    @property
+    def finer(self) -> BoxBasis | None:
+        """The modes of an inner grid that is twice as dense as the frames', if this is not."""
+        return replace(self, fine=2.0) if self.fine == 1 else None
+
+    @property
+    def alternative(self) -> BoxBasis | None:
+        """The same with the other choice of `by_splines`, where that may help."""
+        free = self._walled and self.held is None and max(self.shape) <= MOST_PROJECTED
+        return replace(self, by_splines=not self.by_splines) if free else None
 
     @cached_property
     def _walled(self) -> dict[int, WalledAxis]:

@@ -44,13 +44,17 @@ def described(search: Search, evolution: Evolution, rows: Array) -> dict[str, ob
 def _line(integrator: Integrator, evolution: Evolution, channel: int, levelled: bool) -> str:
     """The equation of one state. Fixed profiles are summed, and shown by their greatest size."""
     legend, domain = evolution.task.data.legend, evolution.task.domain
-    given = legend.axis_names(len(domain.corner))
-    axes = [given[domain.active[k]] or x for k, x in zip(evolution.space, "xyz", strict=False)]
+    numbers = (
+        evolution.space if evolution.task.on_mesh else [domain.active[k] for k in evolution.space]
+    )
+    given = legend.axis_names(max(numbers) + 1)
+    axes = [given[k] or x for k, x in zip(numbers, "xyz", strict=False)]
     variables, spacings = integrator.variables, integrator.basis.spacings
 
     def symbol(factor: Factor) -> str:
         name = variables[factor.variable].name
-        slopes = "".join(axis * order for axis, order in zip(axes, factor.orders, strict=True))
+        name = {2: "Δ", 4: "Δ²"}.get(sum(factor.orders[len(axes) :]), "") + name
+        slopes = "".join(axis * order for axis, order in zip(axes, factor.orders, strict=False))
         return (f"(Δ⁻¹{name})" if factor.potential else name) + "_" * bool(slopes) + slopes
 
     sums: dict[tuple[bool, str], Array | float] = {}

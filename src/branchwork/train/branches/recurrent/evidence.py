@@ -100,13 +100,15 @@ class Evidence:
 
         return np.array([self._long_waves(product(x)) for x in monomials])
 
-    def first_terms(self, library: list[Monomial], worth: float) -> dict[Term, float]:
+    def first_terms(
+        self, library: list[Monomial], worth: float, lone: bool = False
+    ) -> dict[Term, float]:
         """Regress the change over two steps on the library, integrated by Simpson's rule.
 
-        Only the modes that change slowly take part. Lone steps take the trapezoidal rule.
+        Only the modes that change slowly take part. `lone` steps take the trapezoidal rule.
         """
         before, ends = self.steps.before, self._ends
-        if len(self.chains):
+        if len(self.chains) and not lone:
             first, second = self.chains[: self.most].T
             rule = [(1 / 6, before, first), (4 / 6, ends, first), (1 / 6, ends, second)]
         else:
@@ -121,7 +123,7 @@ class Evidence:
             y = (u[-1] - u[0]) / (len(u) - 1)
             left, lower = (np.diff(u, 2, axis=0)[0], 2 * y) if len(u) > 2 else (y, u[0] + u[1])
             slow = np.sum(np.abs(left) ** 2, axis=0) < SLOW**2 * np.sum(np.abs(lower) ** 2, axis=0)
-            slow[: 5 ** len(self.basis.shape)] = True
+            slow[: 5 ** sum(sum(x) == 1 for x in self.basis.derivatives)] = True
             x, weights = columns[..., slow], np.zeros(y.shape)
             centred, level, left = _centred(x), _centred(y[:, slow]), _centred(left[:, slow])
             for _ in range(3):

@@ -19,14 +19,16 @@ from branchwork.numerics.arrays import Array
 from branchwork.train.branches.recurrent import algebra
 from branchwork.train.branches.recurrent.bases import BoxBasis
 from branchwork.train.branches.recurrent.library import Factor, Monomial, Variable
+from branchwork.train.branches.recurrent.mesh_basis import MeshBasis
 
+Basis = BoxBasis | MeshBasis
 Term = tuple[int, Monomial]
 """The state whose rate of change a monomial is part of, and the monomial."""
 
 CALL = 2.5e-6  # the nominal seconds of a call to NumPy, whatever its size
 
 
-def factor_values(basis: BoxBasis, factor: Factor, values: Any, amplitudes: Any = None) -> Any:
+def factor_values(basis: Basis, factor: Factor, values: Any, amplitudes: Any = None) -> Any:
     """Return a factor on the inner grid, from its variable's values there or its amplitudes."""
     if values is None or any(factor.orders):
         amplitudes = basis.analyse(values) if amplitudes is None else amplitudes
@@ -64,7 +66,7 @@ class Integrator:
     """
 
     variables: tuple[Variable, ...]
-    basis: BoxBasis
+    basis: Basis
     terms: Mapping[Term, float] = field(default_factory=dict)
     steps: int = 1
     order: int = 4
@@ -116,7 +118,7 @@ class Integrator:
         return total(parts)
 
     def advance(self, before: Sequence[Any], after: Sequence[Any]) -> list[Any]:
-        """Return the states one frame later, from all the variables now and the driven ones then.
+        """Return the states one frame later, from all the variables now and the changing ones then.
 
         Each is (batch, *frame's shape), with lengths of 1 if it is uniform.
         """
@@ -173,7 +175,7 @@ class Integrator:
             return x if uniform else factor_values(basis, factor, basis.inner(x))
 
         first = {x: given(x, before) for x in factors if x.variable not in self.channels}
-        driven = [x for x in first if self.variables[x.variable].role == "driven"]
+        driven = [x for x in first if self.variables[x.variable].role in ("driven", "past")]
         change = {x: given(x, after) - first[x] for x in driven}
         zero, weights = basis.inner(before[0]) * 0.0, dict[Term, Any]()
         for term, coefficient in self._explicit.items():

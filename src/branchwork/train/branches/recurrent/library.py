@@ -18,8 +18,9 @@ KNOTS = 5  # of the sigmoids over a state's range; twice as many add little, and
 class Variable(NamedTuple):
     """A field or a number that terms are made of, divided by its `scale`.
 
-    Its `role` is "state", "past" for an earlier frame, "driven" for an input that changes in time,
-    or "fixed". It is `uniform` if it is the same all over space.
+    Its `role` is "state", "driven" for an input that changes in time, "fixed" for one that does
+    not, "past" for a state some frames earlier, or "trend" for its change from that frame to the
+    next. It is `uniform` if it is the same all over space.
     """
 
     name: str
@@ -105,18 +106,22 @@ def correction_terms(
     `edges`, which are layers of nodes along the boundary, for fluxes through it.
     """
     plain = [Factor(k, derivatives[0]) for k in range(len(variables))]
-    states, past = (
-        [x for x in plain if variables[x.variable].role == role] for role in ("state", "past")
+    states, past, trends = (
+        [x for x in plain if variables[x.variable].role == role]
+        for role in ("state", "past", "trend")
     )
-    partners = [(), *zip(x for x in plain if x not in past)]
+    partners = [(), *zip(x for x in plain if x not in past + trends)]
     products: list[tuple[Factor, ...]] = []
-    for u in states:
+    for u in states + past:
         centres, gap = np.linspace(*np.quantile(values[u.variable], [0, 1]), KNOTS, retstep=True)
         sigmoids = [u._replace(knot=(float(x), 1.5 * float(gap) + 1e-12)) for x in centres]
-        products += [(x, *partner) for x in sigmoids for partner in partners]
-    for u in past:
+        products += [
+            (x, *partner) for x in sigmoids for partner in (partners if u in states else [()])
+        ]
+    for u in past + trends:
+        slopes = [u._replace(orders=x) for x in derivatives if sum(x) == max(x) == 1]
         products += [(u._replace(orders=x),) for x in derivatives if sum(x) == max(x) < 3]
         products += [(u, u), (u, u, u), *((u, x) for x in states)]
-        products += [(u, x, y) for x in states for y in (x, u)]
+        products += [(x, x, u) for x in states] + [(u, x) for x in slopes]
     fluxes = [Monomial(x, edge, True) for edge in edges for x in partners]
     return [Monomial(x, None, True) for x in products] + fluxes

@@ -15,13 +15,15 @@ import numpy as np
 
 from branchwork.numerics.arrays import Array
 from branchwork.train.branches.recurrent import library
+from branchwork.train.branches.recurrent.bases import BoxBasis
 from branchwork.train.branches.recurrent.evidence import Evidence
 from branchwork.train.branches.recurrent.integrator import Integrator, Term
+from branchwork.train.branches.recurrent.mesh_basis import MeshBasis
 from branchwork.train.branches.recurrent.regression import Regression, balancing
 from branchwork.train.branches.recurrent.transitions import Evolution, Transitions
 
 STEPS = 1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128  # the inner steps that are tried
-DEAREST = 0.4  # the most nominal seconds for one step between frames
+DEAR, DEAREST = 0.05, 0.4  # nominal seconds of a step: too many for a polish, and the most
 ITERATION, POLISH = 1.0, 3.0  # nominal seconds, which set the number of samples
 FEWEST, USUAL = 10, 48  # samples of an iteration
 MOST_ITERATIONS = 12  # for the equation, and as many again for the correction
@@ -55,6 +57,9 @@ class Search:
         steps, chains = evolution.transitions(rows)
         self.raced, self.error, self._stepped = raced, math.inf, 0.0
         self.best = self.equation = evolution.integrator(steps)
+        if raced and isinstance(raced.best.basis, MeshBasis):  # Its modes are dear to find again.
+            same = len(raced.best.boundary) == len(self.best.boundary)
+            self.best = replace(self.best, basis=raced.best.basis) if same else self.best
         self.evidence = Evidence(self.best, steps, chains)
         self.steps, c = self.evidence.steps, len(self.best.channels)
         change = np.stack(steps.after[:c]) - np.stack(steps.before[:c])
@@ -84,7 +89,16 @@ class Search:
 
     def run(self) -> Iterator[None]:
         """Improve `best`, and yield wherever the search may be paused."""
+        bare, evidence = self.best, self.evidence
         self._start()
+        if isinstance(bare.basis, MeshBasis) and not self.raced:
+            first = self.error, self.best, evidence
+            self.best = replace(bare, basis=bare.basis.alternative)
+            self.evidence = Evidence(self.best, evidence.steps, evidence.chains)
+            self._start()
+            self.evidence.noise, self._stepped = evidence.noise, self._stepped + evidence.work
+            if first[0] < self.error:
+                self.error, self.best, self.evidence = first
         yield from self._converge(varying=True)
         if self.error < EXACT:
             return
@@ -94,12 +108,14 @@ class Search:
             self.library += library.correction_terms(
                 self.best.variables, basis.derivatives, self.steps.before, basis.edges
             )
+            self._start_with_past()
             yield from self._converge(varying=False)
-        self.best = self._resolved(self.best, CLOSELY**2 if noisy else CLOSELY)[0]
-        fit = _Iteration(self, self._count(POLISH, len(self.steps.before[0])))
-        yield from fit.descend([])
-        self._simplify(fit)
-        if not noisy:
+        if self.best.cost(1) < DEAR:
+            self.best = self._resolved(self.best, CLOSELY**2 if noisy else CLOSELY)[0]
+            fit = _Iteration(self, self._count(POLISH, len(self.steps.before[0])))
+            yield from fit.descend([])
+            self._simplify(fit)
+        if not noisy and (not self.raced or self.raced.best.filters):
             self._filter()
 
     @property
@@ -110,20 +126,31 @@ class Search:
     def _start(self) -> None:
         """Take the best of some regressions by stepping them, as the frames may be far apart."""
         bare, least = self.best, math.inf
-        if self.raced:
+        if self.raced and len(self.raced.best.boundary) == len(bare.boundary):
             bare = replace(bare, **{name: getattr(self.raced.best, name) for name in SCHEME})
-        elif not any(bare.basis.walls):
+        elif all(bare.basis.periodic):
             bare = replace(bare, dealiased=True)
         plain = [x for x in self.library if x.is_reaction_or_diffusion(bare.variables)]
         starts = (self.library, 0.15), (plain, 0.01), (self.library, 0.02), ([], 0.0)
         for monomials, worth in starts:
             terms = self.evidence.first_terms(monomials, worth) if monomials else {}
-            found = self._resolved(replace(bare, terms=terms), ROUGHLY, 24)[0]
+            found = replace(bare, terms=terms)
+            found = found if self.raced else self._resolved(found, ROUGHLY, 24)[0]
             error = _error(self.missed(found, self.steps.some(slice(FEWEST))))
             if (score := error * 1.02 ** len(terms)) < least:
                 self.best, self.error, least = found, error, score
             if self.error < 0.1 * self._change:
                 return
+
+    def _start_with_past(self) -> None:
+        """Start afresh with the earlier frames among the terms, if that is better than going on."""
+        if any(x.role == "past" for x in self.best.variables):
+            smooth = [x for x in self.library if not any(y.knot for y in x.factors)]
+            terms = self.evidence.first_terms(smooth, KEPT, lone=True)
+            found = replace(self.best, terms=terms, gains={}, order=4, real_weights=False)
+            found, error = self._resolved(found, ROUGHLY, 24)
+            if error < self._resolved(self.best, 1.0, 0)[1]:
+                self.best, self.error = found, error
 
     def _resolved(
         self, integrator: Integrator, share: float, most: int = STEPS[-1]
@@ -154,14 +181,15 @@ class Search:
             yield
             fit = _Iteration(self, self._count(ITERATION, USUAL))
             first = self.error
-            yield from fit.descend(self._proposals(fit.missed, stuck))
+            yield from fit.descend(self._proposals(fit.missed, stuck or not varying))
             for trial in self._variants(self.error > STALL * first) if varying else ():
                 fit.try_scheme(trial)
                 yield
             fit.tune_gains()
             self._simplify(fit)
             stalled = self.error > STALL * first
-            if self.error < EXACT or (stalled and (stuck or self.error < NEAR * self._change)):
+            enough = self.error < NEAR * self._change and self.best.cost(FEWEST) > DEAR / 2
+            if self.error < EXACT or (stalled and (stuck or enough)):
                 return
             stuck = stalled
 
@@ -169,7 +197,7 @@ class Search:
         """New terms. Where regression has found none that help, all are tried if that is cheap."""
         best, found = self.best, list[Term]()
         whole = [(k, x) for k in best.channels for x in self.library if (k, x) not in best.terms]
-        if stuck and len(whole) * best.cost(missed.shape[1]) < ITERATION / 2:
+        if stuck and len(whole) * best.cost(missed.shape[1]) < ITERATION:
             found += whole
         for k in best.channels:
             found += self.evidence.proposals(best, k, missed[k], self.library)
@@ -189,10 +217,10 @@ class Search:
             gains = {k: (x > 0.5) * 1.0 for k, x in self.best.gains.items()}
             return replace(self.best, **{"gains": gains} | changes)  # type: ignore[arg-type]
 
-        if (finer := self._resolved(self.best, ROUGHLY)[0]) is not self.best:
-            yield finer
         if self.raced:
             return
+        if (finer := self._resolved(self.best, ROUGHLY)[0]) is not self.best:
+            yield finer
         basis = self.best.basis
         if self.best.steps <= 8:  # Data from another code may hold the error of its own scheme.
             yield plain(order=2, steps=1, real_weights=False)
@@ -200,15 +228,14 @@ class Search:
                 yield plain(order=2, steps=1, real_weights=True)
         if self.best.order == 2:
             yield plain(order=4, steps=4, real_weights=False)
-        if basis.fine == 1 and basis.held is None and not all(basis.walls):
+        if basis.fine == 1 and basis.held is None and any(basis.periodic):
             yield plain(dealiased=not self.best.dealiased, gains={})
-        if any(basis.walls) and basis.held is None and not len(self.evidence.chains):
-            yield plain(basis=replace(basis, by_splines=not basis.by_splines))
-        if stalled and basis.fine == 1 and not self.evidence.is_noise(self.error):
-            fine = plain(basis=replace(self.best.basis, fine=2.0), gains={}, order=4)
-            fine = replace(fine, real_weights=False, dealiased=not any(basis.walls))
+        if isinstance(basis, BoxBasis) and (other := basis.alternative):
+            yield plain(basis=other, gains={})
+        if stalled and (finest := self.best.basis.finer) and not self.evidence.is_noise(self.error):
+            fine = plain(basis=finest, gains={}, order=4, real_weights=False)
             if fine.cost(1) < DEAREST:
-                yield self._resolved(fine, ROUGHLY)[0]
+                yield self._resolved(replace(fine, dealiased=all(basis.periodic)), ROUGHLY)[0]
 
     def _filter(self) -> None:
         """Add linear filters of the frames, if they help on steps that they were not fitted to."""

@@ -7,7 +7,7 @@ forcing leads to one later frame, or to a row of them.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -20,12 +20,14 @@ from branchwork.data.pairs import Pairs
 from branchwork.numerics.arrays import Array
 from branchwork.train.branches.latent import LatentGrid
 from branchwork.train.branches.recurrent.bases import HELD, BoxBasis, Wall, best_mirror
-from branchwork.train.branches.recurrent.integrator import Integrator, boundary_features
+from branchwork.train.branches.recurrent.integrator import Basis, Integrator, boundary_features
 from branchwork.train.branches.recurrent.library import Variable
+from branchwork.train.branches.recurrent.mesh_basis import MeshBasis
 from branchwork.train.prepare.geometry import is_even
+from branchwork.train.prepare.mesh_task import MeshTask
 from branchwork.train.prepare.task import Task
 
-FEWEST_NODES, MOST_NODES = 8, 2048  # along an axis; a transform between walls is a dense matrix
+FEWEST_NODES, MOST_NODES = 8, 2048  # of an axis or a mesh; a transform may be a dense matrix
 MOST_VARIABLES = 16  # The library grows with the cube of the number of states.
 MOST_STEPS, MOST_VALUES = 256, 2**22  # of the steps that are learned from, and of a variable in all
 ALIKE = 0.1  # the least correlation of an initial value with the frame that it leads to
@@ -45,6 +47,14 @@ class Transitions(NamedTuple):
 
 def why_unsuitable(task: Task) -> str | None:
     """Say why a task has no fields that an equation could step, or return None."""
+    if sum(x.shape[2] for x in task.inputs) > MOST_VARIABLES:
+        return f"it takes at most {MOST_VARIABLES} fields and scalars"
+    if task.on_mesh:
+        small = not (task.own_meshes or task.has_gaps) and task.values.shape[1] <= MOST_NODES
+        reason = (
+            f"on a mesh it needs trajectories at the nodes of one mesh of at most {MOST_NODES:,}"
+        )
+        return None if small and isinstance(task.data, Pairs) else reason
     if not task.on_grid or task.masked is not None:
         return "it needs outputs on a whole grid"
     lines = task.domain.lines
@@ -53,12 +63,10 @@ def why_unsuitable(task: Task) -> str | None:
         return f"it needs one to three space axes of {FEWEST_NODES} to {MOST_NODES:,} nodes"
     if not all(is_even(line.nodes) for line in lines):
         return "it needs evenly spaced points"
-    if sum(x.shape[2] for x in task.inputs) > MOST_VARIABLES:
-        return f"it takes at most {MOST_VARIABLES} fields and scalars"
     if not (isinstance(task.data, Pairs) or all(task.placements)):
         return "every input must be a scalar, or lie along axes of the outputs"
     if not (isinstance(task.data, Pairs) or task.placed_axes):
-        return "it needs outputs over time, or an initial value or a forcing"
+        return "it needs an input field, as an initial value or a forcing"
     return None
 
 
@@ -80,7 +88,9 @@ class Evolution:
 
     @cached_property
     def shape(self) -> tuple[int, ...]:
-        """The number of nodes along each of them."""
+        """The number of nodes along each of them, or of a mesh."""
+        if self.task.on_mesh:
+            return self.task.values.shape[1:2]
         return tuple(self.task.domain.shape[k] for k in self.space)
 
     @property
@@ -98,21 +108,25 @@ class Evolution:
         for k, (name, x) in enumerate(zip(task.fields, inputs, strict=True)):
             if isinstance(data, Pairs):
                 source, frame = data.layout.sources[k]
-                role = "fixed" if frame is None else "past" if frame else "state"
+                role, pair = "fixed" if frame is None else "state", [x]
                 if source in data.layout.driven:
                     if frame:
                         continue
-                    x, role = rec.concatenate([x, inputs[k + 1]], axis=1), "driven"
-                name, times = name if role == "past" else source, 1 + (role == "driven")
-                shape = self.shape if x.shape[1] > times else [1] * len(self.shape)
-                x = x.transpose(0, 2, 1).reshape(x.shape[0], x.shape[2], times, *shape)
+                    role, pair = "driven", [x, inputs[k + 1]]
+                elif frame:
+                    role, pair = "past", [x, inputs[k - len(data.layout.states)]]
+                name = name if role == "past" else source
+                shape = self.shape if x.shape[1] > 1 else [1] * len(self.shape)
+                x = rec.stack(pair, 1).transpose(0, 3, 1, 2)
+                x = x.reshape(*x.shape[:3], *shape)
             else:
                 x = self._time_first(LatentGrid(task, task.domain.lines).placed(k, x))
                 role = "driven" if x.shape[2] > 1 else "fixed"
                 if max(x.shape[3:]) > 1:
                     x = rec.broadcast_to(x, (*x.shape[:3], *self.shape))
             found += [(own, role, x[:, j]) for j, own in enumerate(_names(name, x.shape[1]))]
-        return found
+        past = [(name, x) for name, role, x in found if role == "past"]
+        return found + [(f"δ{name}", "trend", x[:, 1:] - x[:, :1]) for name, x in past]
 
     def _time_first(self, x: Any) -> Any:
         """Turn (batch, c, *domain's shape) into (batch, c, times, *shape)."""
@@ -124,7 +138,9 @@ class Evolution:
         """Some samples' `_inputs`, and their scaled outputs as (n, c, times, *shape)."""
         inputs = [x[rows] for x in self.task.inputs]
         fields = eager.run(lambda *xs: [x for *_, x in self._inputs(*xs)], inputs)
-        return fields, self._time_first(np.moveaxis(self.task.grid_values(rows), -1, 1))
+        outputs = self.task.values[rows].transpose(0, 2, 1)
+        shape = self.shape if self.task.time is None else self.task.domain.shape
+        return fields, self._time_first(outputs.reshape(*outputs.shape[:2], *shape))
 
     @cached_property
     def _sources(self) -> list[tuple[Variable, Any]]:
@@ -207,31 +223,40 @@ class Evolution:
         return Transitions(*sides), np.argsort(order)[chains.reshape(-1, 2)]
 
     def integrator(self, steps: Transitions) -> Integrator:
-        """Return a step without terms, between the walls that these steps show."""
-        c, lines = self.task.channels, tuple(self.task.domain.lines[k] for k in self.space)
+        """Return a step without terms, under the boundary conditions that these steps show.
+
+        Nodes are held where what is known at them explains their change, and not their neighbours'.
+        """
+        task, c = self.task, self.task.channels
         features = np.broadcast_arrays(*boundary_features(self.variables, *steps))
         change = np.stack(steps.after[:c], -1) - np.stack(steps.before[:c], -1)
         boundary = np.zeros((*self.shape, len(features), c))
 
-        def wall(axis: int, end: int) -> Wall:
-            def fitted(depth: int) -> tuple[Array, float]:
-                layer = (slice(None),) * (axis + 1) + (~depth if end else depth,)
-                x = np.moveaxis(np.stack([x[layer] for x in features], -1), 0, -2)
-                y = np.moveaxis(change[layer], 0, -2)
-                weights = np.linalg.pinv(x, 1e-6) @ y
-                return weights, float(np.sum((x @ weights - y) ** 2))
+        def unexplained(*nodes: Any) -> float:
+            x = np.moveaxis(np.stack([x[:, *nodes] for x in features], -1), 0, -2)
+            y = np.moveaxis(change[:, *nodes], 0, -2)
+            boundary[nodes] = weights = np.linalg.pinv(x, 1e-6) @ y
+            return float(np.mean((x @ weights - y) ** 2))
 
-            weights, left = fitted(0)
-            if left < PRESCRIBED * fitted(2)[1]:
-                np.moveaxis(boundary, axis, 0)[-end] = weights
+        def wall(axis: int, end: int) -> Wall:
+            outer, inner = ((*[slice(None)] * axis, ~depth if end else depth) for depth in (0, 2))
+            if unexplained(*outer) < PRESCRIBED * unexplained(*inner):
                 return HELD
             traces = np.moveaxis(np.concatenate(steps.after[:c]), axis + 1, 0)
             return best_mirror(traces[::-1] if end else traces)
 
-        walls = [None if x.periodic else (wall(k, 0), wall(k, 1)) for k, x in enumerate(lines)]
-        bare = Integrator(self.variables, BoxBasis(lines, tuple(walls)))
-        factors = list(np.moveaxis(boundary, (-1, -2), (0, 1)))
-        return bare if bare.basis.held is None else replace(bare, boundary=factors)
+        if isinstance(task, MeshTask):
+            elements, held = task.elements[0], np.zeros(self.shape)
+            for part in (x > 0 for x in elements.part_weights if x.any()):
+                near = np.unique(elements.cells[part[elements.cells].any(axis=1)])
+                held[part] += unexplained(part) < PRESCRIBED * unexplained(near)
+            basis: Basis = MeshBasis(elements, held.clip(max=1) if held.any() else None)
+        else:
+            lines = tuple(task.domain.lines[k] for k in self.space)
+            walls = [None if x.periodic else (wall(k, 0), wall(k, 1)) for k, x in enumerate(lines)]
+            basis = BoxBasis(lines, tuple(walls))
+        factors = [] if basis.held is None else list(np.moveaxis(boundary, (-1, -2), (0, 1)))
+        return Integrator(self.variables, basis, boundary=factors)
 
     def branch(self, integrator: Integrator, *inputs: Wire) -> Wire:
         """Return the (batch, nodes, c) outputs of the task, by one step or by a row of them."""
