@@ -118,7 +118,8 @@ class MeshDomain:
             extra = rec.broadcast_to(1 - self.real, side.shape).reshape(-1), own, own
             pairs = zip(entries, extra, strict=True)
             entries = [rec.concatenate([x.reshape(-1), y]) for x, y in pairs]
-        return rec.solve(*entries, side.reshape(-1)).reshape(batch, count)
+        values, rows, columns = entries
+        return rec.solve(values, rows, columns, side.reshape(-1)).reshape(batch, count)
 
     def modes(self, most: int) -> _MeshModes:
         """Return the modes that the geometry was given, or else about `most` along each axis."""

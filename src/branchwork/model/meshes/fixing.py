@@ -89,8 +89,8 @@ def _moved(spec: InputSpec, places: Array) -> InputSpec:
     assert sensors is not None
     matrix = transfer(sensors, places, 1, np.zeros(places.shape[1]))
     rows = np.vstack([known.mean, np.sqrt(known.variances)[:, None] * known.modes])
-    mean, *rows = ((matrix @ x.reshape(len(sensors), -1)).ravel() for x in rows)
-    _, sizes, modes = np.linalg.svd(rows, full_matrices=False)
+    mean, *roots = ((matrix @ x.reshape(len(sensors), -1)).ravel() for x in rows)
+    _, sizes, modes = np.linalg.svd(roots, full_matrices=False)
     limits, tested = np.full_like(known.limits, np.inf), min(known.tested, len(modes))
     known = replace(known, mean=mean, modes=modes, variances=sizes**2, tested=tested, limits=limits)
     return InputSpec((len(places), *spec.shape[1:]), places, statistics=known)

@@ -1,6 +1,7 @@
 """The arrays of a mesh that a branch may take as arguments, and a few numbers for its shape."""
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from branchwork.numerics.arrays import Array
 from branchwork.numerics.simplices import Simplices
@@ -41,7 +42,7 @@ def shape_numbers(elements: Simplices, length: float) -> Array:
     corners, d = elements.nodes[elements.facets], elements.dimension
     places = np.concatenate([corners, corners.mean(axis=1, keepdims=True)], axis=1) / length
     rule = np.r_[np.full(d, 1 / d), d] / (d + 1)  # Simpson's, which is exact for quadratics.
-    numbers = [np.log([elements.volumes.sum() / length**d])]
+    numbers: list[ArrayLike] = [np.log([elements.volumes.sum() / length**d])]
     for rows in elements.part_facets:
         weights = np.outer(elements.mesh.outline.areas[rows], rule).ravel()
         area, points = weights.sum() + 1e-300, places[rows].reshape(-1, d)
@@ -50,4 +51,4 @@ def shape_numbers(elements: Simplices, length: float) -> Array:
         square = np.trace(covariance) + 1e-30
         fourth = weights @ np.einsum("nd,nd->n", away, away) ** 2 / area / square**2
         numbers += [centre, np.log([area, square**0.5]), covariance.ravel() / square, [fourth / 4]]
-    return np.concatenate(numbers)
+    return np.hstack(numbers)

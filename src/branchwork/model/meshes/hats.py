@@ -57,7 +57,7 @@ class Hats:
             points, extrapolate = ragged.padded(places, "the meshes") if listed else places[0], True
             if meshing.own:
                 return cls(elements, None, points, counts)
-        located = []
+        located: list[Array] = []
         for mesh, where in _paired(elements, points if points.ndim == 3 else [points]):
             found, inside = mesh.locate(where)
             if not (extrapolate or inside.all()):

@@ -67,12 +67,12 @@ class MeshTask(Task):
         return self.data.meshes or []
 
     @shared
-    def own_meshes(self) -> bool:  # type: ignore[override]
+    def own_meshes(self) -> bool:
         """Whether the geometry differs from sample to sample."""
         return not all(x.same_as(self.meshes[0]) for x in self.meshes)
 
     @shared
-    def aligned(self) -> bool:  # type: ignore[override]
+    def aligned(self) -> bool:
         """Whether node k is the same node in every sample."""
         return all(x.shares_cells(self.meshes[0]) for x in self.meshes)
 
@@ -158,7 +158,7 @@ class MeshTask(Task):
         return self._at_nodes(self.output, samples)
 
     @property
-    def gridded(self) -> Array:  # type: ignore[override]
+    def gridded(self) -> Array:
         """The outputs at the nodes, which are `values`."""
         return self.values
 
@@ -182,12 +182,12 @@ class MeshTask(Task):
         return MeshDomain.of(self.elements[0])
 
     @property
-    def placements(self) -> list[Placement | None]:  # type: ignore[override]
+    def placements(self) -> list[Placement | None]:
         """A mesh has no axes for an input to lie along."""
         return [None] * len(self.inputs)
 
     @property
-    def time(self) -> None:  # type: ignore[override]
+    def time(self) -> None:
         """A mesh has no axis of time."""
 
     @property
