@@ -203,7 +203,7 @@ def grid_solve(
 ) -> Wire:
     """Solve A x = side on a grid of d axes, by at most `steps` steps of BiCGStab.
 
-    `bands` is (2d + 1, *grid): (A x)ᵢ = bands₀ xᵢ + Σ bandsⱼ (xⱼ − xᵢ), over the neighbours j before
+    `bands` is (2d + 1, *grid): (A x)ᵢ = bands₀ xᵢ + Σ bandsⱼ (xⱼ − xᵢ), over neighbours j before
     and after i along each axis in turn. The axes wrap round. The preconditioner is
     A⁻¹ r ≈ s₂ V (s₁ Vᵀ (s₀ r)), where s is the (3, *grid) `scales`, and V applies one square
     matrix of `vectors` along each axis. The steps end when the preconditioned residual has fallen

@@ -38,7 +38,7 @@ def _product(xp: Any, bands: Sequence[Any], x: Any) -> Any:
 
 
 def _preconditioned(xp: Any, scales: Sequence[Any], vectors: Sequence[Any], x: Any) -> Any:
-    """Each product acts on the first axis and moves it to the end, so d of them restore the order."""
+    """Each product acts on the first axis and moves it last, so d of them restore the order."""
     shape, x = x.shape, scales[0] * x
     for spec, scale in zip(("kr,km->rm", "kr,mk->rm"), scales[1:], strict=True):
         for matrix in vectors:

@@ -137,7 +137,7 @@ def steps(
 
 
 def _bounded_step(bend: Array, slope: Array, free: Array, low: Array, high: Array) -> Array:
-    """Newton's step in the free weights. One that would pass a bound stops, and the others adapt."""
+    """Newton's step in the free weights. One that would pass a bound stops, and the rest adapt."""
     step, stopped = np.zeros(len(slope)), free
     while stopped.any():
         step[free] = 0

@@ -91,12 +91,11 @@ class LearnedEquation:
         detail = {"detail": self._polynomials(1)}
         local = self._on_sites({"inputs": inputs.logs, **shared}) | {"variation": self._variation}
         sources = additive | detail | {"roughness": self._roughness}
-        if CORRECTION in self.form and name != UNSEEN:
-            if inputs.logs is not None:
-                local["hidden"] = self._hidden(
-                    f"{name}/sites", local | self._on_sites({"one": self.ones})
-                )
-                sources["hidden"] = self._hidden(f"{name}/nodes", additive, self.width // 2)
+        if CORRECTION in self.form and name != UNSEEN and inputs.logs is not None:
+            local["hidden"] = self._hidden(
+                f"{name}/sites", local | self._on_sites({"one": self.ones})
+            )
+            sources["hidden"] = self._hidden(f"{name}/nodes", additive, self.width // 2)
         velocity = reaction = None
         if TRANSPORT in self.form and name != UNSEEN:
             reaction = STRONG * linear(f"{name}/reaction", additive, 1)[0]

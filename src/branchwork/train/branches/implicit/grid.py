@@ -57,7 +57,7 @@ class GridScheme:
         return rec.stack([fields + self._moved(fields, k, 1) for k in self._axes], 1) / 2
 
     def variation(self, fields: Wire | None) -> Wire | None:
-        """The axis, and features of the 4 × 3 (× 3) nodes round an edge that no reflection changes."""
+        """The axis, and mirror-invariant features of the 4 × 3 (× 3) nodes round an edge."""
         count = self.domain.dimension
         axes = np.eye(count)[1:, :, None] - 1 / count  # They sum to 0, as a's scale is not free.
         axes = rec.broadcast_to(axes, (count - 1, count, len(self.weights)))
@@ -108,7 +108,7 @@ class GridScheme:
         return rec.grid_solve(matrix, side, scales, vectors, self.tolerance).reshape(-1)
 
     def _scales(self, problem: Coefficients) -> Wire:
-        """Fit the Laplacian to the problem: to a (Concus and Golub 1973), to β, and to the mean r."""
+        """Scale the Laplacian to fit a (Concus and Golub 1973), β and the mean r."""
         shape, logs = self.domain.shape, rec.log(problem.diffusion).mean(0)
         logs = logs.reshape(*shape)
         for k, gaps in enumerate(self._gaps):
@@ -128,7 +128,7 @@ class GridScheme:
 
     @cached_property
     def _modes(self) -> list[tuple[Array, Array]]:
-        """The eigenvalues and eigenvectors of −d²/dx² on each axis, under the domain's conditions."""
+        """The eigenpairs of −d²/dx² on each axis, under the domain's conditions."""
         found, robin = [], iter(self.robin)
         for gaps, widths, wraps in zip(self._gaps, self._widths, self.domain.periodic, strict=True):
             eye, edges = np.eye(len(gaps)), slice(None if wraps else -1)
@@ -163,7 +163,7 @@ class GridScheme:
         return values.reshape([-1 if k == axis else 1 for k in self._axes])
 
     def _moved(self, fields: Wire, axis: int, by: int) -> Wire:
-        """The (k, nodes) fields so many nodes further along an axis. They stay level past an end."""
+        """The (k, nodes) fields so many nodes on along an axis. They stay level past an end."""
         x, lead = fields.reshape(-1, *self.domain.shape), (slice(None),) * (axis + 1)
         if self.domain.periodic[axis]:
             return rec.roll(x, -by, axis + 1).reshape(*fields.shape)

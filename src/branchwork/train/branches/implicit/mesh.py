@@ -24,7 +24,7 @@ TINY = 1e-30  # keeps the padding from dividing by zero
 
 @dataclass(frozen=True, eq=False)
 class MeshScheme:
-    """The `Scheme` of one mesh about this `centre`. If `corrected`, each solve has a second step."""
+    """The `Scheme` of one mesh about this `centre`. If `corrected`, each solve has two steps."""
 
     domain: MeshDomain
     centre: Array

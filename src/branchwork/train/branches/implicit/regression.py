@@ -15,7 +15,7 @@ from branchwork.train.domain import GridDomain
 
 HELD = 2e-3  # A part whose values the inputs explain to this relative error is Dirichlet.
 TESTS = 20  # test functions along each axis, which are wide enough to average out noise
-# The share of the second derivatives that an elliptic equation may leave. A coarse Darcy flow leaves
+# The share of the second derivatives that an elliptic equation may leave. Coarse Darcy flow leaves
 # 0.2, and Burgers' equation or an integral 0.5 or more.
 MOST_LEFT = 0.4
 

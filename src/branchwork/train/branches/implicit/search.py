@@ -114,7 +114,7 @@ class FormSearch:
     _steps: Iterator[None] | None = field(default=None, init=False)
 
     def advance(self, effort: Effort, /) -> Surrogate:
-        """Search on. A fit of a given form stops only for the clock, as it is shorter than the race's."""
+        """Search on. The fit of a given form is short, so only the clock or Ctrl-C stops it."""
         used, self._steps = effort.meter(), self._steps or self._search()
         for done, _ in enumerate(self._steps):
             if used(STEP_WORK * done * (self.given is None)) >= 1:
@@ -170,7 +170,7 @@ class FormSearch:
     def _fitted(
         self, term: str | None, samples: Sequence[Sample], most: int = MOST_STEPS
     ) -> Generator[None, None, tuple[list[str], Weights, float]]:
-        """Fit the present form, or try it with one more term. A trial that starts badly is cut short."""
+        """Fit the present form, or try it with one more term. A poor trial is cut short."""
         terms, start, errors = [*self.terms, *filter(None, [term])], self.weights, []
         if term == ELASTIC:
             terms, (start, error) = [term], self._load_case(samples[0])

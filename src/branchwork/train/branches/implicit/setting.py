@@ -94,7 +94,7 @@ class Setting:
         return [WeakForm(task.domain, features, x) for x in values]
 
     def _features(self, task: Task, rows: Array) -> tuple[Array, Array]:
-        """The constant and the plain inputs as (n, k, nodes), and the parts' (n, parts, nodes) weights."""
+        """The (n, k, nodes) constant and plain inputs, and the parts' (n, parts, nodes) weights."""
 
         def features(*wires: Wire) -> Wire:
             scheme, inputs = self._opened(wires, Form(), 0.0)
@@ -160,7 +160,7 @@ class Setting:
 
     @cached_property
     def _statistics(self) -> list[Any]:
-        """For each input its moments, a floor that is 0 unless it is positive, and its logarithm's."""
+        """Each input's moments, a floor (0 unless it is positive), and its logarithm's moments."""
         found = []
         for k, readings in enumerate(self.task.inputs[: len(self.task.fields)]):
             x = readings[self.task.probe]
