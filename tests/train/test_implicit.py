@@ -36,7 +36,7 @@ def test_a_source_and_a_wall_value_are_learned_on_changing_meshes():
     rng, meshes, outputs = np.random.default_rng(0), [], []
     level, heat, lengths = rng.uniform(1, 2, (3, 12)) * [[0.2], [3], [1]]
     for k, length in enumerate(lengths):
-        x, y = np.meshgrid(np.linspace(0, length, 9 + k % 3), np.linspace(0, 1, 5))
+        x, y = np.meshgrid(np.linspace(0, length, 25 + k % 3), np.linspace(0, 1, 9))
         points = np.c_[x.ravel(), y.ravel()]
         meshes.append(bw.Mesh(points, Delaunay(points).simplices))
         outputs.append(level[k] + heat[k] * points[:, 0] * (length - points[:, 0]) / 2)

@@ -27,6 +27,7 @@ SPARE_PROBES = 30  # of all samples in one step, beyond one for each weight
 MEMORY = 0.5  # The share of the curvature that is kept from earlier steps.
 CAUTION = 1.25  # The inverse of a sketched curvature is too large by about this factor.
 EVIDENCE = 30  # Independent observations that a sample is worth, as its errors are smooth.
+SMALL = 0.15  # The width of the prior. A weight that matters is near 1.
 FIRST_DAMPING = 0.03  # in units of the error
 LENGTHS = (1.0, 0.2), (0.4, 1.5), (0.12, 5.0)  # of a step, in turn, and the factor on the damping
 # Each form is compiled for a few steps only. These halve that time, and the steps are as quick.
@@ -105,8 +106,9 @@ def steps(
 ) -> Iterator[tuple[Weights, float]]:
     """Yield the best weights so far and their mean relative error, after each damped step.
 
-    A standard normal prior about their first values holds the weights that the data does not fix.
-    Its strength follows the error, which stands for the noise, so an exact form is fitted exactly.
+    A Cauchy prior about their first values holds the weights that the data does not fix, and
+    prefers one large weight to many small ones. Its strength follows the error, which stands for
+    the noise, so an exact form is fitted exactly.
     """
     names, x = model.graph.weights, model.flat(start)
     bounded = model.flat({k: k.endswith("/rigidity") for k in names})
@@ -119,15 +121,13 @@ def steps(
         if error == math.inf:
             yield model.named(x), error
             return
-        curvature, prior = (
-            kept * curvature + (1 - kept) * sketched,
-            error / (EVIDENCE * len(samples)),
-        )
-        bend = CAUTION * curvature + (prior + damping * error) * np.eye(len(x))
+        curvature = kept * curvature + (1 - kept) * sketched
+        prior = error / (EVIDENCE * len(samples)) / (SMALL**2 + (x - centre) ** 2)
+        bend = CAUTION * curvature + np.diag(prior + damping * error)
         step = _bounded_step(bend, gradient + prior * (x - centre), loose, low - x, high - x)
         for length, change in LENGTHS:
             trial, move = model(x + length * step, samples)[0], length * step
-            if trial + prior * move @ (x - centre + move / 2) < error:
+            if trial + (prior * move) @ (x - centre + move / 2) < error:
                 kept = MEMORY * min(trial / error, 1)  # A long step outdates the curvature.
                 x, error, damping = x + move, trial, damping * change
                 break

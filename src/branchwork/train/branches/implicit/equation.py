@@ -92,10 +92,10 @@ class LearnedEquation:
         local = self._on_sites({"inputs": inputs.logs, **shared}) | {"variation": self._variation}
         sources = additive | detail | {"roughness": self._roughness}
         if CORRECTION in self.form and name != UNSEEN and inputs.logs is not None:
-            local["hidden"] = self._hidden(
+            local["hidden"] = self.hidden(
                 f"{name}/sites", local | self._on_sites({"one": self.ones})
             )
-            sources["hidden"] = self._hidden(f"{name}/nodes", additive, self.width // 2)
+            sources["hidden"] = self.hidden(f"{name}/nodes", additive, self.width // 2) / STRONG**2
         velocity = reaction = None
         if TRANSPORT in self.form and name != UNSEEN:
             reaction = STRONG * linear(f"{name}/reaction", additive, 1)[0]
@@ -135,7 +135,8 @@ class LearnedEquation:
             data = data + totals[:, None] * linear(f"{name}/total", given, count)
         return (weights * rigidity).sum(0), (weights * data).sum(0)
 
-    def _hidden(self, name: str, groups: Groups, width: int | None = None) -> Wire:
+    def hidden(self, name: str, groups: Groups, width: int | None = None) -> Wire:
+        """Return a layer of tanh units on groups of (k, ...) features."""
         width, given = (
             max(width or self.width, 1),
             {k: x for k, x in groups.items() if x is not None},

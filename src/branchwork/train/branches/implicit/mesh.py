@@ -61,6 +61,10 @@ class MeshScheme:
         shares = rec.broadcast_to(shares, (shares.shape[0], *self._cells.shape)).transpose(1, 2, 0)
         return rec.segment_sum(shares, self._cells, self.weights.shape[0]).transpose()
 
+    def averaged(self, values: Wire) -> Wire:
+        """Return the (m, nodes) means of (m, k, cells) values over the cells at each node."""
+        return self.assembled(values * self.real) * self._shares
+
     def on_sites(self, fields: Wire) -> Wire:
         return self.corners(fields).mean(1)[:, None]
 
@@ -90,7 +94,7 @@ class MeshScheme:
         """
         slopes = flat = self.linear_slopes(field)
         for _ in range(RECOVERIES):
-            bends = _centred(self.corners(self.assembled(slopes * self.real) * self._shares))
+            bends = _centred(self.corners(self.averaged(slopes)))
             gain = ((self._offsets * bends).sum(0) * self.hats).sum(1)[:, None]
             slopes = flat - gain / 2 + bends
         return slopes

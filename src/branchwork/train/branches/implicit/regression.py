@@ -63,6 +63,11 @@ class WeakForm:
         """Whether advection and reaction halve the residual."""
         return self._fit(True, centred=True)[1] < self._fit(False, centred=True)[1] / 2
 
+    @property
+    def needs_position(self) -> bool:
+        """Whether a source that all samples share would halve a large residual."""
+        return self._fit(True)[1] > max(2 * self._fit(True, centred=True)[1], MOST_LEFT / 4)
+
     def weights(self, transport: bool) -> Weights:
         """Return the weights of the source, and perhaps those of the reaction and the velocity."""
         found = self._fit(transport)[0]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -46,12 +47,16 @@ TRIAL_STEPS, MOST_STEPS, POLISHING_STEPS = 4, 40, 5
 STALLED = 3, 0.965  # A fit ends when so many steps leave more than this share of the error.
 TOLERANCE = 2e-5  # of iterative solves in training, and about the least that single precision gives
 EXACT = 1e-4  # An error at which no richer form is tried.
-HOPELESS = 0.2  # On a grid, the search ends at an error above both this and the other branches'.
+OUTDONE = (
+    5.0  # On a grid the search ends if the first form errs this much more than a direct branch.
+)
 NOT_SCALAR, FAR = (
     0.03,
     1.2,
 )  # Above this error elasticity is tried, if it starts within this factor.
 ELEMENTS = 4e-3  # On a usual mesh, a smaller error is that of linear elements, and not of the form.
+STRUCTURE = ELASTIC, TRANSPORT, POTENTIAL
+COMPILING_WORK = 2.0  # nominal seconds for each form after the first
 STEP_WORK = 0.15  # nominal seconds, whatever the size, so that a large task gets as many steps
 
 
@@ -111,22 +116,22 @@ class FormSearch:
     weights: Weights = field(default_factory=dict, init=False)
     error: float = field(default=1.0, init=False)
     finished: bool = field(default=False, init=False)
-    _steps: Iterator[None] | None = field(default=None, init=False)
+    _steps: Iterator[float] | None = field(default=None, init=False)
 
     def advance(self, effort: Effort, /) -> Surrogate:
         """Search on. The fit of a given form is short, so only the clock or Ctrl-C stops it."""
         used, self._steps = effort.meter(), self._steps or self._search()
-        for done, _ in enumerate(self._steps):
-            if used(STEP_WORK * done * (self.given is None)) >= 1:
+        for done in itertools.accumulate(self._steps):
+            if used(done if self.given is None else 0) >= 1:
                 break
         else:
             self.finished = True
-        network = self.setting.network(Form(self.terms), min(self.error / 30, 1e-3))
+        network = self.setting.network(Form(self.terms), min(self.error / 10, 1e-3))
         details = {"form": ["diffusion"] * (ELASTIC not in self.terms) + self.terms}
         trunk = trunks.splines(self.task)
         return Surrogate("implicit", network, trunk, self.weights, details, self.setting.geometry)
 
-    def _search(self) -> Iterator[None]:
+    def _search(self) -> Iterator[float]:
         task, rows = self.task, self.task.split.training
         size, count = task.truth[0].size, _searched(task)
         samples = self.setting.samples(task, rows[: max(POLISHED_VALUES // size, 2 * count)])
@@ -136,13 +141,14 @@ class FormSearch:
             self.terms, self.weights = [ELASTIC], self._load_case(fitting[0])[0]
         else:
             self.terms, self.weights = self.setting.start(task, rows[:count])
-            self.terms = (
-                self.terms if self.given is None else [TRANSPORT] * (TRANSPORT in self.given)
-            )
+            if self.given is not None:
+                self.terms = [x for x in self.given if x in (TRANSPORT, POSITION)]
         yield from self._fitted(None, fitting)
         for term in TERMS if self.given is None else self.given:
             if term in self.terms:
                 continue
+            if term == POTENTIAL and self.error > OUTDONE * self.baseline and not task.on_mesh:
+                return
             if self.given is not None:
                 self.terms.append(term)
                 yield from self._fitted(None, fitting)
@@ -151,8 +157,6 @@ class FormSearch:
                 before = self._checked(self.terms, self.weights, checking)
                 if self._checked(terms, weights, checking) < TERMS[term] * before:
                     self.terms, self.weights, self.error = terms, weights, error
-                if self.error > max(self.baseline, HOPELESS) and not task.on_mesh:
-                    return
         if len(samples) > count:
             yield from self._fitted(None, samples, POLISHING_STEPS)
 
@@ -169,21 +173,26 @@ class FormSearch:
 
     def _fitted(
         self, term: str | None, samples: Sequence[Sample], most: int = MOST_STEPS
-    ) -> Generator[None, None, tuple[list[str], Weights, float]]:
+    ) -> Generator[float, None, tuple[list[str], Weights, float]]:
         """Fit the present form, or try it with one more term. A poor trial is cut short."""
         terms, start, errors = [*self.terms, *filter(None, [term])], self.weights, []
         if term == ELASTIC:
             terms, (start, error) = [term], self._load_case(samples[0])
             if error > FAR * self.error:
                 return terms, start, error
+        # On a mesh the error says little until the structure is found, so that is all one round.
+        counted = not (self.task.on_mesh and (term in STRUCTURE or self.error == 1))
+        known = len(self.compiled)
         model = self._model(terms, samples[0])
+        if len(self.compiled) > known and self.error < 1:
+            yield COMPILING_WORK * counted
         frozen = [k for k in model.graph.weights if "/velocity" in k or "/reaction" in k]
         frozen *= TRANSPORT not in terms
         for weights, error in descent.steps(model, start, samples, frozen):
             errors.append(error)
             if term is None:
                 self.weights, self.error = weights, error
-            yield
+            yield STEP_WORK * counted
             stalled = len(errors) > STALLED[0] and error > STALLED[1] * errors[-1 - STALLED[0]]
             poor = term and len(errors) >= TRIAL_STEPS and error > TERMS[term] * self.error
             if stalled or poor or len(errors) > most or error < TOLERANCE:

@@ -19,6 +19,7 @@ from branchwork.train.branches.implicit.descent import Sample, Weights
 from branchwork.train.branches.implicit.equation import (
     CORRECTION,
     ELASTIC,
+    POSITION,
     TRANSPORT,
     Form,
     LearnedEquation,
@@ -84,7 +85,7 @@ class Setting:
             found = conditions(features, parts, task.values[rows, :, k], robin)
             found |= weak[k].weights(transport) if weak else {}
             weights |= {f"channel {k}/{name}": x for name, x in found.items()}
-        return [TRANSPORT] * transport, weights
+        return [TRANSPORT] * transport + [POSITION] * any(x.needs_position for x in weak), weights
 
     def weak_forms(self, task: Task, rows: Array) -> list[WeakForm]:
         """Return each channel's weak form on a grid."""
