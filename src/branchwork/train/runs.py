@@ -40,7 +40,8 @@ TRIAL_SHARE = 0.2  # of the seconds left, for the trial of one more frame
 STARTS = 3  # frames of each held-out run from which it is rolled out
 MOST_RUNS, MOST_VALUES, KEPT_VALUES = 60, 2**24, 512  # held out; and errors kept of one frame
 STANDARD_ERRORS = 2.0  # by which the bars are widened, since few runs miss the hard ones
-ROUNDING = 1e-9  # of a field's size, in each step: below this, held-out errors are chance
+LEAST_SPREAD = 0.35  # of log(error) between runs, however alike the held-out ones happen to be
+ROUNDING = 2e-7  # of a field's size in each step: single precision's, below which errors are chance
 CONSERVED = 1e-5  # of a field's size: the drift in its mean that rounding explains
 # An equation is borne out if its roll-outs leave at most this share of the error of persistence,
 # beyond the noise, over so many steps.
@@ -187,7 +188,8 @@ class _HeldOutRuns:
         each = []
         for misses in self.misses:
             logs = np.log(misses.mean(axis=2, dtype=float) + 1e-16 * self.sizes)
-            doubt = np.sqrt(metric.mean_known(logs.var(axis=0, ddof=1), 0) / len(logs))
+            doubt = np.sqrt(metric.mean_known(logs.var(axis=0, ddof=1), 0) + LEAST_SPREAD**2)
+            doubt /= math.sqrt(len(logs))
             quantiles = np.nanquantile(misses, LEVELS, axis=(0, 2)).transpose(1, 0, 2)
             each.append(quantiles * np.exp(STANDARD_ERRORS * np.minimum(doubt, 1)))
         return self._largest_so_far(each)
@@ -201,8 +203,12 @@ class _HeldOutRuns:
         """The largest of the starts' values at each step or before it. Later starts have fewer."""
         growth = np.arange(1, len(each[0]) + 1).reshape(-1, *[1] * (each[0].ndim - 1))
         largest = np.full(each[0].shape, ROUNDING) * growth * self.sizes
-        for values in each:
-            largest[: len(values)] = np.fmax(largest[: len(values)], values)
+        for values, shorter in zip(each, [*each[1:], each[-1]], strict=True):
+            first, last = len(shorter), len(values)
+            largest[:last] = np.fmax(largest[:last], values)
+            # The starts in between end in the last frame too, and their errors lie between these.
+            ends = np.linspace(shorter[-1], values[-1], last - first + 1)
+            largest[first - 1 : last] = np.fmax(largest[first - 1 : last], ends)
         return np.maximum.accumulate(largest, axis=0)
 
 
