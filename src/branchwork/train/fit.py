@@ -101,24 +101,15 @@ def fit(
     clock = Clock(seconds and devices.now() + seconds)
 
     # Prepare.
-    residual = None
-    if isinstance(data, Trajectories) or (isinstance(data, Dataset) and data.mesh is not None):
-        if problem is not None or not labels:
-            raise BranchworkError(
-                "Trajectories, and samples on meshes, are fitted from their values alone. Leave "
-                "out `problem` and `labels`."
-            )
-    elif problem is not None or not labels or not isinstance(data, Dataset):
-        from branchwork.train.physics.residual import with_equation  # Solvers are slow to import.
-
-        chose = branch not in ("auto", "mlp") or trunk != "auto" or p is not None
-        data, residual = with_equation(data, problem, labels, chose, seed, clock)
+    chose = branch not in ("auto", "mlp") or trunk != "auto" or p is not None
+    data, residual = _samples_and_residual(data, problem, labels, chose, seed, clock)
     progress.report("Preparing the data")
     clock = clock.sooner(_closing(data, seconds or 0))
-    if isinstance(data, Trajectories):
-        source: Source = RunsSource(data, seed, clock, memory)
-    else:
-        source = source_of(data, seed, clock, memory)
+    source = (
+        RunsSource(data, seed, clock, memory)
+        if isinstance(data, Trajectories)
+        else source_of(data, seed, clock, memory)
+    )
     task = source.task
     assembly.check_trunk(task, trunk, p)
     progress.report(
@@ -174,6 +165,25 @@ def fit(
             except KeyboardInterrupt:  # The first one never loses the model.
                 clock.cancelled.set()
         return finish()
+
+
+def _samples_and_residual(
+    data: Any, problem: Any, labels: bool, chose: bool, seed: int, clock: Clock
+) -> tuple[Dataset | Trajectories, ResidualBranch | None]:
+    """Return the samples, generated if need be, and the branch of their equation if there is one.
+
+    `chose` says that the caller named a branch, a trunk or its size.
+    """
+    if problem is None and labels and isinstance(data, Dataset | Trajectories):
+        return data, None
+    if isinstance(data, Trajectories) or (isinstance(data, Dataset) and data.mesh is not None):
+        raise BranchworkError(
+            "Trajectories, and samples on meshes, are fitted from their values alone. Leave out "
+            "`problem` and `labels`."
+        )
+    from branchwork.train.physics.residual import with_equation  # Solvers are slow to import.
+
+    return with_equation(data, problem, labels, chose, seed, clock)
 
 
 def _entrants(
