@@ -15,9 +15,11 @@ from branchwork.model.meshes.hats import Hats
 from branchwork.model.parts import ModelParts
 from branchwork.numerics.arrays import Array, as_numbers
 from branchwork.numerics.grids import as_points
+from branchwork.numerics.simplices import Simplices
 
 FIRST_LEVEL = 0.03  # the noise from which an estimate starts
 LEAST_ERROR = 1e-7  # of the outputs' size
+SMOOTH_MODES, SMOOTH_SHARE = 32, 0.8  # of a mesh, and the share of an error's variance in them
 TOO_LARGE = 100  # times the training outputs' size
 
 
@@ -140,11 +142,25 @@ def _model_error(model: ModelParts, points: Array, sizes: Array) -> tuple[Array,
             error = np.full(len(sizes), model.budget.measured or model.budget.total)
         return np.empty((0, math.prod(shape))), np.broadcast_to(error + floor, shape).ravel()
     modes = calibration.modes.astype(float)
+    if model.meshing and len(calibration.scale) == 1:
+        modes = _smooth_modes(model.meshing.elements, calibration.scale[0])
     rest = np.sqrt(np.maximum(calibration.scale**2 - (modes**2).sum(axis=0), 0))
     fields = model.region.interpolate(np.hstack([rest, *modes]), points)
     fields = np.broadcast_to(fields, (len(points), fields.shape[1])).reshape(shape[0], -1, shape[1])
     rest, *parts = fields.transpose(1, 0, 2)
     return np.reshape(parts, (len(parts), rest.size)), (rest + floor).ravel()
+
+
+def _smooth_modes(elements: Simplices, scale: Array) -> Array:
+    """(k, q, c) stand-ins for the modes of an error of size (c,), which differing meshes lack.
+
+    A model errs smoothly. Taken as independent, its errors would seem to average out.
+    """
+    shares = 1 / np.arange(1, SMOOTH_MODES + 1)
+    waves = elements.modes(SMOOTH_MODES)[1][:, : elements.count]
+    waves = waves * np.sqrt(shares)[:, None]
+    waves *= np.sqrt(SMOOTH_SHARE) / np.linalg.norm(waves, axis=0)
+    return np.einsum("kq,cd->kcqd", waves, np.diag(scale)).reshape(-1, elements.count, len(scale))
 
 
 def read_measurements(
