@@ -93,6 +93,14 @@ def test_networks_grow_with_the_effort_and_the_device_if_the_data_allow(branch, 
     assert (sizes(600, 40) > 1.5 * usual).all()
 
 
+def test_rough_outputs_of_few_runs_get_a_finer_grid_with_more_effort():
+    a = np.random.default_rng(0).normal(size=(6, 26, 26, 26))
+    data = bw.Dataset(a, np.tanh(a))
+    task = Task(data, split(data, 0), 0)
+    grids = [unrolled.design(task, Brief(work=x)).network.coding.domain.shape for x in (40, 200)]
+    assert grids == [(20, 20, 20), (26, 26, 26)]
+
+
 def test_the_recurrent_branch_steps_through_time(rounds):
     rounds(1.0)
     t, rate = np.linspace(0, 1, 9), np.linspace(1, 3, 160)

@@ -13,6 +13,8 @@ takes the place of both derivatives.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import reduce
+from operator import add
 
 import numpy as np
 from numpy.polynomial.chebyshev import chebvander
@@ -77,6 +79,8 @@ def design(task: Task, brief: Brief) -> BranchDesign:
     growth, dimension = sizing.growth(task, brief), len(task.placed_axes)
     usual, needed = NODES[dimension], latent.nodes_for_outputs(task, task.placed_axes, ROUGH)
     most = round(np.clip(needed, usual, 4 * usual) * growth**0.4)
+    # A finer grid adds next to no weights, so rough outputs get it however few the samples are.
+    most = max(most, min(needed, round(4 * usual * sizing.afforded(brief) ** 0.6)))
     # A grid whose own error comes near that of another branch could not beat it.
     tolerance = max(min(TOLERANCE / growth**0.5, brief.baseline / 10), BRANCH.floor)
     coding = FieldCoding.of(task, tolerance, most)
@@ -211,7 +215,7 @@ class _MeshNetwork:
 
         def filtered(z: Wire, gains: Wire) -> list[Wire]:
             parts = (z[width - (j + 1) * fluxes : width - j * fluxes] for j in axes)
-            divergences = sum(modes.analyse(x, j) for j, x in enumerate(parts))
+            divergences = reduce(add, map(modes.analyse, parts, axes))
             amplitudes = modes.analyse(z) + rec.pad(divergences, 0, width - fluxes)
             amplitudes = amplitudes * gains
             slopes = (modes.synthesise(amplitudes[:fluxes], j) for j in axes)
