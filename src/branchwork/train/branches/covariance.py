@@ -199,7 +199,7 @@ class Covariance:
             count, pairs = columns.parameters, by_gram * products * slopes
             by_u = 2 * (pairs.sum(axis=1)[:, None] * u - pairs @ u)
             by_rate, by_log_z = np.sum(by_u * u, axis=0), ((by_gram * values) @ z) * z
-            by = dict.fromkeys(UNITS, np.empty(0))
+            by: dict[str, Any] = dict.fromkeys(UNITS, np.empty(0))
             by["scale"], by["scores"] = by_rate.sum(), by_rate[count:]
             by["mixing"] = (w[:, :count].T @ by_u[:, :count] * self.rates[:count]).ravel()
             if len(own["factors"]):

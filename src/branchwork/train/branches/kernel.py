@@ -231,8 +231,8 @@ class _Tuning:
             if used(0) >= 1:
                 raise StopIteration
 
-        most = [x * (mixing or kind != "mixing") for kind, (_, x) in UNITS.items()]
-        most = np.repeat(most, list(self.columns.sizes.values()))
+        limits = [x * (mixing or kind != "mixing") for kind, (_, x) in UNITS.items()]
+        most = np.repeat(limits, list(self.columns.sizes.values()))
         found = minimize(
             lambda x: self.objective(start.at(x[1:]), np.exp(3 * x[0])),
             np.r_[np.log(noise) / 3, start.search],
