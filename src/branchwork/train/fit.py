@@ -34,7 +34,7 @@ from branchwork.train.clock import Clock
 from branchwork.train.finalists import Finalist, finalists
 from branchwork.train.optimise import devices, resuming
 from branchwork.train.prepare import geometry
-from branchwork.train.prepare.sources import MEMORY, Source, source_of
+from branchwork.train.prepare.sources import MEMORY, source_of
 from branchwork.train.prepare.split import Split, described
 from branchwork.train.prepare.task import Task
 from branchwork.train.race import Race
