@@ -14,7 +14,6 @@ from branchwork.train.candidate import Brief, Effort
 from branchwork.train.prepare.mesh_task import task_for
 from branchwork.train.prepare.split import split
 
-
 X = 2 * np.pi * np.arange(48) / 48
 K = np.arange(25)
 

@@ -66,9 +66,9 @@ def _line(integrator: Integrator, evolution: Evolution, channel: int, levelled: 
         value = _in_users_units(integrator, term, spacings) / (evolution.interval or 1)
         sums[key] = sums.get(key, 0.0) + value * (1 if profile is None else profile)
     texts = ["", ""]
-    for (apart, words), value in sorted(sums.items(), key=lambda item: len(item[0][1])):
-        size = np.abs(value).max() if np.ndim(value) else value
-        texts[apart] += f" {'-' if size < 0 else '+'} {abs(size):.4g} {words}".rstrip()
+    for (apart, label), whole in sorted(sums.items(), key=lambda item: len(item[0][1])):
+        size = np.abs(whole).max() if np.ndim(whole) else whole
+        texts[apart] += f" {'-' if size < 0 else '+'} {abs(size):.4g} {label}".rstrip()
     text = texts[0] + (
         f" + [{texts[1].removeprefix(' +').strip()}, less its mean]" * bool(texts[1])
     )

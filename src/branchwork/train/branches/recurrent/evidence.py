@@ -117,7 +117,7 @@ class Evidence:
         def integrals(monomials: list[Monomial]) -> Any:
             return sum(weight * self._values(monomials, *frames) for weight, *frames in rule)
 
-        columns, terms = integrals(library), {}
+        columns, terms = integrals(library), dict[Term, float]()
         for k in self.bare.channels:
             u = np.array([self.amplitudes(frames[k][rows]) for _, frames, rows in rule])
             y = (u[-1] - u[0]) / (len(u) - 1)

@@ -191,7 +191,7 @@ class Integrator:
                 values[x] = factor_values(basis, x, None, amplitudes[x.variable])
             found = [zero for _ in self.channels]
             for (k, monomial), weight in weights.items():
-                found[k] = found[k] + math.prod(map(values.get, monomial.factors), start=weight)
+                found[k] = found[k] + math.prod((values[x] for x in monomial.factors), start=weight)
             if held is None:
                 return list(map(basis.analyse, found))
             # At a held node, N takes back what L does and adds the prescribed change.

@@ -19,8 +19,8 @@ class Variable(NamedTuple):
     """A field or a number that terms are made of, divided by its `scale`.
 
     Its `role` is "state", "driven" for an input that changes in time, "fixed" for one that does
-    not, "past" for a state some frames earlier, or "trend" for its change from that frame to the
-    next. It is `uniform` if it is the same all over space.
+    not, "past" for a state some frames earlier, "trend" for its change from that frame to the next,
+    or "frozen" for a state at the start of the step. It is `uniform` if it is the same all over space.
     """
 
     name: str
@@ -65,8 +65,10 @@ def equation_terms(variables: Sequence[Variable], derivatives: list[Orders]) -> 
     states = [Factor(k, zero) for k, x in enumerate(variables) if x.role == "state"]
     given = [(Factor(k, zero), x) for k, x in enumerate(variables) if x.role in ("driven", "fixed")]
 
-    def derived(factors: list[Factor], orders: list[Orders], **more: bool) -> list[Factor]:
-        return [x._replace(orders=order, **more) for x in factors for order in orders]
+    def derived(
+        factors: list[Factor], orders: list[Orders], potential: bool = False
+    ) -> list[Factor]:
+        return [x._replace(orders=order, potential=potential) for x in factors for order in orders]
 
     slopes = derived(states, first)
     flows = derived(states, first, potential=True) if len(first) > 1 else []
@@ -106,19 +108,23 @@ def correction_terms(
     `edges`, which are layers of nodes along the boundary, for fluxes through it.
     """
     plain = [Factor(k, derivatives[0]) for k in range(len(variables))]
-    states, past, trends = (
+    states, past, trends, frozen = (
         [x for x in plain if variables[x.variable].role == role]
-        for role in ("state", "past", "trend")
+        for role in ("state", "past", "trend", "frozen")
     )
-    partners = [(), *zip(x for x in plain if x not in past + trends)]
+    partners = [(), *zip(x for x in plain if x not in past + trends + frozen)]
     products: list[tuple[Factor, ...]] = []
-    for u in states + past:
-        centres, gap = np.linspace(*np.quantile(values[u.variable], [0, 1]), KNOTS, retstep=True)
+    for u in states + past + frozen:
+        centres, gap = np.linspace(
+            values[u.variable].min(), values[u.variable].max(), KNOTS, retstep=True
+        )
         sigmoids = [u._replace(knot=(float(x), 1.5 * float(gap) + 1e-12)) for x in centres]
         products += [
             (x, *partner) for x in sigmoids for partner in (partners if u in states else [()])
         ]
-    for u in past + trends:
+    for u, trend in itertools.product(frozen, trends):
+        products += [(u, trend), (u, u, trend), (u, trend, trend)]
+    for u in past + trends + frozen:
         slopes = [u._replace(orders=x) for x in derivatives if sum(x) == max(x) == 1]
         products += [(u._replace(orders=x),) for x in derivatives if sum(x) == max(x) < 3]
         products += [(u, u), (u, u, u), *((u, x) for x in states)]

@@ -81,7 +81,7 @@ class MeshBasis:
         stiffness = self._assembled(gradients @ gradients.mT).toarray()
         local = np.eye(k) / k if self.lumped else (np.eye(k) + 1) / (k * (k + 1))
         free = np.ones(self.shape, bool) if self.held is None else self.held == 0
-        inner, count = np.ix_(free, free), np.count_nonzero(~free)
+        inner, count = np.ix_(free, free), int(np.sum(~free))
         squares, vectors = linalg.eigh(stiffness[inner], self._assembled(local).toarray()[inner])
         values = np.zeros(self.shape * 2)
         values[free, count:] = vectors * np.sqrt(self.elements.volumes.sum())

@@ -25,7 +25,7 @@ from branchwork.train.branches.recurrent.transitions import Evolution, Transitio
 STEPS = 1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128  # the inner steps that are tried
 DEAR, DEAREST = 0.05, 0.4  # nominal seconds of a step: too many for a polish, and the most
 ITERATION, POLISH = 1.0, 3.0  # nominal seconds, which set the number of samples
-FEWEST, USUAL = 10, 48  # samples of an iteration
+FEWEST, USUAL = 10, 48  # samples of an iteration; the correction has more terms, and takes more
 MOST_ITERATIONS = 12  # for the equation, and as many again for the correction
 EXACT = 3e-7  # the rounding error of data in single precision, over a step
 STALL, BETTER = 0.8, 0.9  # of the error after an iteration, and of its square with another scheme
@@ -128,10 +128,11 @@ class Search:
         bare, least = self.best, math.inf
         if self.raced and len(self.raced.best.boundary) == len(bare.boundary):
             bare = replace(bare, **{name: getattr(self.raced.best, name) for name in SCHEME})
+            bare = replace(bare, gains=_cuts(self.raced.best))
         elif all(bare.basis.periodic):
             bare = replace(bare, dealiased=True)
         plain = [x for x in self.library if x.is_reaction_or_diffusion(bare.variables)]
-        starts = (self.library, 0.15), (plain, 0.01), (self.library, 0.02), ([], 0.0)
+        starts = (self.library, 0.15), (plain, 0.01), (self.library, 0.02), (plain[:0], 0.0)
         for monomials, worth in starts:
             terms = self.evidence.first_terms(monomials, worth) if monomials else {}
             found = replace(bare, terms=terms)
@@ -143,13 +144,20 @@ class Search:
                 return
 
     def _start_with_past(self) -> None:
-        """Start afresh with the earlier frames among the terms, if that is better than going on."""
-        if any(x.role == "past" for x in self.best.variables):
-            smooth = [x for x in self.library if not any(y.knot for y in x.factors)]
-            terms = self.evidence.first_terms(smooth, KEPT, lone=True)
-            found = replace(self.best, terms=terms, gains={}, order=4, real_weights=False)
-            found, error = self._resolved(found, ROUGHLY, 24)
-            if error < self._resolved(self.best, 1.0, 0)[1]:
+        """Start afresh from terms that are constant over a step, for which regression is exact."""
+        roles = [x.role for x in self.best.variables]
+        if "past" in roles:
+            constant = [
+                x
+                for x in self.library
+                if all(roles[y.variable] not in ("state", "past") for y in x.factors)
+            ]
+            terms = self.evidence.first_terms(constant, KEPT, lone=True)
+            found, steps = (
+                replace(self.equation, terms=terms, gains={}),
+                self.steps.some(slice(USUAL)),
+            )
+            if (error := _error(self.missed(found, steps))) < self.error:
                 self.best, self.error = found, error
 
     def _resolved(
@@ -179,7 +187,7 @@ class Search:
         stuck = False
         for _ in range(MOST_ITERATIONS):
             yield
-            fit = _Iteration(self, self._count(ITERATION, USUAL))
+            fit = _Iteration(self, self._count(ITERATION, USUAL if varying else 5 * USUAL))
             first = self.error
             yield from fit.descend(self._proposals(fit.missed, stuck or not varying))
             for trial in self._variants(self.error > STALL * first) if varying else ():
@@ -197,7 +205,7 @@ class Search:
         """New terms. Where regression has found none that help, all are tried if that is cheap."""
         best, found = self.best, list[Term]()
         whole = [(k, x) for k in best.channels for x in self.library if (k, x) not in best.terms]
-        if stuck and len(whole) * best.cost(missed.shape[1]) < ITERATION:
+        if stuck and len(whole) * best.cost(missed.shape[1]) < POLISH:
             found += whole
         for k in best.channels:
             found += self.evidence.proposals(best, k, missed[k], self.library)
@@ -214,8 +222,7 @@ class Search:
         """Yield other schemes for `best`, which may change between them."""
 
         def plain(**changes: object) -> Integrator:
-            gains = {k: (x > 0.5) * 1.0 for k, x in self.best.gains.items()}
-            return replace(self.best, **{"gains": gains} | changes)  # type: ignore[arg-type]
+            return replace(self.best, **{"gains": _cuts(self.best)} | changes)  # type: ignore[arg-type]
 
         if self.raced:
             return
@@ -238,15 +245,19 @@ class Search:
                 yield self._resolved(replace(fine, dealiased=all(basis.periodic)), ROUGHLY)[0]
 
     def _filter(self) -> None:
-        """Add linear filters of the frames, if they help on steps that they were not fitted to."""
+        """Add linear filters of the frames, or take them alone, if that helps on other steps."""
         count = max(int(POLISH / 2 / self.best.cost(8) * 8), 2 * FEWEST)
         steps = self.steps.some(slice(count))
-        if (cut := 3 * len(steps.before[0]) // 4) >= FEWEST:
-            missed = self.missed(self.best, steps)
-            trial = replace(self.best, filters=self.evidence.filters(missed[:, :cut]))
-            error = _error(self.missed(trial, steps.some(slice(cut, None))))
-            if error < STALL * _error(missed[:, cut:]):
-                self.best, self.error = replace(trial, filters=self.evidence.filters(missed)), error
+        if (cut := 3 * len(steps.before[0]) // 4) < FEWEST:
+            return
+        least = math.inf
+        for start in self.best, replace(self.best, terms={}, steps=1, basis=self.evidence.basis):
+            missed = self.missed(start, steps)
+            least = min(least, _error(missed[:, cut:]))
+            trial = replace(start, filters=self.evidence.filters(missed[:, :cut]))
+            if (error := _error(self.missed(trial, steps.some(slice(cut, None))))) < STALL * least:
+                self.best = replace(start, filters=self.evidence.filters(missed))
+                self.error = least = error
 
 
 class _Iteration:
@@ -317,6 +328,11 @@ class _Iteration:
             if search.error < EXACT or not self._adopt(gained, BETTER):
                 return
             self._adopt(self.stepped(search.best, self.missed))
+
+
+def _cuts(integrator: Integrator) -> dict[int, Array]:
+    """The gains as 0 or 1: which modes are cut off is part of a scheme, and no weight."""
+    return {k: (x > 0.5) * 1.0 for k, x in integrator.gains.items()}
 
 
 def _cheap(integrator: Integrator) -> Integrator:

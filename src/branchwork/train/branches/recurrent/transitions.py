@@ -15,7 +15,7 @@ import numpy as np
 
 from branchwork.circuits import recording as rec
 from branchwork.circuits.backends import eager
-from branchwork.circuits.graph import Wire
+from branchwork.circuits.graph import Wire, placeholder
 from branchwork.data.pairs import Pairs
 from branchwork.numerics.arrays import Array
 from branchwork.train.branches.latent import LatentGrid
@@ -126,7 +126,10 @@ class Evolution:
                     x = rec.broadcast_to(x, (*x.shape[:3], *self.shape))
             found += [(own, role, x[:, j]) for j, own in enumerate(_names(name, x.shape[1]))]
         past = [(name, x) for name, role, x in found if role == "past"]
-        return found + [(f"δ{name}", "trend", x[:, 1:] - x[:, :1]) for name, x in past]
+        found += [(f"δ{name}", "trend", x[:, 1:] - x[:, :1]) for name, x in past]
+        return found + [
+            (f"{name}(t)", "frozen", x) for name, role, x in found if past and role == "state"
+        ]
 
     def _time_first(self, x: Any) -> Any:
         """Turn (batch, c, *domain's shape) into (batch, c, times, *shape)."""
@@ -149,10 +152,7 @@ class Evolution:
         A positive scalar also comes as its reciprocal, whose number is negative.
         """
         task, (fields, outputs) = self.task, self._read(self.task.probe[:64])
-        labels: list[tuple[str, str, Wire]] = []
-        eager.for_one(
-            lambda *xs: labels.extend(self._inputs(*xs)) or xs, [x.shape[1:] for x in task.inputs]
-        )
+        labels = self._inputs(*(placeholder((1, *x.shape[1:])) for x in task.inputs))
         free = dict(enumerate(fields))
         names = [x for k, v in task.data.output_fields.items() for x in _names(k, v.components)]
         found: list[tuple[Variable, Any]] = []
