@@ -38,7 +38,7 @@ def main(folder):
     write_runs(folder / "runs", tasks.wake, "temperature", 40, seed=0)
     write_runs(folder / "new", tasks.wake, "temperature", 10, seed=1)
     for command in (
-        ["fit", "runs", "--inputs", "speed", "--outputs", "temperature", "-o", "wake.bw"],
+        ["fit", "runs", "--branch", "implicit", "--seconds", "90", "-o", "wake.bw"],
         ["evaluate", "wake.bw", "new", "--plot", PICTURE],
         ["predict", "wake.bw", "new", "-o", "results"],
     ):
