@@ -18,9 +18,13 @@ KNOTS = 5  # of the sigmoids over a state's range; twice as many add little, and
 class Variable(NamedTuple):
     """A field or a number that terms are made of, divided by its `scale`.
 
-    Its `role` is "state", "driven" for an input that changes in time, "fixed" for one that does
-    not, "past" for a state some frames earlier, "trend" for its change from that frame to the next,
-    or "frozen" for a state at the start of the step. It is `uniform` if it is the same all over space.
+    It is `uniform` if it is the same all over space. Its `role` is one of these:
+
+    - "state", which evolves;
+    - "driven" or "fixed": an input that changes in time, or one that does not;
+    - "past": a state some frames earlier, which moves on during a step;
+    - "trend": the change from an earlier frame to the next;
+    - "frozen": a state at the start of the step.
     """
 
     name: str

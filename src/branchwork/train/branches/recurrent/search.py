@@ -202,7 +202,7 @@ class Search:
             stuck = stalled
 
     def _proposals(self, missed: Array, stuck: bool) -> list[Term]:
-        """New terms. Where regression has found none that help, all are tried if that is cheap."""
+        """New terms. Where regression is a poor guide, all are tried if that is cheap."""
         best, found = self.best, list[Term]()
         whole = [(k, x) for k in best.channels for x in self.library if (k, x) not in best.terms]
         if stuck and len(whole) * best.cost(missed.shape[1]) < POLISH:
