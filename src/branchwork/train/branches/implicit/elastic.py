@@ -24,7 +24,6 @@ def outputs(equation: LearnedEquation, scheme: MeshScheme, positive: Sequence[bo
     """
     moved, stress = _solved(equation, scheme)
     count, found = scheme.domain.dimension, []
-    shape = _at_boundary(scheme, stress)
     stress = rec.stack([stress[i, j] for i in range(count) for j in range(i + 1)])
     for k, norm in enumerate(positive):
         name = f"readout {k}"
@@ -51,26 +50,9 @@ def outputs(equation: LearnedEquation, scheme: MeshScheme, positive: Sequence[bo
                 "outer": outer * values,
                 "bent": outer * series[1],
             }
-            seen = {"values": rec.concatenate(series), "outer": outer, "shape": shape}
-            terms["hidden"] = equation.hidden(f"{name}/nodes", seen, 2 * equation.width) / 4
             values = values + linear(name, terms, 1)
         found.append(values[0] + direct)
     return rec.stack(found, 1)
-
-
-def _at_boundary(scheme: MeshScheme, stress: Wire) -> Wire:
-    """Nodal features of the stress's error: the boundary's turn, the traction and the trace."""
-    count = scheme.domain.dimension
-    normals = scheme.assembled(wire(scheme.hats) * scheme.volumes)
-    size = wire(scheme.parts.sum(0))
-    normals = normals * size / (rec.square(size) + TINY)  # Shorter than 1 where the boundary turns.
-    nodal = scheme.averaged(stress.reshape(count**2, *stress.shape[2:]))
-    nodal = nodal.reshape(count, count, *nodal.shape[1:])
-    traction, length = (nodal * normals).sum(1), rec.square(normals).sum(0)
-    turn = rec.sqrt(rec.relu(length * (1 - length)) + 1e-6)
-    trace = (nodal * np.eye(count)[:, :, None]).sum(0).sum(0)
-    shear = rec.sqrt(rec.square(traction).sum(0) + 1e-6)
-    return rec.stack([4 * turn, 4 * (traction * normals).sum(0), 4 * shear, trace, 1 + 0 * trace])
 
 
 def load_cases(parts: int, dimension: int) -> Iterator[tuple[Weights, str, int]]:

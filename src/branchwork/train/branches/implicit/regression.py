@@ -70,7 +70,7 @@ class WeakForm:
 
     def weights(self, transport: bool) -> Weights:
         """Return the weights of the source, and perhaps those of the reaction and the velocity."""
-        found = self._fit(transport)[0]
+        found = self._fit(transport, centred=self.needs_position)[0]
         pairs = (
             (k, x.reshape(-1, self.features.shape[1]) / STRONG)
             for k, x in found.items()

@@ -46,7 +46,7 @@ SEARCHED_ROWS = 6, 16
 TRIAL_STEPS, MOST_STEPS, POLISHING_STEPS = 4, 40, 5
 STALLED = 3, 0.965  # A fit ends when so many steps leave more than this share of the error.
 TOLERANCE = 2e-5  # of iterative solves in training, and about the least that single precision gives
-EXACT = 1e-4  # An error at which no richer form is tried.
+SMALL_ERROR = 5e-4  # Below this no richer form is tried, as each takes longer than all before it.
 OUTDONE = (
     5.0  # On a grid the search ends if the first form errs this much more than a direct branch.
 )
@@ -64,7 +64,7 @@ class ImplicitBranch(Branch):
     """Local maps give the coefficients of an elliptic problem, whose solution is the output."""
 
     name = "implicit"
-    floor = EXACT
+    floor = 1e-4
 
     def why_unsuitable(self, task: Task) -> str | None:
         inputs = task.inputs[: len(task.fields)]
@@ -161,7 +161,7 @@ class FormSearch:
             yield from self._fitted(None, samples, POLISHING_STEPS)
 
     def _may_help(self, term: str) -> bool:
-        if self.error < EXACT or (ELASTIC in self.terms and term != CORRECTION):
+        if self.error < SMALL_ERROR or (ELASTIC in self.terms and term != CORRECTION):
             return False
         if term == ELASTIC:
             return (
@@ -169,7 +169,7 @@ class FormSearch:
             )
         if term in (POSITION, NONLINEAR) and self.task.on_mesh:
             return self.error > ELEMENTS
-        return term != POTENTIAL or TRANSPORT in self.terms
+        return term != POTENTIAL or (TRANSPORT in self.terms and self.error > ELEMENTS)
 
     def _fitted(
         self, term: str | None, samples: Sequence[Sample], most: int = MOST_STEPS
