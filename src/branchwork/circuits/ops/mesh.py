@@ -108,7 +108,8 @@ def _element_solve(xp: Any, local: Any, cells: Any, diagonal: Any, side: Any) ->
     entries = (
         xp.concatenate([xp.broadcast_to(a, local.shape).ravel(), b.ravel()]) for a, b in pairs
     )
-    return (_solve if xp is np else _jax_solve)(xp, *entries, side.ravel()).reshape(side.shape)
+    solve: Function = _solve if xp is np else _jax_solve
+    return solve(xp, *entries, side.ravel()).reshape(side.shape)
 
 
 def _element_shape(local: Shape, cells: Shape, diagonal: Shape, side: Shape) -> Shape:

@@ -62,8 +62,8 @@ class Linearisation:
         x, gradient, sketches = flat.astype(np.float32), np.zeros(len(flat)), []
         errors = np.zeros(len(samples))
         for k, sample in enumerate(samples):
-            error, rows = map(np.asarray, self._compiled(x, *sample, probes + 1, seed + k))
-            errors[k] = error = max(float(error), 1e-12)
+            size, rows = map(np.asarray, self._compiled(x, *sample, probes + 1, seed + k))
+            errors[k] = error = max(float(size), 1e-12)
             if not (math.isfinite(error) and np.isfinite(rows).all()):
                 return math.inf, gradient, np.eye(len(flat))
             gradient += rows[0] / error
@@ -115,7 +115,7 @@ def steps(
     low, high = np.where(bounded, 0, -np.inf), np.where(bounded, MOST_RIGIDITY, np.inf)
     loose = model.flat({k: k not in frozen for k in names}) & ~(bounded & (x == 1))
     probes = min(math.ceil((loose.sum() + SPARE_PROBES) / len(samples)), MOST_PROBES)
-    centre, damping, curvature, kept = model.flat({}), FIRST_DAMPING, 0.0, 0.0
+    centre, damping, curvature, kept = model.flat({}), FIRST_DAMPING, np.zeros(()), 0.0
     for seed in itertools.count(0, len(samples)):
         error, gradient, sketched = model(x, samples, probes, seed)
         if error == math.inf:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from typing import Any
@@ -59,8 +60,8 @@ class GridScheme:
     def variation(self, fields: Wire | None) -> Wire | None:
         """The axis, and mirror-invariant features of the 4 × 3 (× 3) nodes round an edge."""
         count = self.domain.dimension
-        axes = np.eye(count)[1:, :, None] - 1 / count  # They sum to 0, as a's scale is not free.
-        axes = rec.broadcast_to(axes, (count - 1, count, len(self.weights)))
+        unit = np.eye(count)[1:, :, None] - 1 / count  # They sum to 0, as a's scale is not free.
+        axes = rec.broadcast_to(unit, (count - 1, count, len(self.weights)))
         if fields is None:
             return axes if count > 1 else None
         edges = []
@@ -117,10 +118,11 @@ class GridScheme:
             logs = rec.along(blur / blur.sum(1, keepdims=True), logs, k)
         inverse = rec.exp(-0.5 * logs).reshape(-1)
         inner = (
-            sum(self._along(2 / x**2, k) for k, x in enumerate(self._gaps)).ravel() * self.weights
+            _total(self._along(2 / x**2, k) for k, x in enumerate(self._gaps)).ravel()
+            * self.weights
         )
         rows = (inner + self.robin @ self.parts) / (inner + problem.robin * rec.square(inverse))
-        eigenvalues = sum(self._along(x[0], k) for k, x in enumerate(self._modes)).ravel()
+        eigenvalues = _total(self._along(x[0], k) for k, x in enumerate(self._modes)).ravel()
         eigenvalues = eigenvalues + LEAST_EIGENVALUE + 0 * inverse[:1]
         if problem.reaction is not None:
             eigenvalues += rec.relu((problem.reaction * rec.square(inverse)).mean())
@@ -174,5 +176,5 @@ class GridScheme:
         return rec.concatenate(pieces, axis + 1).reshape(*fields.shape)
 
 
-def _total(terms: Any) -> Wire:
-    return reduce(Wire.__add__, terms)
+def _total(terms: Any) -> Any:
+    return reduce(operator.add, terms)

@@ -110,7 +110,7 @@ class WeakForm:
         )
         laplacian = bends[:, 0].sum(0)
         bends[:, 0] -= laplacian / len(bends)  # What remains of these is anisotropy.
-        factors = {"source": [-1.0], "reaction": [u], "velocity": slopes}
+        factors: dict[str, list] = {"source": [-1.0], "reaction": [u], "velocity": slopes}
         terms = {
             k: np.array([[self._tested(x * y) for x in z] for y in v]) for k, v in factors.items()
         }

@@ -31,17 +31,19 @@ class Coefficients:
 
 
 class Scheme(Protocol):
-    """A second-order discretisation of `Coefficients`, with the features of fields that it offers.
+    """A second-order discretisation of `Coefficients`, with the features of fields it offers."""
 
-    Attributes:
-        weights: The (nodes,) quadrature weights.
-        parts: The (parts, nodes) quadrature weights on each part of the boundary.
-        places: The (d, nodes) coordinates, within about [−1, 1].
-    """
+    @property
+    def weights(self) -> Any:
+        """The (nodes,) quadrature weights."""
 
-    weights: Any
-    parts: Any
-    places: Any
+    @property
+    def parts(self) -> Any:
+        """The (parts, nodes) quadrature weights on each part of the boundary."""
+
+    @property
+    def places(self) -> Any:
+        """The (d, nodes) coordinates, within about [−1, 1]."""
 
     def on_sites(self, fields: Wire) -> Wire:
         """Return the means of (k, nodes) fields on the sites."""

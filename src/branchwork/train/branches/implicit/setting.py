@@ -30,6 +30,7 @@ from branchwork.train.branches.implicit.mesh import GEOMETRY, MeshScheme
 from branchwork.train.branches.implicit.regression import WeakForm, conditions
 from branchwork.train.branches.implicit.scheme import Scheme
 from branchwork.train.mesh_domain import MeshGeometry
+from branchwork.train.prepare.mesh_task import MeshTask
 from branchwork.train.prepare.task import Task
 from branchwork.train.trunks import on_axes
 
@@ -40,7 +41,9 @@ WIDTH = 8  # hidden units of the correction
 
 def is_field(task: Task, index: int) -> bool:
     """Say whether an input varies over the domain, or else counts as scalars."""
-    return task.nodal[index] if task.on_mesh else task.inputs[index].shape[1] > MOST_SCALARS
+    if isinstance(task, MeshTask):
+        return task.nodal[index]
+    return bool(task.inputs[index].shape[1] > MOST_SCALARS)
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,7 +78,7 @@ class Setting:
 
     def start(self, task: Task, rows: Array) -> tuple[list[str], Weights]:
         """Return the first terms and weights, as regression on some rows finds them."""
-        (features, parts), weights = self._features(task, rows), {}
+        (features, parts), weights = self._features(task, rows), Weights()
         weak = self.weak_forms(task, rows)
         transport = not parts.size or any(
             x.needs_transport for x in weak
@@ -110,7 +113,7 @@ class Setting:
     @cached_property
     def geometry(self) -> MeshGeometry | None:
         """The arrays of each sample's mesh that `network` takes after the inputs."""
-        return self.task.geometry(*GEOMETRY) if self.task.on_mesh else None
+        return self.task.geometry(*GEOMETRY) if isinstance(self.task, MeshTask) else None
 
     @cached_property
     def usual_parts(self) -> Array:
@@ -143,8 +146,8 @@ class Setting:
             logged = (rec.log(rec.maximum(x, floor)) - log_mean) / log_size
             logs.append(rec.broadcast_to(logged, shape) if floor.all() else plain[-1])
             fields += logs[-1:] * is_field(task, k)
-        joined = (rec.concatenate(x) if x else None for x in (plain, logs, fields))
-        return scheme, NodalInputs(*joined, totals)
+        joined = [rec.concatenate(x) if x else None for x in (plain, logs, fields)]
+        return scheme, NodalInputs(*[*joined, totals])
 
     def _at_nodes(self, index: int, readings: Wire) -> Wire:
         """An input's (1, m, c) readings as (c, nodes). It is level along the axes that it lacks."""
