@@ -124,7 +124,12 @@ def test_a_step_on_a_mesh():
     links[cells, np.roll(cells, 1, axis=1)] = links[np.roll(cells, 1, axis=1), cells] = 0.02
     steps = expm(np.arange(12)[:, None, None] * (links - np.diag(links.sum(axis=1))))
     runs = np.einsum("tij,nj->nti", steps, np.random.default_rng(1).normal(size=(10, 25)))
-    model = bw.fit(bw.Trajectories(runs[:8], mesh=bw.Mesh(points, cells), past=1), branch="linear")
+    data = bw.Trajectories(runs[:8], mesh=bw.Mesh(points, cells), past=1)
+    model, task = bw.fit(data, branch="linear"), task_of(data, 0)
+    untrained = Surrogate(
+        "", unrolled_step.BRANCH.start(task, Brief()).branch, trunks.splines(task)
+    )
+    assert untrained.error(task, task.split.validation) < 0.1  # It starts from the linear step.
     found = model.rollout(runs[8:, :1], 11, extrapolate=True).values
     assert np.abs(found - runs[8:, 1:]).max() < 0.05
     np.testing.assert_allclose(found.sum(axis=2), runs[8:, 1:].sum(axis=2), atol=1e-10)

@@ -25,7 +25,7 @@ from branchwork.numerics.arrays import Array
 from branchwork.train.branches import linear_step, unrolled
 from branchwork.train.candidate import Branch, Brief, Effort, Surrogate
 from branchwork.train.optimise import devices
-from branchwork.train.optimise.descent import Descent, relative_error, step_cost
+from branchwork.train.optimise.descent import relative_error, step_cost
 from branchwork.train.optimise.loop import Loop
 from branchwork.train.prepare.task import Task
 
@@ -63,7 +63,7 @@ class ChainedDescent:
             self.choice = linear_step.Choice.among(linear_step.local_forms(task), task)
         self.linear = self.choice.advance(Effort())
         self.rest = _with_outputs(task, task.truth - self.linear.predict(task, slice(None)))  # type: ignore[arg-type]
-        self.single = Descent(unrolled.design(self.rest, Brief(work=brief.work)), self.rest)
+        self.single = unrolled.BRANCH.start(self.rest, Brief(work=brief.work))
 
     def branch(self, *inputs: Wire) -> Wire:
         """Return the next state, scaled, as (batch, nodes, c)."""
