@@ -67,7 +67,11 @@ def _read(path: Path, kind: str) -> meshio.Mesh:
     with io.BufferedReader(_Finite(path)) as stream:
         if kind == "gmsh":  # Fluent's meshes have the same suffix, and open with a bracket.
             fluent = stream.peek(1).lstrip().startswith(b"(")
-            return (meshio.ansys.read if fluent else _gmsh)(stream)
+            if fluent:
+                return meshio.ansys.read(stream)
+            mesh = _gmsh(stream)
+            _check_order_of_values(path)
+            return mesh
         text = io.TextIOWrapper(stream, errors="replace") if kind in TEXT_STREAMS else stream
         return meshio._helpers.reader_map[kind](text)
 
@@ -103,6 +107,35 @@ def _gmsh(stream: Any) -> meshio.Mesh:
         mock.patch.object(meshio.gmsh._gmsh41, "cell_data_from_raw", by_block),
     ):
         return meshio.gmsh.main.read_buffer(stream)
+
+
+def _check_order_of_values(path: Path) -> None:
+    """Refuse a Gmsh text file whose values are not in the order of its nodes or cells.
+
+    meshio drops the tag before each value, and would put such values in the wrong places.
+    """
+    sections = re.findall(rb"^\$(\w+)\s*?\n(.*?)^\$End\1", path.read_bytes(), re.S | re.M)
+    version, binary, *_ = dict(sections)[b"MeshFormat"].split()
+    places: dict[bytes, dict[bytes, int]] = {}
+    for name, text in sections if binary == b"0" else ():
+        lines = [words for line in text.splitlines() if (words := line.split())]
+        if name in (b"Nodes", b"Elements"):
+            tags, row = [x[0] for x in lines[1:]], 1
+            if not version.startswith(b"2"):  # The tags come in blocks, each with a header.
+                tags = []
+                while row < len(lines):
+                    count = int(lines[row][3])
+                    tags += [x[0] for x in lines[row + 1 : row + 1 + count]]
+                    row += 1 + count * (2 if name == b"Nodes" and version != b"4.0" else 1)
+            places[name[:-1] + b"Data"] = {tag: k for k, tag in enumerate(tags)}
+        elif name in places:
+            for _ in range(3):  # Skip the counted lists of text, real and whole numbers.
+                lines = lines[1 + int(lines[0][0]) :]
+            if (np.diff([places[name][x[0]] for x in lines]) <= 0).any():
+                raise BranchworkError(
+                    f"The ${name.decode()} of {path} is not in the order of its mesh. Open the "
+                    "file in Gmsh, and save it again."
+                )
 
 
 class _Finite(io.FileIO):
