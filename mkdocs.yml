@@ -47,6 +47,7 @@ nav:
   - Theory:
       - theory/branches.md
       - theory/implicit.md
+      - theory/stepper.md
       - theory/meshes.md
       - theory/trust.md
       - theory/theorems.md

@@ -14,7 +14,7 @@ from functools import cache
 import numpy as np
 
 import branchwork as bw
-from branchwork.circuits.backends import direct
+from branchwork.circuits import direct
 from branchwork.construct.build import as_request
 from branchwork.construct.choice import choose
 from branchwork.construct.planning import probes, sensing

@@ -2,11 +2,10 @@ import numpy as np
 import pytest
 from plain import assert_is_relu_network, run_layers
 
+from branchwork.circuits import direct
 from branchwork.circuits import recording as rec
-from branchwork.circuits.backends import direct
 from branchwork.circuits.backends.runner import Runner
-from branchwork.circuits.network import Network
-from branchwork.circuits.relu.gadgets import (
+from branchwork.circuits.gadgets import (
     Cos,
     DeepExp,
     Product,
@@ -15,6 +14,7 @@ from branchwork.circuits.relu.gadgets import (
     Square,
     exp_within,
 )
+from branchwork.circuits.network import Network
 
 # The grid holds the worst points of the coarse gadgets; the random points serve the fine ones.
 UNIT = np.c_[

@@ -15,9 +15,9 @@ from scipy import fft, special
 from scipy.sparse import linalg
 
 from branchwork import BranchworkError
+from branchwork.circuits import direct, storage
 from branchwork.circuits import recording as rec
-from branchwork.circuits import storage
-from branchwork.circuits.backends import direct, onnx_graph
+from branchwork.circuits.backends import onnx_graph
 from branchwork.circuits.backends.interpreter import Interpreter
 from branchwork.circuits.backends.jax_graph import compiled, evaluate
 from branchwork.circuits.backends.onnx_arrays import Arrays, Tensor

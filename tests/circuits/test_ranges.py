@@ -6,7 +6,7 @@ import pytest
 from branchwork.circuits import recording as rec
 from branchwork.circuits import storage
 from branchwork.circuits.backends.runner import Runner
-from branchwork.circuits.relu.gadgets import Cos, DeepExp, Product, Quotient, ShallowExp, Square
+from branchwork.circuits.gadgets import Cos, DeepExp, Product, Quotient, ShallowExp, Square
 
 KNOTS = np.linspace(-1, 1, 9)
 

@@ -11,9 +11,9 @@ from branchwork.circuits import recording as rec
 from branchwork.circuits.backends.jax_graph import evaluate
 from branchwork.circuits.backends.pruning import rows_only
 from branchwork.circuits.backends.runner import Runner
+from branchwork.circuits.gadgets import Product
 from branchwork.circuits.graph import Deferred
 from branchwork.circuits.network import Network
-from branchwork.circuits.relu.gadgets import Product
 
 RNG = np.random.default_rng(0)
 DENSE, ROW = RNG.normal(size=(4, 4)), RNG.normal(size=3)

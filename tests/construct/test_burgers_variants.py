@@ -11,7 +11,7 @@ from plain import assert_is_relu_network
 from reference import CASES, problem_of
 
 import branchwork as bw
-from branchwork.circuits.backends import direct
+from branchwork.circuits import direct
 from branchwork.construct.burgers import data, kernel
 from branchwork.construct.burgers.estimated import feynman_kac
 from branchwork.construct.burgers.proved.upsampling import lebesgue

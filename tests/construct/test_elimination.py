@@ -6,7 +6,7 @@ from plain import assert_is_relu_network
 from scipy.linalg import solve_banded
 
 import branchwork as bw
-from branchwork.circuits.backends import direct
+from branchwork.circuits import direct
 from branchwork.construct.steady.coefficients import PanelTable
 from branchwork.construct.steady.green import FIELDS, GreenBounds
 

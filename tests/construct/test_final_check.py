@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 import branchwork as bw
 from branchwork.circuits import recording as rec
+from branchwork.circuits.gadgets import Square
 from branchwork.circuits.network import Network
-from branchwork.circuits.relu.gadgets import Square
 from branchwork.construct import choice, verification
 from branchwork.construct.design import Construction, Design, OutOfReach
 from branchwork.construct.planning import probes, sensing

@@ -6,7 +6,7 @@ from plain import assert_is_relu_network
 from scipy.special import ndtr
 
 import branchwork as bw
-from branchwork.circuits.backends import direct
+from branchwork.circuits import direct
 from branchwork.construct.burgers.proved.flow import PeriodicFlow
 from branchwork.construct.choice import choose
 from branchwork.construct.design import Request

@@ -10,8 +10,7 @@ from reference import CASES, problem_of
 from scipy.linalg import solve_banded
 
 import branchwork as bw
-from branchwork.circuits import recording
-from branchwork.circuits.backends import direct
+from branchwork.circuits import direct, recording
 from branchwork.construct.steady.divergence import ShallowReciprocal
 
 METHODS = ["integrating-factor", "cyclic-reduction", "rational", "reciprocal"]

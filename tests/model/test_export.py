@@ -8,6 +8,7 @@ from onnx import helper
 from scipy import sparse
 
 import branchwork as bw
+from branchwork.circuits import gadgets
 from branchwork.circuits import recording as rec
 from branchwork.circuits.backends import onnx_graph
 from branchwork.circuits.backends.interpreter import Interpreter
@@ -16,7 +17,6 @@ from branchwork.circuits.backends.onnx_arrays import Arrays, Tensor
 from branchwork.circuits.backends.runner import Runner
 from branchwork.circuits.graph import node, wire
 from branchwork.circuits.ops import OPS
-from branchwork.circuits.relu import gadgets
 from branchwork.model import export
 
 RANDOM = np.random.default_rng(0)

@@ -6,8 +6,8 @@ from scipy.spatial import Delaunay
 
 import branchwork as bw
 from branchwork.circuits import recording as rec
-from branchwork.circuits.backends.direct import values
 from branchwork.circuits.backends.jax_graph import evaluate
+from branchwork.circuits.direct import values
 
 
 def test_a_reaction_beyond_resonance_is_learned_on_cell_centres(tmp_path):

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from branchwork.circuits import recording as rec
+from branchwork.circuits.gadgets import SLACK, Product
 from branchwork.circuits.graph import Deferred, Wire, node
-from branchwork.circuits.relu.gadgets import SLACK, Product
 from branchwork.construct.planning import sensing
 from branchwork.model.inputs.admissible import Admissible
 from branchwork.numerics.arrays import Array

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from branchwork.circuits.backends import direct
+from branchwork.circuits import direct
 from branchwork.circuits.backends.jax_graph import evaluate
 from branchwork.circuits.backends.runner import Runner
 from branchwork.circuits.graph import Graph

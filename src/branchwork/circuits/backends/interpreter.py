@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from branchwork.circuits.backends.direct import NumpyWalker
+from branchwork.circuits.direct import NumpyWalker
 from branchwork.circuits.graph import Graph, Wire
 from branchwork.circuits.ops import OPS
 from branchwork.circuits.ops.declaration import Function, Varying, for_each_sample

@@ -7,10 +7,10 @@ operand outside its range. That reaches every output which depends on it, and `p
 import functools
 import math
 
-from branchwork.circuits.backends import direct
+from branchwork.circuits import direct
+from branchwork.circuits.gadgets import Quotient
 from branchwork.circuits.graph import Graph, realise
 from branchwork.circuits.ops.elementwise import table_range
-from branchwork.circuits.relu.gadgets import Quotient
 
 
 @functools.lru_cache(maxsize=1024)

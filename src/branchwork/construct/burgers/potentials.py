@@ -7,8 +7,8 @@ from functools import partial
 import numpy as np
 from scipy import sparse
 
+from branchwork.circuits import direct
 from branchwork.circuits import recording as rec
-from branchwork.circuits.backends import direct
 from branchwork.circuits.graph import Deferred, Graph, Wire, wire
 from branchwork.construct.burgers.case import BurgersCase, initial_names, is_rough
 from branchwork.construct.burgers.data import samples

@@ -14,8 +14,8 @@ from functools import partial
 
 import numpy as np
 
+from branchwork.circuits.gadgets import SLACK, Product, levels_for, square_error
 from branchwork.circuits.graph import Wire
-from branchwork.circuits.relu.gadgets import SLACK, Product, levels_for, square_error
 from branchwork.construct import theorems
 from branchwork.construct.design import Construction, OutOfReach, Unsuitable
 from branchwork.construct.iterative import sizing

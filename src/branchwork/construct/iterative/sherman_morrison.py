@@ -17,8 +17,8 @@ from typing import NamedTuple
 import numpy as np
 
 from branchwork.circuits import recording as rec
+from branchwork.circuits.gadgets import SLACK, Product, Quotient
 from branchwork.circuits.graph import Deferred, Wire
-from branchwork.circuits.relu.gadgets import SLACK, Product, Quotient
 from branchwork.construct import theorems
 from branchwork.construct.design import Construction, Design, Request, Sweeps, Unsuitable
 from branchwork.construct.iterative import sizing

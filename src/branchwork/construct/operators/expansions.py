@@ -7,8 +7,8 @@ from itertools import pairwise
 
 import numpy as np
 
+from branchwork.circuits.gadgets import Cos
 from branchwork.circuits.network import Network
-from branchwork.circuits.relu.gadgets import Cos
 from branchwork.model.trunks.waves import waves
 from branchwork.numerics import grids
 from branchwork.numerics.arrays import Array

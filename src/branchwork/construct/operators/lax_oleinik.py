@@ -12,8 +12,8 @@ from functools import cached_property, partial
 import numpy as np
 
 from branchwork.circuits import recording as rec
+from branchwork.circuits.gadgets import UNIT
 from branchwork.circuits.graph import Deferred, Wire
-from branchwork.circuits.relu.gadgets import UNIT
 from branchwork.construct import scans, theorems
 from branchwork.construct.design import Construction, Design, OutOfReach, Request, Unsuitable
 from branchwork.construct.planning import sensing

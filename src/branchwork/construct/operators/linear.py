@@ -7,9 +7,9 @@ from functools import partial
 
 import numpy as np
 
+from branchwork.circuits.gadgets import UNIT, Cos
 from branchwork.circuits.graph import Deferred, Wire
 from branchwork.circuits.network import Network
-from branchwork.circuits.relu.gadgets import UNIT, Cos
 from branchwork.construct import theorems
 from branchwork.construct.design import Construction, Design, OutOfReach, Request, Sweeps
 from branchwork.construct.operators.expansions import WaveExpansion

@@ -15,9 +15,9 @@ from functools import cache
 from typing import Any
 
 from branchwork.circuits import recording as rec
+from branchwork.circuits.gadgets import MOST_LEVELS, Quotient
 from branchwork.circuits.graph import Graph, Wire
 from branchwork.circuits.network import Network
-from branchwork.circuits.relu.gadgets import MOST_LEVELS, Quotient
 from branchwork.circuits.storage import check_limits
 from branchwork.construct.design import Design, OutOfReach, Request
 from branchwork.errors import BranchworkError

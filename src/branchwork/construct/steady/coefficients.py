@@ -11,8 +11,8 @@ from functools import cached_property
 import numpy as np
 from scipy.interpolate import PPoly
 
+from branchwork.circuits.gadgets import UNIT
 from branchwork.circuits.graph import Wire, wire
-from branchwork.circuits.relu.gadgets import UNIT
 from branchwork.construct import scans
 from branchwork.construct.planning import sensing
 from branchwork.construct.planning.cache import cached_on_problem

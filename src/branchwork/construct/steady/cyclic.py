@@ -12,8 +12,8 @@ import numpy as np
 from scipy.special import expit, exprel
 
 from branchwork.circuits import recording as rec
+from branchwork.circuits.gadgets import UNIT, Product, Quotient, square_error
 from branchwork.circuits.graph import Wire, wire
-from branchwork.circuits.relu.gadgets import UNIT, Product, Quotient, square_error
 from branchwork.construct import scans, theorems
 from branchwork.construct.design import Construction, Design
 from branchwork.construct.planning.planner import Planner, fewest, proved

@@ -12,8 +12,8 @@ import numpy as np
 from scipy.sparse import coo_array
 
 from branchwork.circuits import recording as rec
+from branchwork.circuits.gadgets import SLACK, UNIT, Product, Quotient, square_error
 from branchwork.circuits.graph import Wire, node
-from branchwork.circuits.relu.gadgets import SLACK, UNIT, Product, Quotient, square_error
 from branchwork.construct import scans
 from branchwork.construct.design import Construction, Design, Unsuitable
 from branchwork.construct.planning import sensing

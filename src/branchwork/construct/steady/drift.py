@@ -9,8 +9,8 @@ from functools import cached_property
 import numpy as np
 from scipy.special import exprel
 
+from branchwork.circuits.gadgets import UNIT
 from branchwork.circuits.graph import Wire
-from branchwork.circuits.relu.gadgets import UNIT
 from branchwork.construct import scans
 from branchwork.construct.design import Unsuitable
 from branchwork.construct.planning import sensing

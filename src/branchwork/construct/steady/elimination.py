@@ -13,8 +13,8 @@ from typing import NamedTuple
 import numpy as np
 
 from branchwork.circuits import recording as rec
+from branchwork.circuits.gadgets import SLACK, UNIT, Product, Quotient
 from branchwork.circuits.graph import Wire, wire
-from branchwork.circuits.relu.gadgets import SLACK, UNIT, Product, Quotient
 from branchwork.construct.design import Construction, Design, OutOfReach
 from branchwork.construct.planning.planner import Planner, Readings, proved
 from branchwork.construct.steady.coefficients import SensedInput, snap_distance

@@ -11,8 +11,8 @@ from functools import cached_property
 import numpy as np
 
 from branchwork.circuits import recording as rec
+from branchwork.circuits.gadgets import SLACK, UNIT
 from branchwork.circuits.graph import Wire
-from branchwork.circuits.relu.gadgets import SLACK, UNIT
 from branchwork.construct import theorems
 from branchwork.construct.design import Construction, Design
 from branchwork.construct.planning.planner import MOST, Planner, fewest, proved

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import exprel
 
-from branchwork.circuits.relu.gadgets import UNIT
+from branchwork.circuits.gadgets import UNIT
 from branchwork.construct.design import Unsuitable
 from branchwork.construct.planning import sensing
 from branchwork.construct.steady.coefficients import (

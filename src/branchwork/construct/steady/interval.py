@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from branchwork.circuits import recording as rec
-from branchwork.circuits.relu.gadgets import UNIT
+from branchwork.circuits.gadgets import UNIT
 from branchwork.construct.design import Design
 from branchwork.construct.planning import sensing
 from branchwork.construct.planning.planner import Nodal, Planner

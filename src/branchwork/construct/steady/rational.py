@@ -7,8 +7,8 @@ import math
 from dataclasses import dataclass
 from functools import cached_property, partial
 
+from branchwork.circuits.gadgets import SLACK, UNIT
 from branchwork.circuits.graph import Wire
-from branchwork.circuits.relu.gadgets import SLACK, UNIT
 from branchwork.construct import theorems
 from branchwork.construct.design import Construction, Design, OutOfReach, Request
 from branchwork.construct.planning.planner import Planner, plan

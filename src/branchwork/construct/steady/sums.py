@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from branchwork.circuits import recording as rec
+from branchwork.circuits.gadgets import SLACK, UNIT, Product, Quotient
 from branchwork.circuits.graph import Wire
-from branchwork.circuits.relu.gadgets import SLACK, UNIT, Product, Quotient
 from branchwork.construct.design import Unsuitable
 from branchwork.construct.scans import integrated
 from branchwork.construct.steady.drift import DEEPEST, AdvectionBounds

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from branchwork.circuits.backends.direct import NumpyWalker
 from branchwork.circuits.backends.runner import Runner
+from branchwork.circuits.direct import NumpyWalker
 from branchwork.circuits.graph import Wire
 from branchwork.circuits.ops import OPS
 from branchwork.circuits.ops.shapes import FreeSize

@@ -5,9 +5,9 @@ import itertools
 import numpy as np
 
 from branchwork.circuits import recording as rec
+from branchwork.circuits.gadgets import Cos
 from branchwork.circuits.graph import Wire
 from branchwork.circuits.network import Network
-from branchwork.circuits.relu.gadgets import Cos
 from branchwork.numerics.arrays import Array
 
 

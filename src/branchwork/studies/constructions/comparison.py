@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from branchwork.circuits.backends import direct
+from branchwork.circuits import direct
 from branchwork.construct.design import Design
 from branchwork.model.trunks.trunk import Trunk, TrunkValues
 from branchwork.numerics import grids

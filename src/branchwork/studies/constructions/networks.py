@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from branchwork.circuits.relu.gadgets import MOST_LEVELS
+from branchwork.circuits.gadgets import MOST_LEVELS
 from branchwork.construct.choice import candidates
 from branchwork.construct.design import Design, Request
 from branchwork.construct.planning.cache import cached_on_problem

@@ -17,8 +17,9 @@ import jax
 import numpy as np
 from jax.flatten_util import ravel_pytree
 
+from branchwork.circuits import direct
 from branchwork.circuits import recording as rec
-from branchwork.circuits.backends import direct, eager
+from branchwork.circuits.backends import eager
 from branchwork.circuits.backends.jax_graph import evaluate
 from branchwork.circuits.graph import Wire
 from branchwork.numerics import gauss_newton

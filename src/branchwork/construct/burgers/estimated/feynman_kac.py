@@ -9,8 +9,8 @@ from functools import partial
 import numpy as np
 from scipy.special import ndtri
 
+from branchwork.circuits.gadgets import SLACK, Product
 from branchwork.circuits.graph import Deferred, Wire, wire
-from branchwork.circuits.relu.gadgets import SLACK, Product
 from branchwork.construct import theorems
 from branchwork.construct.burgers.case import BurgersCase
 from branchwork.construct.burgers.estimated import strang

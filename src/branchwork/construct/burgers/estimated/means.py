@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from branchwork.circuits import recording as rec
+from branchwork.circuits.gadgets import SLACK, Exp, Product, Quotient, exp_within, square_error
 from branchwork.circuits.graph import Deferred, Wire, wire
-from branchwork.circuits.relu.gadgets import SLACK, Exp, Product, Quotient, exp_within, square_error
 from branchwork.construct.burgers.case import BurgersCase
 from branchwork.construct.burgers.potentials import CellGrid, exponent
 from branchwork.construct.burgers.proved.flow import require_shallow

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from branchwork.circuits import direct
 from branchwork.circuits import recording as rec
-from branchwork.circuits.backends import direct
+from branchwork.circuits.gadgets import MOST_LEVELS
 from branchwork.circuits.graph import Wire, wire
-from branchwork.circuits.relu.gadgets import MOST_LEVELS
 from branchwork.construct import theorems
 from branchwork.construct.burgers.case import (
     BurgersCase,

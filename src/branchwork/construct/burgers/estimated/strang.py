@@ -9,8 +9,8 @@ import math
 import numpy as np
 
 from branchwork.circuits import recording as rec
+from branchwork.circuits.gadgets import SLACK
 from branchwork.circuits.graph import Wire
-from branchwork.circuits.relu.gadgets import SLACK
 from branchwork.construct.burgers.case import BurgersCase, is_forced
 from branchwork.construct.burgers.data import cells_to_follow
 from branchwork.construct.burgers.estimated.means import HeatWindows, Softmax

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from branchwork.circuits import recording as rec
+from branchwork.circuits.gadgets import UNIT
 from branchwork.circuits.graph import Wire
-from branchwork.circuits.relu.gadgets import UNIT
 from branchwork.construct import theorems
 from branchwork.construct.burgers.case import from_initial, is_forced, starts_at_zero
 from branchwork.construct.burgers.proved import upsampling

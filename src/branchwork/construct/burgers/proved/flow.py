@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from branchwork.circuits import recording as rec
+from branchwork.circuits.gadgets import UNIT
 from branchwork.circuits.graph import Wire
-from branchwork.circuits.relu.gadgets import UNIT
 from branchwork.construct import scans
 from branchwork.construct.design import Unsuitable
 from branchwork.construct.planning import sensing

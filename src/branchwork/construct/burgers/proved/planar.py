@@ -11,8 +11,8 @@ from functools import cached_property, partial
 import numpy as np
 
 from branchwork.circuits import recording as rec
+from branchwork.circuits.gadgets import UNIT
 from branchwork.circuits.graph import Deferred, Wire, wire
-from branchwork.circuits.relu.gadgets import UNIT
 from branchwork.construct import theorems
 from branchwork.construct.burgers.case import (
     BurgersCase,

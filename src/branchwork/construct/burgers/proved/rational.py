@@ -13,8 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from branchwork.circuits import recording as rec
-from branchwork.circuits.graph import Deferred, Wire
-from branchwork.circuits.relu.gadgets import (
+from branchwork.circuits.gadgets import (
     MOST_LEVELS,
     SLACK,
     UNIT,
@@ -22,6 +21,7 @@ from branchwork.circuits.relu.gadgets import (
     exp_within,
     square_error,
 )
+from branchwork.circuits.graph import Deferred, Wire
 from branchwork.construct.burgers import kernel
 from branchwork.construct.burgers.proved.design import NodalBranch, construction
 from branchwork.construct.burgers.proved.flow import PeriodicFlow

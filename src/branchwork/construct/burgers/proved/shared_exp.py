@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
+from branchwork.circuits.gadgets import UNIT, Exp, Quotient, exp_within, square_error
 from branchwork.circuits.graph import Deferred, Wire
-from branchwork.circuits.relu.gadgets import UNIT, Exp, Quotient, exp_within, square_error
 from branchwork.construct.burgers.proved.design import NodalBranch, construction, inner_cells
 from branchwork.construct.burgers.proved.flow import PeriodicFlow
 from branchwork.construct.burgers.proved.quadrature import TrapezoidWindow, fewest_cells

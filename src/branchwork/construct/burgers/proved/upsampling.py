@@ -3,8 +3,8 @@
 import math
 
 from branchwork.circuits import recording as rec
+from branchwork.circuits.gadgets import UNIT
 from branchwork.circuits.graph import Deferred, Wire
-from branchwork.circuits.relu.gadgets import UNIT
 from branchwork.construct.burgers.proved.flow import PeriodicFlow
 from branchwork.construct.planning.planner import fewest
 from branchwork.numerics.arrays import Array

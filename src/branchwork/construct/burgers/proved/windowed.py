@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from branchwork.circuits import recording as rec
+from branchwork.circuits.gadgets import UNIT, exp_within, square_error
 from branchwork.circuits.graph import Deferred, Wire
-from branchwork.circuits.relu.gadgets import UNIT, exp_within, square_error
 from branchwork.circuits.storage import MOST_ENTRIES
 from branchwork.construct.burgers.proved.design import NodalBranch, construction, inner_cells
 from branchwork.construct.burgers.proved.flow import PeriodicFlow

@@ -11,8 +11,8 @@ import numpy as np
 from scipy import sparse
 
 from branchwork.circuits import recording as rec
+from branchwork.circuits.gadgets import Product
 from branchwork.circuits.graph import Wire, wire
-from branchwork.circuits.relu.gadgets import Product
 from branchwork.construct.iterative.discretisation import dissection, sweeps
 from branchwork.construct.iterative.discretisation.modes import CrossModes
 from branchwork.construct.iterative.discretisation.scheme import (
