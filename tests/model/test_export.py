@@ -74,7 +74,8 @@ def test_every_operation_has_the_same_value_in_onnx(monkeypatch, one_by_one):
     # ONNX has no guards, and its values beyond the gadgets' ranges are compared too.
     monkeypatch.setattr("branchwork.circuits.ops.elementwise.outside", lambda *_: False)
     graph, xp = rec.trace(every_operation, (4, 3)), Arrays()
-    assert {x.op for x in graph.nodes} >= OWN_NODES - {"solve"}
+    # ONNX refuses the sparse solves, and the tests of the implicit branch export that on a grid.
+    assert {x.op for x in graph.nodes} >= OWN_NODES - {"solve", "element_solve", "grid_solve"}
     given = Tensor(xp, "x", (4, 3), True)
     outputs = [onnx_graph.declared(x) for x in onnx_graph.write(xp, graph, [given])]
     written = helper.make_graph(

@@ -55,7 +55,7 @@ def test_jax_traces_and_differentiates_a_formula():
         ("'x'", "arithmetic"),
         ("1j", "arithmetic"),
         ("sinn(x)", "Did you mean 'sin'"),
-        ("z", "Unknown name 'z'"),
+        ("w", "Unknown name 'w'"),
         ("sin(x, x)", "takes 1"),
         ("2x", "products"),
         ("x # + 1", "comment"),
