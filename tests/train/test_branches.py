@@ -43,7 +43,7 @@ def test_the_race_gives_its_last_round_to_the_structured_branch(rounds, tmp_path
     with progress.listening(lambda stage, _: stages.add(stage)):
         model = bw.fit(ring(130), watch=leaders.append)
     errors = [x.budget.measured for x in leaders]
-    assert {"Round 1 of 2: rational, unrolled, mlp", "Round 2 of 2: unrolled"} <= stages
+    assert {"Round 1 of 2: rational, unrolled, recurrent, mlp", "Round 2 of 2: unrolled"} <= stages
     assert errors == sorted(errors, reverse=True)
     model.save(tmp_path / "m.bw")
     found = error(bw.load(tmp_path / "m.bw"), ring(30, 1))

@@ -88,7 +88,7 @@ def test_fit_finds_the_equation_in_the_users_units_and_the_file_keeps_it(tmp_pat
     truth = {"nu w_xx": 1, "w_xxx": -0.02, "w w_x": -0.02, "f(x)": 20}
     assert found == pytest.approx(truth, rel=1e-3), model.equation
     forecast = model.rollout({"w": runs[6:, :1]}, 12, inputs={"nu": nu[6:]}).values
-    assert np.abs(forecast["w"] - runs[6:, 1:]).max() < 1e-4 * runs.std()
+    assert np.abs(forecast - runs[6:, 1:]).max() < 1e-4 * runs.std()
 
 
 def test_noise_in_the_frames_does_not_bias_the_coefficients():
