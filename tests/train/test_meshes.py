@@ -228,3 +228,16 @@ def test_scattered_points_that_move_with_the_parameters_are_fitted_on_their_mean
     assert np.abs(misses[inside]).max() < 0.02
     with pytest.raises(bw.BranchworkError, match="in a hole"):
         model.predict(shifts[-1], shifts[-1:])
+
+
+@pytest.mark.parametrize("moving", [False, True])
+def test_every_branch_that_suits_shared_cells_can_race(moving, rounds):
+    rounds(0.1)
+    random = np.random.default_rng(0)
+    meshes = [ring(inner) for inner in random.uniform(0.3, 0.5, 40)] if moving else [ring()] * 40
+    data = samples(meshes)[0]
+    noisy = np.array(list(data.outputs)) * random.normal(1, 0.01, (40, len(meshes[0].points)))
+    data = bw.Dataset(data.inputs, noisy, mesh=meshes)
+    model = bw.fit(data[:30])
+    assert {"mlp", "unrolled", "implicit"} <= model.details["validation_errors"].keys()
+    assert bw.evaluate(model, data[30:], extrapolate=True).relative_l2 < 0.02

@@ -51,7 +51,7 @@ def design(task: Task, brief: Brief) -> BranchDesign:
     growth, rows = sizing.growth(task, brief), task.split.training
     most = round(MOST_COMPONENTS * growth**0.2)
     components = task.components.leading(most, TOLERANCE)
-    joint = task.output.scattered_by_sample
+    joint = task.output.scattered_by_sample and not task.on_mesh  # Meshes share their nodes here.
     if joint:
         trunk, count = neural_trunk.untrained(task), neural_trunk.FUNCTIONS
         level, size = np.zeros((count, task.channels)), 1.0
