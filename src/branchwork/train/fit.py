@@ -12,7 +12,7 @@ import math
 import numbers
 import os
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from branchwork.data.dataset import Dataset
@@ -34,7 +34,7 @@ from branchwork.train.clock import Clock
 from branchwork.train.finalists import Finalist, finalists
 from branchwork.train.optimise import devices, resuming
 from branchwork.train.prepare import geometry
-from branchwork.train.prepare.sources import MEMORY, source_of
+from branchwork.train.prepare.sources import MEMORY, Assemble, Source, source_of
 from branchwork.train.prepare.split import Split, described
 from branchwork.train.prepare.task import Task
 from branchwork.train.race import Race
@@ -101,78 +101,120 @@ def fit(
     clock = Clock(seconds and devices.now() + seconds)
 
     # Prepare.
-    chose = branch not in ("auto", "mlp") or trunk != "auto" or p is not None
-    data, residual = _samples_and_residual(data, problem, labels, chose, seed, clock)
-    progress.report("Preparing the data")
-    clock = clock.sooner(_closing(data, seconds or 0))
-    source = (
-        RunsSource(data, seed, clock, memory)
-        if isinstance(data, Trajectories)
-        else source_of(data, seed, clock, memory)
-    )
-    task = source.task
-    assembly.check_trunk(task, trunk, p)
-    progress.report(
-        f"Fitting {described(task.data, task.split)}: {geometry.described(task.structure())}"
-    )
+    form_named = branch not in ("auto", "mlp") or trunk != "auto" or p is not None
+    data, residual = _samples_and_residual(data, problem, labels, form_named, seed, clock)
+    request = _Request(named, residual, trunk, p, positive, labels, watch)
+    source = _prepared(data, seed, clock.sooner(_closing(data, seconds or 0)), memory)
+    assembly.check_trunk(source.task, trunk, p)
 
-    def assemble(task: Task, model: Surrogate, support: Support | None = None) -> DeepONet:
-        made = assembly.assemble(*source.widened(task, model), Budget({}), {}, positive, support)
-        return residual.imposed_on(made) if residual else made
+    with resources.one_blas_thread(), resuming.keeping(checkpoint):
+        # Race.
+        racing = source.clock.sooner(TRUNK_SHARE * seconds if seconds and trunk == "mlp" else 0)
+        race = request.raced(source, racing)
+        if longer := source.with_more_past(race, request.entered):
+            source, race = longer, request.raced(longer, racing)
 
-    def improved(model: Surrogate, error: float) -> None:
-        if watch:
-            watch(replace(assemble(task, model), budget=Budget({}, "relative_l2", measured=error)))
+        # Calibrate and assemble. The first Ctrl-C never loses the model.
+        if not clock.cancelled.is_set():
+            try:
+                if compare:
+                    compare(finalists(race, source, request.assembler(source)))
+                return request.finished(source, race)
+            except KeyboardInterrupt:
+                clock.cancelled.set()
+        return request.finished(source, race)
 
-    def finish() -> DeepONet:
-        if compare and not clock.cancelled.is_set():
-            compare(finalists(race, source, assemble))
 
-        # Calibrate.
+@dataclass(frozen=True)
+class _Request:
+    """What the caller asked of the model, with the stages of `fit` that depend on it.
+
+    `named` holds the branch that the caller named, if any, and `residual` is the branch of the
+    data's equation. The other fields are arguments of `fit`.
+    """
+
+    named: list[Branch]
+    residual: ResidualBranch | None
+    trunk: str
+    p: int | None
+    positive: bool
+    labels: bool
+    watch: Callable[[DeepONet], None] | None
+
+    def entered(self, task: Task, clock: Clock) -> Race:
+        """Return a race that has not started, between the branches that suit the task."""
+        residual = self.residual
+        if residual and not (residual.supervised and residual.is_covered_by(task.domain.box)):
+            return Race(task, clock, required=[residual])
+        suited = catalogue.suited(task, self.named)
+        required: list[Branch] = [residual] if residual else []
+        if self.named:
+            return Race(task, clock, required=[*suited, *required])
+        return Race(task, clock, required, optional=suited)
+
+    def raced(self, source: Source, clock: Clock) -> Race:
+        """Run the race, and show `watch` each model that takes the lead."""
+        task, assemble = source.task, self.assembler(source)
+
+        def improved(model: Surrogate, error: float) -> None:
+            if self.watch:
+                budget = Budget({}, "relative_l2", measured=error)
+                self.watch(replace(assemble(task, model), budget=budget))
+
+        race = replace(self.entered(task, clock), improved=improved)
+        race.run(share_for_race(task.split, clock) if self.labels else 1.0)
+        return race
+
+    def finished(self, source: Source, race: Race) -> DeepONet:
+        """Return the race's winner as a DeepONet, with its budget, its bars and its guards."""
+        trunk, p, assemble = self.trunk, self.p, self.assembler(source)
         winner = validated(race, dear=source.dear or trunk == "mlp")
         progress.report("Estimating the error")
-        fixed = race.leader.branch is residual  # Its trunk follows from the problem.
-        winner = winner if fixed else _with_trunk(winner, trunk, p, source.clock)
-        free = trunk in ("auto", "pod")
-        limited = not free or (p is not None and p < len(winner.task.pod[1]))
-        budget = diagnose(winner, race, trunk_chosen=limited and not fixed)
-        winner = source.refined(winner, assemble) if free and not (p or fixed) else winner
-
-        # Assemble.
+        if race.leader.branch is self.residual:  # Its trunk follows from the problem.
+            budget = diagnose(winner, race, trunk_chosen=False)
+        else:
+            winner = _with_trunk(winner, trunk, p, source.clock)
+            optimal = trunk in ("auto", "pod")
+            truncated = p is not None and p < len(winner.task.pod[1])
+            budget = diagnose(winner, race, trunk_chosen=truncated or not optimal)
+            if optimal and p is None:
+                winner = source.refined(winner, assemble)
         model = assemble(winner.task, winner.model)
         model = replace(model, budget=budget, details=model.details | _details(race, winner))
         model = source.calibrated(model, winner, assemble)
-        return with_experience(model, source.used, source.groups) if labels else model
+        return with_experience(model, source.used, source.groups) if self.labels else model
 
-    def entered(task: Task, clock: Clock) -> Race:
-        return Race(task, clock, *_entrants(task, named, residual))
+    def assembler(self, source: Source) -> Assemble:
+        """Return the function that makes a DeepONet, in the user's units, of a race's result."""
 
-    def raced() -> Race:
-        race = replace(entered(task, racing), improved=improved)
-        race.run(share_for_race(task.split, racing) if labels else 1.0)
-        return race
+        def assemble(task: Task, model: Surrogate, support: Support | None = None) -> DeepONet:
+            task, model = source.widened(task, model)
+            made = assembly.assemble(task, model, Budget({}), {}, self.positive, support)
+            return self.residual.imposed_on(made) if self.residual else made
 
-    # Race.
-    racing = source.clock.sooner(TRUNK_SHARE * seconds if seconds and trunk == "mlp" else 0)
-    with resources.one_blas_thread(), resuming.keeping(checkpoint):
-        race = raced()
-        if isinstance(source, RunsSource) and (longer := source.with_more_past(race, entered)):
-            source, task = longer, longer.task
-            race = raced()
-        if not clock.cancelled.is_set():
-            try:
-                return finish()
-            except KeyboardInterrupt:  # The first one never loses the model.
-                clock.cancelled.set()
-        return finish()
+        return assemble
+
+
+def _prepared(data: Dataset | Trajectories, seed: int, clock: Clock, memory: float) -> Source:
+    """Return the source of the samples, grouped, split and scaled, and say what they are."""
+    progress.report("Preparing the data")
+    if isinstance(data, Trajectories):
+        source: Source = RunsSource(data, seed, clock, memory)
+    else:
+        source = source_of(data, seed, clock, memory)
+    task = source.task
+    progress.report(
+        f"Fitting {described(task.data, task.split)}: {geometry.described(task.structure())}"
+    )
+    return source
 
 
 def _samples_and_residual(
-    data: Any, problem: Any, labels: bool, chose: bool, seed: int, clock: Clock
+    data: Any, problem: Any, labels: bool, form_named: bool, seed: int, clock: Clock
 ) -> tuple[Dataset | Trajectories, ResidualBranch | None]:
     """Return the samples, generated if need be, and the branch of their equation if there is one.
 
-    `chose` says that the caller named a branch, a trunk or its size.
+    `form_named` says that the caller named a branch, a trunk or its size.
     """
     if problem is None and labels and isinstance(data, Dataset | Trajectories):
         return data, None
@@ -183,17 +225,7 @@ def _samples_and_residual(
         )
     from branchwork.train.physics.residual import with_equation  # Solvers are slow to import.
 
-    return with_equation(data, problem, labels, chose, seed, clock)
-
-
-def _entrants(
-    task: Task, named: list[Branch], residual: ResidualBranch | None
-) -> tuple[list[Branch], list[Branch]]:
-    """Return the branches that must race, and those that may."""
-    if residual and not (residual.supervised and residual.is_covered_by(task.domain.box)):
-        return [residual], []
-    suited, more = catalogue.suited(task, named), [residual] if residual else []
-    return ([*suited, *more], []) if named else ([*more], suited)
+    return with_equation(data, problem, labels, form_named, seed, clock)
 
 
 def _with_trunk(winner: Validated, trunk: str, p: int | None, clock: Clock) -> Validated:

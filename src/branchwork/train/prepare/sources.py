@@ -40,6 +40,7 @@ from branchwork.train.prepare.groups import FEWEST, groups_of
 from branchwork.train.prepare.mesh_task import prepared_on_meshes
 from branchwork.train.prepare.split import Split, split
 from branchwork.train.prepare.task import Task, with_vector_inputs
+from branchwork.train.race import Race
 
 Assemble = Callable[..., DeepONet]  # from a task and a surrogate, and perhaps a `support`
 
@@ -112,6 +113,10 @@ class Source:
     def widened(self, task: Task, model: Surrogate) -> tuple[Task, Surrogate]:
         """Return what to assemble, for the sensors and points of the whole data set."""
         return task, model
+
+    def with_more_past(self, race: Race, entered: Callable[[Task, Clock], Race]) -> Source | None:
+        """Return a source whose samples hold more past frames, if they have any and it pays."""
+        return None
 
     def refined(self, winner: Validated, assemble: Assemble) -> Validated:
         """Return the winner with a better trunk, if the whole data set gives one."""
