@@ -125,6 +125,37 @@ class Simplices:
         return np.array([self._lumped(self.facets[x], areas[x]) for x in self.part_facets])
 
     @property
+    def pairs(self) -> Array:
+        """The (Q, 2) ends of the unknowns of quadratic elements: nodes twice over, then edges."""
+        return np.stack(np.divmod(self._pair_numbers[0], len(self.nodes)), 1)[:, ::-1].cumsum(1)
+
+    @property
+    def cell_pairs(self) -> Array:
+        """The (C, k (k + 1) / 2) rows of `pairs` in each cell: its corners, then its edges."""
+        return np.c_[self.cells, self._pair_numbers[1]]
+
+    @property
+    def pair_areas(self) -> Array:
+        """The (P, Q) area of the facets of each part that meet at each edge. It is 0 at a node."""
+        known, d = self._pair_numbers[0], self.dimension
+        rows = np.searchsorted(known, self._edge_keys(self.facets))
+        areas = self.mesh.outline.areas[:, None].repeat(d * (d - 1) // 2, 1)
+        return np.array(
+            [np.bincount(rows[x].ravel(), areas[x].ravel(), len(known)) for x in self.part_facets]
+        )
+
+    @cached_property
+    def _pair_numbers(self) -> tuple[Array, Array]:
+        """The sorted keys of the nodes and the edges, and the place of each cell's edges there."""
+        keys, places = np.unique(self._edge_keys(self.cells), return_inverse=True)
+        return np.r_[np.arange(len(self.nodes)), keys], places + len(self.nodes)
+
+    def _edge_keys(self, corners: Array) -> Array:
+        """The edge between nodes i < j has the key (j − i) N + i."""
+        i, j = (corners[:, x].astype(np.int64) for x in np.triu_indices(corners.shape[1], 1))
+        return np.asarray(abs(j - i) * len(self.nodes) + np.minimum(i, j))
+
+    @property
     def distances(self) -> Array:
         """The (P, N) distance of each node from each part."""
         return np.asarray(np.linalg.norm(self._offsets, axis=1))
