@@ -24,8 +24,9 @@ from branchwork.circuits.backends.onnx_arrays import Arrays, Tensor
 from branchwork.circuits.backends.pruning import rows_only, without_table
 from branchwork.circuits.backends.runner import Runner
 from branchwork.circuits.graph import wire
-from branchwork.circuits.ops import sparse_lu
+from branchwork.circuits.ops import kept_solvers
 from branchwork.model import export
+from branchwork.numerics import sparse_solvers
 
 RNG = np.random.default_rng(0)
 
@@ -147,8 +148,8 @@ def test_solve_with_any_arguments_varying():
 
 @pytest.mark.parametrize(("derivative", "x64"), [(jax.jacrev, True), (jax.jacfwd, False)])
 def test_derivatives_of_a_solve_factorise_each_matrix_once(monkeypatch, derivative, x64):
-    calls, splu = [], linalg.splu
-    monkeypatch.setattr(linalg, "splu", lambda *a, **k: calls.append(1) or splu(*a, **k))
+    calls, solver_of = [], sparse_solvers.solver_of
+    monkeypatch.setattr(sparse_solvers, "solver_of", lambda *a: calls.append(1) or solver_of(*a))
     values = VALUES + 0.1 * x64
     with jax.enable_x64(x64):
         ours, theirs = (
@@ -175,7 +176,8 @@ def test_factors_are_dropped_on_the_thread_that_made_them(monkeypatch):
             same.append(self.thread == threading.get_ident())
 
     monkeypatch.setattr(linalg, "splu", lambda *a, f=linalg.splu, **k: Watched(f(*a, **k)))
-    monkeypatch.setattr(sparse_lu, "KEPT_FACTORS", 1)
+    monkeypatch.setattr(sparse_solvers, "PLANAR_BAND", 0)
+    monkeypatch.setattr(kept_solvers, "KEPT_ENTRIES", 0)
     with ThreadPoolExecutor(1) as first, ThreadPoolExecutor(1) as second:
         for k, caller in enumerate([first, second] * 10, 2):
             caller.submit(direct.values, SOLVE, [k * VALUES[0], SIDES[0]]).result()

@@ -180,7 +180,7 @@ def segment_sum(x: Any, index: Any, count: Size) -> Wire:
 
 
 def solve(values: Any, rows: Any, columns: Any, side: Any) -> Wire:
-    """Solve A x = side by sparse LU, where A[rows[k], columns[k]] is the sum of the values[k].
+    """Solve the sparse A x = side, where A[rows[k], columns[k]] is the sum of the values[k].
 
     `values`, `rows` and `columns` have one shape, such as (cells, 3, 3). Entries out of range are
     ignored. `side` and x are (n, ...), and one factorisation serves all columns and derivatives.

@@ -10,18 +10,28 @@ from typing import Any
 import numpy as np
 
 from branchwork.circuits.ops.declaration import Function, Op, Varying, for_each_sample
+from branchwork.circuits.ops.kept_solvers import solve_one, solve_stack
 from branchwork.circuits.ops.shapes import Shape, Size, require
-from branchwork.circuits.ops.sparse_lu import solve_stack
 
 SOLVE_COST = 200  # elementwise operations for each entry of the matrix, as on a 2D mesh
+FEW_SOLVERS = 2  # NumPy takes no adjoints, so it keeps a solver only for a second side.
+FEW_COLUMNS = 8  # Up to here, summing column by column is quicker than making a sparse matrix.
 
 
 def _segment_sum(xp: Any, x: Any, index: Any, count: int) -> Any:
-    from scipy import sparse
+    """Entries that are out of range go to one more segment, which is cut off."""
+    rest = x.shape[index.ndim :]
+    x, index = x.reshape(index.size, math.prod(rest)), index.ravel()
+    if index.min(initial=0) < 0 or index.max(initial=0) > count:
+        index = np.where((index < 0) | (index > count), count, index)
+    if 0 < x.shape[1] <= FEW_COLUMNS:
+        sums = np.array([np.bincount(index, column, count + 1)[:count] for column in x.T]).T
+    else:
+        from scipy.sparse import coo_array
 
-    kept, rest = np.flatnonzero((index >= 0) & (index < count)), x.shape[index.ndim :]
-    matrix = sparse.coo_array((np.ones(len(kept)), (index.flat[kept], kept)), (count, index.size))
-    return (matrix @ x.reshape(index.size, math.prod(rest))).reshape(count, *rest)
+        places = index, np.arange(len(x))
+        sums = (coo_array((np.ones(len(x)), places), (count + 1, len(x))) @ x)[:count]
+    return sums.reshape(count, *rest)
 
 
 def _batched_segment_sum(node: Any, varying: Varying) -> Function:
@@ -44,7 +54,6 @@ def _jax_segment_sum(xp: Any, x: Any, index: Any, count: int) -> Any:
 
 
 def _onnx_segment_sum(xp: Any, x: Any, index: Any, count: int) -> Any:
-    """Entries that are out of range go to one more segment, which is cut off."""
     index, k = xp.where(index > -1, xp.minimum(index, count), count), index.ndim
     index = xp.broadcast_to(index.reshape(index.shape + (1,) * (x.ndim - k)), x.shape)
     flat = (math.prod(x.shape[:k]), *x.shape[k:])
@@ -54,62 +63,68 @@ def _onnx_segment_sum(xp: Any, x: Any, index: Any, count: int) -> Any:
 
 
 def _solve(xp: Any, values: Any, rows: Any, columns: Any, side: Any) -> Any:
-    matrix = values.ravel(), rows.ravel(), columns.ravel()
-    return solve_stack(matrix, side.reshape(len(side), -1)).reshape(side.shape)
+    matrix = values, rows, columns, xp.zeros((len(side), 1))
+    return _solved(xp, matrix, side.reshape(len(side), -1)).reshape(side.shape)
+
+
+def _element_solve(xp: Any, local: Any, cells: Any, diagonal: Any, side: Any) -> Any:
+    """Number the b unknowns of each node in turn, and put the long axis of cells last."""
+    numbers = cells.T[:, None] * side.shape[1] + xp.arange(side.shape[1], dtype="int32")[:, None]
+    matrix = (
+        local.transpose(1, 2, 3, 4, 0),
+        numbers[:, :, None, None],
+        numbers[None, None],
+        diagonal,
+    )
+    return _solved(xp, matrix, side.reshape(-1, 1)).reshape(side.shape)
+
+
+def _solved(xp: Any, matrix: tuple[Any, ...], sides: Any) -> Any:
+    return solve_one(matrix, sides, False, FEW_SOLVERS) if xp is np else _in_jax(xp, sides, *matrix)
 
 
 def _batched_solve(node: Any, varying: Varying) -> Function:
     def step(*args: Any) -> Any:
         *matrix, sides = (a if v else a[None] for a, v in zip(args, varying, strict=True))
-        matrix, sides = [a.reshape(len(a), -1) for a in matrix], sides.reshape(*sides.shape[:2], -1)
-        return solve_stack(matrix, sides).reshape(-1, *node.shape)
+        matrix.append(np.zeros((1, node.shape[0], 1)))
+        return solve_stack(matrix, sides.reshape(*sides.shape[:2], -1)).reshape(-1, *node.shape)
 
     return step
 
 
-def _jax_solve(xp: Any, values: Any, rows: Any, columns: Any, side: Any) -> Any:
+def _in_jax(xp: Any, sides: Any, values: Any, rows: Any, columns: Any, diagonal: Any) -> Any:
     """SciPy solves on the host. JAX differentiates A x = b implicitly, by solves with A and Aᵀ."""
     import jax
     from jax.experimental.buffer_callback import buffer_callback
 
-    dtype, size = xp.result_type(float, values, side), len(side)
-    values, rows, columns = values.ravel().astype(dtype), rows.ravel(), columns.ravel()
-    values = xp.where((columns >= 0) & (columns < size), values, 0)
+    dtype, size = xp.result_type(float, values, sides), len(sides)
+    values, diagonal = values.astype(dtype), diagonal.astype(dtype)
+    within_rows = tuple(k for k, count in enumerate(rows.shape) if count == 1)
 
     def product(x: Any) -> Any:
-        return _jax_segment_sum(xp, values[:, None] * x.take(columns, 0, mode="clip"), rows, size)
+        taken = x.at[columns].get(mode="fill", fill_value=0, wrap_negative_indices=False)
+        terms = (values[..., None] * taken).sum(within_rows, keepdims=True)
+        return _jax_segment_sum(xp, terms, rows, size) + diagonal.reshape(-1, 1) * x
 
-    def solve(transpose: str, _: Any, sides: Any) -> Any:
+    def solve(transpose: bool, _: Any, sides: Any) -> Any:
         def on_host(*args: Any) -> Any:
-            a, b, i, j = map(np.ascontiguousarray, args)
-            x = solve_stack([a.view(dtype)[..., 0], i, j], b.view(dtype)[..., 0], transpose)
+            a, d, b = (np.ascontiguousarray(x).view(dtype)[..., 0] for x in args[:3])
+            x = solve_stack([a, *map(np.asarray, args[3:]), d], b, transpose)
             return np.ascontiguousarray(x, dtype)[..., None].view(np.uint8)
 
         def in_place(_: Any, result: Any, *args: Any) -> None:
             np.asarray(result)[...] = on_host(*args)
 
         # Numbers cross as bytes: the callback's thread may have float64 off, and would round them.
-        a, b = (jax.lax.bitcast_convert_type(x, xp.uint8) for x in (values, sides))
+        a, d, b = (jax.lax.bitcast_convert_type(x, xp.uint8) for x in (values, diagonal, sides))
         # On the CPU, `pure_callback` waits for a free thread to copy its arguments, and can hang.
         cpu = buffer_callback(in_place, b, vmap_method="expand_dims")
         other = partial(jax.pure_callback, on_host, jax.typeof(b), vmap_method="expand_dims")
-        x = jax.lax.platform_dependent(a, b, rows, columns, cpu=cpu, default=other)
+        x = jax.lax.platform_dependent(a, d, b, rows, columns, cpu=cpu, default=other)
         return jax.lax.bitcast_convert_type(x, dtype)
 
-    sides, solvers = side.reshape(size, -1).astype(dtype), (partial(solve, t) for t in "NT")
-    return jax.lax.custom_linear_solve(product, sides, *solvers).reshape(side.shape)
-
-
-def _element_solve(xp: Any, local: Any, cells: Any, diagonal: Any, side: Any) -> Any:
-    """Number the b unknowns of each node in turn, and solve for them as single ones."""
-    numbers, own = cells[..., None] * side.shape[1] + xp.arange(side.shape[1]), xp.arange(side.size)
-    rows, columns = numbers[..., None, None], numbers[:, None, None]
-    pairs = (local, diagonal), (rows, own), (columns, own)
-    entries = (
-        xp.concatenate([xp.broadcast_to(a, local.shape).ravel(), b.ravel()]) for a, b in pairs
-    )
-    solve: Function = _solve if xp is np else _jax_solve
-    return solve(xp, *entries, side.ravel()).reshape(side.shape)
+    solvers = (partial(solve, transpose) for transpose in (False, True))
+    return jax.lax.custom_linear_solve(product, sides.astype(dtype), *solvers)
 
 
 def _element_shape(local: Shape, cells: Shape, diagonal: Shape, side: Shape) -> Shape:
@@ -138,7 +153,6 @@ OPS = {
         _solve,
         cost=lambda node: SOLVE_COST * (node.args[0].size + node.size),
         batched=_batched_solve,
-        jax=_jax_solve,
         onnx="ONNX has no sparse factorisation",
     ),
 }
