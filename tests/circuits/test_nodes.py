@@ -8,9 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import numpy as np
-import onnxruntime
 import pytest
-from onnx import helper
+from onnx_runs import in_onnx
 from scipy import fft, special
 from scipy.sparse import linalg
 
@@ -25,7 +24,6 @@ from branchwork.circuits.backends.pruning import rows_only, without_table
 from branchwork.circuits.backends.runner import Runner
 from branchwork.circuits.graph import wire
 from branchwork.circuits.ops import kept_solvers
-from branchwork.model import export
 from branchwork.numerics import sparse_solvers
 
 RNG = np.random.default_rng(0)
@@ -35,20 +33,6 @@ def reopened(graph):
     encoder = storage.Encoder(lambda array: array.tolist())
     encoder.place(graph)
     return storage.decode(json.loads(json.dumps(encoder.table)), np.array)[-1]
-
-
-def in_onnx(graph, inputs):
-    xp = Arrays()
-    given = [Tensor(xp, f"x{k}", x.shape[1:], True) for k, x in enumerate(inputs)]
-    ends = given, onnx_graph.write(xp, graph, given)
-    ends = [list(map(onnx_graph.declared, tensors)) for tensors in ends]
-    model = helper.make_model(
-        helper.make_graph(xp.nodes, "test", *ends, xp.constants),
-        opset_imports=[helper.make_opsetid("", export.OPSET)],
-        ir_version=export.IR_VERSION,
-    )
-    feed = {x.name: array * 1.0 for x, array in zip(given, inputs, strict=True)}
-    return onnxruntime.InferenceSession(model.SerializeToString()).run(None, feed)
 
 
 def check(function, truth, *inputs, onnx=True):

@@ -52,15 +52,21 @@ def sized(graph: Graph, shapes: Iterable[Sequence[Any]]) -> Graph:
     return trace(partial(call, graph), *shapes) if graph.free else graph
 
 
+def sized_attributes(x: Wire, sizes: dict[str, Any]) -> dict[str, Any]:
+    """Return a node's attributes with these values for its free sizes."""
+    attrs = dict(x.attrs)
+    for name, kind in OPS[x.op].attributes.items() if x.op in OPS else ():
+        if kind == list[Size]:
+            attrs[name] = [sizes.get(k, k) for k in attrs[name]]
+        elif kind == Size:
+            attrs[name] = sizes.get(attrs[name], attrs[name])
+    return attrs
+
+
 def _resized(graph: Graph, inputs: Sequence[Wire], sizes: dict[str, Any]) -> Graph:
     new = dict(zip(graph.inputs, inputs, strict=True))
     for x in graph.nodes[len(inputs) :]:
-        attrs, body = dict(x.attrs), x.body
-        for name, kind in OPS[x.op].attributes.items() if x.op in OPS else ():
-            if kind == list[Size]:
-                attrs[name] = [sizes.get(k, k) for k in attrs[name]]
-            elif kind == Size:
-                attrs[name] = sizes.get(attrs[name], attrs[name])
+        attrs, body = sized_attributes(x, sizes), x.body
         if body and body.free:
             own = [placeholder([sizes.get(k, k) for k in arg.shape]) for arg in body.inputs]
             body = _resized(body, own, sizes)
@@ -199,15 +205,15 @@ def element_solve(local: Any, cells: Any, diagonal: Any, side: Any) -> Wire:
 
 
 def grid_solve(
-    bands: Any, side: Any, scales: Any, vectors: Sequence[Any], tolerance: float, steps: int = 40
+    bands: Any, side: Any, scales: Any, vectors: Sequence[Any], tolerance: float, steps: int = 1000
 ) -> Wire:
     """Solve A x = side on a grid of d axes, by at most `steps` steps of BiCGStab.
 
     `bands` is (2d + 1, *grid): (A x)ᵢ = bands₀ xᵢ + Σ bandsⱼ (xⱼ − xᵢ), over neighbours j before
     and after i along each axis in turn. The axes wrap round. The preconditioner is
     A⁻¹ r ≈ s₂ V (s₁ Vᵀ (s₀ r)), where s is the (3, *grid) `scales`, and V applies one square
-    matrix of `vectors` along each axis. The steps end when the preconditioned residual has fallen
-    to the fraction `tolerance`, which is then about the relative error of x.
+    matrix of `vectors` along each axis. The steps end when the relative error of x is estimated
+    to be about `tolerance`. If they run out first, x is NaN.
     """
     return node("grid_solve", bands, side, scales, *vectors, steps=steps, tolerance=tolerance)
 

@@ -14,13 +14,13 @@ from typing import Any
 import numpy as np
 
 from branchwork.circuits.backends.runner import Runner
+from branchwork.circuits.graph import Graph
 from branchwork.data import ragged
 from branchwork.data.io.model_inputs import unlabelled
 from branchwork.errors import BranchworkError
 from branchwork.model.inputs import filling, guards
 from branchwork.model.inputs.admissible import check_answered
 from branchwork.model.inputs.specs import by_name, common_count, sensors_by_name
-from branchwork.model.meshes import running
 from branchwork.model.meshes.hats import Hats
 from branchwork.model.meshes.meshing import MeshBatch
 from branchwork.model.parts import ModelParts
@@ -35,6 +35,11 @@ from branchwork.runtime import progress, resources
 MOST_INPUT_DOUBT, MOST_OUTPUT_DOUBT, NOTABLE_DOUBT = 0.5, 0.05, 0.002
 # From this batch, work for a sample and error of the model, float32 saves time and costs nothing.
 ROUGH_SAMPLES, ROUGH_WORK, ROUGH_ERROR = 32, 2**20, 1e-3
+UNSOLVED = (
+    "The model's equation could not be solved for this input: it is singular, or the iteration "
+    "does not converge, as when the coefficients jump by many orders of magnitude. Check the "
+    "input's units, or fit again with runs like this one."
+)
 
 
 @dataclass(frozen=True)
@@ -138,6 +143,8 @@ def predict(
         return values.clip(min=0, out=values) if model.positive else values, nodal
 
     (values, nodal), doubt = run(batch.values), None
+    if not np.isfinite(values.sum()) and _solves(branch.graph):
+        check_finite(values, "the prediction", UNSOLVED, batch.first)
     if batch.doubts:
         doubt = np.zeros_like(values)
         for draw in range(filling.DRAWS):
@@ -212,6 +219,11 @@ def _runner(model: ModelParts, count: int, extrapolate: bool) -> Runner:
     return branch.run_roughly if rough else branch.run
 
 
+def _solves(graph: Graph) -> bool:
+    """Whether the graph holds a linear solve, which gives NaN if it fails."""
+    return any(x.op.endswith("solve") or (x.body and _solves(x.body)) for x in graph.nodes)
+
+
 def _at_own_sensors(
     model: ModelParts, name: str, readings: Array, sensors: Array | None, first: int
 ) -> tuple[Array, Array | None]:
@@ -267,7 +279,8 @@ def _nodal(
     if meshes and meshing.own:
         each = (meshing.arguments(inputs, meshes, row) for row in range(len(arguments[0])))
         if branch.graph.free:
-            return [running.result(branch, own) for own in each]
+            found = (branch.on_meshes.one(own)[0] for own in each)
+            return [np.array(x, float).reshape(len(x), -1) for x in found]
         arguments = list(map(np.array, zip(*each, strict=True)))
     if "nodes" not in model.cache:
         model.cache["nodes"] = trunk.at(meshing.elements.located_nodes)

@@ -13,7 +13,7 @@ from branchwork.circuits.ops.declaration import Function, Varying, for_each_samp
 from branchwork.numerics.arrays import Array
 
 
-class _Slot(NamedTuple):
+class Slot(NamedTuple):
     """The place of a value that is known only in a call, and whether it varies by sample."""
 
     place: int
@@ -32,7 +32,7 @@ class Interpreter(NumpyWalker):
         self._constants: list[Any] = [None] * count
         self._calls: list[tuple[Function, list[int], int, list[int]]] = []
         self._function = cache(_function)  # All turns of a loop share their nodes' functions.
-        outputs = self.walk(graph, [_Slot(k, k < count - shared) for k in range(count)])
+        outputs = self.walk(graph, [Slot(k, k < count - shared) for k in range(count)])
         self._outputs = list(map(self._slot, outputs))
         needed = {slot.place for slot in self._outputs}
         for _, args, _, spent in reversed(self._calls):
@@ -40,13 +40,16 @@ class Interpreter(NumpyWalker):
             needed.update(args)
 
     def __call__(self, inputs: Sequence[Array], shared: Sequence[Array] = ()) -> list[Array]:
-        values = [*inputs, *shared, *self._constants[len(inputs) + len(shared) :]]
+        found = [inputs[0], *self._run([*inputs, *shared])]
+        return for_each_sample(found, (True, *_varying(self._outputs)))[1:]
+
+    def _run(self, inputs: list[Any]) -> list[Array]:
+        values = inputs + self._constants[len(inputs) :]
         for function, args, result, spent in self._calls:
             values[result] = function(*[values[k] for k in args])
             for k in spent:
                 values[k] = None
-        found = [inputs[0], *(values[slot.place] for slot in self._outputs)]
-        return for_each_sample(found, (True, *_varying(self._outputs)))[1:]
+        return [values[slot.place] for slot in self._outputs]
 
     def apply(self, x: Wire, args: list[Any]) -> Any:
         return self._record(self._function(x, _varying(args)), args)
@@ -61,21 +64,21 @@ class Interpreter(NumpyWalker):
         return self._record(lambda *xs: np.stack(xs), parts)
 
     def _record(self, function: Function, args: Sequence[Any]) -> Any:
-        if not any(isinstance(x, _Slot) for x in args):
+        if not any(isinstance(x, Slot) for x in args):
             return function(*args)
         result = self._slot(None).place
         self._calls.append((function, [self._slot(x).place for x in args], result, []))
-        return _Slot(result, any(_varying(args)))
+        return Slot(result, any(_varying(args)))
 
-    def _slot(self, value: Any) -> _Slot:
-        if not isinstance(value, _Slot):
+    def _slot(self, value: Any) -> Slot:
+        if not isinstance(value, Slot):
             self._constants.append(value)
-            return _Slot(len(self._constants) - 1, False)
+            return Slot(len(self._constants) - 1, False)
         return value
 
 
 def _varying(values: Sequence[Any]) -> Varying:
-    return tuple(isinstance(x, _Slot) and x.varies for x in values)
+    return tuple(isinstance(x, Slot) and x.varies for x in values)
 
 
 def _function(x: Wire, varying: Varying) -> Function:

@@ -7,8 +7,8 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial, partialmethod
 from typing import Any
 
@@ -83,6 +83,10 @@ class Tensor:
     def sum(self, axis: int) -> Tensor:
         return self.xp.sum(self, axis)
 
+    def declared(self, batch: str | None = None) -> Any:
+        """Return this batched tensor's entry among a graph's inputs or outputs."""
+        return helper.make_tensor_value_info(self.name, self.type, [batch, *self.shape])
+
     def astype(self, kind: Any) -> Tensor:
         to = kind if kind in (REAL, WHOLE) else REAL if np.dtype(kind).kind == "f" else WHOLE
         name = self.name if to == self.type else self.xp.emit("Cast", self, to=to)
@@ -141,6 +145,33 @@ class Arrays:
         name = self.emit(op, *(_of_rank(x, len(shape)) for x in typed))
         kind = FLAG if op in ("Greater", "LessOrEqual") else kind
         return Tensor(self, name, shape, any(x.batched for x in tensors), kind)
+
+    def loop(
+        self, count: str, start: Sequence[Tensor], step: Callable, going: Callable | None = None
+    ) -> list[Tensor]:
+        """Add a Loop of `step(number, states)`, which ends early once no sample is `going(states)`.
+
+        What a step gives beyond its states gains a first axis, which `shape` omits.
+        """
+        start = [self.for_each_sample(x).astype(REAL) for x in start]
+        outer, self.nodes = self.nodes, []
+        number, before = self.fresh(), self.fresh()
+        state = [replace(x, name=self.fresh()) for x in start]
+        results = [x.then("Identity", x.shape) for x in step(number, state)]
+        info, still = helper.make_tensor_value_info, self.emit("Identity", before)
+        if going:
+            most = self.emit("ReduceMax", going(results).astype(REAL), keepdims=0)
+            still = self.emit("Cast", most, to=FLAG)
+        inputs = [info(number, WHOLE, []), info(before, FLAG, []), *map(Tensor.declared, state)]
+        outputs = [info(still, FLAG, []), *map(Tensor.declared, results)]
+        body, self.nodes = helper.make_graph(self.nodes, self.fresh(), inputs, outputs), outer
+        results, begin = (
+            [replace(x, name=self.fresh()) for x in results],
+            self.emit("Cast", 1, to=FLAG),
+        )
+        names = [count, begin, *(x.name for x in start)], [x.name for x in results]
+        self.nodes.append(helper.make_node("Loop", *names, body=body))
+        return results
 
     def cos(self, x: Tensor) -> Tensor:
         """ONNX Runtime has long had a float64 sine, but no such cosine."""

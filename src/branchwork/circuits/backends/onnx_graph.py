@@ -1,19 +1,18 @@
 """The ONNX backend: a graph as ONNX nodes for a batch of samples, with gadgets and loops."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
-from onnx import helper
-
 from branchwork.circuits import recording as rec
-from branchwork.circuits.backends.onnx_arrays import FLAG, REAL, WHOLE, Arrays, Tensor
+from branchwork.circuits.backends.onnx_arrays import REAL, WHOLE, Arrays, Tensor
 from branchwork.circuits.graph import Graph, Wire
 from branchwork.circuits.ops import OPS
 from branchwork.circuits.walker import Walker
 from branchwork.errors import BranchworkError
 
 ONE_BY_ONE = 2**14  # entries of a sample's largest array, above which a batch would be too large
+declared = Tensor.declared
 
 
 def write(xp: Arrays, graph: Graph, inputs: Sequence[Tensor]) -> list[Tensor]:
@@ -38,7 +37,7 @@ def write(xp: Arrays, graph: Graph, inputs: Sequence[Tensor]) -> list[Tensor]:
     if graph.peak <= ONE_BY_ONE:
         return run(inputs)
     count = xp.emit("Squeeze", xp.emit("Shape", inputs[0], end=1))
-    return [x.then("Squeeze", x.shape, [1]) for x in _repeat(xp, count, [], one)]
+    return [x.then("Squeeze", x.shape, [1]) for x in xp.loop(count, [], one)]
 
 
 @dataclass
@@ -66,32 +65,8 @@ class _OnnxWalker(Walker):
             results = map(xp.for_each_sample, self.walk(step, [*now, *rows, *fixed]))
             return [x.astype(REAL) if k < states else x for k, x in enumerate(results)]
 
-        start = [xp.for_each_sample(x).astype(REAL) for x in state]
-        results = _repeat(xp, xp.asarray(length).name, start, turn)
+        results = xp.loop(xp.asarray(length).name, state, turn)
         return results[:states] + [
             x.then("Transpose", (length, *x.shape), perm=[1, 0, *range(2, x.ndim + 2)])
             for x in results[states:]
         ]
-
-
-def _repeat(
-    xp: Arrays, count: str, start: list[Tensor], step: Callable[[str, list[Tensor]], list[Tensor]]
-) -> list[Tensor]:
-    """A Loop node. What a step gives beyond its states gains a first axis, which `shape` omits."""
-    outer, xp.nodes = xp.nodes, []
-    number, going = xp.fresh(), xp.fresh()
-    state = [replace(x, name=xp.fresh()) for x in start]
-    results = [x.then("Identity", x.shape) for x in step(number, state)]
-    info, still = helper.make_tensor_value_info, xp.emit("Identity", going)
-    inputs = [info(number, WHOLE, []), info(going, FLAG, []), *map(declared, state)]
-    outputs = [info(still, FLAG, []), *map(declared, results)]
-    body, xp.nodes = helper.make_graph(xp.nodes, xp.fresh(), inputs, outputs), outer
-    results = [replace(x, name=xp.fresh()) for x in results]
-    names = [count, "", *(x.name for x in start)], [x.name for x in results]
-    xp.nodes.append(helper.make_node("Loop", *names, body=body))
-    return results
-
-
-def declared(x: Tensor, batch: str | None = None) -> Any:
-    """Return a batched tensor's entry among a graph's inputs or outputs."""
-    return helper.make_tensor_value_info(x.name, x.type, [batch, *x.shape])

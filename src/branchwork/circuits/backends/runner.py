@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from functools import cache, cached_property, lru_cache, partial
 
 import numpy as np
 
 from branchwork.circuits import recording as rec
+from branchwork.circuits.backends.free_sizes import MeshInterpreter
 from branchwork.circuits.backends.interpreter import Interpreter
 from branchwork.circuits.backends.pruning import rows_only, without_table
 from branchwork.circuits.graph import Graph
@@ -42,6 +44,9 @@ class Runner:
         entries = CHUNK_ENTRIES if self.gadgets else PLAIN_ENTRIES
         most = min(entries // graph.peak, CHUNK_WORK // max(graph.work, 1), 1024)
         self.chunk = ROUGH_CHUNK if rough else 1 << max(most, 1).bit_length() - 1
+        # XLA maps fresh memory for every call of such a graph, and is then three times slower.
+        solves = any(x.op == "grid_solve" for x in graph.nodes) and not self.gadgets
+        self._large_solve = solves and graph.peak > CHUNK_ENTRIES
         self.interpreted = self._numpy_pays(None)
         self._interpreter = cache(partial(Interpreter, graph))
         self._sized = lru_cache(KEPT_SIZES)(partial(_sized, graph, gadgets))
@@ -53,6 +58,8 @@ class Runner:
     def _numpy_pays(self, count: int | None) -> bool:
         """NumPy runs a short graph, or a job of `count` samples that ends before JAX compiles."""
         steps, work = self.graph.steps, self.graph.work
+        if self._large_solve:
+            return True
         if self.gadgets or count is None:
             short = steps <= COMPILING_PAYS[0] and work <= COMPILING_PAYS[1]
             return short and not (self.gadgets or self.rough)
@@ -70,7 +77,8 @@ class Runner:
 
         def run(start: int) -> list[Array]:
             if interpreted:
-                with np.errstate(all="ignore"):
+                alone = resources.one_blas_thread if self._large_solve else nullcontext
+                with np.errstate(all="ignore"), alone():
                     chunk = [x[start : start + size] for x in inputs]
                     return self._interpreter(len(shared))(chunk, shared)
             picks = np.minimum(np.arange(start, start + size), count - 1)
@@ -109,6 +117,11 @@ class Runner:
                 parts = [self._pruned(inputs, [block])[0] for block in blocks]
                 return np.concatenate(parts, axis=1)[:, : len(rows)]
         return self(inputs)[0][:, rows]
+
+    @cached_property
+    def on_meshes(self) -> MeshInterpreter:
+        """The program for one sample at a time, which no new size of mesh makes anew."""
+        return MeshInterpreter(self.graph)
 
     @cached_property
     def factored(self) -> "tuple[Runner, Array] | None":

@@ -34,7 +34,12 @@ def _sizes(node: Any) -> dict[str, Any]:
 
 
 def _einsum(xp: Any, a: Any, b: Any, spec: str) -> Any:
-    return np.einsum(spec, a, b, optimize=True) if xp is np else xp.einsum(spec, a, b)
+    if xp is not np:
+        return xp.einsum(spec, a, b)
+    left, right, result = einsum_terms(spec)
+    if len(left) == 2 and left[1] == right[:1] and left[0] + right[1:] == result and b.size:
+        return np.dot(a, b.reshape(len(b), -1)).reshape(len(a), *b.shape[1:])  # A plan costs more.
+    return np.einsum(spec, a, b, optimize=True)
 
 
 def _batched_einsum(node: Any, varying: Varying) -> Function:
