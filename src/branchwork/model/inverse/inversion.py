@@ -27,6 +27,7 @@ MOST_STEPS = 200  # Gauss–Newton takes at most so many steps for one noise lev
 MOST_ENTRIES = 2**26  # The Jacobian may take 512 MB.
 NOISE_ROUNDS = 8  # The noise is estimated again at most so many times.
 POOR_FIT = 3.0  # A misfit of more standard deviations gives a warning.
+MIMICKED = 0.5  # the share of an error's variance that may look like a change of the input
 
 
 @dataclass(frozen=True, eq=False)
@@ -143,13 +144,25 @@ def _recover(
         measured = replace(measured, level=level)
     root = np.asarray(np.linalg.qr(linearise(z)[1], mode="r"))
     factors = np.linalg.solve(root.T, np.r_[basis, np.zeros((total - count, basis.shape[1]))])
-    mean = prior.mean + z[:count] @ basis
+    mean, variance = prior.mean + z[:count] @ basis, (factors**2).sum(axis=0)
+    if not (model.calibration and len(model.calibration.modes)):
+        variance += _mimicked(measured, slopes[:, :count]) * ((basis**2).sum(axis=0) - variance)
     return (
         mean.clip(min=0) if prior.low >= 0 else mean,
-        np.sqrt((factors**2).sum(axis=0) + prior.rest),
+        np.sqrt(variance + prior.rest),
         math.sqrt(np.mean(measured.noise**2)),
         math.sqrt(np.mean((misses / measured.deviation) ** 2)),
     )
+
+
+def _mimicked(measured: Measurements, slopes: Array) -> float:
+    """Return the share of the prior's variance that the model's error hides from any measurements.
+
+    A surrogate errs much as if its input were slightly wrong, and that part of its error does not
+    average out over the points. Measured modes of the error hold it, and guessed ones do not.
+    """
+    errors = measured.error**2 + np.sum(measured.modes**2, axis=0)
+    return MIMICKED / max(float(np.mean(np.sum(slopes**2, axis=1) / errors)), MIMICKED)
 
 
 def _forward(model: ModelParts, name: str, backwards: bool) -> Callable[..., Any]:
