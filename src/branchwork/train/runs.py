@@ -15,15 +15,15 @@ import numpy as np
 
 from branchwork.data.pairs import Pairs, StepLayout
 from branchwork.data.trajectories import Trajectories
+from branchwork.model.budget import Budget
 from branchwork.model.deeponet import DeepONet
 from branchwork.model.scoring import metric
-from branchwork.model.scoring.forecasts import followed
-from branchwork.model.trust.calibration import HeldOutFold, cross_calibrated
+from branchwork.model.trust.calibration import cross_calibrated
 from branchwork.model.trust.growth import LEVELS, Stepping
 from branchwork.numerics.arrays import Array
 from branchwork.numerics.mesh import Mesh
-from branchwork.runtime import progress
 from branchwork.train.calibrate.diagnosis import noise
+from branchwork.train.calibrate.rollouts import HeldOutRuns
 from branchwork.train.calibrate.validation import Validated
 from branchwork.train.clock import Clock
 from branchwork.train.prepare.mesh_task import task_for
@@ -31,21 +31,12 @@ from branchwork.train.prepare.sources import Assemble, Source, room_in
 from branchwork.train.prepare.split import split
 from branchwork.train.prepare.task import Task
 from branchwork.train.race import ROUNDS, Race
-from branchwork.train.rolling import WORST
 
 MOST_PAST = 4  # frames that a step may be found to need
 POOR = 1e-2  # A roll-out error above this, and above the noise, may be due to hidden state.
 PAST_GAIN = 2.0  # One more frame must divide the error by this. Averaging noise gives only √2.
 TRIAL_SHARE = 0.2  # of the seconds left, for the trial of one more frame
-STARTS = 3  # frames of each held-out run from which it is rolled out
-MOST_RUNS, MOST_VALUES, KEPT_VALUES = 60, 2**24, 512  # held out; and errors kept of one frame
-STANDARD_ERRORS = 2.0  # by which the bars are widened, since few runs miss the hard ones
-LEAST_SPREAD = 0.35  # of log(error) between runs, however alike the held-out ones happen to be
-ROUNDING = 2e-7  # of a field's size in each step: single precision's, below which errors are chance
 CONSERVED = 1e-5  # of a field's size: the drift in its mean that rounding explains
-# An equation is borne out if its roll-outs leave at most this share of the error of persistence,
-# beyond the noise, over so many steps.
-BORNE_OUT, EQUATION_STEPS = 0.2, 10
 
 
 def task_of(runs: Trajectories, seed: int, past: int | None = None) -> Task:
@@ -91,15 +82,19 @@ class RunsSource(Source):
         model = cross_calibrated(model, self.samples(rows), folds)
         states = _in_own_order(task)
         masses = _masses(task, states, self.groups)
-        held = _HeldOutRuns(model, self.layout, masses, self.runs, folds)
+        held = HeldOutRuns(model, self.layout, masses, self.runs, folds)
         others = states[np.random.default_rng(0).permutation(len(states))[:64]]
         spread = np.sqrt(metric.mean_known((others - metric.mean_known(states, 0)) ** 2, (0, 1)))
         ceiling = np.nanquantile(np.abs(np.diff(others, axis=0)), LEVELS, axis=(0, 1))
-        stepping = Stepping(self.layout, held.widths(), held.errors(), spread, ceiling, masses)
+        ratio, noisy = winner.ratio(), noise(task, task.probe[:32])
+        widths, errors = (max(ratio, 1) * x for x in (held.widths(), held.errors()))
+        stepping = Stepping(self.layout, widths, errors, spread, ceiling, masses)
         details = model.details | self._details(stepping)
-        if not held.bear_out(noise(task, task.probe[:32])):
+        if not held.bear_out(noisy):
             details = {k: x for k, x in details.items() if k not in ("equation", "unexplained")}
-        budget = model.budget.measured_on(held.relative, held.numbers, winner.evidence[1])
+        budget = model.budget.measured_on(ratio * held.relative, held.numbers, winner.evidence[1])
+        if noisy > budget.total / 4:
+            budget = _with_noise_apart(budget, held.without_noise(noisy))
         note = f"These are errors of roll-outs of {stepping.horizon:,} steps. {budget.note}"
         return replace(model, stepping=stepping, details=details, budget=replace(budget, note=note))
 
@@ -118,98 +113,13 @@ class RunsSource(Source):
         }
 
 
-class _HeldOutRuns:
-    """Each fold's roll-outs of the runs that it did not train on, from several of their frames.
-
-    Attributes:
-        misses: For each start, a sample of the absolute errors, as (runs, steps, values, c).
-        numbers: The number of each run.
-        relative: Each run's mean relative L2 error, from its first frames to its last.
-        early: The same over the first steps, and that of persistence, as (2, runs).
-    """
-
-    def __init__(
-        self,
-        model: DeepONet,
-        layout: StepLayout,
-        masses: Array,
-        runs: Trajectories,
-        folds: list[HeldOutFold],
-    ) -> None:
-        assert model.calibration
-        self.sizes, steps = model.calibration.sizes, runs.frames - layout.past
-        most = int(np.clip(MOST_VALUES // (steps * KEPT_VALUES), 5, MOST_RUNS))
-        groups = [np.unique(x.groups)[: -(-most // len(folds))] for x in folds]
-        self.numbers, self.misses = np.hstack(groups), []
-        count = min(len(model.points), KEPT_VALUES)
-        self.ranks = (np.arange(count) + 0.5) / count
-        for place, start in enumerate(np.unique(steps * np.arange(STARTS) // STARTS)):
-            progress.report("Rolling out the held-out runs", place / STARTS)
-            tried = (replace(x.model, inputs=model.inputs, support=model.support) for x in folds)
-            found = [
-                self._rolled(fold, layout, masses, runs[some, start:])
-                for fold, some in zip(tried, groups, strict=True)
-            ]
-            misses, relative = map(np.concatenate, zip(*found, strict=True))
-            self.misses.append(misses)
-            if not start:
-                self.relative = metric.mean_known(relative[..., 0], axis=1)
-                self.early = metric.mean_known(relative[:, :EQUATION_STEPS], axis=1).T
-
-    def _rolled(
-        self, model: DeepONet, layout: StepLayout, masses: Array, runs: Trajectories
-    ) -> tuple[Array, Array]:
-        run, frames = followed(model, layout, masses, runs)
-        first, misses, relative = run.state, [], []
-        for found, truth in frames:
-            # An infinite error would leave no bars at all.
-            miss = np.abs(metric.misses(found, truth)).clip(max=WORST * self.sizes)
-            # The quantiles of a frame's errors stand for all of them.
-            quantile = np.nanquantile if np.isnan(miss).any() else np.quantile
-            misses.append(quantile(miss, self.ranks, axis=1).transpose(1, 0, 2).astype(np.float32))
-            both = (
-                metric.relative_l2(x, truth, self.sizes, components=model.components)
-                for x in (found, first)
-            )
-            relative.append(np.stack(list(both), axis=1).clip(max=WORST))
-        return np.stack(misses, axis=1), np.stack(relative, axis=1)
-
-    def errors(self) -> Array:
-        """Return the (steps, c) root mean square errors, from the start that errs most."""
-        each = [np.sqrt(metric.mean_known(x.astype(float) ** 2, (0, 2))) for x in self.misses]
-        return self._largest_so_far(each)
-
-    def widths(self) -> Array:
-        """Return the (steps, levels, c) half-widths of the bars.
-
-        They are the quantiles of the errors of all runs together, at each step. Values of one run
-        are alike, so they are widened by the standard error of the mean of log(error) over runs.
-        """
-        each = []
-        for misses in self.misses:
-            logs = np.log(misses.mean(axis=2, dtype=float) + 1e-16 * self.sizes)
-            doubt = np.sqrt(metric.mean_known(logs.var(axis=0, ddof=1), 0) + LEAST_SPREAD**2)
-            doubt /= math.sqrt(len(logs))
-            quantiles = np.nanquantile(misses, LEVELS, axis=(0, 2)).transpose(1, 0, 2)
-            each.append(quantiles * np.exp(STANDARD_ERRORS * np.minimum(doubt, 1)))
-        return self._largest_so_far(each)
-
-    def bear_out(self, noise: float) -> bool:
-        """Say whether the roll-outs explain nearly all the change that noise does not."""
-        error, change = self.early.mean(axis=1)
-        return bool(error <= BORNE_OUT * change + math.sqrt(2) * noise)
-
-    def _largest_so_far(self, each: list[Array]) -> Array:
-        """The largest of the starts' values at each step or before it. Later starts have fewer."""
-        growth = np.arange(1, len(each[0]) + 1).reshape(-1, *[1] * (each[0].ndim - 1))
-        largest = np.full(each[0].shape, ROUNDING) * growth * self.sizes
-        for values, shorter in zip(each, [*each[1:], each[-1]], strict=True):
-            first, last = len(shorter), len(values)
-            largest[:last] = np.fmax(largest[:last], values)
-            # The starts in between end in the last frame too, and their errors lie between these.
-            ends = np.linspace(shorter[-1], values[-1], last - first + 1)
-            largest[first - 1 : last] = np.fmax(largest[first - 1 : last], ends)
-        return np.maximum.accumulate(largest, axis=0)
+def _with_noise_apart(budget: Budget, clean: float) -> Budget:
+    """Return the budget with all but the `clean` error as a part of its own, if noise is much."""
+    if not clean < budget.total / math.sqrt(2):
+        return budget
+    parts = {name: x * clean / budget.total for name, x in budget.parts.items()}
+    note = f"From and against frames without noise, the error is about {clean:.0e}. {budget.note}"
+    return replace(budget, parts=parts | {"noise": budget.total - clean}, note=note)
 
 
 def _in_own_order(task: Task) -> Array:

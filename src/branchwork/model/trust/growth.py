@@ -8,10 +8,24 @@ from scipy.special import ndtri
 
 from branchwork.data.pairs import StepLayout
 from branchwork.errors import BranchworkError
+from branchwork.model.scoring.metric import mean_known
 from branchwork.numerics.arrays import Array, require
 
 LEVELS = np.array([0.5, 0.68, 0.8, 0.9, 0.95, 0.98, 0.99])  # the coverages that are measured
 FARTHEST = 2**20  # steps, within which the error is followed to that of the mean
+
+
+def pattern(before: Array, after: Array) -> Array:
+    """Return the (n, q, c) factors, with a mean of 1, by which a step's bars vary over the points.
+
+    Errors gather where the state changes fast, as at a front. So half of their variance is taken to
+    follow the square of the change that was predicted, and half to lie evenly.
+    """
+    with np.errstate(all="ignore"):
+        squares = (after - before) ** 2
+        factors = np.sqrt(1 + squares / mean_known(squares, axis=1)[:, None])
+        factors /= mean_known(factors, axis=1)[:, None]
+    return np.where(np.isnan(factors), 1.0, factors)
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,7 +36,7 @@ class Stepping:
 
     Attributes:
         layout: Which of the model's inputs are which frames.
-        widths: The (H, levels, c) half-widths of the bars, for each of the `LEVELS`.
+        widths: The (H, levels, c) mean half-widths of the bars, for each of the `LEVELS`.
         errors: The (H, c) root mean square errors.
         spread: The (c,) root mean square of the states about their mean at each point.
         ceiling: The (levels, c) half-widths that cover one training frame from any other.
@@ -48,7 +62,7 @@ class Stepping:
         return len(self.errors)
 
     def half_widths(self, steps: Array, coverage: float) -> Array:
-        """Return the (steps, c) half-widths of the bars at some steps, which count from 1."""
+        """Return the (steps, c) mean half-widths of the bars at some steps, which count from 1."""
         if not LEVELS[0] <= coverage <= LEVELS[-1]:
             raise BranchworkError(
                 f"Got coverage={coverage!r}. Give a share from {LEVELS[0]} to {LEVELS[-1]}."

@@ -14,14 +14,13 @@ from branchwork.model.budget import Budget
 from branchwork.numerics.arrays import Array
 from branchwork.numerics.scattered import radial_matrix
 from branchwork.train.branches.catalogue import BASELINE
-from branchwork.train.calibrate.validation import Fold, Validated, mean_error
+from branchwork.train.calibrate.validation import Fold, Validated, mean_error, probed
 from branchwork.train.candidate import Surrogate
 from branchwork.train.prepare.coarsening import lines_of
 from branchwork.train.prepare.geometry import is_even
 from branchwork.train.prepare.task import MOST_CENTRES, Task
 from branchwork.train.race import GAINING, Race
 
-SAMPLES = 32  # Training samples on which the parts are estimated, to the one digit that is shown.
 EXACT = 2e-5  # Single precision leaves this error, so no advice would lower it.
 MANY = 100  # Samples, with which a trained branch usually beats a direct one.
 UNFITTED = 0.75  # Where runs are known not to be lacking, the branch gets this share of the rest.
@@ -55,7 +54,7 @@ def diagnose(winner: Validated, race: Race | None = None, trunk_chosen: bool = F
     """
     task, model, total = winner.task, winner.model, mean_error(winner.folds)
     unfinished, enough_data = _prospects(race) if race else (True, False)
-    own, left = task.split.training[:SAMPLES], total**2
+    own, left = probed(task), total**2
     # Roughness far above the error was predicted, so it is not noise.
     floor, noisy = {}, noise(task, own)
     noisy *= noisy < 2 * total
@@ -96,7 +95,7 @@ def diagnose(winner: Validated, race: Race | None = None, trunk_chosen: bool = F
         folds = winner.folds if model.name == BASELINE.name else [Fold(race.task, linear.best)]
         note = f"A linear model's error is {mean_error(folds):.1e}. {note}"
     parts = {name: square / (total or 1.0) for name, square in squares.items()}
-    errors = np.hstack([x.errors for x in winner.folds])
+    errors = winner.ratio() * np.hstack([x.errors for x in winner.folds])
     return Budget(parts, "relative_l2", note=note).measured_on(errors, *winner.evidence)
 
 

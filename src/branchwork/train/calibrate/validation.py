@@ -32,6 +32,8 @@ CLOSE = 3.0  # A few validation groups cannot rank branches whose errors are wit
 REFIT_SHARE = 0.7  # The share of the race's time that its winner needs to train again by itself.
 REFIT_WORK = 256.0  # Nominal seconds for all refits: a default fit then ends in two minutes.
 WORSE = 1.1  # A last fit that errs this much more than the first fold's model has gone astray.
+ASTRAY = 4.0  # So has a fold that errs this much more than the last fit on its own training runs.
+PROBES, PROBED_VALUES = (4, 32), 2**20  # training samples on which a fit is checked, and their size
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,19 +53,25 @@ class Fold:
         """The relative L2 error of each of `rows`."""
         return self.model.errors(self.task, self.rows)
 
+    @cached_property
+    def training_error(self) -> float:
+        """The mean error on the task's `probed` rows."""
+        return self.model.error(self.task, probed(self.task))
+
 
 @dataclass(frozen=True, eq=False)
 class Validated:
     """The model to keep with its task, and the folds that measure its error.
 
     `halving()` gives the factor by which half the training groups raise the error, if that can be
-    afforded.
+    afforded. `trained` says that the models come from an optimiser, so that no two are alike.
     """
 
     task: Task
     model: Surrogate
     folds: list[Fold]
     halving: Callable[[], float | None] = lambda: None
+    trained: bool = False
 
     @classmethod
     def of(cls, fold: Fold) -> Validated:
@@ -85,10 +93,33 @@ class Validated:
         """
         return (growth := self.halving()) and min(math.log2(growth), STEEPEST)
 
+    def ratio(self, gain: float = 1.0) -> float:
+        """Return the likely ratio of the model's error to its folds'.
+
+        A fold's squared error is that on its own training runs, plus what new runs add. The first
+        part depends on where its optimiser stopped, so the model's own takes its place. More
+        training groups lower only the second part, by the factor `gain`.
+        """
+        share, change = self._training_errors
+        return math.sqrt(share * change**2 + (1 - share) * gain**2)
+
     def gain(self) -> float:
-        """Return the likely ratio of the model's error to its folds', which had fewer groups."""
+        """Return the `ratio` with what the model gains from having more groups than its folds."""
         share = self.evidence[1]
-        return 1.0 if share == 1 else share ** max(self.order() or 0.0, 0.0)
+        return self.ratio(1.0 if share == 1 else share ** max(self.order() or 0.0, 0.0))
+
+    @cached_property
+    def _training_errors(self) -> tuple[float, float]:
+        """The share of the folds' squared error that training runs show, and model over folds."""
+        if not self.trained:
+            return 0.0, 1.0
+        each = np.hstack([probed(x.task) for x in self.folds])
+        rows, places = np.unique(each, return_inverse=True)
+        own = float(self.model.errors(self.task, rows)[places].mean())
+        theirs = float(np.mean([x.training_error for x in self.folds]))
+        if not 0 < own * theirs < math.inf:
+            return 0.0, 1.0
+        return (theirs / max(mean_error(self.folds), theirs)) ** 2, own / theirs
 
     def changed(self, change: Callable[[Task, Surrogate], Surrogate]) -> Validated:
         """Return a copy with `change` applied once to each of the models."""
@@ -136,6 +167,11 @@ def mean_error(folds: Sequence[Fold]) -> float:
     return float(np.hstack([x.errors for x in folds]).mean())
 
 
+def probed(task: Task) -> Array:
+    """Return a few training rows, and the fewer the larger a sample is."""
+    return task.split.training[: np.clip(PROBED_VALUES // task.data.values_per_sample, *PROBES)]
+
+
 def _held_out(leader: Entrant, raced: Fold, clock: Clock) -> Validated:
     """Many groups need no folds. Time allowing, a direct branch takes in the validation samples."""
     if not leader.branch.direct or clock.cancelled.is_set() or clock.left() < SHORTEST:
@@ -147,8 +183,9 @@ def _held_out(leader: Entrant, raced: Fold, clock: Clock) -> Validated:
 def _solved_again(finalists: list[Entrant], task: Task, clock: Clock, dear: bool) -> Validated:
     """Cross-validate direct branches on the same folds, and fit the best one to all the groups."""
     split, rows = task.split, min(CHEAP_ROWS, CHEAP_VALUES // task.data.values_per_sample)
+    values = len(task.data) * task.data.values_per_sample
     count = min(CHEAP_GROUPS // split.count(), rows // len(task.data), MOST_FOLDS)
-    splits = _dear_folds(split) if dear else split.folds(max(count, FOLDS))
+    splits = _dear_folds(split) if dear or values > CHEAP_VALUES else split.folds(max(count, FOLDS))
     results: list[list[Fold]] = [[] for _ in finalists]
     needed, start = len(_enough(splits, ENOUGH)), devices.now()
     for done, part in enumerate(splits):
@@ -185,10 +222,22 @@ def _trained_again(leader: Entrant, first: Fold, clock: Clock) -> Validated:
     *others, last, half = results
     if last is None or not last.model.error(last.task, first.rows) <= WORSE * mean_error([first]):
         last = first
-    folds = [first, *filter(None, others)]
-    return Validated(
-        last.task, last.model, folds, lambda: _ratio([half], [first]) if half else None
-    )
+    folds = _converged([first, *filter(None, others)], last)
+    halving = cache(lambda: _ratio([half], [first]) if half and first in folds else None)
+    return Validated(last.task, last.model, folds, halving, trained=True)
+
+
+def _converged(folds: list[Fold], last: Fold) -> list[Fold]:
+    """Leave out folds whose training failed where the last fit's did not, if they can be spared.
+
+    Their errors say nothing of the last fit. No held-out error takes part in this choice.
+    """
+    if len(folds) < 3:
+        return folds
+    usual = max(last.training_error, float(np.median([x.training_error for x in folds])))
+    kept = [x for x in folds if x.training_error <= ASTRAY * usual]
+    left, had = (sum(x.task.split.count(x.rows) for x in some) for some in (kept, folds))
+    return kept if left >= (FOR_BARS if had >= FOR_BARS else 3) else folds
 
 
 def _refitted(entrant: Entrant, task: Task) -> Fold:
