@@ -1,10 +1,13 @@
-"""The cases of reference_values.json, as problems."""
+"""Problems to check against: the cases of reference_values.json, and single samples."""
 
 import json
 from math import pi
 from pathlib import Path
 
+import numpy as np
+
 import branchwork as bw
+from branchwork.problems.slots import Interpolant
 
 CASES = json.loads((Path(__file__).parent / "reference_values.json").read_text())["cases"]
 
@@ -39,3 +42,17 @@ def problem_of(case):
         nonlinearity=given.get("g"),
         boundary=bw.Robin(p["beta"]) if p["bc"] == "robin" else p["bc"],
     )
+
+
+def with_readings(problem, readings, lines):
+    """Return the problem for one sample, with the interpolant of each input's readings."""
+
+    def interpolant(name):
+        if not lines.get(name):
+            return float(readings[name])
+        shaped = np.reshape(readings[name], [len(line.nodes) for line in lines[name]])
+        return Interpolant(
+            tuple(a.name for a in problem.slots[name].input_axes), lines[name], shaped
+        )
+
+    return problem.substitute(**{name: interpolant(name) for name in problem.inputs})

@@ -13,6 +13,7 @@ from branchwork.circuits.gadgets import (
     ShallowExp,
     Square,
     exp_within,
+    levels_for,
 )
 from branchwork.circuits.network import Network
 
@@ -66,7 +67,8 @@ def test_chords_of_the_shallow_exp_stay_within_the_constant():
 
 @pytest.mark.parametrize("error", [0.1, 1e-3, 1e-6, 1e-8])
 def test_gadgets_are_chosen_to_meet_an_error(error):
-    for gadget in exp_within(error), Product.within(2, 3, error), Quotient.within(0.1, 2, 5, error):
+    product = Product(2, 3, levels_for(error / 6))
+    for gadget in exp_within(error), product, Quotient.within(0.1, 2, 5, error):
         assert error / 10 < gadget.error <= error
 
 

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy import cos, exp, pi, sin
 from plain import assert_is_relu_network
-from reference import CASES, problem_of
+from reference import CASES, problem_of, with_readings
 from scipy import sparse
 
 import branchwork as bw
@@ -209,10 +209,8 @@ def test_the_budget_covers_what_hides_between_the_sensors(radius):
     )
     model = unchecked(problem, m=81, p=2500)[0]
     x, y = (abs(s - np.round(8 * s) / 8) for s in np.ix_(*[np.linspace(0, 1, 65)] * 2))
-    hidden = problem.slots["reaction"].interpolant(
-        problem.slots["reaction"].lines(65), 20 * (x + y)
-    )
-    truth = bw.solve(problem.substitute(reaction=hidden), [[0.5, 0.5]], 1e-3)
+    lines = {"reaction": problem.slots["reaction"].lines(65)}
+    truth = bw.solve(with_readings(problem, {"reaction": 20 * (x + y)}, lines), [[0.5, 0.5]], 1e-3)
     error = abs(model.predict(np.full(81, 20 * (radius or 0)), [[0.5, 0.5]]) - truth).max()
     assert model.budget.total / 4 < error <= model.budget.total
 

@@ -3,6 +3,7 @@ import sys
 
 import numpy as np
 import pytest
+from reference import with_readings
 from scipy.interpolate import CubicSpline
 
 import branchwork as bw
@@ -37,7 +38,7 @@ def test_inputs_are_named_after_their_slots_and_live_on_their_axes():
 def test_readings_become_their_interpolant():
     problem = bw.AdvectionDiffusion((0, 1), source=bw.Input(sensors=[0, 0.2, 1]))
     lines = {"source": problem.slots["source"].lines()}
-    source = problem.with_readings({"source": [0, 1, 5]}, lines).slots["source"]
+    source = with_readings(problem, {"source": [0, 1, 5]}, lines).slots["source"]
     np.testing.assert_allclose(source(x=np.array([0.1, 0.6])), [0.5, 3])
     np.testing.assert_allclose(source.breaks("x"), [0.2])
 

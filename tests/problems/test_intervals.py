@@ -35,13 +35,13 @@ def test_enclosures_hold_all_values_and_difference_quotients(text):
     [
         ("x*(1 - x)", 0, 0.25),
         ("exp(-((x - 0.3371)/1e-7)^2)", 0, 1),
-        ("x*y*(1 - x - y)", -1, 1 / 27),
-        ("where((x - 0.3)^2 + (y - 0.6)^2 < 1e-8, 5, x)", 0, 5),
+        ("x*x*(1 - 2*x)", -1, 1 / 27),
+        ("where((x - 0.3)^2 < 1e-8, 5, x)", 0, 5),
         ("3", 3, 3),
     ],
 )
 def test_extremes_are_safe_and_sharp(text, least, most):
-    low, high = intervals.extremes(parse(text), 1e-4, x=(0, 1), y=(0, 1))
+    low, high = intervals.extremes(parse(text), 1e-4, "x", 0, 1)
     assert least - 1e-3 <= low <= least
     assert most <= high <= most + 1e-3
 
@@ -54,11 +54,7 @@ def test_only_the_branch_in_use_can_jump():
 
 def test_polynomials_are_told_from_their_text():
     assert parse("u*(1 - u)/2 + u^3 - u*u*u").polynomial("u").tolist() == [0, 0.5, -0.5]
-    assert parse("-(x + 2*y)^2").polynomial("x", "y").tolist() == [
-        [0, 0, -4],
-        [0, -4, 0],
-        [-1, 0, 0],
-    ]
+    assert parse("-(x + 2)^2").polynomial("x").tolist() == [-4, -4, -1]
     assert parse("sqrt(4)").polynomial("u").tolist() == [2]
     for text in ("u^2/2 + 1e-5*sin(8192*pi*u)", "u^0.5", "1/u", "abs(u)", "u*x", "(1 + u)^1e9"):
         assert parse(text).polynomial("u") is None

@@ -3,6 +3,7 @@ from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 import pytest
+from reference import with_readings
 from scipy.integrate import cumulative_simpson, cumulative_trapezoid
 from scipy.interpolate import CubicSpline
 from scipy.sparse import diags_array, kron
@@ -115,7 +116,7 @@ def test_an_input_with_sensors_is_their_interpolant(problem):
     data = bw.generate(problem, 2, points=9, tol=tol)
     readings = {name: field.values[1] for name, field in data.input_fields.items()}
     lines = {name: problem.slots[name].lines() for name in readings}
-    alone = bw.solve(problem.with_readings(readings, lines), data.points, tol / 2)
+    alone = bw.solve(with_readings(problem, readings, lines), data.points, tol / 2)
     assert np.abs(data.outputs[1].reshape(alone.shape) - alone).max() < tol * np.abs(alone).max()
 
 
@@ -155,7 +156,7 @@ def test_a_batch_of_burgers_with_different_means():
     readings = draws.admissible(problem, lines, 8)
     values, _ = solve_batch(problem, readings, lines, x, 1e-9)
     for reading, row in zip(readings["initial"][::3], values[::3], strict=True):
-        alone = bw.solve(problem.with_readings({"initial": reading}, lines), x[::30], 1e-10)
+        alone = bw.solve(with_readings(problem, {"initial": reading}, lines), x[::30], 1e-10)
         np.testing.assert_allclose(row[::30], alone, atol=2e-9)
 
 

@@ -75,11 +75,6 @@ class Product:
     second: float
     levels: int
 
-    @classmethod
-    def within(cls, first: float, second: float, error: float) -> Product:
-        """Return the smallest product that errs by at most `error`."""
-        return cls(first, second, levels_for(error / (first * second)))
-
     @property
     def error(self) -> float:
         return self.first * self.second * square_error(self.levels)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Self
@@ -12,7 +11,7 @@ import numpy as np
 from branchwork.errors import BranchworkError
 from branchwork.numerics import grids
 from branchwork.numerics.arrays import Array
-from branchwork.numerics.axes import SPACE, Axis, Line
+from branchwork.numerics.axes import SPACE, Axis
 from branchwork.problems import checks
 from branchwork.problems.boundaries import SIDES, Condition, by_side
 from branchwork.problems.features import Features
@@ -140,12 +139,6 @@ class Problem:
             else:
                 changes[name] = value
         return replace(self, **changes)
-
-    def with_readings(self, readings: Mapping, lines: Mapping[str, tuple[Line, ...]]) -> Self:
-        """Return the problem for one sample, with the interpolant of each input's readings."""
-        return self.substitute(
-            **{k: self.slots[k].interpolant(lines.get(k, ()), readings[k]) for k in self.inputs}
-        )
 
     def _interior_slots(self) -> list[Slot]:
         raise NotImplementedError

@@ -28,10 +28,6 @@ MAX_PARTS = 32  # Regions of one formula that are searched by themselves.
 MAX_CELLS = 2**13  # Along one axis, in a mesh graded towards features.
 
 
-class TooNarrow(BranchworkError):
-    """A feature of the data cannot be resolved."""
-
-
 @dataclass(frozen=True, eq=False)
 class Features:
     """These are the narrow features of the slot `name`. Each array is (axes, features).
@@ -121,9 +117,9 @@ class Features:
         cell = np.diff(edges)[(np.searchsorted(edges, centres) - 1).clip(0, len(edges) - 2)]
         return (cell > 0.8 * widths) & (cell < 1.2 * widths)
 
-    def refusal(self) -> TooNarrow:
+    def refusal(self) -> BranchworkError:
         """Return the error that says that the narrowest feature cannot be resolved."""
-        return TooNarrow(
+        return BranchworkError(
             f"The {self}, which is more than a grid within the limits can resolve. Widen it (keep "
             "its total strength or resistance), solve on a smaller domain or time around it, or "
             "give it straight sides along the axes with tests such as 0.3 < x < 0.301."

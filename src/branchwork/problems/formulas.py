@@ -13,13 +13,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.polynomial import Polynomial
 
 from branchwork.errors import BranchworkError, unknown
 from branchwork.numerics.arrays import Array
 
 MAX_LENGTH = 20_000
-# A polynomial with more coefficients than this is not expanded, which would lose all its digits.
-MAX_COEFFICIENTS = 1024
+MAX_DEGREE = 64  # A higher polynomial is not expanded, which would lose all its digits.
 CONSTANTS = {"pi": math.pi, "e": math.e}
 
 # Each operation with its derivative in each argument. The arguments are a, b and c, the result
@@ -112,19 +112,12 @@ class Formula:
                         del values[k]
         return values[len(self.steps) - 1]
 
-    def polynomial(self, *variables: str) -> Array | None:
-        """Return the coefficients c[i, j, …] of xⁱ·yʲ·…, or None if it is no polynomial.
-
-        There is one axis for each of `variables`, of length one more than the degree in it.
-        """
-        if not self.variables <= set(variables):
+    def polynomial(self, variable: str) -> Array | None:
+        """Return the coefficients of 1, u, u², … for the variable u, or None if it has none."""
+        if not self.variables <= {variable}:
             return None
-
-        def leaf(step: float | str) -> Array:
-            shape = [1 + (name == step) for name in variables]
-            return np.reshape([0.0, 1.0] if isinstance(step, str) else step, shape)
-
-        return self.run(leaf, _on_polynomials)
+        found = self.run(lambda x: Polynomial([0, 1] if x == variable else x), _on_polynomials)
+        return None if found is None else found.coef
 
     def derivative(self, variable: str) -> Formula:
         """Return the exact derivative, away from any jumps."""
@@ -186,28 +179,16 @@ def _derivative(formula: Formula, variable: str) -> Formula:
     return program.formula(slopes.get(len(formula.steps) - 1, program.add(0.0)))
 
 
-def _on_polynomials(name: str, *operands: Any) -> Array | None:
-    """An operation on arrays of coefficients, or None if its result is no polynomial."""
-    if any(operand is None or operand.size > MAX_COEFFICIENTS for operand in operands):
+def _on_polynomials(name: str, *operands: Any) -> Polynomial | None:
+    """An operation on polynomials, or None if its result is no polynomial."""
+    if any(operand is None or operand.degree() > MAX_DEGREE for operand in operands):
         return None
-    a, b = operands[0], operands[-1]
-    if all(operand.size == 1 for operand in operands) or name in ("neg", "pos"):
-        return np.asarray(apply(np, name, *operands))
-    if name == "truediv" and b.size == 1:
-        return a / b
-    if name == "pow" and b.size == 1 and b.item() in range(MAX_COEFFICIENTS):
-        product = functools.partial(_on_polynomials, "mul")
-        return functools.reduce(product, [a] * int(b.item()), np.ones_like(b))
-    if name in ("add", "sub"):
-        shape = np.maximum(a.shape, b.shape)
-        result = apply(np, name, *(np.pad(c, np.c_[0 * shape, shape - c.shape]) for c in (a, b)))
-    elif name == "mul":
-        result = np.zeros(np.add(a.shape, b.shape) - 1)
-        for powers in np.argwhere(b):
-            result[tuple(map(slice, powers, powers + a.shape))] += b[tuple(powers)] * a
-    else:
-        return None
-    return result[tuple(slice(powers.max(initial=0) + 1) for powers in np.nonzero(result))]
+    a, b = operands[0].coef, operands[-1].coef
+    if not any(operand.degree() for operand in operands) or (name == "truediv" and len(b) == 1):
+        return Polynomial(apply(np, name, *(operand.coef for operand in operands)))
+    if name == "pow" and len(b) == 1 and b[0] in range(MAX_DEGREE + 1):
+        return Polynomial(a) ** int(b[0])
+    return apply(np, name, *operands) if name in ("add", "sub", "mul", "neg", "pos") else None
 
 
 def _arguments(step: Step) -> tuple[int, ...]:

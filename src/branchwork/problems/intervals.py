@@ -98,22 +98,18 @@ def enclose_tightly(formula: Formula, **box: Any) -> Interval:
     )
 
 
-def extremes(formula: Formula, tol: float = 1e-3, **box: Any) -> tuple[float, float]:
-    """Bound a formula's least and greatest value over one box, by branch and bound.
+def extremes(formula: Formula, tol: float, variable: str, *ends: float) -> tuple[float, float]:
+    """Bound a formula's least and greatest value between two `ends`, by branch and bound.
 
     They always hold. They exceed the true range by at most `tol` times the largest magnitude,
     unless the search runs into its limits first.
     """
-    names = sorted(formula.variables)
-    if not names:
-        return float(formula()), float(formula())
-    low, high = np.array([_as_interval(box[name]) for name in names]).T[:, :, None]
+    low, high = np.array(ends, float)[:, None]
     least, most = np.inf, -np.inf  # Values that the formula takes.
     floor, ceiling = np.inf, -np.inf  # Bounds over the boxes that are settled.
     for halving in range(MAX_HALVINGS):
-        bounds = enclose_tightly(formula, **{n: (low[k], high[k]) for k, n in enumerate(names)})
-        samples = np.c_[low, high, (low + high) / 2]
-        values = formula(**dict(zip(names, samples, strict=True)))
+        bounds, middle = enclose_tightly(formula, **{variable: (low, high)}), (low + high) / 2
+        values = formula(**{variable: np.r_[low, high, middle]})
         least = values.min(initial=least, where=np.isfinite(values))
         most = values.max(initial=most, where=np.isfinite(values))
         slack = tol * max(abs(least), abs(most)) if least <= most else 0.0
@@ -123,15 +119,9 @@ def extremes(formula: Formula, tol: float = 1e-3, **box: Any) -> tuple[float, fl
         ceiling = bounds.high.max(initial=ceiling, where=~unsettled)
         if not unsettled.any():
             break
-        low, high = halve(low[:, unsettled], high[:, unsettled], halving % len(names))
+        low, middle, high = low[unsettled], middle[unsettled], high[unsettled]
+        low, high = np.r_[low, middle], np.r_[middle, high]
     return float(floor), float(ceiling)
-
-
-def halve(low: Array, high: Array, axis: int) -> tuple[Array, Array]:
-    """Cut boxes, whose corners are (axes, boxes), in two across an axis. Near halves come first."""
-    middle_low, middle_high = low.copy(), high.copy()
-    middle_low[axis] = middle_high[axis] = (low[axis] + high[axis]) / 2
-    return np.c_[low, middle_low], np.c_[middle_high, high]
 
 
 def _as_interval(side: Any) -> Interval:

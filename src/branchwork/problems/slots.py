@@ -247,13 +247,6 @@ class Slot:
         chosen = counts if sensors is None else sensors
         return make_lines(axes, chosen, self.value.interpolation) if axes else ()
 
-    def interpolant(self, lines: tuple[Line, ...], readings: Any) -> Interpolant | float:
-        """Return the value that an Input takes for one sample's readings."""
-        if not lines:
-            return float(readings)
-        shaped = np.reshape(readings, [len(line.nodes) for line in lines])
-        return Interpolant(tuple(axis.name for axis in self.input_axes), lines, shaped)
-
     @property
     def _names(self) -> tuple[str, ...]:
         return tuple(sorted({*self.fixed, *(axis.name for axis in self.axes)}, key="xyztu".index))

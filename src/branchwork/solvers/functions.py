@@ -16,7 +16,7 @@ from branchwork.numerics.axes import Axis, Line
 from branchwork.problems.base import Problem
 from branchwork.problems.features import Features, graded
 from branchwork.problems.formulas import Formula
-from branchwork.problems.slots import Interpolant, Slot
+from branchwork.problems.slots import Slot
 
 # By the number of a slot's other axes: the nodes of a scan along one axis, and along each other.
 SCANS = {0: (8192, 1), 1: (1024, 128), 2: (256, 32), 3: (128, 12)}
@@ -294,14 +294,8 @@ class ProblemBatch:
     @classmethod
     def of(cls, problem: Problem) -> ProblemBatch:
         """Return the slots that are not inputs."""
-        functions: dict[str, SlotFunction] = {}
-        for name, slot in problem.slots.items():
-            if isinstance(value := slot.value, Interpolant):
-                bases = dict(zip(value.names, value.lines, strict=True))
-                functions[name] = Series(bases, np.asarray(value.readings, float)[None])
-            elif name not in problem.inputs:
-                functions[name] = KnownFunction(slot)
-        return cls(problem, functions)
+        known = (slot for name, slot in problem.slots.items() if name not in problem.inputs)
+        return cls(problem, {slot.name: KnownFunction(slot) for slot in known})
 
     def filled(self, inputs: Mapping[str, SlotFunction], count: int) -> ProblemBatch:
         """Return the batch with these functions, of `count` samples, as its inputs."""

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from branchwork.errors import BranchworkError
-from branchwork.numerics.arrays import Array, as_numbers, check_finite
+from branchwork.numerics.arrays import Array, check_finite
 from branchwork.numerics.axes import Line
 from branchwork.problems import checks
 from branchwork.problems.base import Problem
@@ -63,10 +63,8 @@ def solve_batch(
     misses both `tol` and `at_worst`.
     """
     inputs = {name: _series(problem, name, readings, lines) for name in problem.inputs}
-    counts = {len(series.weights) for series in inputs.values()} or {1}
-    if len(counts) > 1 or 0 in counts:
-        raise BranchworkError("Every input needs the same number of samples, and at least one.")
-    batch = ProblemBatch.of(problem).filled(inputs, counts.pop())
+    count = max((len(series.weights) for series in inputs.values()), default=1)
+    batch = ProblemBatch.of(problem).filled(inputs, count)
     targets = Targets.of(problem, points)
     size, parts, accuracy = methods.chunk_size(batch, targets), [], 0.0
     for first in range(0, batch.count, size):
@@ -124,13 +122,7 @@ def _series(problem: Problem, name: str, readings: Mapping, lines: Mapping) -> S
             f"(--set {name}=...), or draw samples with `generate`."
         )
     axes, own = problem.slots[name].input_axes, lines.get(name, ())
-    values = as_numbers(readings[name], f"the readings of {name}")
-    counts = tuple(len(line.nodes) for line in own)
-    if len(own) != len(axes) or not values.ndim or values.size != len(values) * np.prod(counts):
-        raise BranchworkError(
-            f"The readings of {name} have shape {values.shape}, and its sensors {counts}. "
-            "Give samples first, and then one reading for each sensor."
-        )
+    values = np.asarray(readings[name], float)
     check_finite(values, f"the readings of {name}")
     bases = {axis.name: line for axis, line in zip(axes, own, strict=True)}
-    return Series(bases, values.reshape(len(values), *counts))
+    return Series(bases, values.reshape(len(values), *(len(line.nodes) for line in own)))

@@ -29,7 +29,7 @@ class Claim:
 
 @dataclass(frozen=True)
 class Slope:
-    """A power law y ≈ level·(x/centre)^∓order from `first` to `last`, with a 95 % interval.
+    """A power law y ∝ x^∓order from `first` to `last`, round `centre`, with a 95 % interval.
 
     `steps` are the orders between neighbouring points. `floor` is where the curve levels off, if
     it does. It is `settled` if the range is long and shows no bend.
@@ -40,15 +40,10 @@ class Slope:
     first: float
     last: float
     centre: float
-    level: float
     steps: tuple[float, ...]
     floor: float | None
     settled: bool
     falling: bool
-
-    def at(self, x: Array) -> Array:
-        """Return the fitted y at x."""
-        return self.level * (x / self.centre) ** (-self.order if self.falling else self.order)
 
     def verdict(self, claim: Claim) -> str:
         """Return "agrees", "better", "worse" or `TOO_FEW`.
@@ -93,7 +88,6 @@ def fit_slope(
         x[start],
         x[end - 1],
         math.exp(s.mean()),
-        math.exp(sign * t.mean()),
         tuple((np.diff(t) / np.diff(s)).tolist()),
         floor,
         len(s) > FEWEST and half <= SETTLED * max(order, 1),

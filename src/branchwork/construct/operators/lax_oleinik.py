@@ -81,7 +81,7 @@ class ConvexFlux:
         speed, box = formula.derivative("u"), {"u": (self.low, self.high)}
         if intervals.may_jump(formula, **box) or intervals.may_jump(speed, **box):
             return None
-        limits = intervals.extremes(speed.derivative("u"), SHARPNESS, **box)
+        limits = intervals.extremes(speed.derivative("u"), SHARPNESS, "u", self.low, self.high)
         return limits if np.isfinite(limits).all() else None
 
     @property
