@@ -112,18 +112,7 @@ def count(
     """Return the budget, size, width and depth that `build` would give, without making weights.
 
     It works for networks far too large to build. It runs no final check, so `build` may end with a
-    larger network.
-
-    Args:
-        problem: A problem with an `Input`, its name, or its TOML file.
-        tol: The absolute error allowed. Whatever else is not given is chosen to meet it. With
-            none of `tol`, `m` and `p`, it is 1 % of the solution's size.
-        method: "auto" for the smallest valid construction, "paper", or a construction's name.
-        m: The number of sensors. Where the Input fixes those, the cells of the inner grid.
-        p: The number of trunk functions. With no `tol`, either of `m` and `p` stands for both.
-        levels: The sawtooth levels of the gadgets. Each one divides their error by 4.
-        trunk: The kind of trunk, where a construction has several.
-        paths: The number of Brownian paths of a Monte Carlo construction.
+    larger network. The arguments are those of `build`.
 
     Example:
         >>> import branchwork as bw

@@ -4,12 +4,14 @@ import math
 import time
 from dataclasses import replace
 
-from branchwork.construct.catalogue import CONSTRUCTIONS
+from branchwork.construct import burgers, iterative, operators, steady
 from branchwork.construct.design import Construction, Design, OutOfReach, Request, Unsuitable
 from branchwork.construct.planning.planner import require_evaluable
 from branchwork.errors import BranchworkError, unknown
 from branchwork.runtime import progress
 
+FAMILIES = burgers, operators, steady, iterative
+CONSTRUCTIONS = tuple(one for family in FAMILIES for one in family.CONSTRUCTIONS)
 PATIENCE = 4.0  # CPU seconds from the start of a choice, after which a refusal's advice stays rough
 LATER = 0.1  # of the last time: the start that is suggested for an output which holds t = 0
 

@@ -265,13 +265,8 @@ def _logical(name: str, *operands: Interval) -> tuple[Array, Array]:
 
 def _choice(condition: Interval, yes: Interval, no: Interval) -> tuple[Array, Array]:
     surely, possibly = _truth(condition)
-    return _hull(
-        [
-            np.where(taken, p, q)
-            for taken in (surely, possibly)
-            for p, q in zip(yes, no, strict=True)
-        ]
-    )
+    ends = list(zip(yes, no, strict=True))
+    return _hull([np.where(taken, p, q) for taken in (surely, possibly) for p, q in ends])
 
 
 _RULES: dict[str, Callable[..., tuple[Array, Array]]] = {

@@ -143,9 +143,8 @@ class PeakSearch:
                 sum(values - values.take(index + way, axis, mode="clip") for way in (-step, step))
                 for step in (1, n)
             )
-            sharp |= near > np.fmax(
-                least, ratios.reshape(-1, *[1] * (self.rank - 1 - axis)) * abs(far)
-            )
+            smooth = ratios.reshape(-1, *[1] * (self.rank - 1 - axis)) * abs(far)
+            sharp |= near > np.fmax(least, smooth)
         return nodes[:, sharp.ravel()]
 
     def _between_nodes(self, sign: int) -> Array:
@@ -162,9 +161,8 @@ class PeakSearch:
             if self.enclose:
                 bound = sign * self.enclose(low, low + size)[sign > 0]
                 excess = (bound - best[cells]) / self._size(best[cells])
-                kept = _most_promising(excess, cells, self.effort)[
-                    : None if size > DEEP else BEAM // 4
-                ]
+                most = None if size > DEEP else BEAM // 4
+                kept = _most_promising(excess, cells, self.effort)[:most]
                 low, cells = low[:, kept], cells[kept]
             steps, size = _lattice(parts, self.rank)[:, None], size / parts
             low = (low[..., None] + size * steps).reshape(self.rank, -1)

@@ -61,9 +61,8 @@ def choose(batch: ProblemBatch, targets: Targets, five_point: bool = False) -> M
     if isinstance(problem, ConservationLaw):
         if characteristics.suffice(batch, targets):
             return Method(characteristics.levels)
-        return Method(
-            finite_volumes.levels, NONSMOOTH_TOL / 10 ** (2 - problem.dimension), NONSMOOTH_TOL
-        )
+        aim = NONSMOOTH_TOL / 10 ** (2 - problem.dimension)
+        return Method(finite_volumes.levels, aim, NONSMOOTH_TOL)
     if not isinstance(problem, AdvectionDiffusion):
         return Method(operators.levels)
     if problem.dimension > 1:
@@ -123,12 +122,8 @@ def _has_narrow_jumps(function: SlotFunction, between_breaks: bool) -> bool:
         for axis, middle, width in zip(found.axes, centre, found.widths[:, i], strict=True):
             if axis.name == "t" or width == np.inf:
                 continue
-            cut = axis._replace(
-                low=max(middle - width, axis.low), high=min(middle + width, axis.high)
-            )
-            others = {
-                a.name: np.array([x]) for a, x in zip(found.axes, centre, strict=True) if a != axis
-            }
+            cut = Axis(axis.name, max(middle - width, axis.low), min(middle + width, axis.high))
+            others = {a.name: centre[[k]] for k, a in enumerate(found.axes) if a != axis}
             others |= {name: np.zeros(1) for name in function.variables - {axis.name, *others}}
             if _steps_last(function, cut, others, between_breaks):
                 return True

@@ -71,9 +71,8 @@ def solve_batch(
         progress.report("Solving", first / batch.count)
         chunk = batch.take(np.arange(first, min(first + size, batch.count)))
         values, errors, allowed = solutions(chunk, targets, tol, DEFAULT_TOL)
-        worst = require(
-            errors, max(allowed, at_worst), first if inputs else None, narrowest(batch.features)
-        )
+        numbered = first if inputs else None
+        worst = require(errors, max(allowed, at_worst), numbered, narrowest(batch.features))
         accuracy = max(accuracy, worst)
         parts.append(values)
     return np.concatenate(parts), accuracy

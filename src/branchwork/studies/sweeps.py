@@ -10,8 +10,8 @@ from functools import cached_property
 from statistics import fmean, geometric_mean
 from typing import Any, Protocol
 
-from branchwork.circuits.network import Network
 from branchwork.errors import BranchworkError
+from branchwork.model.sizes import NetworkPair
 from branchwork.runtime import progress, workers
 from branchwork.runtime.checkpoints import Checkpoint
 from branchwork.runtime.files import PathLike
@@ -24,15 +24,12 @@ SIZES = "size", "width", "depth"
 RESOLVED = 3  # the factor by which an error must exceed the uncertainty of its measurement
 
 
-def counts(branch: Network, trunk: Network) -> Point:
+def counts(model: NetworkPair) -> Point:
     """Return the sizes of a model, and of its branch alone."""
     return {
-        "readings": sum(x.size for x in branch.graph.inputs),
-        "p": branch.graph.outputs[0].shape[0],
-        "size": branch.size + trunk.size,
-        "width": max(branch.width, trunk.width),
-        "depth": max(branch.depth, trunk.depth),
-        **{f"branch_{name}": getattr(branch, name) for name in SIZES},
+        "readings": model.m,
+        **{name: getattr(model, name) for name in ("p", *SIZES)},
+        **{f"branch_{name}": getattr(model.branch, name) for name in SIZES},
     }
 
 

@@ -13,6 +13,7 @@ from branchwork.data.thinning import sensors_per_axis, with_fewer_sensors
 from branchwork.data.trajectories import Trajectories
 from branchwork.errors import BranchworkError
 from branchwork.model.budget import Budget
+from branchwork.model.sizes import NetworkPair
 from branchwork.model.trust.support import Support
 from branchwork.numerics.grouping import dealt
 from branchwork.runtime import progress, resources
@@ -147,7 +148,7 @@ def _point(task: Task, model: Surrogate) -> Point:
     """The error is that of samples which took no part in training or in any choice."""
     made = assemble(task, model, Budget({}), {}, positive=False, support=Support())
     error = model.error(task, task.split.held_out)
-    sizes = counts(made.typical_branch, made.trunk)
+    sizes = counts(NetworkPair(made.typical_branch, made.trunk))
     return sizes | {"m": made.m, "samples": len(task.split.training), "error": error}
 
 
@@ -179,10 +180,6 @@ def plans(samples: Samples, branch: Branch, seeds: Sequence[int], effort: float)
             TrainedPoint(samples, branch, effort, s, **x) for x in [*steps, {}] for s in seeds
         )
         facts = {"most_samples": branch.most_samples} if branch.most_samples else {}
-        labels: dict[str, Any] = {
-            "norm": "relative L2",
-            "figure": samples.name,
-            "label": branch.name,
-        }
-        plan = Plan(samples.name, branch.name, variable, fits, facts=facts, **labels)
+        plan = Plan(samples.name, branch.name, variable, fits, norm="relative L2", facts=facts)
+        plan = replace(plan, figure=samples.name, label=branch.name)
         yield replace(plan, read=lambda result: result["trunks"]) if variable == "p" else plan

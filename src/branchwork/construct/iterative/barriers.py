@@ -114,9 +114,7 @@ class Barriers:
         """The least φ′ between the barriers, for each step and node."""
         if not (nonlinear := self.scheme.nonlinear):
             return np.zeros((max(self.scheme.steps, 1), 1))
-        slopes = np.array(
-            [nonlinear.least_slopes(*ends) for ends in zip(*self.envelope, strict=True)]
-        )
+        slopes = np.array(list(map(nonlinear.least_slopes, *self.envelope)))
         return (slopes[1:] + slopes[:-1]) / 2 if self.scheme.steps else slopes
 
     def _extreme_data(self, probes: BatchReadings, case: int) -> tuple[list[StageData], Array]:
@@ -130,10 +128,7 @@ class Barriers:
             x if len(x) == 1 else (1 - GAMMA) * x[::2] + GAMMA * x[1::2]
             for x in sweeps.tables(scheme, self._ops, readings)
         ]
-        stages = [
-            sweeps.stage(scheme, self._ops, [x[k % len(x)] for x in tables])
-            for k in range(max(scheme.steps, 1))
-        ]
+        stages = [sweeps.stage(scheme, self._ops, tables, k) for k in range(max(scheme.steps, 1))]
         if scheme.steps:
             cells = scheme.stencils.cells
             return stages, scheme.sampled("initial", cells, readings, self._ops.along)[0]

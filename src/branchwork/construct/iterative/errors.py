@@ -92,8 +92,8 @@ class GridErrors:
             return math.inf
         (grid, finer), ratio = (runs.stencils(n).grid for n in pair), pair[1] // cells
         if runs.rough:
-            inside, shared = grid.inside.reshape(grid.shape), np.s_[::ratio,] * len(grid.shape)
-            return from_refinement(coarse[inside], fine[shared][inside], ratio, order=1)
+            shared = np.s_[::ratio,] * len(grid.shape)
+            return from_refinement(coarse[grid.kept], fine[shared][grid.kept], ratio, order=1)
         cubics = (
             lagrange_matrix(a, b.nodes, 3) for a, b in zip(grid.lines, finer.lines, strict=True)
         )
@@ -102,23 +102,18 @@ class GridErrors:
     def _stepping(self, cells: int, steps: int) -> float:
         if steps < self.runs.coarse.steps:
             return math.inf
-        grid = self.runs.stencils(cells).grid
-        inside = grid.inside.reshape(grid.shape)
+        inside = self.runs.stencils(cells).grid.kept
         coarse, fine = (self.runs.values(cells, n, 2 * steps + 1) for n in (steps, 2 * steps))
         return from_refinement(coarse[inside], fine[inside])
 
     def _hats(self, steps: int, cells: int) -> float:
         grid = self.runs.stencils(2 * cells).grid
-        fine, inside = (
-            self.runs.values(2 * cells, steps, steps + 1),
-            grid.inside.reshape(grid.shape),
-        )
-        return estimate(joined(fine, grid.lines)[inside], fine[inside])
+        fine = self.runs.values(2 * cells, steps, steps + 1)
+        return estimate(joined(fine, grid.lines)[grid.kept], fine[grid.kept])
 
     def _frames(self, cells: int, frames: int) -> float:
         grid, steps = self.runs.stencils(cells).grid, max(frames, self.runs.coarse.steps)
-        fine = self.runs.values(cells, 2 * steps, 2 * frames + 1)[grid.inside.reshape(grid.shape)]
-        fine = np.moveaxis(fine, 1, 0)
+        fine = np.moveaxis(self.runs.values(cells, 2 * steps, 2 * frames + 1)[grid.kept], 1, 0)
         return estimate(joined(fine, [Line.even(len(fine), 0, 1, False, "linear")]), fine)
 
 

@@ -20,12 +20,7 @@ from branchwork.construct import theorems
 from branchwork.construct.design import Construction, OutOfReach, Unsuitable
 from branchwork.construct.iterative import sizing
 from branchwork.construct.iterative.discretisation import arithmetic, sweeps
-from branchwork.construct.iterative.discretisation.arithmetic import (
-    MOST_SWEEPS,
-    NO_CONTRACTION,
-    ArrayArithmetic,
-    WireArithmetic,
-)
+from branchwork.construct.iterative.discretisation.arithmetic import ArrayArithmetic, WireArithmetic
 from branchwork.construct.iterative.discretisation.scheme import (
     BatchReadings,
     Diverges,
@@ -76,7 +71,8 @@ class SweepErrors:
         floor = 30 * own * abs(self.truth).max()
         while not self._seen or not self._seen[-1][1] <= max(allowed, floor):
             if (found := next(self._more, None)) is None:
-                raise OutOfReach(f"its sweeps settle too slowly, or not at all. {_REMEDY}")
+                remedy = "Narrow the bounds of the coefficients, or use `fit`"
+                raise OutOfReach(f"its sweeps settle too slowly, or not at all. {remedy}")
             self._seen.append(found)
         return next(found for found in self._seen if found[1] <= max(allowed, floor))
 
@@ -86,9 +82,6 @@ class SweepErrors:
             self.numbers = self.runs.numbers(self.numbers.scheme, count=count)
             with contextlib.suppress(Diverges):
                 yield count, estimate(self.numbers.frames(self.runs.batch), self.truth)
-
-
-_REMEDY = "Narrow the bounds of the coefficients, or use `fit`"
 
 
 def _steady(
@@ -108,23 +101,22 @@ def _steady(
 def _quickest(runs: SchemeRuns) -> tuple[float, float]:
     """Return the `SHARES` with which the probes converge soonest, or refuse if they never do."""
     if not runs.coarse.radius < 1:
-        raise Unsuitable(NO_CONTRACTION)
+        raise Unsuitable(arithmetic.NO_CONTRACTION)
     if runs.coarse.steps or not runs.coarse.drift:
         return SHARES[-1]
 
     def race() -> tuple[float, float] | None:
         scheme, truth = runs.coarse, runs.run(runs.coarse_cells, 0)
-        best, most, enough = None, MOST_SWEEPS // 2, 3e-4 * abs(truth).max()
+        best, most, enough = None, arithmetic.MOST_SWEEPS // 2, 3e-4 * abs(truth).max()
         for shares in SHARES:
-            errors = _steady(
-                ArrayArithmetic(scheme, Chebyshev.around(scheme, *shares)), runs, truth
-            )
+            numbers = ArrayArithmetic(scheme, Chebyshev.around(scheme, *shares))
+            errors = _steady(numbers, runs, truth)
             if count := next((k for k, e in itertools.islice(errors, most) if e <= enough), 0):
                 best, most = shares, count - 1
         return best
 
     if (shares := cached_on_problem(runs.problem, (runs, SHARES), race)) is None:
-        raise Unsuitable(NO_CONTRACTION)
+        raise Unsuitable(arithmetic.NO_CONTRACTION)
     return shares
 
 
@@ -163,10 +155,8 @@ def _factor_bounds(
         steepest = 1 / min(line.least_step for line in stencils.grid.lines)
         operand = operand.minimum(steepest).maximum(-steepest)
     size = abs(operand @ (low + high)) / 2 + OVERSHOOT * abs(operand) @ ((high - low) / 2 + error)
-    coefficient = SLACK * scheme.half_range(term.name) + READING_SLACK * abs(
-        scheme.middle(term.name)
-    )
-    return coefficient, SLACK * float(size.max())
+    reading = READING_SLACK * abs(scheme.middle(term.name))
+    return SLACK * scheme.half_range(term.name) + reading, SLACK * float(size.max())
 
 
 def _gain(runs: SchemeRuns, term: StencilTerm) -> float:

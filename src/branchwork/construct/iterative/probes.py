@@ -62,10 +62,8 @@ def starts(problem: Problem, known: ProbeSet, adversary: Adversary) -> ProbeSet:
 
 def _like(known: ProbeSet, sample: Callable[[str, Admissible], Array]) -> ProbeSet:
     """Return probes on the lines of `known`, from the (n, *shape) values `sample(name, set)`."""
-    sets = known.sets
-    return ProbeSet(
-        sets, {k: made_admissible(found, sample(k, found)) for k, found in sets.items()}
-    )
+    values = {k: made_admissible(found, sample(k, found)) for k, found in known.sets.items()}
+    return ProbeSet(known.sets, values)
 
 
 def _column(values: Array, found: Admissible) -> Array:

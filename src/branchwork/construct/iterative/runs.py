@@ -254,11 +254,9 @@ class SchemeRuns:
         its terms, or in those of one `kind`.
         """
         if half_range := self.coarse.half_range(name):
-            signs, change = self._worst_signs(name, kind), PERTURBATION * half_range
-            return (
-                self._moved(self.batch, perturbation=lambda t, x: change * abs(x) * signs[t.key])
-                / change
-            )
+            signs, step = self._worst_signs(name, kind), PERTURBATION * half_range
+            found = self._moved(self.batch, perturbation=lambda t, x: step * abs(x) * signs[t.key])
+            return found / step
         if name == "source":
             moved = self._moved(self.batch, push=self.push) / self.push
         else:
@@ -271,12 +269,8 @@ class SchemeRuns:
     @cached_property
     def push(self) -> float:
         """A change of the source that moves the solution by about `PERTURBATION` of its size."""
-        return (
-            PERTURBATION
-            * (self.size or 1.0)
-            * abs(self.coarse.least_rate)
-            / max(self.coarse.steps, 1)
-        )
+        change = PERTURBATION * (self.size or 1.0)
+        return change * abs(self.coarse.least_rate) / max(self.coarse.steps, 1)
 
     @cached_property
     def size(self) -> float:
@@ -316,15 +310,11 @@ class SchemeRuns:
         damped = replace(scheme, nonlinear=NonlinearRemainder(lambda u: rate * u, -1, 1))
         numbers = self.numbers(damped)
         tables = sweeps.tables(damped, numbers, self.batch)
-        stages = (
-            sweeps.stage(damped, numbers, [table[k % len(table)] for table in tables])
-            for k in range(max(2 * scheme.steps, 1))
-        )
+        stages = (sweeps.stage(damped, numbers, tables, k) for k in range(2 * scheme.steps or 1))
         driven = [damped.solve(stage.load(damped, numbers)) / 8 for stage in stages]
         if scheme.steps:
-            driven.append(
-                scheme.sampled("initial", scheme.stencils.cells, self.batch, numbers.along)
-            )
+            cells = scheme.stencils.cells
+            driven.append(scheme.sampled("initial", cells, self.batch, numbers.along))
         low, high = min(x.min() for x in driven), max(x.max() for x in driven)
         return low, max(high, low + 1e-3 * abs(low), low + 1e-100)
 

@@ -49,8 +49,7 @@ def _worst(scores: Array) -> Array:
 def _scores(runs: SchemeRuns, pool: ProbeSet) -> Array:
     """Measure the solution, its errors and its response to the source, as (kinds, samples)."""
     coarse, times, inputs = runs.coarse, runs.coarse.steps + 1, probes.as_batch(pool)
-    grid = coarse.stencils.grid
-    inside = grid.inside.reshape(grid.shape)
+    inside = coarse.stencils.grid.kept
 
     def solved(scheme: SplitScheme, push: float = 0.0) -> Array:
         numbers = runs.numbers(scheme, push=push)
@@ -63,7 +62,7 @@ def _scores(runs: SchemeRuns, pool: ProbeSet) -> Array:
         halved = runs.scheme(runs.coarse_cells // 2, coarse.steps)
         with suppress(Diverges):
             parts[1] = (solved(halved) - u[shared])[inside[shared]] if halved.unknowns else parts[1]
-        parts.append((joined(u, grid.lines) - u)[inside])
+        parts.append((joined(u, coarse.stencils.grid.lines) - u)[inside])
     if coarse.steps:
         parts.append((solved(runs.scheme(runs.coarse_cells, 2 * coarse.steps)) - u)[inside])
     if coarse.nonlinear:

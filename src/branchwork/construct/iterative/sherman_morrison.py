@@ -24,7 +24,7 @@ from branchwork.construct.design import Construction, Design, Request, Sweeps, U
 from branchwork.construct.iterative import sizing
 from branchwork.construct.iterative.discretisation import sweeps
 from branchwork.construct.iterative.discretisation.arithmetic import WireOperations
-from branchwork.construct.iterative.discretisation.rows import RemainderRows
+from branchwork.construct.iterative.discretisation.rows import RemainderRows, remainder_rows
 from branchwork.construct.iterative.discretisation.scheme import BatchReadings, SplitScheme, bounds
 from branchwork.construct.iterative.runs import SchemeRuns
 from branchwork.construct.iterative.sizing import GridPlan
@@ -173,7 +173,7 @@ def branch(plan: GridPlan) -> tuple[Callable[[BatchReadings], Wire], dict[str, i
             f"its cell Péclet number is {cell:.2g}, and must be below 1. It needs m = {needed} or "
             'more; "iteration" has no such limit'
         )
-    rows = RemainderRows(scheme)
+    rows = remainder_rows(scheme)
     ranges, width = _ranges(plan, rows), rows.columns.shape[1]
     levels = plan.planner.choose_levels(lambda n: ranges.error(n, width), proved=False)
     each = ranges.gadgets(levels)

@@ -84,10 +84,8 @@ def design(
         with _naming_growth(runs), found.explaining():
             cells, steps = _grid(found, planner, given)
             cells, lines = _trunk(found, planner, cells, steps, bool(given))
-            scheme = runs.scheme(cells, steps)
-            states, details = branch(
-                GridPlan(runs, planner, cells, scheme, found.levels(cells, steps))
-            )
+            scheme, levels = runs.scheme(cells, steps), found.levels(cells, steps)
+            states, details = branch(GridPlan(runs, planner, cells, scheme, levels))
 
         def nodal(readings: Readings) -> Wire:
             frames = states({k: (inputs[k].lines, x[..., None]) for k, x in readings.items()})
@@ -165,9 +163,8 @@ def _grid(found: GridErrors, planner: Planner, given: int | None) -> tuple[int, 
 
 def _trunk_allowance(planner: Planner) -> float:
     """Return the trunk's allowance in space, and in time: on a simplex their square roots add."""
-    return planner.allowance("trunk") / (
-        4 if isinstance(planner.request.problem.time, tuple) else 1
-    )
+    spans_time = isinstance(planner.request.problem.time, tuple)
+    return planner.allowance("trunk") / (4 if spans_time else 1)
 
 
 def _trunk(

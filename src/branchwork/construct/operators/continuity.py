@@ -20,6 +20,7 @@ from branchwork.construct.planning.probes import SEED
 from branchwork.model.inputs.admissible import Admissible
 from branchwork.numerics import grids
 from branchwork.numerics.arrays import Array
+from branchwork.numerics.axes import SPACE
 from branchwork.problems.base import Problem, scan
 from branchwork.solvers.solve import solve_batch
 
@@ -88,6 +89,7 @@ class HolderBound(ReadingCube):
     """The cube of an Operator with holder=(C, α): ‖Gu − Gv‖ ≤ C·‖u − v‖^α in the sup norm."""
 
     norm, most_rows = "sup", 2**16
+    most_functions, order = MOST_TESTED, 2  # of the trunk
 
     @classmethod
     def on(cls, problem: Problem, m: int) -> "HolderBound":
@@ -133,9 +135,8 @@ class HolderBound(ReadingCube):
 
         A user's function gets only the first `MOST_PROBES`.
         """
-        rows = np.random.default_rng(SEED).permutation(
-            grids.flatten([np.linspace(0, 1, 5)] * self.m)
-        )
+        rows = grids.flatten([np.linspace(0, 1, 5)] * self.m)
+        rows = np.random.default_rng(SEED).permutation(rows)
         corners_first = rows[np.argsort((rows % 1).any(axis=1), kind="stable")]
         return corners_first[: MOST_PROBES if self.problem.simulated else None]
 
@@ -176,9 +177,10 @@ class HolderBound(ReadingCube):
         return values
 
     def functions(self, allowed: float) -> int:
-        """Return a number of hats whose error is allowed."""
+        """Return a number of trunk functions whose error is allowed."""
         axes = len(self.problem.output_axes)
-        return sufficient(self.trunk_error, allowed, 8 if axes == 1 else 16, MOST_TESTED, 2 / axes)
+        start = 8 if axes == 1 else 16
+        return sufficient(self.trunk_error, allowed, start, self.most_functions, self.order / axes)
 
     def _test(self, moved: Array, apart: Array, values: Array) -> None:
         """Refuse outputs that moved too far for readings that are these shares of a span apart."""
@@ -194,6 +196,8 @@ class HolderBound(ReadingCube):
 class RieszBound(HolderBound):
     """The same cube, where the trunk is the Bochner–Riesz mean of the hats (Theorem 3.3)."""
 
+    most_functions, order = MOST_WAVES, 1  # A slope at an end slows the waves to that order.
+
     def hats(self, p: int) -> RieszExpansion:
         """Return about p even nodes, and as many waves."""
         if p > MOST_WAVES:
@@ -202,11 +206,6 @@ class RieszBound(HolderBound):
                 'trunk="hat"'
             )
         return RieszExpansion(super().hats(p).lines)
-
-    def functions(self, allowed: float) -> int:
-        """Return a number of waves whose error is allowed. A slope at an end gives order 1."""
-        axes = len(self.problem.output_axes)
-        return sufficient(self.trunk_error, allowed, 8 if axes == 1 else 16, MOST_WAVES, 1 / axes)
 
 
 class L1Stability(ReadingCube):
@@ -221,12 +220,8 @@ class L1Stability(ReadingCube):
     @classmethod
     def on(cls, problem: Problem, m: int) -> "L1Stability":
         """Return the cube of about m sensors an input, averaging ones for the initial value."""
-        inputs = {
-            name: sensing.spread(
-                problem.slots[name], m, "average" if name == "initial" else "linear"
-            )
-            for name in problem.inputs
-        }
+        kinds = {name: "average" if name == "initial" else "linear" for name in problem.inputs}
+        inputs = {k: sensing.spread(problem.slots[k], m, kind) for k, kind in kinds.items()}
         for name in inputs.keys() - {"initial"}:
             if [line.kind for line in inputs[name].lines] != ["linear"]:
                 raise Unsuitable(
@@ -260,9 +255,7 @@ class L1Stability(ReadingCube):
             counts = found.shape or [0] * len(space)
             return [n * _moved(found, 1) / a.length for n, a in zip(counts, space, strict=True)]
         nodes = np.ix_(*(grids.axis(a.low, a.high, 2 ** (14 // len(space)), True) for a in space))
-        values = self.problem.slots["initial"](
-            **{a.name: x for a, x in zip(space, nodes, strict=True)}
-        )
+        values = self.problem.slots["initial"](**dict(zip(SPACE, nodes, strict=False)))
         steps = (abs(values - np.roll(values, 1, k)).sum(axis=k).mean() for k in range(len(space)))
         return [float(total) / axis.length for total, axis in zip(steps, space, strict=True)]
 
@@ -295,9 +288,8 @@ class L1Stability(ReadingCube):
         return self._change(0.5 / cells, 0.5 / cells)
 
     def _change(self, each: float, most: float) -> float:
-        error = (
-            self.measure * _moved(self.inputs["initial"], each) if "initial" in self.inputs else 0
-        )
+        initial = self.inputs.get("initial")
+        error = self.measure * _moved(initial, each) if initial else 0
         for name, move in self._fluxes():
             if flux := self.inputs.get(name):
                 error += move * 2 * _moved(flux, most) / flux.lines[0].least_step
@@ -306,10 +298,8 @@ class L1Stability(ReadingCube):
     def hats(self, p: int) -> HatExpansion:
         """Return about p hats whose nodes avoid round numbers, where jumps tend to lie."""
         lines = super().hats(p).lines
-        shifts = (OFFSET * line.least_step * line.periodic for line in lines)
-        return HatExpansion(
-            tuple(replace(x, nodes=x.nodes + s) for x, s in zip(lines, shifts, strict=True))
-        )
+        moved = (replace(x, nodes=x.nodes + OFFSET * x.least_step * x.periodic) for x in lines)
+        return HatExpansion(tuple(moved))
 
     def trunk_error(self, p: int) -> float:
         """Bound the error of p hats: ½·Σ variation × cell, and the like in time."""

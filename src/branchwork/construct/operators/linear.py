@@ -53,7 +53,7 @@ def design(request: Request, trunk: str | None = None) -> Design:
     planner.spend("sensors", plan.sensor_error, proved=own)
     planner.spend("trunk", known.trunk_error, proved=False)
     planner.spend("discretisation", solver_error, proved=False)
-    network, matrices = None, known.matrices
+    network, (offset, matrices, _) = None, known.expanded
     if isinstance(known.expansion, WaveExpansion):  # Hats are exact.
         network = wave_trunk(known.expansion, known.weight, planner, request.levels)
 
@@ -64,7 +64,7 @@ def design(request: Request, trunk: str | None = None) -> Design:
             @ Deferred((x.size, known.expansion.p), partial(matrices.__getitem__, name))
             for name, x in readings.items()
         ]
-        return sum(terms[1:], terms[0] + known.offset)
+        return sum(terms[1:], terms[0] + offset)
 
     pinned = " and ".join(name for name, found in plan.inputs.items() if found.pinned)
     note = pinned and f"{pinned} must meet the data next to it."

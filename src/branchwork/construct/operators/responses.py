@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -77,6 +78,14 @@ def _units(problem: Problem, name: str, found: Admissible, grid: tuple, tol: flo
             basis = (rows[:, None] == np.arange(m)) * 1.0
             units[rows] = solved(alone, {name: found}, {name: basis}, grid, tol)[0]
     return units
+
+
+class Expanded(NamedTuple):
+    """The responses in the trunk's functions."""
+
+    offset: Array  # the (p,) coefficients of the fixed response
+    matrices: dict[str, Array]  # the (m, p) coefficients of each input's unit responses
+    errors: Array  # at each test point, the most that is lost for any admissible readings
 
 
 @dataclass(frozen=True, eq=False)
@@ -157,7 +166,8 @@ class UnitResponses:
         return tuple(bool(end <= 1e-9 * self.size) for end in ends)
 
     @cached_property
-    def _expanded(self) -> tuple[Array, dict[str, Array], Array]:
+    def expanded(self) -> Expanded:
+        """The coefficients of the responses, and the expansion's errors."""
         (offset,), (joined,) = self.expansion.expand(self.fixed[None])
         centre, radius, matrices = (joined - self.fixed).ravel(), 0.0, {}
         for name, found in self.inputs.items():
@@ -172,33 +182,18 @@ class UnitResponses:
             )
             centre, radius, matrices[name] = centre + middle, radius + half, np.concatenate(rows)
         errors = Margin.PROBES * (abs(centre) + radius).reshape(self.fixed.shape)
-        return offset, matrices, errors * touching(self.inside)
-
-    @property
-    def offset(self) -> Array:
-        """The (p,) coefficients of the fixed response."""
-        return self._expanded[0]
-
-    @property
-    def matrices(self) -> dict[str, Array]:
-        """The (m, p) coefficients of each input's unit responses."""
-        return self._expanded[1]
-
-    @property
-    def trunk_errors(self) -> Array:
-        """At each test point, the most that the expansion loses for any admissible readings."""
-        return self._expanded[2]
+        return Expanded(offset, matrices, errors * touching(self.inside))
 
     @property
     def trunk_error(self) -> float:
-        """The largest of the `trunk_errors`."""
-        return float(self.trunk_errors.max())
+        """The largest of the expansion's errors."""
+        return float(self.expanded.errors.max())
 
     @property
     def weight(self) -> float:
         """A bound on the sum of the coefficients' sizes."""
-        parts = (abs(self.matrices[k]).sum() * x.largest for k, x in self.inputs.items())
-        return float(sum(parts, abs(self.offset).sum()))
+        parts = (abs(self.expanded.matrices[k]).sum() * x.largest for k, x in self.inputs.items())
+        return float(sum(parts, abs(self.expanded.offset).sum()))
 
     def mismatch(self, tol: float, allowed: float = math.inf) -> float:
         """Return how far sums of the responses lie from the probes' solutions, solved to `tol`.

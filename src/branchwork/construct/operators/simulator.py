@@ -3,8 +3,7 @@
 Sizes are planned from one short round of calls on a fine grid, and every round is announced.
 """
 
-import contextlib
-from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
 from scipy.interpolate import make_interp_spline
@@ -25,14 +24,10 @@ def expected_calls(problem: Problem, each_round: int, once: int = 0) -> dict[str
     return {"calls": ROUNDS * each_round + once + CHECKS} if problem.simulated else {}
 
 
-@contextlib.contextmanager
-def announced(problem: Problem, calls: int, purpose: str) -> Iterator[None]:
+def announced(problem: Problem, calls: int, purpose: str) -> AbstractContextManager[None]:
     """Report a round of calls to a user's function before it starts, and then its progress."""
-    with contextlib.ExitStack() as stack:
-        if problem.simulated:
-            stage = f"Calling the operator's function {calls:,} times {purpose}"
-            stack.enter_context(progress.as_stage(stage))
-        yield
+    stage = f"Calling the operator's function {calls:,} times {purpose}"
+    return progress.as_stage(stage) if problem.simulated else nullcontext()
 
 
 def resolves(fine: tuple[Array, ...], grid: tuple[Array, ...]) -> bool:

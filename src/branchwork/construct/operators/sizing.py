@@ -20,7 +20,7 @@ from branchwork.construct.operators.simulator import FINE_HATS, resolves
 from branchwork.construct.planning import sensing
 from branchwork.construct.planning.cache import cached_on_problem
 from branchwork.construct.planning.corners import meeting_neighbours
-from branchwork.construct.planning.planner import Planner, fewest
+from branchwork.construct.planning.planner import fewest, require_within
 from branchwork.model.inputs.admissible import Admissible
 from branchwork.problems.base import Problem
 from branchwork.problems.boundaries import Dirichlet
@@ -84,9 +84,8 @@ class LinearSearch:
     @property
     def spares_calls(self) -> bool:
         """Whether a user's function is called for the coarse sensors only: no network is made."""
-        return self.request.problem.simulated and (
-            self.request.counting or self.request.first_feasible
-        )
+        request = self.request
+        return request.problem.simulated and (request.counting or request.first_feasible)
 
     @property
     def allowed(self) -> float:
@@ -103,7 +102,7 @@ class LinearSearch:
             waves = WaveExpansion(
                 axes, p or 2 ** len(axes), known.vanishes, tapered=trunk == "fourier"
             )
-            _require_within({}, waves, most)
+            _require_smaller({}, waves, most)
             if p is None and most == math.inf:
                 self._refuse_jumps()
             known = self._solve(known, known.inputs, waves, True)
@@ -115,24 +114,18 @@ class LinearSearch:
 
     def confirmed(self, plan: LinearPlan) -> LinearPlan:
         """Plan again with all the sensors, unless those are too dear for a mere count."""
-        coarse = (
-            self.request.first_feasible
-            or self.spares_calls
-            or not _solvable(plan.inputs, plan.known.expansion)
-        )
+        too_dear = not _solvable(plan.inputs, plan.known.expansion)
+        coarse = self.request.first_feasible or self.spares_calls or too_dear
         inputs = plan.known.inputs if coarse else plan.inputs
         return self._refined(self._solve(plan.known, inputs, plan.known.expansion, coarse), coarse)
 
     def _refuse_jumps(self) -> None:
         """Look for a jump with hats, in a few steps, before waves grow to their limit."""
         problem = self.request.problem
-        loose = Request(
-            problem, max(self.request.tol or 0, coarse_responses(problem).size / 5), counting=True
-        )
+        tol = max(self.request.tol or 0, coarse_responses(problem).size / 5)
+        loose = LinearSearch(Request(problem, tol, counting=True), LOOSE)
         with suppress(OutOfReach):
-            cached_on_problem(
-                problem, loose.tol, lambda: LinearSearch(loose, LOOSE).planned("hat").error
-            )
+            cached_on_problem(problem, tol, lambda: loose.planned("hat").error)
 
     def _refined(self, known: UnitResponses, coarse: bool, most: float = math.inf) -> LinearPlan:
         """Choose sensors, refine the trunk and solve again, until both keep to the tolerance."""
@@ -141,14 +134,12 @@ class LinearSearch:
             plan, expansion = self._sensed(known, coarse), known.expansion
             self._require_affordable(plan)
             if request.tol and plan.error > self.allowed * (0.95 if coarse else 1):
-                Planner(Request(request.problem, self.allowed), {}).spend(
-                    "sensors", plan.sensor_error
-                )
+                require_within(self.allowed, "sensors", plan.sensor_error)
                 allowed = (self.allowed - plan.sensor_error) * (0.9 if coarse else 1)
                 if not request.p and known.trunk_error > allowed:
                     _require_continuous(known)
-                    expansion = expansion.refined(known.trunk_errors, allowed)
-            _require_within(plan.inputs, expansion, most)
+                    expansion = expansion.refined(known.expanded.errors, allowed)
+            _require_smaller(plan.inputs, expansion, most)
             if not (coarse and request.counting):
                 _require_solvable(plan.inputs, expansion)
             more = _readings(plan.inputs) > _readings(known.inputs)
@@ -211,7 +202,7 @@ class LinearSearch:
         found, both = known.inputs[name], self.allowed
         allowed = both * (2 / 3 if found.curvature == math.inf else 1 / 2)
         if self.request.p:
-            Planner(Request(known.problem, both), {}).spend("trunk", known.trunk_error)
+            require_within(both, "trunk", known.trunk_error)
             allowed = both - known.trunk_error
         allowed /= sum(not one.interpolant for one in known.inputs.values())
         blur = gain.blur(found)
@@ -295,7 +286,7 @@ def _size(inputs: Inputs, expansion: Expansion) -> int:
     return expansion.p * (_readings(inputs) + own)
 
 
-def _require_within(inputs: Inputs, expansion: Expansion, most: float) -> None:
+def _require_smaller(inputs: Inputs, expansion: Expansion, most: float) -> None:
     if _size(inputs, expansion) > most:
         raise OutOfReach("another trunk is smaller")
 
@@ -320,7 +311,7 @@ def _require_solvable(inputs: Inputs, expansion: Expansion) -> None:
 def _require_continuous(known: UnitResponses) -> None:
     """Refuse an output whose worst error stays where the hats are already very narrow."""
     grid = known.expansion.grid
-    worst = np.unravel_index(known.trunk_errors.argmax(), known.trunk_errors.shape)
+    worst = np.unravel_index(known.expanded.errors.argmax(), known.expanded.errors.shape)
     pairs = list(zip(known.problem.output_axes, grid, worst, strict=True))
     if any(np.gradient(x)[k] < NARROWEST * axis.length for axis, x, k in pairs):
         place = ", ".join(f"{axis.name} = {x[k]:.4g}" for axis, x, k in pairs)

@@ -59,6 +59,13 @@ def traced(nodal: Nodal, inputs: Mapping[str, Admissible]) -> Graph:
     return rec.trace(lambda *x: nodal(dict(zip(inputs, x, strict=True))), *shapes)
 
 
+def require_within(tol: float, part: str, total: float) -> None:
+    """Refuse a total error that `part` has taken beyond the tolerance."""
+    if not total < tol:
+        bound = f"its bound stays above {total:.2g}" if total < math.inf else "it has no bound"
+        raise OutOfReach(f"{bound}, because {PARTS[part]}")
+
+
 class Planner:
     """Shares a request's tolerance among the parts of a budget, and chooses each part's count.
 
@@ -86,9 +93,7 @@ class Planner:
         self.spent[part] = float(error)
         if not proved:
             self.estimated.add(part)
-        if not (total := sum(self.spent.values())) < (self.tol or math.inf):
-            bound = f"its bound stays above {total:.2g}" if total < math.inf else "it has no bound"
-            raise OutOfReach(f"{bound}, because {PARTS[part]}")
+        require_within(self.tol or math.inf, part, sum(self.spent.values()))
 
     def choose(
         self,

@@ -42,7 +42,7 @@ def snap_distance(axis: Axis) -> float:
 class PanelTable:
     """A fixed function as a straight line on each panel, with the (panels, 2) values `corners`.
 
-    PanelTable and function lie between `low` and `high`, and at most `misfit` apart in L¹. That is
+    Table and function lie between `low` and `high`, and at most `misfit` apart in L¹. That is
     `proved` for formulas. A Python function is known by its samples only.
     """
 

@@ -22,6 +22,7 @@ from branchwork.construct.steady.divergence import is_divergence
 from branchwork.construct.steady.drift import is_drift
 from branchwork.construct.steady.green import FIELDS, SIDES, GreenBounds
 from branchwork.construct.steady.interval import is_linear_and_steady, nodal_design, nodes_through
+from branchwork.numerics import polynomials
 from branchwork.numerics.arrays import Array
 from branchwork.problems.base import Problem
 from branchwork.problems.boundaries import Dirichlet
@@ -175,12 +176,6 @@ def _jumps(green: GreenBounds) -> Array:
     return np.r_[axis.low, inner[apart], axis.high]
 
 
-def _refined(nodes: Array, cells: int) -> Array:
-    """Edges among which the nodes are, no further apart than those of so many equal cells."""
-    parts = np.ceil(np.diff(nodes) / np.ptp(nodes) * cells - 1e-9).clip(min=1)
-    return np.interp(np.arange(parts.sum() + 1), np.r_[0, parts.cumsum()], nodes)
-
-
 def design(green: GreenBounds, planner: Planner) -> Design:
     """Choose a trunk with a node at each jump, and an inner grid that holds all its nodes."""
     request, jumps = planner.request, _jumps(green)
@@ -192,10 +187,12 @@ def design(green: GreenBounds, planner: Planner) -> Design:
         raise OutOfReach(f"it takes at most {MOST_CELLS:,} cells, and needs {max(least, p):,}")
     given = request.given_cells or (None if request.tol else max((request.m or p) - 1, 1))
     limits = given and max(given, least), least, MOST_CELLS
-    cells = planner.choose(
-        "discretisation", lambda n: green.grid_error(_refined(nodes, n)), *limits
-    )
-    system = DifferenceEquations(green, edges := _refined(nodes, cells))
+
+    def grid(cells: int) -> Array:
+        return polynomials.subdivide(nodes, green.length / cells)
+
+    cells = planner.choose("discretisation", lambda n: green.grid_error(grid(n)), *limits)
+    system = DifferenceEquations(green, edges := grid(cells))
     levels = planner.choose_levels(system.gadget_error)
 
     def nodal(readings: Readings) -> Wire:

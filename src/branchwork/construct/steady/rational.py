@@ -20,7 +20,7 @@ SPLITS = [{"trunk": 0.1, "discretisation": 1, "gadgets": 0.02}]
 
 
 @dataclass(frozen=True)
-class RunningProducts:
+class FactorProducts:
     """The running products of 1 ± ∫a over equal cells, which stand for exp(±P)."""
 
     drift: AdvectionBounds
@@ -74,7 +74,7 @@ class RunningProducts:
 def grid_error(drift: AdvectionBounds, cells: int, p: int | None = None) -> float:
     """Bound the error of the rational function at p even nodes, or with no p at any."""
     joining = drift.joining_error(cells) if p is None else drift.resampling_error(cells, p)
-    return min(RunningProducts(drift, cells).error() + joining + drift.source_error, drift.span)
+    return min(FactorProducts(drift, cells).error() + joining + drift.source_error, drift.span)
 
 
 def _tied_cells(drift: AdvectionBounds) -> int:
@@ -96,7 +96,7 @@ def design(request: Request) -> Design:
             planner.spend("discretisation", grid_error(drift, cells, request.p))
         p = planner.choose_trunk(lambda p: drift.joining_error(p - 1))
         cells = cells or planner.choose_grid(lambda n: grid_error(drift, n, p), p - 1)
-        factors, peclet = RunningProducts(drift, cells), drift.fastest * drift.length
+        factors, peclet = FactorProducts(drift, cells), drift.fastest * drift.length
         if factors.deficit > DEEPEST / 2:
             raise OutOfReach(
                 f"its linearised factors nearly vanish on {cells} cells. It needs more, "

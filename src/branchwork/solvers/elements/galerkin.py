@@ -187,10 +187,8 @@ class Galerkin:
 
     def diffusion(self, times: Array, side: str | None = None) -> Array:
         """Return the diffusion at the local nodes, or at those on one side."""
-        values, function = (
-            self.sample("diffusion", times, side),
-            self.batch.functions.get("diffusion"),
-        )
+        values = self.sample("diffusion", times, side)
+        function = self.batch.functions.get("diffusion")
         if isinstance(function, Series) and any(
             isinstance(basis, Line) and basis.kind != "fourier" for basis in function.bases.values()
         ):

@@ -18,7 +18,7 @@ from scipy.sparse.linalg import LinearOperator, gcrotmk, splu
 from branchwork.numerics.arrays import Array
 from branchwork.numerics.bases import robin_modes
 from branchwork.numerics.elements import SpectralMesh
-from branchwork.numerics.interpolation import along, along_axes
+from branchwork.numerics.interpolation import along_axes
 from branchwork.problems.boundaries import SIDES
 from branchwork.solvers.elements.galerkin import Galerkin, Terms
 from branchwork.solvers.refinement import WorkLimit
@@ -64,20 +64,15 @@ class Separable:
             return totals.reshape(-1, *[1] * len(space.axes)) / space.mass.sum()
 
         spectra, self.bases = zip(*map(_eigen, space.meshes, _ends(space)), strict=True)
-        self.axes = space.axes
         self.spectrum = mean(terms.diffusion[0]) * sum(np.ix_(*spectra)) + mean(terms.reaction)
 
     def into(self, values: Array) -> Array:
         """Transform a right-hand side to the eigenvectors."""
-        for k in self.axes:
-            values = along(self.bases[k].T, values, k)
-        return values
+        return along_axes([basis.T for basis in self.bases], values, -len(self.bases))
 
     def back(self, values: Array) -> Array:
         """Transform coefficients of the eigenvectors to nodal values."""
-        for k in self.axes:
-            values = along(self.bases[k], values, k)
-        return values
+        return along_axes(self.bases, values, -len(self.bases))
 
     def shifted(self, shifts: Array) -> Solver:
         """Return the solver for A + shift·M, with one shift for each entry of the last axis."""

@@ -27,16 +27,14 @@ def steady(space: Galerkin, guess: Array | None, tol: float) -> Array:
     terms, count = space.terms(START), space.batch.count
     u = np.zeros((count, 1, *space.shape)) if guess is None else guess
     u[..., ~space.free] = space.held_values(START)
-    inverse = first_choice(space, terms)
+    inverse, strict = first_choice(space, terms), tol
     if isinstance(inverse, Separable) and Balanced.suits(space, terms):
-        inverse, strict = Balanced(space, terms), tol
+        inverse = Balanced(space, terms)
     elif isinstance(inverse, Separable):
         # The correction understates the error where the diffusion is far below its mean.
         diffusion = terms.diffusion[0] / space.assemble(space.weights, but=space.axes[0])
         flat = diffusion.reshape(len(diffusion), -1)
         strict = tol * (flat.min(axis=1) / flat.mean(axis=1)).min()
-    else:
-        strict = tol
     # About as many iterations as factoring would cost.
     most = 8 if len(space.meshes) == 1 else 100 + 20 * space.meshes[0].degree
     solution, iterations = converge(_correction(space, inverse), u, strict, np.zeros(count), most)

@@ -61,19 +61,14 @@ def cut_cells(batch: ProblemBatch, targets: Targets, tol: float) -> Levels:
         breaks = meshing.aligned(batch, axis, tol)
         if batch.problem.mask is not None:
             breaks = np.r_[breaks, batch.problem.region.breaks(axis.name)]
-        breaks = roots.distinct(
-            breaks if len(breaks) <= most + 2 else breaks[:0], axis.low, axis.high
-        )
+        followed = breaks if len(breaks) <= most + 2 else breaks[:0]
+        breaks = roots.distinct(followed, axis.low, axis.high)
         edges = polynomials.subdivide(breaks, axis.length / (64 >> dimension))
         plain[axis] = features.graded(edges, axis.name, [corners], across=1, growth=2)
     # Cells across a feature, and the halvings that must then fit, from the most to the least.
     for across, halvings in (4, 3), (2, 2), (1, 1):
-        meshes = tuple(
-            SpectralMesh.of(
-                features.graded(edges, axis.name, batch.features, across), 1, axis.periodic
-            )
-            for axis, edges in plain.items()
-        )
+        graded = {a: features.graded(x, a.name, batch.features, across) for a, x in plain.items()}
+        meshes = tuple(SpectralMesh.of(x, 1, axis.periodic) for axis, x in graded.items())
         if math.prod(len(mesh.widths) * 2**halvings + 1 for mesh in meshes) <= limit:
             break
     if batch.features:
@@ -84,12 +79,14 @@ def cut_cells(batch: ProblemBatch, targets: Targets, tol: float) -> Levels:
 def _filled(meshes: tuple[SpectralMesh, ...], limit: int) -> tuple[SpectralMesh, ...]:
     """Halve the widest cells, until the last level that fits has nearly `limit` nodes."""
     room = 0.99 * (limit / math.prod(len(mesh.widths) for mesh in meshes)) ** (1 / len(meshes))
-    spare, filled = 2 ** (math.log2(max(room, 1)) % 1) - 1, []
-    for mesh in meshes:
-        widest = np.argsort(-mesh.widths, kind="stable")[: int(spare * len(mesh.widths))]
-        edges = np.union1d(mesh.edges, mesh.edges[widest] + mesh.widths[widest] / 2)
-        filled.append(SpectralMesh.of(edges, 1, mesh.periodic))
-    return tuple(filled)
+    spare = 2 ** (math.log2(max(room, 1)) % 1) - 1
+    widest = (np.argsort(-x.widths, kind="stable")[: int(spare * len(x.widths))] for x in meshes)
+    return tuple(map(_halved, meshes, widest))
+
+
+def _halved(mesh: SpectralMesh, cells: Array | slice) -> SpectralMesh:
+    middles = (mesh.edges[:-1] + mesh.widths / 2)[cells]
+    return SpectralMesh.of(np.union1d(mesh.edges, middles), 1, mesh.periodic)
 
 
 def mixed_corners(problem: Problem) -> features.Features:
@@ -169,17 +166,11 @@ def _levels(
             batch, tails, stalls = batch.take(keep), last.tails, []
             last = last._replace(nodal=last.nodal[keep], scale=last.scale[keep])
         if scheme is CutCells:
-            meshes = tuple(map(_halved, meshes))
+            meshes = tuple(_halved(mesh, slice(None)) for mesh in meshes)
         elif meshes == (meshes := meshing.finer(batch, meshes, tails, tol)):
             break
     if stalls:
         raise stalls[-1].explained()
-
-
-def _halved(mesh: SpectralMesh) -> SpectralMesh:
-    return SpectralMesh.of(
-        np.union1d(mesh.edges, mesh.edges[:-1] + mesh.widths / 2), 1, mesh.periodic
-    )
 
 
 def _steady(space: Galerkin, targets: Targets, tol: float, last: _Solution | None) -> _Solution:
@@ -240,10 +231,8 @@ def _at_targets(space: Galerkin, blocks: Iterator[Array], targets: Targets) -> A
         nodal = np.concatenate(list(blocks), axis=1)
         if len(targets.grid) > dimension:
             nodal = nodal[:, np.searchsorted(targets.later, targets.grid[-1])]
-        values = interpolation.on_grid(
-            space.meshes, np.moveaxis(nodal, 1, -1), targets.grid[:dimension]
-        )
-        values = values.reshape(len(values), -1)
+        nodal, grid = np.moveaxis(nodal, 1, -1), targets.grid[:dimension]
+        values = interpolation.on_grid(space.meshes, nodal, grid).reshape(len(nodal), -1)
     else:
         values = np.zeros((space.batch.count, len(targets.points)))
         frames = (block[:, j] for block in blocks for j in range(block.shape[1]))

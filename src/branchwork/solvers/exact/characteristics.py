@@ -123,10 +123,8 @@ def _traced(one: ProblemBatch, targets: Targets, halvings: int) -> Array:
         }
         return u > one["initial"].at(**feet)[0]
 
-    low, high = (
-        np.full(len(targets.points), end) for end in (scan.min() - room, scan.max() + room)
-    )
-    return roots.bisect(is_past, low, high, halvings)
+    ones = np.ones(len(targets.points))
+    return roots.bisect(is_past, (scan.min() - room) * ones, (scan.max() + room) * ones, halvings)
 
 
 def _graph(initial: SlotFunction, axis: Axis, tol: float, count: int) -> tuple[Array, Array]:

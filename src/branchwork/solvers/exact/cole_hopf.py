@@ -83,9 +83,8 @@ def _integrated(basis: Line | WaveBasis, axis: Axis, count: int) -> _Start:
     mean = values.mean(axis=1)
     factors = np.r_[0, axis.length / (2j * np.pi * np.arange(1, count // 2 + 1))]
     integral = np.fft.irfft(np.fft.rfft(values) * factors, count)
-    return _Start(
-        nodes, np.full(count, axis.length / count), mean, values - mean[:, None], integral
-    )
+    weights = np.full(count, axis.length / count)
+    return _Start(nodes, weights, mean, values - mean[:, None], integral)
 
 
 def _trapezoids(basis: _Start, initial: Series, factor: float) -> _Start:

@@ -38,10 +38,8 @@ def levels(batch: ProblemBatch, targets: Targets, tol: float) -> Levels:
             curls[i] = rest / max(speeds[i], 1e-300)
             for time, columns, points in targets.by_time():
                 centres = points - time * field.mean(axis=(1, 2))
-                exponent = potential / (-2 * viscosity)
-                values[i, columns] = _means(
-                    field, exponent, nodes, centres, space, 4 * viscosity * time
-                )
+                exponent, width = potential / (-2 * viscosity), 4 * viscosity * time
+                values[i, columns] = _means(field, exponent, nodes, centres, space, width)
         # Too coarse a grid shows a curl that a finer one does not.
         if curls.max() > max(tol, 1e-12, 0.8 * curl):
             raise BranchworkError(

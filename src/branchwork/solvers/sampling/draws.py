@@ -97,14 +97,12 @@ def _raw(
         return _bumps(axes, field, uniforms)
     bases, amplitudes = spectra.modes(field, axes, tuple(len(line.nodes) for line in lines))
     if not isinstance(field, fields.Bounded):
-        return Series(
-            bases, ndtri(uniforms(amplitudes.size)).reshape(-1, *amplitudes.shape) * amplitudes
-        )
+        normals = ndtri(uniforms(amplitudes.size)).reshape(-1, *amplitudes.shape)
+        return Series(bases, normals * amplitudes)
     numbers = uniforms(amplitudes.size + 1)
     sharpness = (4 ** numbers[:, 0]).reshape(-1, *[1] * len(axes))
-    return Series(
-        bases, ndtri(numbers[:, 1:]).reshape(-1, *amplitudes.shape) * amplitudes**sharpness
-    )
+    normals = ndtri(numbers[:, 1:]).reshape(-1, *amplitudes.shape)
+    return Series(bases, normals * amplitudes**sharpness)
 
 
 def _scalars(slot: Slot, field: fields.RandomField, numbers: Array) -> Array:
@@ -155,9 +153,8 @@ def _gradient(
     for k, (name, waves) in enumerate(potential.bases.items()):
         assert isinstance(waves, WaveBasis)
         bases = {**potential.bases, name: replace(waves, phases=waves.phases - np.pi / 2)}
-        components.append(
-            Series(bases, potential.weights * np.expand_dims(waves.wavenumbers, 1 - k))
-        )
+        slopes = potential.weights * np.expand_dims(waves.wavenumbers, 1 - k)
+        components.append(Series(bases, slopes))
     return components
 
 
@@ -189,26 +186,22 @@ def _affine(series: Series, scale: Any, shift: Any) -> Series:
 
 def _range(spec: Input) -> tuple[float, float]:
     """`low` and `high`; a missing one lies 1 beyond the mean, or else 2 beyond the other."""
-    middle = spec.mean
-    if middle is None:
-        middle = (
-            spec.low + 1 if spec.low is not None else (1 if spec.high is None else spec.high) - 1
-        )
-    return (
-        middle - 1 if spec.low is None else spec.low,
-        middle + 1 if spec.high is None else spec.high,
-    )
+    if spec.mean is not None:
+        middle = spec.mean
+    elif spec.low is not None:
+        middle = spec.low + 1
+    else:
+        middle = 0 if spec.high is None else spec.high - 1
+    low = middle - 1 if spec.low is None else spec.low
+    return low, middle + 1 if spec.high is None else spec.high
 
 
 def _within_bounds(draws: list[Any], slots: Sequence[Slot], numbers: Array) -> list[SlotFunction]:
     """Scale draws by one factor, to 40–100 % of what their bounds allow, and shift them inside."""
-    measured = [
-        _measure(series, slot.input_axes) for series, slot in zip(draws, slots, strict=True)
-    ]
+    measured = list(map(_measure, draws, (slot.input_axes for slot in slots)))
     rooms = []
-    for (_, below, above, slope, curvature), spec in zip(
-        measured, (s.value for s in slots), strict=True
-    ):
+    for (_, below, above, slope, curvature), slot in zip(measured, slots, strict=True):
+        spec = slot.value
         low, high = _range(spec)
         limits = [(high - low, above + below), (spec.slope, slope), (spec.curvature, curvature)]
         if spec.mean is not None:
@@ -242,11 +235,7 @@ def _measure(series: Series, axes: Sequence[Axis]) -> tuple[Array, ...]:
         curvatures.append(peak(2 * np.diff(slope) / (x[2:] - x[:-2])))
     mean = mean.ravel() / math.prod(line.length for line in lines)
     flat = values.reshape(len(values), -1)
-    sizes = (
-        mean - flat.min(axis=1),
-        flat.max(axis=1) - mean,
-        np.hypot.reduce(slopes),
-        sum(curvatures),
-    )
+    below, above = mean - flat.min(axis=1), flat.max(axis=1) - mean
+    sizes = below, above, np.hypot.reduce(slopes), sum(curvatures)
     floors = 1.0, 1.0, 1 / lines[0].length, 1 / lines[0].length ** 2
     return mean, *(margin * np.maximum(a, 1e-6 * b) for a, b in zip(sizes, floors, strict=True))

@@ -111,12 +111,10 @@ class GenerationPlan:
                 "Input, or use `solve`."
             )
         n, seed = checks.whole("n", n, 1, MAX_SAMPLES), checks.whole("seed", seed, 0)
-        if points is None or all(isinstance(one, int | np.integer) for one in _entries(points)):
+        entries = points if isinstance(points, tuple) else [points]
+        if points is None or all(isinstance(one, int | np.integer) for one in entries):
             points = default_grid(problem, problem.sampling.points if points is None else points)
-        batch, each = (
-            ProblemBatch.of(problem),
-            not isinstance(points, tuple) and np.ndim(points) == 3,
-        )
+        batch, each = ProblemBatch.of(problem), _for_each_sample(points)
         if each and len(points) != n:
             raise BranchworkError(f"There are points for {len(points)} samples, and n is {n}.")
         targets = Targets.of(problem, points[0] if each else points)
@@ -154,7 +152,7 @@ class GenerationPlan:
         A user's function treats each sample by itself, so it is called for those that are kept.
         """
         problem, kept = self.batch.problem, min(self.size, self.n - start)
-        own = not isinstance(self.points, tuple) and np.ndim(self.points) == 3
+        own = _for_each_sample(self.points)
         targets = Targets.of(problem, self.points[start]) if own else self.targets
         with resources.one_blas_thread():
             inputs = draws.draw(problem, self.lines, self.seed, range(start, start + self.size))
@@ -174,7 +172,7 @@ class GenerationPlan:
     def dataset(self, chunk: Chunk) -> Dataset:
         """Return a chunk as a data set, with the problem, seed and accuracy as its metadata."""
         problem, points = self.batch.problem, self.points
-        if not isinstance(points, tuple) and np.ndim(points) == 3:
+        if _for_each_sample(points):
             points = points[chunk.start : chunk.start + len(chunk.outputs)]
         sensors = {k: tuple(line.nodes for line in v) for k, v in self.lines.items() if v}
         record = {"problem": to_table(problem), "seed": self.seed, "accuracy": chunk.accuracy}
@@ -198,8 +196,8 @@ def run(
             yield chunk
 
 
-def _entries(points: Any) -> Any:
-    return points if isinstance(points, tuple) else [points]
+def _for_each_sample(points: Any) -> bool:
+    return not isinstance(points, tuple) and np.ndim(points) == 3
 
 
 def _lines(problem: Problem, name: str, targets: Targets) -> tuple:

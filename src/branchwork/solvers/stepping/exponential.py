@@ -86,10 +86,8 @@ class Exponential(Stepper):
         powers = np.arange(1, len(self.nodes))
         phi = phi_functions(-size * np.outer(self.modes.spectrum, fractions), len(powers))
         factorials = np.array([math.factorial(power - 1) for power in powers])
-        forced = (
-            phi[..., 1:] * (size * factorials * fractions[:, None] ** powers)
-        ) @ self.to_powers
-        return np.concatenate([phi[..., :1], forced], axis=-1)
+        by_power = phi[..., 1:] * (size * factorials * fractions[:, None] ** powers)
+        return np.concatenate([phi[..., :1], by_power @ self.to_powers], axis=-1)
 
 
 def _by_mode(values: Array) -> Array:

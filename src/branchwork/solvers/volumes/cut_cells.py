@@ -29,10 +29,8 @@ class FivePoint(Galerkin):
             return super().linear(terms, u)
         total = (terms.reaction + terms.boundary) * u
         for k, mesh in zip(self.axes, self.meshes, strict=True):
-            flux = np.diff(u, axis=k)
-            flux *= (
-                terms.diffusion[k][_part(k, 0, None, 2)] + terms.diffusion[k][_part(k, 1, None, 2)]
-            )
+            flux, diffusion = np.diff(u, axis=k), terms.diffusion[k]
+            flux *= diffusion[_part(k, 0, None, 2)] + diffusion[_part(k, 1, None, 2)]
             flux *= (mesh.widths**-2).reshape(-1, *[1] * (-1 - k))
             total[_part(k, 1, None)] += flux
             total[_part(k, -1)] -= flux

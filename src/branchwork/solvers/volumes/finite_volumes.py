@@ -58,23 +58,17 @@ class _Cells:
         fine = batch["initial"].on(**{axis.name: midpoints(axis, 4 * count) for axis in space})
         fine = np.broadcast_to(fine, (batch.count, *[4 * count] * rank))
         self.u = fine.reshape(-1, *(count, 4) * rank).mean(axis=(2, 4)[:rank])
-        low, high = (
-            end(fine, tuple(range(1, rank + 1)), keepdims=True) for end in (np.min, np.max)
-        )
+        axes = tuple(range(1, rank + 1))
+        low, high = fine.min(axes, keepdims=True), fine.max(axes, keepdims=True)
         self.low, self.density = low, TABLE / (high - low).clip(1e-300)
         self.first = (TABLE + 1) * np.arange(batch.count).reshape(low.shape)
-        states, self.tables, self.pace = (
-            np.linspace(low, high, TABLE + 1).reshape(TABLE + 1, -1),
-            [],
-            0.0,
-        )
+        states = np.linspace(low, high, TABLE + 1).reshape(TABLE + 1, -1)
+        self.tables, self.pace = [], 0.0
         for flux, width in zip(fluxes(batch), self.widths, strict=True):
             own = (flux.take(np.array([i])).at(u=u)[0] + 0 * u for i, u in enumerate(states.T))
             rises = np.pad(np.diff(list(own)), ((0, 0), (0, 1)))
             parts = rises.clip(min=0), rises.clip(max=0)
-            self.tables.append(
-                [((part.cumsum(axis=1) - part).ravel(), part.ravel()) for part in parts]
-            )
+            self.tables.append([((x.cumsum(axis=1) - x).ravel(), x.ravel()) for x in parts])
             self.pace += (peak(rises) * self.density.ravel()).max() / (COURANT * width)
 
     def until(self, time: float) -> Array:
@@ -88,15 +82,13 @@ class _Cells:
 
     def _rate(self, u: Array) -> Array:
         rate = np.zeros_like(u)
-        for k, (width, (rising, falling)) in enumerate(
-            zip(self.widths, self.tables, strict=True), 1
-        ):
+        for k, (rising, falling) in enumerate(self.tables, 1):
             right = np.roll(u, -1, k) - u
             left = np.roll(right, 1, k)
             # Minmod: steeper limiters can settle on the wrong shock when the flux is not convex.
             half = np.minimum(np.maximum(left, np.minimum(right, 0)), np.maximum(right, 0)) / 2
             flux = self._flux(u + half, *rising) + np.roll(self._flux(u - half, *falling), -1, k)
-            rate += (np.roll(flux, 1, k) - flux) / width
+            rate += (np.roll(flux, 1, k) - flux) / self.widths[k - 1]
         return rate
 
     def _flux(self, u: Array, totals: Array, rises: Array) -> Array:

@@ -247,9 +247,8 @@ class SweepPlanner:
         construction = self.construction
         tasks, spare = (tuple(task(subject, count) for count in counts) for counts in cell_counts)
         if self.problem.dimension > 1:  # a long search at every point would cost too much
-            pilot = next(
-                (x for x, n in zip(tasks, cell_counts[0], strict=True) if n >= 8), tasks[0]
-            ).sizes
+            fine = (x for x, n in zip(tasks, cell_counts[0], strict=True) if n >= 8)
+            pilot = next(fine, tasks[0]).sizes
             tasks, spare = (tuple(replace(x, pilot=pilot) for x in xs) for xs in (tasks, spare))
         inner = variable == "m" and not subject.free  # whether m counts the inner grid
         only = construction.paper and not (construction.sampled or construction.by_name)

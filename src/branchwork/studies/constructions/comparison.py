@@ -33,19 +33,13 @@ class SolverComparison:
 
     def __init__(self, problem: Problem, design: Design, part: str, q: float) -> None:
         self.problem, self.design, self.q = problem, design, q
-        self._trunk = Trunk(design.trunk, design.graph.outputs[0].shape[0])
+        self._trunk = Trunk(design.trunk, design.p)
         self.hats = self._trunk.local
         self.part = part if self.hats and design.budget.norm == "sup" else "whole"
         resolved = not self.hats and len(design.lines) > 1  # those lines resolve the shortest wave
-        where = (
-            ErrorQuadrature.at_nodes
-            if self.part == "branch" or resolved
-            else ErrorQuadrature.throughout
-        )
-        self.inputs, self.quadrature = (
-            SearchSpace(problem, design.inputs),
-            where(problem, design.lines),
-        )
+        at_nodes = self.part == "branch" or resolved
+        self.quadrature = ErrorQuadrature.on(problem, design.lines, at_nodes)
+        self.inputs = SearchSpace(problem, design.inputs)
         self.tol, self.uncertainty = LOOSEST, 0.0
         self._nodes = tuple(line.nodes for line in design.lines)
         self._known: dict[tuple[bytes, float], Array] = {}
@@ -108,7 +102,7 @@ class SolverComparison:
 
     def modulus(self, vector: Array) -> float:
         """Return ω₂(f, 1/R) of one input's solution f, where p waves reach the wavenumber R."""
-        (line,), p = self.design.lines, self.design.graph.outputs[0].shape[0]
+        (line,), p = self.design.lines, self.design.p
         x = grids.axis(line.low, line.high, round(SHIFTS * math.pi * p) + 1)
         f = self._solved(vector[None], (x,))
         bends = (f[:, 2 * k :] - 2 * f[:, k:-k] + f[:, : -2 * k] for k in range(1, SHIFTS + 1))

@@ -161,14 +161,16 @@ class SearchSpace:
         drawn = cached_on_problem(self.problem, key, lambda: self._drawn(seed))
         rows = [drawn]
         for name, function in self.functions.items():
-            ripples = function.ripples()
-            rippled = np.tile(drawn[0], (len(ripples), 1))
-            rippled[:, self.columns[name]] = ripples
-            fronts = function.fronts()
-            shocked = np.tile(drawn[0], (len(fronts), 1))
-            shocked[:, self.columns[name]] = fronts
+            rippled = self._replaced(drawn[0], name, function.ripples())
+            shocked = self._replaced(drawn[0], name, function.fronts())
             rows += [rippled, (rippled + drawn[0]) / 2, shocked]
         return np.concatenate(rows)
+
+    def _replaced(self, vector: Array, name: str, rows: Array) -> Array:
+        """Copies of a vector, in which one input takes each of the `rows` of values."""
+        vectors = np.tile(vector, (len(rows), 1))
+        vectors[:, self.columns[name]] = rows
+        return vectors
 
     def _drawn(self, seed: int) -> Array:
         problem, functions = self.problem, self.functions
@@ -187,12 +189,11 @@ class SearchSpace:
     @cached_property
     def directions(self) -> Array:
         """Bumps as high as each input's range. A gradient's components vary on their own axes."""
-        blocks = []
+        blocks, zero = [], np.zeros(max(x.stop for x in self.columns.values()))
         for name, function in self.functions.items():
             pair = function.found.gradient
             bumps = function.bumps(pair.index(name) if pair else None)
-            blocks.append(np.zeros((len(bumps), max(x.stop for x in self.columns.values()))))
-            blocks[-1][:, self.columns[name]] = function.span * bumps
+            blocks.append(self._replaced(zero, name, function.span * bumps))
         return np.concatenate(blocks)
 
     def farthest_along(self, direction: Array) -> Array:

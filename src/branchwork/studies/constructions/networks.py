@@ -58,7 +58,7 @@ class BuiltMeasurement:
     def _measured(self) -> Point:
         with one_blas_thread():
             design = self._design()
-            point = counts(design.branch, design.trunk) | {"details": design.details}
+            point = counts(design) | {"details": design.details}
             if self.part == "count":
                 return point
             comparison = self._comparison(design)

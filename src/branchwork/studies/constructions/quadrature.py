@@ -1,7 +1,7 @@
 """The points at which an error is measured, and its L^q norm on them."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
 
@@ -25,20 +25,10 @@ class ErrorQuadrature:
     inside: Array
 
     @classmethod
-    def at_nodes(cls, problem: Problem, lines: Sequence[Line]) -> "ErrorQuadrature":
-        """Use some of the nodes of the lines, where hats add no error."""
-        return cls._by(_some_nodes, NODES[len(lines) - 1], problem, lines)
-
-    @classmethod
-    def throughout(cls, problem: Problem, lines: Sequence[Line]) -> "ErrorQuadrature":
-        """Use the nodes of the lines and points between them."""
-        return cls._by(_between_nodes, PLACES[len(lines) - 1], problem, lines)
-
-    @classmethod
-    def _by(
-        cls, rule: Callable, count: int, problem: Problem, lines: Sequence[Line]
-    ) -> "ErrorQuadrature":
-        axes, weights = zip(*(rule(line, count) for line in lines), strict=True)
+    def on(cls, problem: Problem, lines: Sequence[Line], at_nodes: bool) -> "ErrorQuadrature":
+        """Use some nodes of the lines, where hats add no error, or else points between them too."""
+        rule, counts = (_some_nodes, NODES) if at_nodes else (_between_nodes, PLACES)
+        axes, weights = zip(*(rule(line, counts[len(lines) - 1]) for line in lines), strict=True)
         points = grids.flatten(axes)
         inside = np.ones(len(points), bool)
         if getattr(problem, "mask", None) is not None:

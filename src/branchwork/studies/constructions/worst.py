@@ -23,9 +23,8 @@ def worst(comparison: SolverComparison, seed: int, hint: Array | None = None) ->
     if hint is not None and len(hint) == starts.shape[1]:
         tried = np.r_[starts, hint[None]]
     errors, steps = comparison.first_errors(tried), STEPS if tried is starts else 1
-    vector, error = climb(
-        comparison, tried[errors.argmax()], errors.max(), starts.mean(axis=0), steps
-    )
+    middle = starts.mean(axis=0)
+    vector, error = climb(comparison, tried[errors.argmax()], errors.max(), middle, steps)
     if comparison.rough:
         (error,) = comparison.sure_errors(vector[None])
     found = {

@@ -90,12 +90,8 @@ class Study(Record):
         for sweep in self.every:
             for point in sweep.points + sweep.failed:
                 parts = map(point.get("parts", {}).get, _PARTS)
-                yield [
-                    *map(sweep.get, _OF_SWEEP),
-                    *map(point.get, names),
-                    *parts,
-                    point.get("failed"),
-                ]
+                measured = *map(point.get, names), *parts, point.get("failed")
+                yield [*map(sweep.get, _OF_SWEEP), *measured]
 
 
 def prepared(folder: files.PathLike) -> Path:

@@ -85,9 +85,8 @@ class BurgersScheme:
     sweeps: Sweeps = field(default_factory=Sweeps)
     theorem: Callable[[Problem], theorems.Theorem] = theorems.burgers
     most: Callable[[BurgersCase], int] = lambda _: MOST  # the n that is not passed unasked
-    step: Callable[[BurgersCase, int], float] = lambda x, n: (
-        max(a.length for a in x.space) / n
-    )  # in x
+    # The width in x of the inner grid's cells.
+    step: Callable[[BurgersCase, int], float] = lambda x, n: max(a.length for a in x.space) / n
 
     def construction(self, applies: Callable[[Problem], bool]) -> Construction:
         """Return its construction, which is tried only where none with a proved budget is valid."""

@@ -163,9 +163,8 @@ def design_with(
             trunk = HatGrid(flow, fewest(lambda n: settled(HatGrid(flow, n))[1], allowed, 2))
         nodes, error = settled(trunk)
         planner.spend("trunk", error)
-        with planner.magnified(
-            upsampling.lebesgue(nodes) if nodes < trunk.cells else 1
-        ) as at_nodes:
+        lebesgue = upsampling.lebesgue(nodes) if nodes < trunk.cells else 1
+        with planner.magnified(lebesgue) as at_nodes:
             nodal, details = branch(flow, at_nodes, nodes, trunk.times)
         limits = flow.centre - flow.reach, flow.centre + flow.reach
 

@@ -125,9 +125,8 @@ class PlanarFlow:
                 return math.inf
             reweighted, across = (mass / (1 - mass) for mass in masses)
             error = own.error + flow.reach * reweighted + flow.spread * across
-            errors.append(
-                error + shared_exp.leverage([own], error) * other.cut_mass / (1 - masses[1])
-            )
+            left_out = shared_exp.leverage([own], error) * other.cut_mass / (1 - masses[1])
+            errors.append(error + left_out)
         return max(errors)
 
 

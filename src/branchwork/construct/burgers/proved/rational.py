@@ -98,10 +98,8 @@ class LinearisedFactors:
         weights = 256 * UNIT * (self.cells * (1 + width / length) + flow.farthest / width)
         steepest = length / self.cells * length / width**2  # change in ln(kernel) over a cell
         by_kernel = self.gain * math.expm1(min(steepest + 3 * weights, 700))
-        moved = (
-            min(by_cell, by_range, by_kernel) + self.ratio
-        ) * relative + 2 * self.ratio * weights
-        return moved / (1 - relative - weights)
+        lever = min(by_cell, by_range, by_kernel) + self.ratio
+        return (lever * relative + 2 * self.ratio * weights) / (1 - relative - weights)
 
     @property
     def rounding(self) -> float:

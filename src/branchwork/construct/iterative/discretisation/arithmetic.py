@@ -126,8 +126,7 @@ class ArrayArithmetic:
         state = stage.state(self, np.zeros((count, samples))).copy()
         load = stage.load(scheme, self) + self.push
         load = load - sum(term.out @ (x * (term.operand @ state)) for term, x in terms)
-        out = sparse.hstack([term.out for term, _ in terms], "csr")
-        operand = sparse.vstack([term.operand[:, :count] for term, _ in terms], "csr")
+        out, operand = scheme.factors
         coefficients = np.broadcast_to(self.join(stage.coefficients, 0), (out.shape[1], samples))
         groups = min(samples * count // TOGETHER + 1, samples)
         for own in np.array_split(np.arange(samples), groups):

@@ -111,6 +111,11 @@ class VolumeGrid:
             return np.ones(self.size, bool)
         return masks.keeps(self.problem, self.points.T)
 
+    @property
+    def kept(self) -> Array:
+        """The same in the shape of the grid, to index (*nodes, ...) values with."""
+        return self.inside.reshape(self.shape)
+
     @cached_property
     def active(self) -> Array:
         """Which nodes have a value. At an open edge, those are all whose cells reach inside."""

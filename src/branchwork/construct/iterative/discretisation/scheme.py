@@ -185,6 +185,12 @@ class SplitScheme:
         """The terms that make up the remainder R."""
         return [term for term in self.stencils.terms if self.half_range(term.name)]
 
+    @cached_property
+    def factors(self) -> tuple[Any, Any]:
+        """The sparse `out` and `operand` of R = out·diag(coefficients)·operand, on the unknowns."""
+        out = sparse.hstack([term.out for term in self.varying], "csr")
+        return out, sparse.vstack([x.operand[:, : self.unknowns] for x in self.varying], "csr")
+
     @property
     def direct(self) -> bool:
         """Whether each sample has a linear system of its own, and only one, that LU can solve."""

@@ -15,6 +15,7 @@ from scipy.spatial import KDTree
 from branchwork.construct.iterative.discretisation.grid import VolumeGrid
 from branchwork.construct.iterative.discretisation.sites import CoefficientSites
 from branchwork.numerics.arrays import Array
+from branchwork.numerics.axes import SPACE
 from branchwork.problems.boundaries import SIDES, Dirichlet
 
 BAND = 3  # cells beyond a mask's edge into which the solution is continued
@@ -86,34 +87,27 @@ class Stencils:
     def _terms(self) -> Iterator[StencilTerm]:
         grid, every = self.grid, np.arange(self.grid.size)
         cells, per_volume = CoefficientSites(grid.edges(), True, every), diagonal(1 / grid.volumes)
+        nodes, identity = self._at_nodes(every), diagonal(np.ones(grid.size))
         for k, flow in enumerate(self.problem.velocities):
             out = per_volume @ grid.across(k, -1, 1).T @ diagonal(grid.areas(k))
-            links, slopes = (
-                CoefficientSites(grid.edges(k), True, np.arange(out.shape[1])),
-                self._slopes(k),
-            )
-            yield StencilTerm(
-                "diffusion", self.problem.space[k].name, replace(links, series=k), slopes, out
-            )
+            links = CoefficientSites(grid.edges(k), True, np.arange(out.shape[1]))
+            slopes = self._slopes(k)
+            yield StencilTerm("diffusion", SPACE[k], replace(links, series=k), slopes, out)
             if self.problem.conservative:
                 values = self._values + diagonal(~grid.inside) @ self._edge_values
                 yield StencilTerm(flow, "links", links, grid.across(k, 0.5, 0.5) @ values, -out)
                 walls = per_volume @ diagonal(self._normals[k])
-                yield StencilTerm(flow, "walls", self._at_nodes(every), values, walls)
+                yield StencilTerm(flow, "walls", nodes, values, walls)
             else:
-                yield StencilTerm(
-                    flow, "cells", cells, self._centred(k, slopes), diagonal(every >= 0)
-                )
-        yield StencilTerm("reaction", "cells", cells, self._values, diagonal(every >= 0))
+                yield StencilTerm(flow, "cells", cells, self._centred(k, slopes), identity)
+        yield StencilTerm("reaction", "cells", cells, self._values, identity)
         if walls := {side: self._wall(side) for side in self._open}:
             total = np.sum(list(walls.values()), axis=0)
             loss = sum(
                 diagonal(-area / total.clip(1e-300)) @ self._outward(side)
                 for side, area in walls.items()
             )
-            yield StencilTerm(
-                "diffusion", "walls", self._at_nodes(every), loss, per_volume @ diagonal(total)
-            )
+            yield StencilTerm("diffusion", "walls", nodes, loss, per_volume @ diagonal(total))
 
     @property
     def _open(self) -> dict[str, float]:

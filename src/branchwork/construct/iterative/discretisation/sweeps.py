@@ -130,21 +130,17 @@ def tables(scheme: SplitScheme, ops: LinearOperations, readings: BatchReadings) 
     return [
         sampled("source", stencils.cells),
         *(sampled(side, places) for side, places in stencils.data.items()),
-        *(
-            _within(
-                ops, sampled(x.name, x.sites) - scheme.middle(x.name), scheme.half_range(x.name)
-            )
-            for x in scheme.varying
-        ),
+        *(_within(scheme, ops, x.name, sampled(x.name, x.sites)) for x in scheme.varying),
     ]
 
 
-def _within(ops: LinearOperations, table: Any, half_range: float) -> Any:
-    """A coefficient's table kept within ±half_range, with the same integral over each step.
+def _within(scheme: SplitScheme, ops: LinearOperations, name: str, table: Any) -> Any:
+    """A coefficient's table less the reference's, kept in range with each step's integral.
 
     A first stage can pass the range if the coefficient turns within its step. The second stage,
     which then lies far inside, takes over the excess.
     """
+    table, half_range = table - scheme.middle(name), scheme.half_range(name)
     if table.shape[0] == 1:
         return table
     first, second = table[::2], table[1::2]
@@ -153,15 +149,19 @@ def _within(ops: LinearOperations, table: Any, half_range: float) -> Any:
     return ops.join([kept, second], 1).reshape(*table.shape)
 
 
-def stage(scheme: SplitScheme, ops: LinearOperations, rows: Sequence[Any]) -> StageData:
-    """Return the data of one stage, from one row of each of the `tables`."""
+def stage(scheme: SplitScheme, ops: LinearOperations, data: Sequence[Any], k: int = 0) -> StageData:
+    """Return stage k of the `tables`, of which one with a single row serves every stage."""
+    return _from_rows(scheme, ops, [table[k % table.shape[0]] for table in data])
+
+
+def _from_rows(scheme: SplitScheme, ops: LinearOperations, rows: Sequence[Any]) -> StageData:
     count = 1 + len(scheme.stencils.data)
     return StageData(rows[0], ops.join([np.zeros((0, 1)), *rows[1:count]], 0), rows[count:])
 
 
 def steady_stage(scheme: SplitScheme, ops: LinearOperations, readings: BatchReadings) -> StageData:
     """Return the data of a steady problem."""
-    return stage(scheme, ops, [table[0] for table in tables(scheme, ops, readings)])
+    return stage(scheme, ops, tables(scheme, ops, readings))
 
 
 def frames(scheme: SplitScheme, ops: Arithmetic, readings: BatchReadings) -> Any:
@@ -175,7 +175,7 @@ def frames(scheme: SplitScheme, ops: Arithmetic, readings: BatchReadings) -> Any
 
     def solved(rows: Sequence[Any], half: int, base: Any, guess: Any) -> tuple[StageData, Any]:
         now = {k: row[half] for k, row in zip(moving, rows, strict=True)}
-        one = stage(scheme, ops, [now[k] if k in now else x[0] for k, x in enumerate(data)])
+        one = _from_rows(scheme, ops, [now[k] if k in now else x[0] for k, x in enumerate(data)])
         shifted = replace(one, source=one.source + base * scheme.shift)
         return one, shifted.solution(scheme, ops, guess)
 
@@ -188,8 +188,8 @@ def frames(scheme: SplitScheme, ops: Arithmetic, readings: BatchReadings) -> Any
     by_step = [data[k].reshape(scheme.steps, 2, *data[k].shape[1:]) for k in moving]
     end, *collected = ops.march(step, start, by_step)
     if not whole:
-        return stage(scheme, ops, [table[-1] for table in data]).state(ops, end)[None]
-    first = stage(scheme, ops, [x[0] if x.shape[0] == 1 else _at_start(x) for x in data])
+        return stage(scheme, ops, data, -1).state(ops, end)[None]
+    first = _from_rows(scheme, ops, [x[0] if x.shape[0] == 1 else _at_start(x) for x in data])
     return ops.join([first.state(ops, start)[None], *collected], 0)
 
 
