@@ -61,7 +61,8 @@ def split(points: Array, block: Array) -> tuple[Array, Array]:
         return block, rows
     apex = block.min(axis=1)
     if points.shape[1] == 2:  # A quadrilateral that is not convex is cut from its inward corner.
-        turns = np.stack([determinants(points, np.roll(block, 1 - k, 1)[:, :3]) for k in range(4)])
+        threes = (np.roll(block, 1 - k, 1)[:, :3] for k in range(4))
+        turns = np.stack([determinants(edges_of(points, x)) for x in threes])
         turns *= np.sign(turns.sum(axis=0))
         apex = np.where(turns.min(axis=0) <= 0, block[rows, turns.argmin(axis=0)], apex)
     pieces = []
@@ -77,24 +78,50 @@ def split(points: Array, block: Array) -> tuple[Array, Array]:
     return cones[whole], np.nonzero(whole)[0]
 
 
-def determinants(points: Array, simplices: Array) -> Array:
-    """Return d! times the signed volume of each simplex."""
-    return np.linalg.det(points[simplices[:, 1:]] - points[simplices[:, :1]])
+def edges_of(points: Array, simplices: Array) -> Array:
+    """Return the edges from each simplex's first corner, as (edges, coordinates, simplices)."""
+    corners = points.T.take(simplices.T, axis=1)
+    return np.asarray(corners[:, 1:] - corners[:, :1]).swapaxes(0, 1)
+
+
+def cofactors(edges: Array) -> Array:
+    """Return the (d, d, s) cofactors of `edges_of`, which are quicker than LAPACK's inverses."""
+    if len(edges) < 3:
+        return edges[::-1, ::-1] * [[[1], [-1]], [[-1], [1]]] if edges[1:].size else edges**0
+    turns = (1, 2), (2, 0), (0, 1)
+    rows = ((edges[i], edges[j]) for i, j in turns)
+    return np.array([[a[i] * b[j] - a[j] * b[i] for i, j in turns] for a, b in rows])
+
+
+def determinants(edges: Array) -> Array:
+    """Return d! times the signed volume of each simplex, from its `edges_of`."""
+    return np.asarray((edges[0] * cofactors(edges)[0]).sum(axis=0))
+
+
+def hat_gradients(points: Array, simplices: Array) -> Array:
+    """Return the (s, d + 1, d) gradient of each corner's hat. In memory s is the last axis."""
+    edges = edges_of(points, simplices)
+    others = cofactors(edges)
+    others /= (edges[0] * others[0]).sum(axis=0)
+    whole = np.empty((len(edges), len(edges) + 1, len(simplices))).swapaxes(0, 1)
+    whole[0], whole[1:] = -others.sum(axis=0), others
+    return whole.transpose(2, 0, 1)
 
 
 def oriented(points: Array, simplices: Array, parents: Array) -> tuple[Array, Array]:
     """Return the simplices with their corners in positive order, and their volumes."""
-    edges = points[simplices[:, 1:]] - points[simplices[:, :1]]
-    signed = np.linalg.det(edges)
-    flat = abs(signed) <= FLAT * np.linalg.norm(edges, axis=2).prod(axis=1)
+    edges = edges_of(points, simplices)
+    signed = determinants(edges)
+    flat = abs(signed) <= FLAT * np.linalg.norm(edges, axis=1).prod(axis=0)
     if flat.any():
         raise BranchworkError(
             f"Cell {parents[flat.argmax()]} of the mesh is flat: it has no "
             f"{('length', 'area', 'volume')[points.shape[1] - 1]}. Mend or remove it."
         )
-    turned = simplices[:, [1, 0, *range(2, simplices.shape[1])]]
-    volumes = abs(signed) / math.factorial(points.shape[1])
-    return np.where(signed[:, None] < 0, turned, simplices), volumes
+    if (signed < 0).any():  # Otherwise the simplices go on sharing the memory of the cells.
+        turned = simplices[:, [1, 0, *range(2, simplices.shape[1])]]
+        simplices = np.where(signed[:, None] < 0, turned, simplices)
+    return simplices, abs(signed) / math.factorial(points.shape[1])
 
 
 def sides(simplices: Array) -> Array:
@@ -105,10 +132,12 @@ def sides(simplices: Array) -> Array:
 
 
 def twins(rows: Array) -> tuple[Array, Array]:
-    """Return the pairs of rows that hold the same nodes. Three alike give two pairs."""
-    nodes = np.sort(rows, axis=1).astype(np.int64)
-    keys = [nodes[:, 0] << 32 | nodes[:, -1], *nodes[:, 1:-1].T]
-    order = np.lexsort(keys)
+    """Return the pairs of rows, of up to three nodes, that are alike. Three give two pairs."""
+    columns, count = np.ascontiguousarray(rows.T, np.int64), int(rows.max(initial=0)) + 1
+    keys = [columns.min(axis=0) * count + columns.max(axis=0), columns.sum(axis=0)]
+    if 3 * count**3 < 2**63:  # One key sorts several times quicker than two.
+        keys = [keys[0] * (3 * count) + keys[1]]
+    order = np.lexsort(keys) if keys[1:] else keys[0].argsort()
     same = np.all([np.diff(key[order]) == 0 for key in keys], axis=0)
     return order[:-1][same], order[1:][same]
 

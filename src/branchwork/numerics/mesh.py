@@ -55,7 +55,7 @@ class Mesh:
         pieces = [split(self.points, block) for block in self.blocks]
         starts = np.cumsum([0, *map(len, self.blocks)])
         self.parents = np.concatenate([x[1] + k for x, k in zip(pieces, starts, strict=False)])
-        simplices = np.concatenate([x[0] for x in pieces])
+        simplices = np.concatenate([x[0] for x in pieces]) if pieces[1:] else pieces[0][0]
         self.simplices, self.volumes = oriented(self.points, simplices, self.parents)
         rows = open_sides(self.simplices, self.parents, self.volumes)
         self.outline = Outline.of(self.points, self.simplices, self.volumes, rows)

@@ -41,10 +41,8 @@ class Outline:
         """Return the outline that consists of these `rows` of `cells.sides(simplices)`."""
         d, index = points.shape[1], np.arange(len(rows))
         owners, facing = np.divmod(rows, d + 1)
-        corners = points[simplices[owners]]
-        slopes = np.linalg.inv(corners[:, 1:] - corners[:, :1]).swapaxes(1, 2)
         # The hat of the corner that faces a facet falls towards it, by 1 over the height.
-        inward = np.concatenate([-slopes.sum(1, keepdims=True), slopes], axis=1)[index, facing]
+        inward = cells.hat_gradients(points, simplices[owners])[index, facing]
         steepness = np.linalg.norm(inward, axis=1)
         facets = cells.sides(simplices[owners])[index * (d + 1) + facing]
         normals, areas = -inward / steepness[:, None], d * volumes[owners] * steepness
@@ -53,7 +51,7 @@ class Outline:
     @cached_property
     def holes(self) -> Array:
         """For each facet, the number of the hole that it bounds, from 1, or 0 on the outside."""
-        loops = self._joined(180)
+        loops = self._joined[0]
         flux = np.sum((self.centres - self.centres[0]) * self.normals, axis=1) * self.areas
         inner = (np.bincount(loops, flux) < 0) & (self.facets.shape[1] > 1)  # d times the volume
         return (np.cumsum(inner) * inner)[loops]
@@ -64,12 +62,9 @@ class Outline:
 
         A stretch is named for the side that it faces, or "wall" if it curves a long way round.
         """
-        smooth = self._joined(CORNER_DEGREES)
-        labels = np.unique(np.where(self.holes, -self.holes, smooth), return_inverse=True)[1]
-        largest = np.argsort(-np.bincount(labels, self.areas), kind="stable")[:MOST_PARTS]
         found = []
-        for rows in (np.flatnonzero(labels == label) for label in largest):
-            centre, normal = np.split(self._mean(rows)[:-1], 2)
+        for member, mean in zip(*(x[:MOST_PARTS] for x in self._stretches), strict=True):
+            rows, (centre, normal) = np.flatnonzero(member), np.split(mean[:-1], 2)
             axis = int(np.argmax(abs(normal).round(6)))
             side = SIDES[len(normal)][2 * axis + int(normal[axis] > 0)]
             name = "hole" if self.holes[rows[0]] else side if normal @ normal > 0.25 else "wall"
@@ -94,18 +89,32 @@ class Outline:
         from scipy.optimize import linear_sum_assignment
         from scipy.spatial import KDTree
 
-        own, partners = list(self.parts.values()), list(other.parts.values())
+        (own, here), (partners, there) = self._stretches, other._stretches
         if len(own) != len(partners):
-            own, partners = [np.arange(len(self.facets))], [np.arange(len(other.facets))]
-        here = np.array([self._mean(rows) for rows in own])
-        there = np.array([other._mean(rows) for rows in partners])
+            (own, here), (partners, there) = (
+                x._with_means(np.ones((1, len(x.facets)), bool)) for x in (self, other)
+            )
         nearest, members = np.zeros(len(self.facets), int), other._members(theirs)
         for i, j in zip(*linear_sum_assignment(((here[:, None] - there) ** 2).sum(2)), strict=True):
-            nearest[own[i]] = partners[j][0]
-            if (members[:, partners[j]] != members[:, partners[j][:1]]).any():
-                tree = KDTree(other._traits[partners[j]] - there[j])
-                nearest[own[i]] = partners[j][tree.query(self._traits[own[i]] - here[i])[1]]
-        return dict(zip(theirs, map(np.flatnonzero, members[:, nearest]), strict=True))
+            rows = partners[j].nonzero()[0]
+            nearest[own[i]] = rows[0]
+            if (members[:, rows] != members[:, rows[:1]]).any():
+                tree = KDTree(other._traits[rows] - there[j])
+                nearest[own[i]] = rows[tree.query(self._traits[own[i]] - here[i])[1]]
+        return {name: x.nonzero()[0] for name, x in zip(theirs, members[:, nearest], strict=True)}
+
+    @cached_property
+    def _stretches(self) -> tuple[Array, Array]:
+        """The holes and the smooth stretches `_with_means`: the largest first, then the rest."""
+        labels = np.where(self.holes, self.holes.max() - self.holes, self._joined[1])
+        ranks = np.argsort(np.argsort(-np.bincount(labels, self.areas), kind="stable"))
+        ranks = np.minimum(ranks[labels], MOST_PARTS)
+        return self._with_means(ranks == np.arange(ranks.max() + 1)[:, None])
+
+    def _with_means(self, members: Array) -> tuple[Array, Array]:
+        """Return the (sets, f) flags of some sets of facets, and the mean `_traits` of each."""
+        weights = members * self.areas
+        return members, weights @ self._traits / weights.sum(axis=1, keepdims=True)
 
     def _members(self, parts: dict[str, Array]) -> Array:
         """(parts, f) flags for the facets of each part."""
@@ -115,26 +124,25 @@ class Outline:
     def _traits(self) -> Array:
         """Each facet's place in the bounding box, its normal, and a weighty mark for holes."""
         place = (self.centres - self.centres.min(axis=0)) / np.ptp(self.centres, axis=0)
-        return np.c_[place, self.normals, 4.0 * (self.holes > 0)]
-
-    def _mean(self, rows: Array) -> Array:
-        return np.asarray(self.areas[rows] @ self._traits[rows] / self.areas[rows].sum())
+        return np.hstack([place, self.normals, 4.0 * (self.holes[:, None] > 0)])
 
     @cached_property
-    def _neighbours(self) -> list[Array]:
-        """The pairs of facets that meet in a node in 2D, or along an edge in 3D."""
-        return [rows // self.facets.shape[1] for rows in cells.twins(cells.sides(self.facets))]
+    def _joined(self) -> Array:
+        """(2, f) labels of the sets of facets that hang together: at all, and without a corner.
 
-    def _joined(self, degrees: float) -> Array:
-        """Label the sets of facets that hang together without turning by more than `degrees`."""
-        from scipy.sparse import coo_array
+        One search finds both, in two copies of the facets. So the second labels follow the first.
+        """
+        from scipy.sparse import csr_array
         from scipy.sparse.csgraph import connected_components
 
         count, d = self.facets.shape
         if d == 1:
-            return np.arange(count)
-        first, second = self._neighbours
-        cosines = np.sum(self.normals[first] * self.normals[second], axis=1)
-        kept = cosines >= np.cos(np.radians(degrees)) - 1e-9
-        links = coo_array((np.ones(kept.sum()), (first[kept], second[kept])), (count, count))
-        return connected_components(links, directed=False)[1]
+            return np.arange(2 * count).reshape(2, count)
+        pairs = np.array(cells.twins(cells.sides(self.facets))) // d
+        cosines = np.einsum("fd,fd->f", *self.normals[pairs])
+        smooth = cosines >= np.cos(np.radians(CORNER_DEGREES)) - 1e-9
+        pairs = np.hstack([pairs, pairs[:, smooth] + count])
+        first, second = pairs[:, pairs[0].argsort()].astype(np.int32, "C")
+        starts = first.searchsorted(np.arange(2 * count + 1)).astype(np.int32)
+        links = csr_array((np.ones(len(first)), second, starts), (2 * count,) * 2)
+        return np.asarray(connected_components(links, directed=False)[1].reshape(2, count))

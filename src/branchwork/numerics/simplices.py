@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from branchwork.numerics.arrays import Array, Matrix, slices
-from branchwork.numerics.cells import sides, twins
+from branchwork.numerics.cells import hat_gradients, sides, twins
 from branchwork.numerics.mesh import Mesh
 
 # A point this share of a cell's width outside it still counts as inside. The nodes of a finer mesh
@@ -80,15 +80,10 @@ class Simplices:
         """(N,) ones, which tell the nodes from any padding that follows them."""
         return np.ones(len(self.nodes))
 
-    @cached_property
+    @property
     def gradients(self) -> Array:
-        """The (C, k, d) gradient of each corner's hat within each cell."""
-        edges = self.nodes[self.cells[:, 1:]] - self.nodes[self.cells[:, :1]]
-        if self.dimension == 2:  # The closed form is five times quicker.
-            others = edges[:, ::-1, ::-1] * [[1, -1], [-1, 1]] / (2 * self.volumes[:, None, None])
-        else:
-            others = np.linalg.inv(edges).swapaxes(1, 2)
-        return np.concatenate([-np.einsum("ckd->cd", others)[:, None], others], axis=1)
+        """The (C, k, d) gradient of each corner's hat within each cell. They are large to keep."""
+        return hat_gradients(self.nodes, self.cells)
 
     @cached_property
     def weights(self) -> Array:
@@ -270,7 +265,10 @@ class Simplices:
             for rows in (pending[x] for x in slices(len(pending), most, MOST_PAIRS)):
                 near = self._centres.query(points[rows], range(1, most + 1))[1]
                 away = points[rows, None] - self.nodes[self.cells[near, 0]]
-                found = np.einsum("qckd,qcd->qck", self.gradients[near], away)
+                slopes = hat_gradients(self.nodes, self.cells[near.ravel()])
+                found = np.einsum(
+                    "qckd,qcd->qck", slopes.reshape(*near.shape, *slopes.shape[1:]), away
+                )
                 found[..., 0] += 1
                 feet = np.einsum("qck,qckd->qcd", _within(found), self.nodes[self.cells[near]])
                 gaps = np.linalg.norm(points[rows, None] - feet, axis=2)

@@ -24,6 +24,7 @@ Solver = Callable[[Array, bool], Array]
 """Takes (n, k) sides b, and whether A is to be transposed. Returns x, or NaN if there is none."""
 
 PLANAR_NEIGHBOURS = 8  # By Euler's formula, a node of a planar mesh is tied to about 7 at most.
+PLANAR_WIDTH = 4  # times √unknowns. A grid in space has as few ties, but a wider band.
 # Limits on the unknowns times the half-width of the band. Up to the first two the band is the
 # quickest in a plane and in space. Up to the last, SuperLU takes over if the iteration fails.
 PLANAR_BAND, SOLID_BAND, LAST_RESORT = 2**18, 2**21, 2**25
@@ -47,6 +48,7 @@ def solver_of(matrix: sparse.csr_array, unknowns: int, tolerance: float) -> tupl
     offsets = rank.repeat(counts) - columns
     width = int(np.abs(offsets).max(initial=0))
     planar = matrix.nnz <= size + (PLANAR_NEIGHBOURS * unknowns - 1) * (counts > 1).sum()
+    planar &= width <= PLANAR_WIDTH * (size * unknowns) ** 0.5
     if size * width > (PLANAR_BAND if planar else SOLID_BAND):
         if planar:
             return _superlu(matrix)

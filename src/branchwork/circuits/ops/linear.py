@@ -101,7 +101,7 @@ OPS = {
         rows=lambda node: [1, 2],
     ),
     "sum": along_axis(
-        replaced, lambda xp, x, axis: xp.sum(x, axis=axis), cost=lambda node: node.args[0].size
+        replaced, lambda xp, x, axis: x.sum(axis), cost=lambda node: node.args[0].size
     ),
     "max": along_axis(
         replaced,

@@ -1,7 +1,6 @@
 """The arrays of a mesh that a branch may take as arguments, and a few numbers for its shape."""
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from branchwork.numerics.arrays import Array
 from branchwork.numerics.simplices import Simplices
@@ -45,13 +44,15 @@ def shape_numbers(elements: Simplices, length: float) -> Array:
     corners, d = elements.nodes[elements.facets], elements.dimension
     places = np.concatenate([corners, corners.mean(axis=1, keepdims=True)], axis=1) / length
     rule = np.r_[np.full(d, 1 / d), d] / (d + 1)  # Simpson's, which is exact for quadratics.
-    numbers: list[ArrayLike] = [np.log([elements.volumes.sum() / length**d])]
-    for rows in elements.part_facets:
-        weights = np.outer(elements.mesh.outline.areas[rows], rule).ravel()
-        area, points = weights.sum() + 1e-300, places[rows].reshape(-1, d)
-        away = points - (centre := weights @ points / area)
-        covariance = (away.T * weights) @ away / area
-        square = np.trace(covariance) + 1e-30
-        fourth = weights @ np.einsum("nd,nd->n", away, away) ** 2 / area / square**2
-        numbers += [centre, np.log([area, square**0.5]), covariance.ravel() / square, [fourth / 4]]
-    return np.hstack(numbers)
+    areas, rows = elements.mesh.outline.areas, elements.part_facets
+    weights = np.array([np.bincount(x, areas[x], len(areas)) for x in rows])[..., None] * rule
+    weights, points = weights.reshape(len(rows), -1), places.reshape(-1, d).T
+    area = weights.sum(axis=1, keepdims=True) + 1e-300
+    shares = weights / area
+    centre = shares @ points.T
+    away = np.ascontiguousarray(points) - centre[..., None]
+    covariance = ((away * shares[:, None]) @ away.mT).reshape(len(rows), -1)
+    square = covariance[:, :: d + 1].sum(axis=1, keepdims=True) + 1e-30
+    fourth = (shares * (away**2).sum(axis=1) ** 2).sum(axis=1, keepdims=True) / square**2
+    numbers = [centre, np.log(area), np.log(square) / 2, covariance / square, fourth / 4]
+    return np.append(np.log(elements.volumes.sum() / length**d), np.hstack(numbers))

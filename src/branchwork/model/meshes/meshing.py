@@ -205,7 +205,8 @@ def nearest_values(elements: Simplices, values: Array, sensors: Any) -> Array:
     """Return (N, c) nodal values at the node nearest to each sensor."""
     from scipy.spatial import KDTree
 
-    return values[KDTree(elements.nodes, balanced_tree=False).query(sensors)[1]]
+    tree = KDTree(elements.nodes, 32, compact_nodes=False, balanced_tree=False)  # Quick to build.
+    return values[tree.query(sensors)[1]]
 
 
 def _samples(
