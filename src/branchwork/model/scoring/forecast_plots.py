@@ -10,6 +10,7 @@ from branchwork.model.parts import ModelParts
 from branchwork.model.rollout import stepping_of
 from branchwork.model.scoring import plots
 from branchwork.model.scoring.forecasts import RolloutEvaluation, followed
+from branchwork.model.trust.growth import pattern
 from branchwork.runtime import files
 
 FRAMES, MOST_CHANNELS = 3, 2
@@ -41,12 +42,14 @@ def draw_frames(
         frame.xaxis.set_major_locator(MaxNLocator(integer=True))
         frame.legend()
     widths, band = stepping.half_widths(steps, result.asked), f"{100 * result.asked:g} % error bars"
-    frames = followed(model, stepping.layout, stepping.masses, data[run : run + 1])[1]
+    march, frames = followed(model, stepping.layout, stepping.masses, data[run : run + 1])
+    before = march.state
     for step, width, (found, truth) in zip(steps, widths, frames, strict=True):
+        half, before = width * pattern(before, found), found
         for k, channel in enumerate(channels if step in shown else ()):
             row, error = next(rows), result.by_run[place, step - 1]
             row.suptitle(f"Median: run {run}, step {step}, relative L2 error {error:.2e}")
-            values = truth[0, :, k], found[0, :, k], np.full(len(model.points), width[k])
+            values = truth[0, :, k], found[0, :, k], half[0, :, k]
             labels = {"quantity": channel, "coordinates": plots.coordinate_labels(model)}
             plots.draw_row(row, model.points, *values, band, **labels)  # type: ignore[arg-type]
     plots.save(figure, path)
