@@ -43,9 +43,14 @@ class Linearisation:
         self._ends = np.cumsum([x.size for x in graph.weights.values()])
 
     def flat(self, weights: Mapping[str, Any]) -> Array:
-        """Return the weights as one vector. Those not given have their first values."""
-        own = self.graph.weights.items()
-        return np.hstack([np.broadcast_to(weights.get(k, x), x.shape).ravel() for k, x in own])
+        """Return the weights as one vector. Those not given have their first values.
+
+        So do the last columns of a matrix whose group of features has grown with the form.
+        """
+        whole = {k: np.array(x, float) for k, x in self.graph.weights.items()}
+        for name in whole.keys() & weights.keys():
+            whole[name][(*map(slice, np.shape(weights[name])), ...)] = weights[name]
+        return np.hstack([x.ravel() for x in whole.values()])
 
     def named(self, flat: Any) -> Weights:
         """Invert `flat`."""
@@ -111,9 +116,9 @@ def steps(
     the noise, so an exact form is fitted exactly.
     """
     names, x = model.graph.weights, model.flat(start)
-    bounded = model.flat({k: k.endswith("/rigidity") for k in names})
+    bounded = model.flat({k: k.endswith("/rigidity") for k in names}) > 0
     low, high = np.where(bounded, 0, -np.inf), np.where(bounded, MOST_RIGIDITY, np.inf)
-    loose = model.flat({k: k not in frozen for k in names}) & ~(bounded & (x == 1))
+    loose = (model.flat({k: k not in frozen for k in names}) > 0) & ~(bounded & (x == 1))
     probes = min(math.ceil((loose.sum() + SPARE_PROBES) / len(samples)), MOST_PROBES)
     centre, damping, curvature, kept = model.flat({}), FIRST_DAMPING, np.zeros(()), 0.0
     for seed in itertools.count(0, len(samples)):
