@@ -12,7 +12,7 @@ takes the place of both derivatives.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from operator import add
 
@@ -96,36 +96,32 @@ def design(task: Task, brief: Brief) -> BranchDesign:
     )
     nodes = len(coding.domain.weights)
     batch = 8 if nodes <= 128 else 4 if nodes <= 640 else 2  # enough nodes to fill a matrix product
-    return BranchDesign(
-        "unrolled",
-        network.encode,
-        network,
-        coding.decode,
-        coding.target,
-        trunks.splines(task),
-        batch=batch << int(np.log(growth) / np.log(16)),
-        rate=RATE,
-        epochs=round(EPOCHS * growth),
-        momentum=MOMENTUM,
-    )
+    return _trained(task, network, batch, growth)
 
 
 def mesh_design(task: MeshTask, brief: Brief) -> BranchDesign:
     """Return the network for a task on meshes. Its width and depth grow with `sizing.growth`."""
     growth, coding = sizing.growth(task, brief), MeshCoding(task)
     width = task.sized(round(max(MESH_WIDTH, coding.channels + SPARE) * growth**0.15))
+    network = _MeshNetwork(coding, max(width, SPARE), round(MESH_DEPTH * growth**0.15), task.seed)
+    return replace(_trained(task, network, MESH_BATCH, growth), geometry=coding.geometry)
+
+
+def _trained(
+    task: Task, network: "_Network | _MeshNetwork", batch: int, growth: float
+) -> BranchDesign:
+    """Return how a network trains. Its `batch` doubles for each factor of 16 in the growth."""
     return BranchDesign(
         "unrolled",
-        coding.encode,
-        _MeshNetwork(coding, max(width, SPARE), round(MESH_DEPTH * growth**0.15), task.seed),
-        coding.decode,
-        coding.target,
+        network.encode,
+        network,
+        network.coding.decode,
+        network.coding.target,
         trunks.splines(task),
-        batch=MESH_BATCH << int(np.log(growth) / np.log(16)),
+        batch=batch << int(np.log(growth) / np.log(16)),
         rate=RATE,
         epochs=round(EPOCHS * growth),
         momentum=MOMENTUM,
-        geometry=coding.geometry,
     )
 
 
@@ -194,6 +190,9 @@ class _MeshNetwork:
     width: int
     depth: int
     seed: int
+
+    def encode(self, *inputs: Wire) -> tuple[Wire, ...]:
+        return self.coding.encode(*inputs)
 
     def __call__(self, *features: Wire) -> Wire:
         """Map the features to the (batch, channels, nodes) result."""
