@@ -105,21 +105,16 @@ class MeshDomain:
 
     def solve(self, local: Wire, diagonal: Any, side: Wire) -> Wire:
         """Solve (A + diag) x = side, for (batch, C, k, k) cell matrices and (batch, N) fields."""
-        (batch, count), k = side.shape, self.dimension + 1
-        density = self.at_corners(wire(diagonal) / wire(self.weights + (1 - self.real)))
-        local = local + (density * self.volumes[..., None] / k)[..., None] * np.eye(k)
-        numbers = wire(self._numbers(batch))
-        indices = [
-            rec.broadcast_to(x, local.shape) for x in (numbers[..., None], numbers[:, :, None])
-        ]
-        entries = [local, *indices]
-        if not isinstance(count, str):  # Each node of the padding gets the equation x = side.
-            own = np.arange(batch * count)
-            extra = rec.broadcast_to(1 - self.real, side.shape).reshape(-1), own, own
-            pairs = zip(entries, extra, strict=True)
-            entries = [rec.concatenate([x.reshape(-1), y]) for x, y in pairs]
-        values, rows, columns = entries
-        return rec.solve(values, rows, columns, side.reshape(-1)).reshape(batch, count)
+        (batch, _), k = side.shape, self.dimension + 1
+        # Each node of the padding gets the equation x = side.
+        diagonal = rec.broadcast_to(wire(diagonal) + (1 - self.real), side.shape)
+        if batch == 1:
+            local, cells, nodal = local[0], self.cells[0], (diagonal[0], side[0])
+        else:
+            local, cells = local.reshape(-1, k, k), self._numbers(batch).reshape(-1, k)
+            nodal = diagonal.reshape(-1), side.reshape(-1)
+        found = rec.element_solve(local[:, :, None, :, None], cells, *(x[:, None] for x in nodal))
+        return found.reshape(*side.shape)
 
     def modes(self, most: int) -> _MeshModes:
         """Return the modes that the geometry was given, or else about `most` along each axis."""
