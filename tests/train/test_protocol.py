@@ -148,3 +148,12 @@ def test_a_job_that_fails_stops_the_others():
 def test_a_faulty_branch_is_named(branch, message):
     with pytest.raises(bw.BranchworkError, match=message):
         bw.fit(squares(20), branch=branch)
+
+
+def test_compare_is_told_the_finalists_in_order_with_their_errors_and_times(stopped_clock):
+    told = []
+    model = bw.fit(squares(40), seconds=2, compare=told.append)
+    (finalists,) = told
+    errors = model.details["validation_errors"]
+    assert [x[:2] for x in finalists] == [(name, errors[name]) for name in ("kernel", "linear")]
+    assert all(0 < x.milliseconds < math.inf for x in finalists)
