@@ -103,6 +103,17 @@ class Coarsening:
                 return
             self.grids[j][k] = self.grids[j][k].halved
 
+    @classmethod
+    def by_stride(cls, task: Task, stride: int) -> Coarsening:
+        """Return the coarsening that keeps about one node in `stride` along each long axis."""
+        found = cls(task, samples=0, room=0)
+        for axes in found.grids:
+            longest = (max(len(x.line.nodes) // FEWEST_NODES, 1) for x in axes)
+            axes[:] = [
+                replace(x, stride=min(stride, k)) for x, k in zip(axes, longest, strict=True)
+            ]
+        return found
+
     @property
     def load(self) -> int:
         """The room that one sample takes."""

@@ -36,7 +36,10 @@ class MeshTask(Task):
 
     Outputs on cells make the cells' centres nodes too, and `truth` is known at those alone. Where
     the meshes share their cells, the nodes' displacements from their mean are one more input.
+    `fixed_elements` stand in place of the `elements` that the data's meshes would give.
     """
+
+    fixed_elements: list[Simplices] | None = None
 
     on_mesh = True
 
@@ -79,6 +82,8 @@ class MeshTask(Task):
     @shared
     def elements(self) -> list[Simplices]:
         """The linear elements of each sample's mesh."""
+        if self.fixed_elements:
+            return self.fixed_elements
         plain = self._plain_meshing
         if self.own_meshes:
             return list(map(plain.elements_of, self.meshes))
