@@ -1,14 +1,18 @@
 """The solve on a grid is right or NaN, whatever the contrast, in every backend."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from onnx_runs import in_onnx
 from scipy import ndimage, sparse
 from scipy.sparse.linalg import spsolve
 
+import branchwork as bw
 from branchwork.circuits import direct
 from branchwork.circuits import recording as rec
 from branchwork.circuits.backends.jax_graph import compiled
+from branchwork.circuits.network import Network
 
 N, TOLERANCE = 31, 1e-4
 X = np.arange(1, N + 1) / (N + 1)
@@ -63,3 +67,18 @@ def test_every_backend_gives_nan_for_the_samples_whose_steps_run_out():
     for (found,) in compiled(graph, False)(arguments, []), in_onnx(graph, arguments):
         assert error(found[0], truths[0]) < 2 * TOLERANCE
         assert np.isnan(found[1]).all()
+
+
+def test_predict_refuses_a_failed_solve_even_when_it_extrapolates():
+    inputs = np.random.default_rng(0).uniform(1, 2, (20, 8))
+    model = bw.fit(bw.Dataset(inputs, inputs), branch="linear")
+    graph, first = model.branch.graph, np.zeros(1, int)
+
+    def divided(a):  # by the first reading, as a system of order 1
+        (coefficients,) = rec.call(graph, a)
+        return rec.solve(a.reshape(-1)[:1], first, first, coefficients[None])[0]
+
+    model = replace(model, branch=Network(rec.trace(divided, graph.inputs[0].shape)))
+    assert np.allclose(model.predict(inputs[0]), inputs[0] / inputs[0, 0], rtol=0.05)
+    with pytest.raises(bw.BranchworkError, match="sample 1.* could not be solved"):
+        model.predict(inputs[:2] * [[1], [0]], extrapolate=True)

@@ -14,7 +14,6 @@ from typing import Any
 import numpy as np
 
 from branchwork.circuits.backends.runner import Runner
-from branchwork.circuits.graph import Graph
 from branchwork.data import ragged
 from branchwork.data.io.model_inputs import unlabelled
 from branchwork.errors import BranchworkError
@@ -142,24 +141,26 @@ def predict(
             values = hats.values(nodal := _nodal(model, branch, trunk, inputs, batch.meshes))
         return values.clip(min=0, out=values) if model.positive else values, nodal
 
-    (values, nodal), doubt = run(batch.values), None
-    if not np.isfinite(values.sum()) and _solves(branch.graph):
-        check_finite(values, "the prediction", UNSOLVED, batch.first)
-    if batch.doubts:
-        doubt = np.zeros_like(values)
-        for draw in range(filling.DRAWS):
-            moved = {name: batch.values[name] + x[draw] for name, x in batch.doubts.items()}
-            doubt += (run(batch.values | moved)[0] - values) ** 2 / filling.DRAWS
+    # Once woken, BLAS's threads spin. That slows a solve's small products, and a compiled batch.
+    with resources.one_blas_thread() if branch.rough or branch.solves else nullcontext():
+        (values, nodal), doubt = run(batch.values), None
+        if branch.solves:
+            check_finite(values, "the prediction", UNSOLVED, batch.first)
+        if batch.doubts:
+            doubt = np.zeros_like(values)
+            for draw in range(filling.DRAWS):
+                moved = {name: batch.values[name] + x[draw] for name, x in batch.doubts.items()}
+                doubt += (run(batch.values | moved)[0] - values) ** 2 / filling.DRAWS
+            if not extrapolate:
+                _check_gaps(model, batch, values, doubt, warn)
+            doubt = np.sqrt(doubt)
         if not extrapolate:
-            _check_gaps(model, batch, values, doubt, warn)
-        doubt = np.sqrt(doubt)
-    if not extrapolate:
-        if model.built:
-            check_answered(values, batch.first)
-        check_finite(values, "the prediction", "The model overflows on this input.", batch.first)
-        if warn:
-            # Once woken, BLAS's threads spin, and would slow the next compiled batch.
-            with resources.one_blas_thread() if branch.rough else nullcontext():
+            if model.built:
+                check_answered(values, batch.first)
+            check_finite(
+                values, "the prediction", "The model overflows on this input.", batch.first
+            )
+            if warn:
                 guards.warn(model.guarded, batch.values, batch.first, model.experience)
     model.region.blank(values, points, extrapolate)
     hats = hats and replace(hats, nodal=nodal)
@@ -217,11 +218,6 @@ def _runner(model: ModelParts, count: int, extrapolate: bool) -> Runner:
     heavy = count >= ROUGH_SAMPLES and branch.graph.work >= ROUGH_WORK
     rough = heavy and model.budget.total >= ROUGH_ERROR and not branch.run.interpreted
     return branch.run_roughly if rough else branch.run
-
-
-def _solves(graph: Graph) -> bool:
-    """Whether the graph holds a linear solve, which gives NaN if it fails."""
-    return any(x.op.endswith("solve") or (x.body and _solves(x.body)) for x in graph.nodes)
 
 
 def _at_own_sensors(

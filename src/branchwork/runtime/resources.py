@@ -72,7 +72,7 @@ def one_blas_thread() -> Iterator[None]:
     global _holders
     with _lock:
         if not _holders:
-            keeper, limit = _restore.enter_context(ThreadPoolExecutor(1)), contextlib.ExitStack()
+            keeper, limit = _keeper(os.getpid()), contextlib.ExitStack()
             keeper.submit(lambda: limit.enter_context(_blas().limit(limits=1))).result()
             _restore.callback(lambda: keeper.submit(limit.close).result())
         _holders += 1
@@ -84,6 +84,12 @@ def one_blas_thread() -> Iterator[None]:
             _holders -= 1
             if not _holders:
                 _restore.close()
+
+
+@functools.cache
+def _keeper(process: int) -> ThreadPoolExecutor:
+    """Return the thread that sets the limit. A forked process needs one of its own."""
+    return ThreadPoolExecutor(1)
 
 
 @functools.cache

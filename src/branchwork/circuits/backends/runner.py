@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
 from functools import cache, cached_property, lru_cache, partial
 
 import numpy as np
@@ -44,9 +43,7 @@ class Runner:
         entries = CHUNK_ENTRIES if self.gadgets else PLAIN_ENTRIES
         most = min(entries // graph.peak, CHUNK_WORK // max(graph.work, 1), 1024)
         self.chunk = ROUGH_CHUNK if rough else 1 << max(most, 1).bit_length() - 1
-        # XLA maps fresh memory for every call of such a graph, and is then three times slower.
-        solves = any(x.op == "grid_solve" for x in graph.nodes) and not self.gadgets
-        self._large_solve = solves and graph.peak > CHUNK_ENTRIES
+        self.solves = _solves(graph)
         self.interpreted = self._numpy_pays(None)
         self._interpreter = cache(partial(Interpreter, graph))
         self._sized = lru_cache(KEPT_SIZES)(partial(_sized, graph, gadgets))
@@ -58,8 +55,8 @@ class Runner:
     def _numpy_pays(self, count: int | None) -> bool:
         """NumPy runs a short graph, or a job of `count` samples that ends before JAX compiles."""
         steps, work = self.graph.steps, self.graph.work
-        if self._large_solve:
-            return True
+        if self.solves and self.graph.peak > CHUNK_ENTRIES and not self.gadgets:
+            return True  # XLA maps fresh memory for each call, and takes twice as long.
         if self.gadgets or count is None:
             short = steps <= COMPILING_PAYS[0] and work <= COMPILING_PAYS[1]
             return short and not (self.gadgets or self.rough)
@@ -77,8 +74,7 @@ class Runner:
 
         def run(start: int) -> list[Array]:
             if interpreted:
-                alone = resources.one_blas_thread if self._large_solve else nullcontext
-                with np.errstate(all="ignore"), alone():
+                with np.errstate(all="ignore"):
                     chunk = [x[start : start + size] for x in inputs]
                     return self._interpreter(len(shared))(chunk, shared)
             picks = np.minimum(np.arange(start, start + size), count - 1)
@@ -156,6 +152,11 @@ def _sized(graph: Graph, gadgets: bool, shapes: tuple[Shape, ...], count: int) -
     check_limits(runner.graph)
     runner.expect(count)
     return runner
+
+
+def _solves(graph: Graph) -> bool:
+    """Whether the graph holds a linear solve, which gives NaN if it fails."""
+    return any(x.op.endswith("solve") or (x.body and _solves(x.body)) for x in graph.nodes)
 
 
 def _has_gadgets(graph: Graph, looped: bool = False) -> bool:
