@@ -40,7 +40,7 @@ def test_five_runs_give_the_exact_step_far_past_their_end(model, tmp_path):
     np.testing.assert_allclose(found.values, true[:, 1:], atol=1e-7)
     assert (found.low <= true[:, 1:]).all()
     assert (true[:, 1:] <= found.high).all()
-    assert (np.diff((found.high - found.low).mean(axis=(0, 2))) > -1e-15).all()
+    assert (np.diff((found.high - found.low).mean(axis=(0, 2))) > -1e-14).all()
     assert (found.extrapolated_from, model.details["past_frames"], model.equation) == (13, 1, None)
     sparse = model.rollout(true[:, :1], 300, every=100)
     np.testing.assert_array_equal(sparse.values, found.values[:, 99::100])

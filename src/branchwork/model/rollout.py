@@ -19,7 +19,7 @@ from branchwork.errors import BranchworkError, unknown
 from branchwork.model import prediction
 from branchwork.model.inputs import guards
 from branchwork.model.parts import ModelParts
-from branchwork.model.trust.growth import Stepping
+from branchwork.model.trust.growth import Stepping, pattern
 from branchwork.numerics.arrays import Array, check_finite
 from branchwork.runtime import progress, resources
 
@@ -57,13 +57,13 @@ class Rollout:
     @property
     def low(self) -> Any:
         """The lower ends of the error bars."""
-        low = self._states - self._widths[:, None]
+        low = self._states - self._widths
         return self._shaped(low.clip(min=0) if self._model.positive else low)
 
     @property
     def high(self) -> Any:
         """The upper ends of the error bars."""
-        return self._shaped(self._states + self._widths[:, None])
+        return self._shaped(self._states + self._widths)
 
     def _shaped(self, values: Array) -> Any:
         return self._model.as_given(values.reshape(*values.shape[:2], *self._model.grid, -1))
@@ -104,20 +104,20 @@ def pieces(
         guards.refuse(model.inputs, run.readings)
     for some in np.split(kept, range(size or steps, len(kept), size or steps)):
         shape = len(run.strayed), len(some), len(model.points), sum(model.components)
-        if 8 * np.prod(shape, dtype=float) > resources.memory():
+        if 16 * np.prod(shape, dtype=float) > resources.memory():
             raise BranchworkError(
                 f"{len(some):,} frames of {shape[0]:,} runs do not fit in memory. Keep fewer with "
                 "`every`, or write them to a file with `branchwork rollout`."
             )
-        states, flags = np.empty(shape), np.empty(shape[:2], bool)
-        for place in range(len(some)):
+        states, widths, flags = np.empty(shape), np.empty(shape), np.empty(shape[:2], bool)
+        for place, width in enumerate(stepping.half_widths(some, coverage)):
             for _ in range(every):
                 progress.report("Rolling out", run.done / steps)
-                states[:, place] = run.step()
+                before, states[:, place] = run.state, run.step()
                 if run.blown.any():
                     raise _blown_up(run)
             flags[:, place] = run.strayed <= run.done
-        widths = stepping.half_widths(some, coverage)
+            widths[:, place] = width * pattern(before, run.state)
         ends = stepping.horizon + 1, stepping.useless_from
         yield Rollout(some, flags, *ends, model, states, widths)
     if not extrapolate and (count := np.sum(run.strayed <= steps)):
