@@ -1,5 +1,6 @@
 """Samples on meshes: lining values up with nodes or cells, on one mesh or on one for each."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,8 +9,10 @@ import numpy as np
 from branchwork.data import ragged
 from branchwork.data.field import MOST_COMPONENTS, Field, Meshes, as_samples
 from branchwork.errors import BranchworkError
+from branchwork.numerics.arrays import Array
 from branchwork.numerics.mesh import Mesh, matched
 
+SAME_PLACE = 1e-5  # of a mesh's size: what files in single precision or in text may differ by
 MOST_PARAMETERS = 32  # A longer input without sensors is meant to lie on the mesh.
 
 
@@ -23,6 +26,41 @@ def as_meshes(mesh: Any) -> Meshes:
             "Give `mesh` as a Mesh(points, cells), or as a list with one for each sample."
         )
     return matched(listed)
+
+
+def renumbering(given: Array, wanted: Array) -> Array | None:
+    """Return the order with `given[order] == wanted`, if these are the same (q, d) places."""
+    from scipy.spatial import KDTree
+
+    if given.shape != wanted.shape:
+        return None
+    if np.array_equal(given, wanted):
+        return np.arange(len(given))
+    distances, order = KDTree(given).query(wanted)
+    near = distances.max() <= SAME_PLACE * np.ptp(wanted, axis=0).max()
+    return order if near and len(np.unique(order)) == len(order) else None
+
+
+def on_one_mesh(data: Any, mesh: Mesh | None = None) -> Any:
+    """Return a `Dataset` on one mesh, if its meshes differ from that only in their numbering.
+
+    The `mesh` is by default the first sample's. Any other data is returned as it is.
+    """
+    if not (meshes := getattr(data, "meshes", None)) or data.mesh is (mesh or meshes[0]):
+        return data
+    mesh, orders = mesh or meshes[0], {}
+    for own, on_cells in itertools.product(dict.fromkeys(meshes), (False, True)):
+        orders[own, on_cells] = renumbering(own.places(on_cells), mesh.places(on_cells))
+        if orders[own, on_cells] is None:
+            return data
+
+    def moved(field: Field) -> Field:
+        if field.mesh is None:
+            return field
+        rows = zip(np.asarray(field.values), meshes, strict=True)
+        return on_mesh(np.array([x[orders[own, field.on_cells]] for x, own in rows]), mesh, "")
+
+    return data.mapped(moved)
 
 
 def is_field(values: Any, mesh: Meshes) -> bool:

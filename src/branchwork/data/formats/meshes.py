@@ -5,35 +5,40 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
+from xml.sax.saxutils import escape
 
 import numpy as np
 
 from branchwork.data import limits
+from branchwork.data.meshed import renumbering
 from branchwork.data.units import printable
 from branchwork.errors import BranchworkError
 from branchwork.numerics.arrays import Array
-from branchwork.numerics.cells import KINDS
+from branchwork.numerics.cells import KINDS, twins
 from branchwork.numerics.mesh import Mesh
 from branchwork.runtime import files
 
 _SUFFIXES = {  # Formats that hold results come first.
-    "vtu": "vtu", "vtk": "vtk", "xdmf": "xdmf xmf", "exodus": "e exo ex2", "med": "med",
-    "tecplot": "tec", "avsucd": "avs", "hmf": "hmf", "h5m": "h5m", "gmsh": "msh", "ply": "ply",
-    "abaqus": "inp", "medit": "mesh meshb", "nastran": "bdf nas fem", "su2": "su2", "cgns": "cgns",
-    "mdpa": "mdpa", "netgen": "vol", "flac3d": "f3grid", "permas": "post dato", "ugrid": "ugrid",
-    "obj": "obj", "off": "off", "stl": "stl",
+    "pvtu": "pvtu", "vtu": "vtu", "vtk": "vtk", "xdmf": "xdmf xmf", "exodus": "e exo ex2",
+    "med": "med", "tecplot": "tec", "avsucd": "avs", "hmf": "hmf", "h5m": "h5m", "gmsh": "msh",
+    "ply": "ply", "abaqus": "inp", "medit": "mesh meshb", "nastran": "bdf nas fem", "su2": "su2",
+    "cgns": "cgns", "mdpa": "mdpa", "netgen": "vol", "flac3d": "f3grid", "permas": "post dato",
+    "ugrid": "ugrid", "obj": "obj", "off": "off", "stl": "stl",
 }  # fmt: skip
 FORMATS = {f".{suffix}": kind for kind, text in _SUFFIXES.items() for suffix in text.split()}
+GEOMETRY_ONLY = list(FORMATS)[list(FORMATS).index(".inp") :]
 WRITERS: dict[str, dict[str, Any]] = {
     "vtu": {"file_format": "vtu"},
     "vtk": {"file_format": "vtk42"},
     "xdmf": {"file_format": "xdmf", "data_format": "XML"},  # One file can be replaced atomically.
     "gmsh": {"file_format": "gmsh22"},
 }
-CORNERS = {kind.name: corners for (_, corners), kind in KINDS.items()} | {"pixel": 4, "voxel": 8}
+WIDTHS = {"gmsh": (1, 3, 9), "xdmf": (1, 2, 3, 6, 9), "vtk": (1, *range(3, 10))}  # of a field
+CORNERS = {kind.name: corners for (_, corners), kind in KINDS.items()}
+TWINS = 1e-3  # Nodes coincide if they are closer than this share of the shortest edge.
 _BOOKKEEPING = re.compile(
     r"(gmsh|skfem|medit|su2|nastran|netgen|avsucd|ugrid|obj):|vtk|(cell|point)_tags"
 )
@@ -48,6 +53,7 @@ class MeshFile:
         mesh: Its cells of the highest dimension, by their corners.
         nodes: The file's index of each of the mesh's nodes.
         cells: The same for cells, counted through all the file's blocks.
+        rows: The mesh's index of each of the file's nodes, and of each of its cells, or -1.
         fields: Values on the mesh's nodes or cells, and single numbers, by name.
     """
 
@@ -56,10 +62,11 @@ class MeshFile:
     mesh: Mesh
     nodes: Array
     cells: Array
+    rows: tuple[Array, Array]
     fields: dict[str, Array] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, mesh: Mesh) -> MeshFile:
+    def of(cls, mesh: Mesh, name: str = "on the model's mesh") -> MeshFile:
         """Return the file that would hold this mesh and nothing else."""
         import meshio
 
@@ -68,13 +75,39 @@ class MeshFile:
             points = np.insert(points, column, value, axis=1)
         source = meshio.Mesh(points, list(zip(mesh.kinds, mesh.blocks, strict=True)))
         nodes, cells = np.arange(len(points)), np.arange(len(mesh.centres))
-        return cls(Path("on the model's mesh"), source, mesh, nodes, cells)
+        return cls(Path(name), source, mesh, nodes, cells, (nodes, cells))
+
+    def on(self, mesh: Mesh) -> MeshFile:
+        """Return the file in another mesh's numbering, if that has the same nodes and cells."""
+        nodes, cells = (renumbering(self.mesh.places(x), mesh.places(x)) for x in (False, True))
+        if nodes is None or cells is None:
+            return self
+        rows = (
+            np.r_[np.argsort(x), -1][old] for x, old in zip((nodes, cells), self.rows, strict=True)
+        )
+        moved = MeshFile(
+            self.path, self.source, mesh, self.nodes[nodes], self.cells[cells], (*rows,)
+        )  # type: ignore[arg-type]
+        return moved.holding(self.path, self.source)
+
+    def holding(self, path: Path, source: Any) -> MeshFile:
+        """Return another file that has this one's nodes and cells, with its own fields."""
+        numbers = source.field_data.items()
+        found = {k: x.flat[0] for k, x in numbers if isinstance(x, np.ndarray) and x.size == 1}
+        found |= {k: np.concatenate(x)[self.cells] for k, x in source.cell_data.items()}
+        found |= {k: x[self.nodes] for k, x in source.point_data.items()}
+        fields = {
+            printable(name.replace("%20", " ")): x.reshape(len(x), -1).squeeze()
+            if x.ndim > 1
+            else x
+            for name, x in found.items()
+            if x.dtype.kind in "biuf" and not _BOOKKEEPING.match(name)
+        }
+        return replace(self, path=path, source=source, fields=fields)
 
     def write(self, path: Path, added: Mapping[str, Array], on_cells: bool) -> None:
         """Write the file with more fields. One of its own that has such a name gains `_given`."""
         import meshio
-
-        from branchwork.data.formats.meshio_readers import quietly
 
         source, kind = self.source, FORMATS[path.suffix.lower()]
         ends = np.cumsum([len(block) for block in source.cells])
@@ -83,30 +116,23 @@ class MeshFile:
             for table in (source.point_data, source.cell_data)
         ]
         for name, values in added.items():
-            if kind == "gmsh" and values.shape[1:] not in ((), (3,), (9,)):  # It knows no others.
-                values = np.pad(
-                    values, [(0, 0), (0, (3, 9)[values.shape[1] > 3] - values.shape[1])]
-                )
-            whole = np.full(
-                (ends[-1] if on_cells else len(source.points), *values.shape[1:]), np.nan
-            )
-            whole[self.cells if on_cells else self.nodes] = values
+            whole = np.concatenate([values, np.full_like(values[:1], np.nan)])[self.rows[on_cells]]
             tables[on_cells][name] = np.split(whole, ends[:-1]) if on_cells else self._spread(whole)
-        if kind == "vtk":  # Its names end at a space, so VTK escapes them.
-            tables = [{k.replace(" ", "%20"): x for k, x in table.items()} for table in tables]
+        for tag in ("gmsh:physical", "gmsh:geometrical") if kind == "gmsh" else ():
+            tables[1].setdefault(tag, [np.zeros(len(block), int) for block in source.cells])
+        on_nodes = dict(_storable(kind, *item) for item in tables[0].items())
+        in_cells = {
+            _storable(kind, name, blocks[0])[0]: [_storable(kind, name, x)[1] for x in blocks]
+            for name, blocks in tables[1].items()
+        }
         points = np.pad(source.points, [(0, 0), (0, 3 - source.points.shape[1])])
         groups = source.field_data if kind == "gmsh" else None
-        with quietly():
-            meshio.write(path, meshio.Mesh(points, source.cells, *tables, groups), **WRITERS[kind])
+        mesh = meshio.Mesh(points, source.cells, on_nodes, in_cells, groups)
+        meshio.write(path, mesh, **WRITERS[kind])
 
     def _spread(self, values: Array) -> Array:
-        """Give the nodes that the mesh lacks the value of a twin, or of a fit to their corners."""
+        """Give the nodes of cells of higher order the values of a linear fit to their corners."""
         points = self.source.points
-        if len(self.nodes) < len(points):
-            twin = np.unique(points, axis=0, return_inverse=True)[1].ravel()
-            known = np.full_like(values, np.nan)
-            known[twin[self.nodes]] = values[self.nodes]
-            values = np.where(np.isnan(values), known[twin], values)
         for block in (x for x in self.source.cells if x.dim == self.mesh.dimension):
             corners, others = np.split(block.data, [_corners(block)], axis=1)
             if others.size:
@@ -115,6 +141,16 @@ class MeshFile:
                 weights = (points[others] - centres) @ fit + 1 / corners.shape[1]
                 values[others] = np.einsum("coi,ci...->co...", weights, values[corners])
         return values
+
+
+def _storable(kind: str, name: str, values: Array) -> tuple[str, Array]:
+    """A field's name as this format spells it, and its values filled up to a width that it has."""
+    name = {"vtk": name.replace(" ", "%20"), "vtu": escape(name, {'"': "&quot;"})}.get(kind, name)
+    if values.ndim > 1:
+        values = values.reshape(len(values), -1)
+        width = next((n for n in WIDTHS.get(kind, ()) if n >= values.shape[1]), values.shape[1])
+        values = np.pad(values, [(0, 0), (0, width - values.shape[1])])
+    return name, values[:, 0] if values.shape[1:] == (1,) else values
 
 
 def result_name(path: Path) -> Path:
@@ -129,24 +165,18 @@ def read(path: Path, earlier: MeshFile | None = None, source: Any = None) -> Mes
     """
     from branchwork.data.formats import meshio_readers
 
-    source = source or meshio_readers.read(files.reading(path), FORMATS[path.suffix.lower()])
     with limits.parsing(path, "a mesh"):
         try:
-            if earlier and _same_cells(source, earlier.source):
-                mesh, nodes, cells = earlier.mesh, earlier.nodes, earlier.cells
-            else:
-                mesh, nodes, cells = _mesh(source)
+            source = source or meshio_readers.read(
+                files.reading(path), FORMATS[path.suffix.lower()]
+            )
+            file = (
+                earlier if earlier and _same_cells(source, earlier.source) else _file(path, source)
+            )
         except BranchworkError as error:
-            raise BranchworkError(f"Cannot use {path}. {error}") from None
-        found = {k: np.ravel(x)[0] for k, x in source.field_data.items() if np.size(x) == 1}
-        found |= {k: np.concatenate(x)[cells] for k, x in source.cell_data.items()}
-        found |= {k: x[nodes] for k, x in source.point_data.items()}
-    fields = {
-        printable(name.replace("%20", " ")): x.reshape(len(x), -1).squeeze() if x.ndim > 1 else x
-        for name, x in found.items()
-        if x.dtype.kind in "biuf" and not _BOOKKEEPING.match(name)
-    }
-    return MeshFile(path, source, mesh, nodes, cells, fields)
+            named = str(error) if str(path) in str(error) else f"Cannot use {path}. {error}"
+            raise BranchworkError(named) from None
+        return file.holding(path, source)
 
 
 def _same_cells(source: Any, other: Any) -> bool:
@@ -166,8 +196,8 @@ def _corners(block: Any) -> int:
     return known[0] if known else block.data.shape[1]
 
 
-def _mesh(source: Any) -> tuple[Mesh, Array, Array]:
-    """The mesh of a file's cells of the highest dimension, and its nodes and cells in the file."""
+def _file(path: Path, source: Any) -> MeshFile:
+    """A file's mesh, which is its cells of the highest dimension, without any fields."""
     limits.check(sum(map(len, source.cells)), limits.CELLS, "cells", "Coarsen the mesh.")
     dimension = max((block.dim for block in source.cells if len(block)), default=0)
     if not dimension:
@@ -194,12 +224,21 @@ def _mesh(source: Any) -> tuple[Mesh, Array, Array]:
             f"It has mixed dimensions: some cells do not fill the {spanned}D space of its points, "
             "nor bound others that do. Save a plane region, or a solid one."
         )
-    mesh = Mesh(source.points[nodes], [index[x] for x in corners])
+    kept, cells, cell_index = [], np.empty(0, int), np.full(start, -1)
+    for block, places in zip(corners, map(np.concatenate, rows.values()), strict=True):
+        # Gmsh 2 lists a cell once for each of its groups, and parallel codes repeat ghost cells.
+        last = np.arange(len(block))  # Gmsh's values belong to the last copy.
+        for one, other in np.transpose(twins(index[block]))[::-1]:
+            last[one] = last[other]
+        once, inverse = np.unique(last, return_inverse=True)
+        cell_index[places], cells = len(cells) + inverse, np.r_[cells, places[once]]
+        kept.append(index[block[once]])
+    mesh = Mesh(source.points[nodes], kept)
     groups = {printable(k): np.unique(index[x]) for k, x in _groups(source, dimension).items()}
     outer = np.unique(mesh.outline.facets)
     groups = {k: x for k, x in groups.items() if len(x) >= dimension and np.isin(x, outer).all()}
-    cells = np.concatenate([x for pieces in rows.values() for x in pieces])
-    return mesh.with_boundaries(groups) if groups else mesh, nodes, cells
+    mesh = mesh.with_boundaries(groups) if groups else mesh
+    return MeshFile(path, source, mesh, nodes, cells, (index, cell_index))
 
 
 def _first_twins(points: Array, blocks: list[Array]) -> Array:
@@ -210,13 +249,20 @@ def _first_twins(points: Array, blocks: list[Array]) -> Array:
     """
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
+    from scipy.spatial import KDTree
+
+    def pieces(ends: Array) -> Array:
+        links = coo_array((np.ones(ends.shape[1], bool), tuple(ends)), (len(points),) * 2)
+        return np.asarray(connected_components(links, directed=False)[1])
 
     ends = np.hstack([[np.repeat(x[:, 0], x.shape[1]), x.ravel()] for x in blocks])
-    links = coo_array((np.ones(ends.shape[1], bool), tuple(ends)), (len(points),) * 2)
-    if not np.ptp(connected_components(links, directed=False)[1][ends[0]]):
+    if not np.ptp(pieces(ends)[ends[0]]):
         return np.arange(len(points))
-    _, first, inverse = np.unique(points, axis=0, return_index=True, return_inverse=True)
-    return first[inverse.ravel()]
+    edges = np.linalg.norm(points[ends[0]] - points[ends[1]], axis=1)
+    used = np.unique(ends)
+    pairs = KDTree(points[used]).query_pairs(TWINS * edges[edges > 0].min(), output_type="ndarray")
+    labels = pieces(used[pairs].T)
+    return np.unique(labels, return_index=True)[1][labels]
 
 
 def _groups(source: Any, dimension: int) -> dict[str, Array]:
@@ -232,6 +278,7 @@ def _groups(source: Any, dimension: int) -> dict[str, Array]:
             ]
     pairs = ((name, x) for name, x in source.field_data.items() if np.shape(x) == (2,))
     names = {x[0]: name for name, x in pairs if x[1] == dimension - 1}
+    names |= {tag: ", ".join(x) for tag, x in getattr(source, "cell_tags", {}).items()}  # MED's
     tagged = [x for k, x in source.cell_data.items() if x[0].dtype.kind in "iu" and "geom" not in k]
     if facets and tagged and not any(found.values()):
         tags = np.unique(np.concatenate([tagged[0][k] for k, _ in facets]))

@@ -1,16 +1,9 @@
-"""meshio's readers, held to the limits of `limits` and kept from printing, exiting or hanging."""
+"""Mesh files as `meshio.Mesh`, kept from ending the process, hanging or reading other folders."""
 
-import contextlib
 import io
-import lzma
-import re
-import tempfile
-import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
-from unittest import mock
 from xml.etree import ElementTree
 
 import meshio
@@ -18,124 +11,61 @@ import numpy as np
 from meshio.xdmf.main import XdmfReader
 
 from branchwork.data import limits
-from branchwork.data.formats import hdf5
+from branchwork.data.formats import gmsh, hdf5, vtu
 from branchwork.errors import BranchworkError
 from branchwork.runtime import files
 
 TEXT_STREAMS = "abaqus", "avsucd", "nastran", "obj", "off", "permas", "su2", "tecplot"
-BYTE_STREAMS = "ansys", "gmsh", "mdpa", "ply"
+BYTE_STREAMS = "ansys", "mdpa", "ply"
 MOST_EMPTY_READS = 100
-VTU_SPELLINGS = {  # What VTK and FEniCS write, and how meshio takes it. Text becomes its bytes.
-    rb"""(<VTKFile\b[^<>]{0,999}\sversion=["'])2\.\d""": rb"\g<1>1.0",
-    rb'(\soffset=") *(\d+) +"': rb'\1\2"',
-    rb"<(/?)Array\b": rb"<\1DataArray",
-    rb'type="String"': rb'type="UInt8"',
-}
 
 
 def read(path: Path, kind: str) -> meshio.Mesh:
     """Read a file in the format that meshio calls `kind`."""
     limits.check(path.stat().st_size, limits.MESH_BYTES, f"bytes in {path}", "Coarsen the mesh.")
-    with limits.parsing(path, "a mesh"), quietly():
+    with limits.parsing(path, "a mesh"):
         try:
             return _read(path, kind)
         except MemoryError:
             raise ValueError("it declares more than fits in memory") from None
         except ImportError as error:
-            raise BranchworkError(f"Reading {path} needs: pip install {error.name}") from None
+            raise BranchworkError(f"It needs: pip install {error.name}") from None
 
 
-@contextlib.contextmanager
-def quietly() -> Iterator[None]:
-    """Drop the remarks that meshio prints."""
-    with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
-        yield
+def beside(path: Path, name: str) -> Path:
+    """Return a file that another one lists, which must lie in or below that one's folder."""
+    listed = Path(name.strip().replace("\\", "/"))
+    if listed.anchor or ".." in listed.parts or not (path.parent / listed).is_file():
+        raise BranchworkError(f"{path} lists {name!r}, which is not beside it. Copy it there.")
+    return files.reading(path.parent / listed)
 
 
 def _read(path: Path, kind: str) -> meshio.Mesh:
     """`meshio.read` is passed by, since it ends the process on a damaged file."""
     if kind == "xdmf":
         return Xdmf(path).read()
+    if kind == "pvtu":
+        pieces = ElementTree.parse(path).iter("Piece")
+        return vtu.read([beside(path, piece.attrib["Source"]) for piece in pieces])
     if kind == "vtu":
-        return _vtu(path)
+        return vtu.read([path])
+    if kind == "exodus":
+        return next(exodus_frames(path, slice(-1, None)))[1]
+    if kind == "gmsh":
+        if not (content := path.read_bytes()).lstrip().startswith(b"("):
+            return gmsh.read(content)
+        kind = "ansys"  # Fluent's meshes have the same suffix, and open with a bracket.
     if hdf5.h5py.is_hdf5(path):
         hdf5.check_whole(path)
     if kind == "abaqus" and b"\n*INCLUDE" in b"\n" + path.read_bytes().upper():
-        raise BranchworkError(f"{path} includes other files. Copy their lines into it.")
+        raise BranchworkError("It includes other files. Copy their lines into it.")
+    reader = getattr(meshio, kind).read
     if kind not in TEXT_STREAMS + BYTE_STREAMS:
-        return meshio._helpers.reader_map[kind](str(path))
+        return reader(str(path))
     with io.BufferedReader(_Finite(path)) as stream:
-        if kind == "gmsh":  # Fluent's meshes have the same suffix, and open with a bracket.
-            fluent = stream.peek(1).lstrip().startswith(b"(")
-            if fluent:
-                return meshio.ansys.read(stream)
-            mesh = _gmsh(stream)
-            _check_order_of_values(path)
-            return mesh
-        text = io.TextIOWrapper(stream, errors="replace") if kind in TEXT_STREAMS else stream
-        return meshio._helpers.reader_map[kind](text)
-
-
-def _vtu(path: Path) -> meshio.Mesh:
-    """Read a VTU file, or a copy of it with the `VTU_SPELLINGS`."""
-    given, *appended = path.read_bytes().partition(b"<AppendedData")
-    if b"vtkLZ4DataCompressor" in given:
-        raise BranchworkError(f"{path} is compressed by LZ4. Save it with ZLib, or uncompressed.")
-    text = given
-    for pattern, spelling in VTU_SPELLINGS.items():
-        text = re.sub(pattern, spelling, text)
-    with _bounded_unpacking(path), tempfile.TemporaryDirectory() as folder:
-        if text != given:
-            (path := Path(folder) / path.name).write_bytes(b"".join([text, *appended]))
-        return meshio.vtu.read(path)
-
-
-def _gmsh(stream: Any) -> meshio.Mesh:
-    """meshio 5.3 miscounts the cells of version 2 files, and wants values on the facets too."""
-
-    def by_block(cells: list[Any], fields: dict[str, Any]) -> dict[str, Any]:
-        blocks = [meshio.CellBlock(*x) if isinstance(x, tuple) else x for x in cells]
-        dimensions = np.repeat([x.dim for x in blocks], sizes := [len(x) for x in blocks])
-        for name, values in fields.items():
-            if len(values) < len(dimensions):
-                fields[name] = np.full((len(dimensions), *values.shape[1:]), np.nan)
-                fields[name][dimensions == dimensions.max()] = values
-        return {name: np.split(x, np.cumsum(sizes)[:-1]) for name, x in fields.items()}
-
-    with (
-        mock.patch.object(meshio.gmsh._gmsh22, "cell_data_from_raw", by_block),
-        mock.patch.object(meshio.gmsh._gmsh41, "cell_data_from_raw", by_block),
-    ):
-        return meshio.gmsh.main.read_buffer(stream)
-
-
-def _check_order_of_values(path: Path) -> None:
-    """Refuse a Gmsh text file whose values are not in the order of its nodes or cells.
-
-    meshio drops the tag before each value, and would put such values in the wrong places.
-    """
-    sections = re.findall(rb"^\$(\w+)\s*?\n(.*?)^\$End\1", path.read_bytes(), re.S | re.M)
-    version, binary, *_ = dict(sections)[b"MeshFormat"].split()
-    places: dict[bytes, dict[bytes, int]] = {}
-    for name, text in sections if binary == b"0" else ():
-        lines = [words for line in text.splitlines() if (words := line.split())]
-        if name in (b"Nodes", b"Elements"):
-            tags, row = [x[0] for x in lines[1:]], 1
-            if not version.startswith(b"2"):  # The tags come in blocks, each with a header.
-                tags = []
-                while row < len(lines):
-                    count = int(lines[row][3])
-                    tags += [x[0] for x in lines[row + 1 : row + 1 + count]]
-                    row += 1 + count * (2 if name == b"Nodes" and version != b"4.0" else 1)
-            places[name[:-1] + b"Data"] = {tag: k for k, tag in enumerate(tags)}
-        elif name in places:
-            for _ in range(3):  # Skip the counted lists of text, real and whole numbers.
-                lines = lines[1 + int(lines[0][0]) :]
-            if (np.diff([places[name][x[0]] for x in lines]) <= 0).any():
-                raise BranchworkError(
-                    f"The ${name.decode()} of {path} is not in the order of its mesh. Open the "
-                    "file in Gmsh, and save it again."
-                )
+        return reader(
+            io.TextIOWrapper(stream, errors="replace") if kind in TEXT_STREAMS else stream
+        )
 
 
 class _Finite(io.FileIO):
@@ -151,24 +81,36 @@ class _Finite(io.FileIO):
         return count
 
 
-def _bounded_unpacking(path: Path) -> Any:
-    """Give the VTU reader decompressors that stop at the limit for a file of this size."""
-    total, most = 0, limits.most_unpacked(path)
+def exodus_frames(path: Path, steps: slice = slice(None)) -> Iterator[tuple[float, meshio.Mesh]]:
+    """Yield an Exodus file's times with their fields. meshio gives only the first, the start."""
+    import netCDF4
 
-    def bounded(start: Any) -> SimpleNamespace:
-        def decompress(block: bytes) -> bytes:
-            nonlocal total
-            unpacker = start()
-            unpacked = unpacker.decompress(block, most - total + 1)
-            limits.check_expansion(total := total + len(unpacked), path)
-            if not unpacker.eof:
-                raise EOFError("a compressed block ends too early")
-            return unpacked
-
-        return SimpleNamespace(decompress=decompress)
-
-    stand_ins: Any = {"zlib": bounded(zlib.decompressobj), "lzma": bounded(lzma.LZMADecompressor)}
-    return mock.patch.multiple(meshio.vtu._vtu, **stand_ins)
+    if hdf5.h5py.is_hdf5(path):
+        hdf5.check_whole(path)
+    first = meshio.exodus.read(path)
+    with netCDF4.Dataset(path) as store:
+        store.set_auto_mask(False)
+        arrays, blocks = store.variables, range(1, len(first.cells) + 1)
+        names = [
+            netCDF4.chartostring(arrays[key][:]).tolist() if key in arrays else []
+            for key in ("name_nod_var", "name_elem_var")
+        ]
+        times = list(enumerate(arrays["time_whole"][:]))
+        for step, time in times[steps] if len(times) > 1 else ():
+            on_nodes = {x: arrays[f"vals_nod_var{k}"][step] for k, x in enumerate(names[0], 1)}
+            for vector in first.point_data.keys() - on_nodes.keys():  # meshio joins X, Y and Z.
+                keys = (vector + end for end in ("X", "Y", "_R", "Z", "_Z"))
+                on_nodes[vector] = np.column_stack([on_nodes[x] for x in keys if x in on_nodes])
+            on_cells = {
+                name: [arrays[f"vals_elem_var{k}eb{block}"][step] for block in blocks]
+                for k, name in enumerate(names[1], 1)
+            }
+            yield (
+                time,
+                meshio.Mesh(first.points, first.cells, on_nodes, on_cells, {}, first.point_sets),
+            )
+    if len(times) < 2:
+        yield 0.0, first
 
 
 class Xdmf(XdmfReader):
@@ -177,12 +119,12 @@ class Xdmf(XdmfReader):
     FEniCS writes the mesh and each field as grids of their own, even for a steady problem.
     """
 
+    def __init__(self, path: Path) -> None:
+        self.filename, self.tree, self.stores = path, ElementTree.parse(path), dict[Path, Any]()
+
     def read(self) -> meshio.Mesh:
-        self.tree, self.stores = ElementTree.parse(self.filename).getroot(), dict[Path, Any]()
         if len({x.get("Value") for x in self.tree.iter("Time")}) > 1:
-            raise BranchworkError(
-                f"{self.filename} holds several times. Give --states, or save one."
-            )
+            raise BranchworkError("It holds several times. Give --states, or save one.")
         return self.joined(list(self.tree.iter("Grid")))
 
     def joined(self, grids: list[Any]) -> meshio.Mesh:
@@ -194,19 +136,17 @@ class Xdmf(XdmfReader):
         for grid in grids:
             cells = grid.find("Topology/DataItem")
             if cells is None or cells.get("Dimensions") == joined[0][0].get("Dimensions"):
-                joined.extend(grid.findall("Attribute") + grid.findall("Information"))
+                fields = (x for x in grid.findall("Attribute") if x.get("Center") != "Grid")
+                joined.extend([*fields, *(x for x in grid.findall("Information") if x.text)])
         return self.read_xdmf3(root)
 
     def _read_data_item(self, item: Any, root: Any = None) -> Any:
         if "Reference" in item.attrib or item.get("Format") == "XML":
             return super()._read_data_item(item, self.tree)
+        if item.get("Format") != "HDF":
+            raise BranchworkError("Its arrays are neither text nor plain HDF5. Save it as .vtu.")
         name, _, key = item.text.strip().partition(":")
-        store = self.filename.parent / name
-        if item.get("Format") != "HDF" or Path(name).anchor or ".." in Path(name).parts:
-            raise BranchworkError(
-                f"{self.filename} points to {name!r}. Keep its arrays in an HDF5 file beside it."
-            )
-        if store not in self.stores:
-            hdf5.check_whole(files.reading(store))
+        if (store := beside(self.filename, name)) not in self.stores:
+            hdf5.check_whole(store)
             self.stores[store] = hdf5.entries(store, ())
         return np.asarray(self.stores[store][key.strip("/")].usable(key).values)

@@ -1,4 +1,4 @@
-"""A series of frames on a mesh: ParaView's .pvd, or XDMF with several times."""
+"""A run's frames on a mesh: a .pvd, XDMF or Exodus with several times, or a file for each frame."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -13,41 +13,41 @@ from branchwork.errors import BranchworkError
 from branchwork.runtime import files
 
 
-def frames(path: Path) -> Iterator[tuple[float, MeshFile]]:
-    """Yield each time with its mesh and fields, in the order of time."""
-    if not files.reading(path).is_file():
-        raise BranchworkError(f"{path} does not exist. Give the path of a data file.")
-    limits.check(path.stat().st_size, limits.MESH_BYTES, f"bytes in {path}")
-    listing, file = path.suffix.lower() == ".pvd", None
+def frames(paths: dict[Path, float]) -> Iterator[tuple[float, MeshFile]]:
+    """Yield each time in some files with its mesh and fields.
+
+    A file of one frame has the time that it states, or else the one that `paths` gives it.
+    """
+    file = None
+    for path, place in paths.items():
+        limits.check(files.reading(path).stat().st_size, limits.MESH_BYTES, f"bytes in {path}")
+        with limits.parsing(path, "a series of meshes"):
+            for time, holder, source in _contents(path):
+                file = meshes.read(holder, file, source)
+                stated = (file.fields[k] for k in ("TimeValue", "TIME") if k in file.fields)
+                yield float(next(stated, place) if time is None else time), file
+
+
+def _contents(path: Path) -> Iterator[tuple[float | None, Path, Any]]:
+    """Each frame's time, its file, and its content if that is only a part of the file."""
+    kind = meshes.FORMATS.get(path.suffix.lower(), "pvd")
     parts: dict[float, list[Any]] = defaultdict(list)
-    with limits.parsing(path, "a series of meshes"):
-        tree = ElementTree.parse(path).getroot()
-        for item in tree.iter("DataSet" if listing else "Grid"):
-            if listing or item.find("Time[@Value]") is not None:
-                text = item.get("timestep") if listing else item.findall("Time")[0].get("Value")
-                parts[float(text or "")].append(item)
-    if not parts:
-        raise BranchworkError(f"{path} lists no times. Save a series with a frame for each.")
-    xdmf = meshio_readers.Xdmf(path)
-    xdmf.tree, xdmf.stores = tree, {}
-    for time, items in sorted(parts.items()):
-        if listing:
-            file = meshes.read(_listed(path, items), file)
-        else:
-            with limits.parsing(path, "a series of meshes"), meshio_readers.quietly():
-                source = xdmf.joined([x for item in items for x in item.iter("Grid")])
-            file = meshes.read(path, file, source)
-        yield time, file
-
-
-def _listed(path: Path, items: list[Any]) -> Path:
-    """The one mesh file of a time, which must lie in or below the folder of the .pvd."""
-    name = Path(items[0].get("file", "").replace("\\", "/"))
-    if len(items) > 1 or name.suffix.lower() not in meshes.FORMATS:
-        raise BranchworkError(
-            f"{path} has frames in several parts, or in no mesh format ({name}). Save one .vtu for "
-            "each time, as ParaView does after Merge Blocks."
-        )
-    if name.anchor or ".." in name.parts or not (path.parent / name).is_file():
-        raise BranchworkError(f"{path} lists {name}, which is not in its folder. Copy it there.")
-    return path.parent / name
+    if kind == "exodus":
+        yield from ((time, path, x) for time, x in meshio_readers.exodus_frames(path))
+    elif kind == "pvd":
+        for item in ElementTree.parse(path).iter("DataSet"):
+            parts[float(item.attrib["timestep"])].append(item.attrib["file"])
+        for time, names in sorted(parts.items()):
+            if len(set(names)) > 1 or Path(names[0]).suffix.lower() not in meshes.FORMATS:
+                raise BranchworkError(
+                    f"{path} has frames in several parts, or in no mesh format ({names[0]}). Save "
+                    "one .vtu for each time, as ParaView does after Merge Blocks."
+                )
+            yield time, meshio_readers.beside(path, names[0]), None
+    elif kind == "xdmf" and (xdmf := meshio_readers.Xdmf(path)).tree.findall(".//Time[@Value]"):
+        for grid in xdmf.tree.iter("Grid"):
+            for item in grid.findall("Time[@Value]"):
+                parts[float(item.attrib["Value"])] += grid.iter("Grid")
+        yield from ((time, path, xdmf.joined(grids)) for time, grids in sorted(parts.items()))
+    else:
+        yield None, path, None
