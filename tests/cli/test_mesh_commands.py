@@ -98,3 +98,32 @@ def test_a_model_of_differing_meshes_is_inverted_on_the_one_that_is_named(folder
         run("invert own.bw wells.csv -o rate.npz")
     run("invert own.bw wells.csv --mesh runs/run_1.vtu -o rate.npz")
     assert np.load("rate.npz")["mean"] == pytest.approx(1.4, abs=0.01)
+    assert "difference" in run("export own.bw --mesh runs/run_1.vtu")
+    rates = write_runs(folder / "new", 2, first=100)
+    bw.read("new").save("new.h5")
+    run("predict own.bw new.h5 -o out.npz")
+    found = np.load("out.npz")
+    assert np.allclose(found["sample_1/head"], head(found["sample_1/points"], rates[1]), atol=0.02)
+
+
+def test_runs_are_predicted_at_points_that_have_the_mesh_s_third_coordinate(folder):
+    rates = write_runs(folder / "new", 3, first=100)
+    np.savetxt("wells.csv", wells := np.array([[0.2, 0.3, 0], [0.9, 0.1, 0]]), delimiter=",")
+    run("predict m.bw new --points wells.csv -o out.npz")
+    assert np.allclose(np.load("out.npz")["head"], [head(wells, x) for x in rates], atol=1e-4)
+
+
+def test_a_forecast_from_one_mesh_file_is_a_series_for_paraview(folder):
+    points, cells = box(3, 2)
+    first = np.random.default_rng(0).uniform(1, 2, (8, 1, 12))
+    runs = [x * 0.9 ** np.arange(9 + k)[:, None] for k, x in enumerate(first)]
+    bw.fit(bw.Trajectories({"c": runs}, mesh=bw.Mesh(points, cells)), branch="linear").save("s.bw")
+    start = first[:2, 0].mean(axis=0)
+    meshio.Mesh(points[::-1], {"quad": 11 - cells}, {"c": start[::-1]}).write("start.vtk")
+    run("rollout s.bw start.vtk --steps 6 --every 2 -o later.pvd")
+    later = bw.read("later.pvd", states="c,c_high")
+    assert later.times.tolist() == [2, 4, 6]
+    assert np.allclose(later.fields["c"][0], start * 0.9 ** later.times[:, None], atol=1e-3)
+    meshio.Mesh(2 * points, {"quad": cells}, {"c": start}).write("start.vtk")
+    with pytest.raises(bw.BranchworkError, match="another mesh"):
+        run("rollout s.bw start.vtk --steps 6 -o later.pvd")

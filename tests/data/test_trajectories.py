@@ -49,8 +49,10 @@ def test_one_long_run_is_cut_with_gaps():
     [
         (lambda: bw.Trajectories(U[0, :, 0]), "runs, frames"),
         (lambda: bw.Trajectories(U, [0, 1, 2, 3, 5, 6, 7]), "frames 3 and 4 of run 0 are 2 apart"),
+        (lambda: bw.Trajectories(U, [0, 0.1, 0.2, 0.4, 0.5, 0.6, 0.7]), "uneven"),
+        (lambda: bw.Trajectories(U, T) + bw.Trajectories(U, 2 * T), "other steps"),
         (lambda: bw.Trajectories(U, T[::-1]), "do not increase"),
-        (lambda: bw.Trajectories([U[0], U[1, :5]]), "differ in shape"),
+        (lambda: bw.Trajectories([U[0], U[1, :, :5]]), "differ in shape"),
         (lambda: bw.Trajectories(U[:, :6, :, 0], inputs={"f": U[:, 0, :, 0]}), "over the frames"),
         (lambda: bw.Trajectories(U, inputs={"f": np.ones(4)}), r"Give one of \(3,\)"),
         (lambda: bw.fit(bw.Trajectories(U[:1])), "Too few frames"),
@@ -147,3 +149,67 @@ def test_a_folder_of_series_on_a_mesh_with_a_table(tmp_path, monkeypatch, kind):
 def test_cells_beside_coordinates_make_a_mesh(tmp_path):
     np.savez(tmp_path / "runs.npz", head=U[:, :, 0, :4], nodes=NODES, triangles=CELLS)
     np.testing.assert_array_equal(bw.read(tmp_path / "runs.npz", states="head").mesh.points, NODES)
+
+
+def test_times_may_be_rounded():
+    data = bw.Trajectories(np.ones((1, 41, 4)), (np.arange(41) / 30).round(2))
+    assert data.interval == pytest.approx(1 / 30, rel=1e-3)
+
+
+@pytest.mark.parametrize(("moved", "kept"), [(0, slice(1, None)), (-1, slice(-1))])
+def test_a_first_or_last_frame_out_of_step_is_left_out(moved, kept):
+    times = T + 0.2 * (np.arange(7) == moved % 7)
+    with pytest.warns(UserWarning, match="Left out the"):
+        data = bw.Trajectories({"u": U}, times, (X, Y), inputs={"wind": V})
+    check(data, {"u": U[:, kept]})
+    np.testing.assert_array_equal(data.inputs["wind"], V[:, kept])
+
+
+@pytest.mark.parametrize("source", ["list", "sum", "groups", "folder"])
+def test_runs_may_differ_in_length(tmp_path, monkeypatch, source):
+    monkeypatch.setattr(lazy, "IN_MEMORY_BYTES", 100)
+    runs = [{"u": U[k, :n], "t": T[:n], "f": T[:n] + k} for k, n in enumerate((5, 7, 6))]
+    if source == "list":
+        u, t, f = ([run[name] for run in runs] for name in "utf")
+        data = bw.Trajectories({"u": u}, t, (X, Y), inputs={"f": f})
+    elif source == "sum":
+        first, *others = (
+            bw.Trajectories({"u": [x["u"]]}, x["t"], (X, Y), inputs={"f": [x["f"]]}) for x in runs
+        )
+        data = sum(others, first)
+    else:
+        for k, run in enumerate(runs):
+            with h5py.File(tmp_path / f"{k * (source == 'folder')}.h5", "a") as file:
+                group = file.create_group(f"run{k}") if source == "groups" else file
+                group.update(run | {"x": X, "y": Y})
+        data = bw.read(tmp_path / ("0.h5" * (source == "groups")), states="u", inputs="f")
+    assert data.lengths.tolist() == [5, 7, 6]
+    check(data, {"u": np.where((np.arange(7) < [[5], [7], [6]])[..., None, None], U, np.nan)})
+    np.testing.assert_array_equal(np.asarray(data.inputs["f"])[2, :6], T[:6] + 2)
+    assert np.isfinite(data.stretches(10**6, 0).fields["u"]).all()
+
+
+def test_numbered_files_are_frames_and_runs_may_number_their_nodes_as_they_like(tmp_path):
+    heads = U[:2, :, 0, :4]
+    for name, run, order in zip("ab", heads, ([0, 1, 2, 3], [2, 0, 3, 1]), strict=True):
+        (tmp_path / name).mkdir()
+        for k, head in enumerate(run):
+            cells = {"triangle": np.argsort(order)[CELLS]}
+            mesh = meshio.Mesh(np.c_[NODES, [0] * 4][order], cells, {"head": head[order]})
+            mesh.write(tmp_path / name / f"out_{5 * k}.vtu")
+    (tmp_path / "runs.csv").write_text("case,rain\nb,2\na,1\n")
+    data = bw.read(tmp_path, states="head")
+    np.testing.assert_equal((data.fields, data.inputs), ({"head": heads}, {"rain": [1, 2]}))
+    (tmp_path / "a" / "out_15.vtu").unlink()
+    with pytest.raises(bw.BranchworkError, match="uneven"):
+        bw.read(tmp_path, states="head")
+
+
+def test_new_runs_are_converted_to_the_model_s_units_and_must_lie_on_its_grid():
+    decay = U[:, :1, :, 0] * 0.9 ** np.arange(30)[:, None]
+    t, units = np.arange(30) / 4, {"u": "g/l", "t": "h"}
+    model = bw.fit(bw.Trajectories(decay, t, X, units=units), branch="linear")
+    new = bw.Trajectories(700 * decay, 60 * t, X + 5, units={"u": "mg/l", "t": "min"})
+    assert bw.evaluate(model, new).relative_l2 < 1e-3
+    with pytest.raises(bw.BranchworkError, match="other points"):
+        bw.evaluate(model, bw.Trajectories(0.7 * decay, t, X[::-1]))

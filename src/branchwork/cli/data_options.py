@@ -123,12 +123,14 @@ NO_OPTIONS = TrainingDataOptions()
 def _runs_for(model: Any, path: Path | str, choice: DataOptions, stride: list[int]) -> Any:
     """Read the states and inputs of a model of trajectories, by its names or by those given."""
     from branchwork.data.io.trajectory_reading import Wanted, read_trajectories
+    from branchwork.model.histories import as_fitted
 
     layout, rank = model.stepping.layout, min(len(model.grid + x) for x in model.outputs.values())
     own = layout.states, layout.driven + layout.fixed, ()
     given = choice.states, choice.inputs, choice.points
     names = [text.split(",") if text else x for text, x in zip(given, own, strict=True)]
-    return read_trajectories(path, Wanted(names[0], names[1], names[2], rank=rank), stride)
+    data = read_trajectories(path, Wanted(names[0], names[1], names[2], rank=rank), stride)
+    return as_fitted(model, data)
 
 
 def _words(text: str | None, separator: str = ",") -> list[str]:

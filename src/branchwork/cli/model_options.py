@@ -43,7 +43,8 @@ def read_mesh(model: ModelParts, path: Path | None) -> Mesh | None:
         return None
     if path is None or path.suffix.lower() not in meshes.FORMATS:
         raise BranchworkError("Name the mesh to work on with --mesh FILE, as in --mesh run_0.vtu.")
-    return meshes.read(path).mesh
+    file = meshes.read(path)
+    return (file.on(model.meshing.mesh) if model.meshing and not model.meshing.own else file).mesh
 
 
 def read_readings(
@@ -55,11 +56,21 @@ def read_readings(
     without: str | None = None,
 ) -> InputSamples:
     """Return the readings of all the model's inputs, or of all but one, with their sensors."""
-    from branchwork.data.io.model_inputs import read_inputs, read_points
+    import numpy as np
+
+    from branchwork.data.io.model_inputs import InputSamples, read_inputs, read_points
+    from branchwork.data.io.runs import holds_runs
     from branchwork.data.layouts.roles import assignments
-    from branchwork.errors import unknown
+    from branchwork.errors import BranchworkError, unknown
+    from branchwork.model.mesh_results import inputs_in_runs
 
     shapes = {name: port.shape for name, port in model.inputs.items() if name != without}
+    if holds_runs(path):
+        renamed = dict(assignments((inputs or "").split(",")))
+        cases = list(inputs_in_runs(model, path, {k: renamed.get(k, k) for k in shapes})[1])
+        if not all(model.meshing and x.mesh.same_as(model.meshing.mesh) for x, _ in cases):
+            raise BranchworkError(f"{path} is not on the mesh that the model works on. Use that.")
+        return InputSamples({k: np.concatenate([x[k] for _, x in cases]) for k in shapes}, {})
     functions = [name for name, shape in shapes.items() if model.legend.given_shape(name, shape)]
     own = {
         k: x.sensors for k, x in model.inputs.items() if k in functions and x.sensors is not None

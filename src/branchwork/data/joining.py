@@ -1,12 +1,14 @@
-"""The arrays of two data sets joined, sample after sample, in the form that `Dataset` takes."""
+"""Data sets joined sample after sample, and trajectories run after run."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from branchwork.data import ragged, units
+from branchwork.data import lazy, ragged, units
 from branchwork.data.field import Field
 from branchwork.data.io.dataset_file import Storable
+from branchwork.data.times import UNEVEN
 from branchwork.errors import BranchworkError
 from branchwork.numerics.arrays import Array
 
@@ -38,6 +40,55 @@ def outputs(first: Storable, second: Storable) -> tuple[dict[str, Any], Any]:
     if own.mesh or _same_points(own, other):
         return values, None if own.mesh else own.points
     return values, [*_own(own, own.points, True), *_own(other, other.points, True)]
+
+
+def runs(parts: Sequence[Any], names: Sequence[object], more: dict[str, tuple[Array, str]]) -> Any:
+    """Return the runs of several `Trajectories`, whose `names` are for errors.
+
+    `more` has further inputs of all the runs, each with its unit. Arrays on disk stay there.
+    """
+    first, frames, moved = parts[0], max(x.frames for x in parts), []
+    for name, part in zip(names, parts, strict=True):
+        try:
+            moved.append(part := part.on(first.mesh).in_units(first.units))
+        except BranchworkError as error:
+            raise BranchworkError(f"{name} does not fit {names[0]}. {error}") from None
+        differences = {
+            "nodes": not np.array_equal(part.frame().points, first.frame().points),
+            "names": (part.inputs.keys(), part.fields.keys())
+            != (first.inputs.keys(), first.fields.keys()),
+            "units": any(units.differ(x, part.units.get(k, "")) for k, x in first.units.items()),
+            "steps": part.frames > 1 and not np.isclose(part.interval, first.interval, UNEVEN, 0),
+        }
+        for what in filter(differences.get, differences):
+            raise BranchworkError(f"{name} has other {what} than {names[0]}. Give all the same.")
+    driven = {name for x in parts for name in x.driven}
+
+    def of_run(part: Any, name: str, run: int) -> lazy.Values:
+        values = lazy.view((part.fields | part.inputs)[name], run)
+        if name in driven and name not in part.driven:
+            return lazy.stacked([values] * frames)
+        if part.frames == frames or name not in (*driven, *first.fields):
+            return values
+        held = [lazy.view(values, k) for k in range(part.frames)]
+        after = held[-1] if name in driven else np.full(values.shape[1:], np.nan, np.float32)
+        return lazy.stacked(held + [after] * (frames - part.frames))
+
+    arrays = {
+        name: lazy.stacked([of_run(x, name, run) for x in moved for run in range(len(x))])
+        for name in first.fields | first.inputs
+    }
+    return type(first)(
+        {k: arrays[k] for k in first.fields} if first.states is first.fields else arrays["u"],
+        max((x.times for x in moved), key=len),
+        first.points,
+        inputs={k: x for k, (x, _) in more.items()}
+        | {k: first.unambiguous(arrays[k], k in driven) for k in first.inputs},
+        mesh=first.mesh,
+        units=first.units | {k: unit for k, (_, unit) in more.items()},
+        past=first.past,
+        **first.structure,
+    )
 
 
 def _check_alike(first: Storable, second: Storable) -> None:

@@ -49,6 +49,22 @@ def padded(samples: Sequence[Any], what: str) -> Array:
     return (joined if np.ma.is_masked(joined) else joined.data)[indices]
 
 
+def filled(runs: Any, what: str, repeat: bool = False) -> Any:
+    """Stack runs of unequal length, with NaN after the end of each, or else a `repeat` of its last.
+
+    Anything but such a list is returned as it is.
+    """
+    if not (counts := lengths(runs)):
+        return runs
+    values, frames = padded(runs, what), np.arange(max(counts))
+    ends = np.array(counts)[:, None]
+    values = values[np.arange(len(counts))[:, None], np.minimum(frames, ends - 1)]
+    if not repeat:
+        values = values.astype(np.result_type(values, np.float32))
+        values[frames >= ends] = np.nan
+    return values
+
+
 def repeats(points: Array) -> Array:
     """Return which of (n, q, d) points only repeat their sample's, as `slots` makes them."""
     index = np.arange(points.shape[1])

@@ -2,23 +2,27 @@
 
 from __future__ import annotations
 
+import bisect
 import copy
 import math
 import numbers
 from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from branchwork.data import joining, meshed, ragged
 from branchwork.data.dataset import Dataset
-from branchwork.data.lazy import BATCH_VALUES, LazyArray, Values, view
+from branchwork.data.lazy import BATCH_VALUES, LazyArray, Values, batch_size, by_sample, view
 from branchwork.data.pairs import Pairs, StepLayout
+from branchwork.data.times import even_times
+from branchwork.data.units import convert, differ
 from branchwork.errors import BranchworkError
-from branchwork.numerics.arrays import Array, as_numbers
+from branchwork.numerics.arrays import Array
 from branchwork.runtime.files import PathLike
 
 MOST_COMPONENTS = 3  # Without coordinates, a last axis this short holds a vector's components.
-UNEVEN = 0.02  # Times may miss even ones by this share of a step, as rounded text does.
 FEWEST_STRETCHES = 5  # that `fit` needs, to hold each out in turn
 LONGEST = 1000  # frames of a stretch, which bounds the time that calibrating the bars takes
 GAP_SHARE = 0.05  # of a stretch: the frames left out before the next, so that the two are unlike
@@ -29,8 +33,10 @@ class Trajectories:
 
     Args:
         states: (runs, frames, *space) values, or a dict of them by name. The components of a vector
-            field come last. On a mesh, *space is the number of nodes.
+            field come last. On a mesh, *space is the number of nodes. Runs of unequal length
+            come as a list, or with NaN after their ends.
         times: The (frames,) or (runs, frames) times, evenly spaced. By default they are 0, 1, 2, …
+            A first or last frame that is out of step is left out, with a warning.
         points: Where the states lie, in the forms that `Dataset` takes.
         inputs: By name: a number for each run as (runs,), one that changes as (runs, frames), a
             field as (runs, *space), or one that changes as (runs, frames, *space).
@@ -42,6 +48,7 @@ class Trajectories:
         past: The number of frames that a step reads. By default `fit` finds it.
 
     `data[3:5]` selects runs, and `data[:, 10:]` frames. `fields` has the states by name.
+    `data + other` has the runs of both.
 
     Example:
         >>> import numpy as np
@@ -69,7 +76,8 @@ class Trajectories:
         named = states if self._by_name else {"u": states}
         self.fields = {k: _array(x, f"the state {k!r}") for k, x in named.items()}
         _check_states(self.fields)
-        self.times = _even_times(times, len(self), self.frames)
+        frames, (self.times, kept) = self.frames, even_times(times, len(self), self.frames)
+        self.fields = {name: view(x, slice(None), kept) for name, x in self.fields.items()}
         if isinstance(mesh, list | tuple):
             raise BranchworkError("The runs must all lie on one mesh. Give that Mesh, not a list.")
         if past is not None and not (isinstance(past, numbers.Integral) and past >= 1):
@@ -94,8 +102,9 @@ class Trajectories:
         for name, given in (inputs or {}).items():
             if name in self.fields:
                 raise BranchworkError(f"{name!r} is both a state and an input. Rename one of them.")
-            values = _array(given, f"the input {name!r}")
-            self.inputs[name], changes = _classified(name, values, len(self), self.frames, spaces)
+            values = _array(given, f"the input {name!r}", repeat=True)
+            values, changes = _classified(name, values, len(self), frames, spaces)
+            self.inputs[name] = view(values, slice(None), kept) if changes else values
             self.driven += (name,) * changes
 
     @property
@@ -105,8 +114,24 @@ class Trajectories:
 
     @property
     def frames(self) -> int:
-        """The number of frames in each run."""
+        """The number of frames in the longest run."""
         return int(next(iter(self.fields.values())).shape[1])
+
+    @property
+    def lengths(self) -> Array:
+        """The number of frames in each run, up to those at its end that hold only NaN."""
+        values = next(iter(self.fields.values()))
+
+        def blank(frame: int, first: int, count: int = 1) -> Array:
+            found = np.asarray(view(values, slice(first, first + count), frame))
+            return np.asarray(np.isnan(found).reshape(len(found), -1).all(axis=1))
+
+        size, frames = batch_size(math.prod(values.shape[2:])), range(self.frames)
+        short = np.hstack([blank(-1, first, size) for first in range(0, len(self), size)])
+        lengths = np.full(len(self), self.frames)
+        for run in np.flatnonzero(short):
+            lengths[run] = bisect.bisect(frames, False, key=partial(blank, first=run))
+        return lengths
 
     @property
     def interval(self) -> float:
@@ -135,6 +160,11 @@ class Trajectories:
         }
         part.times = self.times[frames]
         return part
+
+    def __add__(self, other: Trajectories) -> Trajectories:
+        if not isinstance(other, Trajectories):
+            return NotImplemented
+        return joining.runs([self, other], ["The first set of runs", "The second set of runs"], {})
 
     def __repr__(self) -> str:
         shapes = ", ".join(f"{name} {x.shape[2:]}" for name, x in self.fields.items())
@@ -172,9 +202,48 @@ class Trajectories:
         part.frame()
         return part
 
+    def on(self, mesh: Any) -> Trajectories:
+        """Return the runs on a mesh that has the same nodes and cells, perhaps in another order."""
+        if self.mesh is None or mesh is None or self.mesh.same_as(mesh):
+            return self
+        part = copy.copy(self)
+
+        def moved(values: Values, axis: int) -> Values:
+            if values.ndim <= axis:
+                return values
+            on_cells = values.shape[axis] != len(self.mesh.points)
+            order = meshed.renumbering(self.mesh.places(on_cells), mesh.places(on_cells))
+            if order is not None:
+                return view(values, *[slice(None)] * axis, order)
+            raise BranchworkError(
+                f"The runs lie on another mesh ({self.mesh}) than they must ({mesh}). A step is "
+                "learned on one fixed mesh: interpolate the frames to it."
+            )
+
+        part.fields = {name: moved(x, 2) for name, x in self.fields.items()}
+        part.inputs = {name: moved(x, 1 + (name in self.driven)) for name, x in self.inputs.items()}
+        part.mesh = mesh
+        return part
+
+    def in_units(self, wanted: Mapping[str, str]) -> Trajectories:
+        """Return the runs with their times, states and inputs in these units, if they state any."""
+        part = copy.copy(self)
+
+        def converted(name: str, values: Values) -> Any:
+            found, unit = self.units.get(name, ""), wanted.get(name, "")
+            if not differ(found, unit):
+                return values
+            part.units = part.units | {name: unit}
+            return by_sample(values, partial(convert, source=found, target=unit, name=name))
+
+        part.fields = {name: converted(name, x) for name, x in self.fields.items()}
+        part.inputs = {name: converted(name, x) for name, x in self.inputs.items()}
+        part.times = converted("t", self.times)
+        return part
+
     def unambiguous(self, values: Values, changing: bool) -> Values:
         """Return an input's values in a form that tells a series from a field of its length."""
-        unsure = values.shape[1:] == self.space == (self.frames,)
+        unsure = values.ndim == 2 and values.shape[1:] == self.space
         return np.expand_dims(values, 1 + changing) if unsure else values
 
     def loaded(self) -> Trajectories:
@@ -197,12 +266,19 @@ class Trajectories:
         """Return in memory the runs that `fit` holds out in turn, with about `most_values` values.
 
         Fewer than `FEWEST_STRETCHES` runs are cut in time, with a gap after each piece. Of more
-        than fits, a random share is taken.
+        than fits, a random share is taken. Of more runs that differ in length, each gives a piece
+        of the length that keeps the most frames, and shorter ones are left out.
         """
-        cuts = -(-FEWEST_STRETCHES // len(self))
+        lengths, few = self.lengths, len(self) < FEWEST_STRETCHES
+        sizes = np.sort(lengths)[::-1]
+        kept = (sizes * np.arange(1, len(self) + 1))[FEWEST_STRETCHES - 1 :]
+        frames = int(sizes[0 if few else FEWEST_STRETCHES - 1 + kept.argmax()]) or 1
+        enough = (
+            k for k in range(1, FEWEST_STRETCHES) if sum(sizes * k // frames) >= FEWEST_STRETCHES
+        )
         fitting = most_values * self.frames // self.values_per_sample // FEWEST_STRETCHES
-        cuts = max(cuts, -(-self.frames // int(np.clip(fitting, 8, LONGEST))))
-        stride = self.frames // cuts
+        cuts = max(next(enough, FEWEST_STRETCHES), -(-frames // int(np.clip(fitting, 8, LONGEST))))
+        stride = frames // cuts
         length, needed = stride - int(GAP_SHARE * stride) * (cuts > 1), (self.past or 1) + 1
         if length < needed:
             raise BranchworkError(
@@ -211,15 +287,16 @@ class Trajectories:
                 "Give more runs or longer ones."
             )
         # Pieces of one run are relatives, so each run gives one piece if there are enough runs.
-        random, each = np.random.default_rng(seed), cuts if len(self) < FEWEST_STRETCHES else 1
+        random = np.random.default_rng(seed)
         pieces = [
             (run, stride * cut)
-            for run in range(len(self))
-            for cut in (range(cuts) if each > 1 else [run % cuts])
+            for run, room in enumerate(lengths * cuts // frames)
+            if room
+            for cut in (range(room) if few else [run % room])
         ]
         count = max(most_values * self.frames // self.values_per_sample // length, FEWEST_STRETCHES)
-        kept = [pieces[k] for k in np.sort(random.permutation(len(pieces))[:count])]
-        return _joined([self[run : run + 1, start : start + length] for run, start in kept])
+        taken = [pieces[k] for k in np.sort(random.permutation(len(pieces))[:count])]
+        return _joined([self[run : run + 1, start : start + length] for run, start in taken])
 
     def pairs(self, past: int = 1) -> Pairs:
         """Return every step of every run as a sample, grouped by run."""
@@ -264,18 +341,16 @@ def _joined(parts: list[Trajectories]) -> Trajectories:
     return whole
 
 
-def _array(values: Any, what: str) -> Values:
+def _array(values: Any, what: str, repeat: bool = False) -> Values:
     if isinstance(values, LazyArray):
         return values
+    values = ragged.filled(values, what, repeat)
     if np.ma.isMaskedArray(values):
         return np.ma.filled(values.astype(np.result_type(values, np.float32)), np.nan)
     try:
         return np.asarray(values)
     except ValueError:
-        raise BranchworkError(
-            f"The runs of {what} differ in shape. Cut them to one length, or cut the longer ones "
-            "into several runs."
-        ) from None
+        raise BranchworkError(f"The frames of {what} differ in shape. Use one grid.") from None
 
 
 def _check_states(fields: Mapping[str, Values]) -> None:
@@ -287,30 +362,6 @@ def _check_states(fields: Mapping[str, Values]) -> None:
         )
     if len({x.shape[:2] for x in fields.values()}) > 1:
         raise BranchworkError(f"Got {shapes} for the states. All need the same runs and frames.")
-
-
-def _even_times(times: Any, runs: int, frames: int) -> Array:
-    """The (frames,) times of the first run, after checking that all runs take the same steps."""
-    times = np.arange(frames) if times is None else times
-    given = as_numbers(times, "the times")
-    if given.shape not in ((frames,), (runs, frames)):
-        swapped = " The axes look swapped: runs come first." if given.shape == (runs,) else ""
-        raise BranchworkError(
-            f"Got times of shape {given.shape} for {runs} runs of {frames} frames.{swapped} "
-            "Give one time for each frame."
-        )
-    given = np.atleast_2d(given)
-    gaps = np.diff(given)
-    if not (np.isfinite(given).all() and (gaps > 0).all()):
-        raise BranchworkError("The times do not increase. Sort the frames, and drop repeated ones.")
-    if gaps.size and (np.abs(gaps - (usual := np.median(gaps))) > 2 * UNEVEN * usual).any():
-        run, frame = np.unravel_index(np.argmax(np.abs(gaps - usual)), gaps.shape)
-        raise BranchworkError(
-            f"The times are uneven: frames {frame} and {frame + 1} of run {run} are "
-            f"{gaps[run, frame]:g} apart, and most are {usual:g} apart. A model learns one step of "
-            "fixed length. Keep frames that are evenly spaced, or interpolate to such times."
-        )
-    return given[0]
 
 
 def _classified(

@@ -17,6 +17,11 @@ from branchwork.runtime import progress
 from branchwork.runtime.resources import BATCH_VALUES, batch_size
 
 
+def title(model: ModelParts, output: str, kind: str) -> str:
+    """Return what an output's values, or its "low" or "high" bar, are called among arrays."""
+    return f"{output}_{kind}" if kind and len(model.outputs) > 1 else kind or output
+
+
 @dataclass
 class Stream:
     """The predictions for a file of readings, as an iterable of batches of arrays by name.
@@ -41,7 +46,7 @@ class Stream:
         """The units of the arrays, and the names and units of their coordinates."""
         outputs, kinds = self.model.outputs, ("", "low", "high")
         return self.model.legend.for_arrays(
-            {self._title(x, kind): x for x in outputs for kind in kinds}
+            {title(self.model, x, kind): x for x in outputs for kind in kinds}
         )
 
     def __iter__(self) -> Iterator[dict[str, Array]]:
@@ -59,10 +64,6 @@ class Stream:
             self.shapes = {name: [count, *x.shape[1:]] for name, x in arrays.items()}
             yield arrays
 
-    def _title(self, output: str, kind: str) -> str:
-        """What an output's values, or its "low" or "high" bar, are called."""
-        return f"{output}_{kind}" if kind and len(self.model.outputs) > 1 else kind or output
-
     def _arrays(self, batch: prediction.InputBatch) -> dict[str, Array]:
         model = self.model
         with progress.listening(None):
@@ -78,7 +79,7 @@ class Stream:
         for kind, values in kinds.items():
             named = prediction.shaped(model, found, values)
             named = named if isinstance(named, dict) else dict.fromkeys(model.outputs, named)
-            arrays |= {self._title(name, kind): x for name, x in named.items()}
+            arrays |= {title(self.model, name, kind): x for name, x in named.items()}
         if self.residual:
             arrays["residual"] = residuals(model, batch, None)
         return arrays

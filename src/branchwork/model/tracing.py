@@ -127,6 +127,9 @@ def _points(model: ModelParts, points: Any) -> tuple[Any, tuple[int, ...]]:
         xp: Any = jnp if any(isinstance(nodes, jax.Array) for nodes in points) else np
         points = xp.stack(xp.meshgrid(*points, indexing="ij"), axis=-1)
     points = _as_array(points)
+    dropped = list(model.meshing.mesh.dropped) if model.meshing else []
+    if dropped and points.shape[-1:] == (dimension + len(dropped),):
+        points = points[..., np.delete(np.arange(points.shape[-1]), dropped)]
     if points.shape[-1:] != (dimension,) and (dimension > 1 or points.ndim > 1):
         raise BranchworkError(
             f"The points have shape {points.shape}. Give them as (count, {dimension})."

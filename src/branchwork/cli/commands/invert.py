@@ -7,6 +7,7 @@ from branchwork.cli import display, model_options
 from branchwork.cli.model_options import InputNames, MeshPath, PointsFile, SensorFiles
 from branchwork.cli.options import Json, ModelFile
 from branchwork.errors import BranchworkError, unknown
+from branchwork.runtime import files
 
 OBSERVED = (
     "The measurements: a table of coordinates and then values, with one point a row; or values "
@@ -20,7 +21,7 @@ def run(
     output: Annotated[
         Path,
         typer.Option(
-            "--output", "-o", help="Where `mean` and `std` go: .npz, .h5, .csv, .nc or .zarr."
+            "--output", "-o", help="Where `mean` and `std` go: .npz, .h5, .csv, .nc, .zarr or .vtu."
         ),
     ],
     name: Annotated[
@@ -41,6 +42,7 @@ def run(
     json: Json = False,
 ) -> None:
     """Recover an input, with its uncertainty, from measurements of the output."""
+    from branchwork.data.formats.meshes import MeshFile
     from branchwork.data.io import writing
     from branchwork.model.deeponet import load
     from branchwork.model.inverse.measurements import read_measurements
@@ -50,7 +52,9 @@ def run(
     network = on_mesh(network, model_options.read_mesh(network, mesh), "Inversion")
     name = _one(name, network.inputs, "input", "--name")
     measured = _one(measured, network.outputs, "output", "--measured")
-    writing.check_destination(output, arrays=2)
+    meshing = network.meshing
+    to_mesh = meshing if meshing and name in meshing.fields and output.suffix == ".vtu" else None
+    files.check_writable(output) if to_mesh else writing.check_destination(output, arrays=2)
     values, where = read_measurements(network, measured, observed, points)
     others, places = None, None
     if len(network.inputs) > 1:
@@ -63,7 +67,13 @@ def run(
     shape = (-1, *network.inputs[name].shape)
     arrays = {"mean": found.mean.reshape(shape), "std": found.std.reshape(shape)}
     legend = network.legend.for_arrays(dict.fromkeys(arrays, name), of=name)
-    writing.write_results(output, [arrays], len(arrays["mean"]), found.sensors, legend=legend)
+    if to_mesh:
+        several = len(arrays["mean"]) > 1
+        fields = {k + f"_{row}" * several: x for k in arrays for row, x in enumerate(arrays[k])}
+        with files.atomic(output) as draft:
+            MeshFile.of(to_mesh.mesh).write(draft, fields, to_mesh.fields[name])
+    else:
+        writing.write_results(output, [arrays], len(arrays["mean"]), found.sensors, legend=legend)
     result = {"output": str(output), "input": name, "noise": found.noise, "misfit": found.misfit}
     display.show(result | {"mean_std": float(found.std.mean())}, json)
 

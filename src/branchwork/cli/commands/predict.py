@@ -13,10 +13,6 @@ if TYPE_CHECKING:
     from branchwork.model.mesh_results import MeshResults
 
 MOST_NAMED = 10
-NEEDS_MESHES = (
-    "The model was fitted to runs with meshes of their own. Give a folder with a mesh file for "
-    "each new run, and write to a folder, as in: branchwork predict MODEL new/ -o results/"
-)
 
 
 def run(
@@ -49,28 +45,34 @@ def run(
 
     For a folder of runs, each mesh file is written again with the outputs and their bars added.
     """
-    from branchwork.data.formats.meshes import FORMATS
     from branchwork.data.io import runs, writing
-    from branchwork.data.io.model_inputs import read_points
+    from branchwork.data.io.model_inputs import read_points, saved_meshes
     from branchwork.model.deeponet import load
-    from branchwork.model.mesh_results import MeshResults
+    from branchwork.model.mesh_results import MeshResults, holds_arrays
     from branchwork.model.streaming import Stream
 
     network = load(model)
     if coverage is None and (interval or simultaneous):
         coverage = 0.95
-    to_meshes = output.suffix.lower() in ("", *FORMATS) and network.meshing
-    if runs.holds_runs(readings) or to_meshes:
-        if points or sensors or residual:
-            raise BranchworkError("Results on meshes take no --points, --sensors or --residual.")
-        results = MeshResults(network, output, coverage, simultaneous, extrapolate)
-        return _on_meshes(results, readings, inputs, split, json)
-    if network.meshing and network.meshing.own:
-        raise BranchworkError(NEEDS_MESHES)
+    meshing, where = network.meshing, None
+    if points:
+        dropped = meshing.mesh.dropped if meshing else ()
+        where = read_points(points, network.domain.dimension, network.legend, dropped=dropped)
+    on_meshes = runs.holds_runs(readings) or bool(meshing and meshing.own)
+    if meshing and not on_meshes:
+        saved = dict.fromkeys(saved_meshes(readings, network.inputs))
+        on_meshes = not all(map(meshing.mesh.same_as, saved))
+    if on_meshes or (meshing and not holds_arrays(output)):
+        if sensors or residual or (points and not holds_arrays(output)):
+            raise BranchworkError(
+                "Runs on meshes take no --sensors or --residual, and --points only with an output "
+                "such as .csv or .h5."
+            )
+        results = MeshResults(network, output, coverage, simultaneous, extrapolate, where)
+        return _on_meshes(results, readings, on_meshes, inputs, split, json)
     count = len(network.outputs) * (1 if coverage is None else 3) + residual
     writing.check_destination(output, count)
     given = model_options.read_readings(network, readings, inputs, sensors, split)
-    where = read_points(points, network.domain.dimension, network.legend) if points else None
     network.branch.run.expect(len(given))
     stream = Stream(network, given, where, coverage, simultaneous, extrapolate, residual)
     with display.working():
@@ -90,11 +92,20 @@ def run(
 
 
 def _on_meshes(
-    results: "MeshResults", readings: Path, inputs: str | None, split: str | None, json: bool
+    results: "MeshResults",
+    readings: Path,
+    own: bool,
+    inputs: str | None,
+    split: str | None,
+    json: bool,
 ) -> None:
-    """Write a mesh file for each run or row, with bars of 95 % unless others were asked for."""
+    """Predict for each run or row. Mesh files get bars of 95 % unless others were asked for.
+
+    `own` says that the readings come with meshes of their own.
+    """
     from branchwork.data.io.runs import holds_runs
     from branchwork.data.layouts.roles import assignments
+    from branchwork.model.mesh_results import holds_arrays
     from branchwork.model.trust import bars
 
     model = results.model
@@ -105,16 +116,17 @@ def _on_meshes(
         )
     remarks = []
     try:
-        bars.check_available(model, 0.95)
-        results.coverage = 0.95 if results.coverage is None else results.coverage
+        if results.coverage is None and not holds_arrays(results.output):
+            bars.check_available(model, 0.95)
+            results.coverage = 0.95
     except BranchworkError as error:
-        remarks += [] if results.coverage else [f"There are no error bars. {error}"]
+        remarks.append(f"There are no error bars. {error}")
+    named = {k or ", ".join(model.inputs): x for k, x in assignments((inputs or "").split(","))}
     with display.working():
         if holds_runs(readings):
-            named = assignments((inputs or "").split(","))
-            results.of_runs(readings, {k or ", ".join(model.inputs): x for k, x in named})
-        elif model.meshing.own:
-            raise BranchworkError(NEEDS_MESHES)
+            results.of_runs(readings, named)
+        elif own:
+            results.of_arrays(readings, named, split)
         else:
             results.of_readings(model_options.read_readings(model, readings, inputs, None, split))
     if odd := results.unfamiliar:
@@ -125,7 +137,7 @@ def _on_meshes(
     count = len(results.written)
     result = {
         "output": str(results.output),
-        "samples": count,
+        "samples": results.samples,
         "files": list(map(str, results.written)),
         "fields": results.fields,
         "coverage": results.coverage,

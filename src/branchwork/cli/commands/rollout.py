@@ -10,13 +10,16 @@ from branchwork.cli.data_options import NO_OPTIONS, DataOptions
 from branchwork.cli.model_options import Extrapolate
 from branchwork.cli.options import Json, ModelFile
 from branchwork.errors import BranchworkError
+from branchwork.runtime import files
 
 
 def run(
     model: ModelFile,
     start: Annotated[Path, typer.Argument(help="The frames so far, and the other inputs.")],
     steps: Annotated[int, typer.Option(min=1, help="The number of steps to take.")],
-    output: Annotated[Path, typer.Option("--output", "-o", help="The file to write: .h5 or .npz.")],
+    output: Annotated[
+        Path, typer.Option("--output", "-o", help="An .h5 or .npz; on a mesh also a .pvd.")
+    ],
     history: Annotated[
         int | None,
         typer.Option(min=1, metavar="N", help="Start after the first N frames, not after all."),
@@ -35,15 +38,19 @@ def run(
 
     network = load(model)
     rollout.stepping_of(network)
-    dataset_file.check_destination(output)
+    (files.check_writable if output.suffix.lower() == ".pvd" else dataset_file.check_destination)(
+        output
+    )
     data: Any = choice.read(start, network)
-    if (history or 0) > data.frames:
-        raise BranchworkError(f"{start} has only {data.frames} frames. Lower --history.")
+    if (history or data.frames) > (shortest := data.lengths.min()):
+        raise BranchworkError(
+            f"A run in {start} has only {shortest} frames. Give --history {shortest} or less."
+        )
     with display.working():
         options = {"coverage": coverage, "every": every, "extrapolate": extrapolate}
         result = write_forecast(output, network, data[:, :history], steps, data.inputs, **options)
     arrays = ", ".join(f"{name} {tuple(shape)}" for name, shape in result["shapes"].items())
-    lines = [f"Wrote {output}: {arrays}"]
+    lines = [f"Wrote {result['output']}: {arrays}"]
     for name, text in (
         ("extrapolated_from", "the error bars are extrapolated"),
         ("useless_from", "the forecast is likely to be no better than the mean"),

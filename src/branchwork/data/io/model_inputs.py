@@ -1,7 +1,7 @@
 """Files that hold a model's inputs, points to predict at, or one plain array."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -14,13 +14,14 @@ from branchwork.data.formats import containers, labelled
 from branchwork.data.formats.containers import Source
 from branchwork.data.formats.entry import Entries, Entry, listing
 from branchwork.data.io import dataset_file, storage
-from branchwork.data.layouts import matching, roles, rows, samples
+from branchwork.data.layouts import connectivity, matching, roles, rows, samples
 from branchwork.data.layouts.roles import Roles, Shape, Shapes
 from branchwork.data.lazy import LazyArray, Values
 from branchwork.data.legend import Legend
-from branchwork.errors import BranchworkError
+from branchwork.errors import BranchworkError, unknown
 from branchwork.numerics import grids
 from branchwork.numerics.arrays import Array, as_numbers
+from branchwork.numerics.mesh import Mesh
 from branchwork.runtime.files import PathLike
 
 
@@ -97,6 +98,35 @@ def read_inputs(
     )
 
 
+def saved_meshes(path: Path, names: Collection[str]) -> list[Mesh]:
+    """Return each sample's mesh in a file that `Dataset.save` wrote. Other files have none."""
+    entries = containers.open_entries(path, names)
+    return (dataset_file.HEADER in entries and storage.restore(entries, path).meshes) or []
+
+
+def read_on_meshes(
+    path: Path, names: Sequence[str], split: str | None
+) -> tuple[list[Mesh], dict[str, Entry], Sequence[str]]:
+    """Read each sample's mesh from a file of arrays, with the named inputs and any labels.
+
+    A sample of a field may be padded beyond its own nodes or cells.
+    """
+    own, entries, found = saved_meshes(path, names), _entries(path, split, [*names]), {}
+    for name in names:
+        if len(named := roles.under(entries, name)) != 1:
+            raise unknown(f"array in {path}:", name, entries)
+        found[name] = next(iter(named.values())).usable(name)
+    stacks = [*found.values(), *(x for x in entries.values() if len(x.shape) == 3)]
+    count = len(own) or next((len(x.values) for x in stacks if x.shape), 1)
+    meshes = own or connectivity.meshes_in(entries, count)
+    if not meshes or any(x.shape[:1] != (count,) for x in found.values()):
+        raise BranchworkError(
+            f"The model needs each run's mesh and inputs, and {path} holds {listing(entries)}. "
+            "Give a folder of mesh files, or `points`, `cells` and the inputs with the runs first."
+        )
+    return meshes * (count // len(meshes)), found, stacks[0].labels if stacks else ()
+
+
 def unlabelled(inputs: Any, shapes: Shapes, legend: Legend) -> tuple[Any, dict[str, Array]]:
     """Turn xarray inputs into arrays in the model's order and units, and return their sensors."""
     if labelled.is_xarray(inputs):
@@ -134,12 +164,16 @@ def read_columns(path: PathLike) -> tuple[Array, units.Axes]:
 
 
 def read_points(
-    path: PathLike, dimension: int, legend: Legend | None = None, of: str = "points"
+    path: PathLike,
+    dimension: int,
+    legend: Legend | None = None,
+    of: str = "points",
+    dropped: Collection[int] = (),
 ) -> Array:
     """Read (q, d) coordinates, in the order and the units that a model's `legend` has for `of`.
 
     They are a data set's or a result's `points`, the variables named as the model's coordinates,
-    or else what `read_columns` finds.
+    or else what `read_columns` finds. The columns that a flat mesh has `dropped` may be there.
     """
     entries, legend = containers.open_named(path), legend or Legend()
     wanted = legend.axes(dimension, of)
@@ -157,12 +191,24 @@ def read_points(
         found = names, [entries[name].unit for name in names]
     else:
         points, found = read_columns(path)
+    points, found = without_columns(points, found, dimension, dropped)
     if points.ndim == 2 and len(points) == dimension != points.shape[1]:
         points = points.T
     if len(found[0]) != dimension:
         found = [""] * dimension, [*found[1][:1]] * dimension
     points = grids.as_points(points, dimension, f"points in {path}")
     return units.convert_points(points, found, wanted, str(path))
+
+
+def without_columns(
+    table: Array, axes: units.Axes, wanted: int, dropped: Collection[int]
+) -> tuple[Array, units.Axes]:
+    """Return a table with the `wanted` number of columns, if the others are a flat mesh's z."""
+    extra = [*dropped] if table.shape[1:] == (wanted + len(dropped),) else []
+    if not extra or np.ptp(table[:, extra].real, axis=0).any():
+        return table, axes
+    names, stated = ([x for k, x in enumerate(texts) if k not in extra] for texts in axes)
+    return np.delete(table, extra, axis=1), (names, stated or axes[1])
 
 
 def _entries(source: Source, split: str | None, named: list[str]) -> Entries:

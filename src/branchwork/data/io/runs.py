@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from branchwork.data import limits
+from branchwork.data import limits, units
 from branchwork.data.dataset import Dataset
 from branchwork.data.formats import labelled, meshes
 from branchwork.data.formats.containers import TABLE_SUFFIXES
@@ -46,21 +46,20 @@ class Runs:
     notes: dict[str, str] = field(default_factory=dict)
 
     @classmethod
-    def find(
-        cls, source: Path, named: Collection[str] = (), suffixes: Collection[str] = FORMATS
-    ) -> "Runs":
+    def find(cls, source: Path, named: Collection[str] = (), paths: Sequence[Path] = ()) -> "Runs":
         """List the runs in a folder or in its subfolders. A lone file uses the table beside it.
 
-        `named` are the fields and columns that will be asked for.
+        `named` are the fields and columns that will be asked for. `paths` are the runs, if they
+        are not the mesh files.
         """
         if not source.exists():
             raise BranchworkError(f"{source} does not exist. Give a mesh file or a folder of them.")
         folder = source if source.is_dir() else source.parent
-        paths = _listed(folder, "*", suffixes) or _listed(folder, "*/*", suffixes)
+        paths = [*paths] or listed(source, FORMATS)
         if not paths:
             raise BranchworkError(
                 f"{source} holds no mesh files. Put one there for each run, such as .vtu, .vtk, "
-                ".xdmf or .msh, or give the path of a data file."
+                ".xdmf or .msh, or give the path of a data file. Runs in time need --states."
             )
         keys, tables, failures = _keys(folder, paths), {}, []
         for path in _listed(folder, "*", TABLE_SUFFIXES):
@@ -72,7 +71,8 @@ class Runs:
                 failures.append(str(error))  # It may be some other file, such as a log.
         runs = cls(folder, paths if source.is_dir() else [source])
         if not (tables := {path: table for path, table in tables.items() if table}):
-            runs = replace(runs, paths=_best_formats(runs.paths))
+            results = [x for x in runs.paths if x.suffix.lower() not in meshes.GEOMETRY_ONLY]
+            runs = replace(runs, paths=_best_formats(results or runs.paths))
             return replace(runs, notes={"no table": " ".join(failures[:3])} if failures else {})
         path = max(tables, key=lambda x: sum(bool(roles.under(tables[x], k)) for k in named))
         return runs._with_table(path, tables, keys, named)
@@ -95,6 +95,11 @@ class Runs:
             f"{table if self.table else f'no table in {self.folder} names the files'}. "
             + self.notes.get("no table", "Add the field or the column, or choose another name.")
         )
+
+    def reading(self, file: MeshFile, row: int, name: str, unit: str) -> Any:
+        """Return one run's field or parameter, which is converted to `unit` if it states one."""
+        column = None if name in file.fields else self.column(name)
+        return units.convert(self.value(file, row, name), column.unit if column else "", unit, name)
 
     def column(self, name: str) -> Entry | None:
         """Return a column of the table, if there is one of this name."""
@@ -214,6 +219,19 @@ def _check(file: MeshFile, name: str, value: Any, first: Any, first_mesh: Mesh) 
         raise BranchworkError(
             f"Found an infinite value of {name!r} in {file.path}. Run it again, or remove it."
         )
+
+
+def listed(source: Path, suffixes: Collection[str]) -> list[Path]:
+    """Return the files of some kinds beside a file, or in a folder, or else in its subfolders.
+
+    A single file beside subfolders with more is no run, but the geometry or the like. Nor are the
+    pieces that a .pvtu lists.
+    """
+    found = _listed(source if source.is_dir() else source.parent, "*", suffixes)
+    if source.is_dir() and len(found) < 2:
+        found = max(found, _listed(source, "*/*", suffixes), key=len)
+    parallel = any(x.suffix.lower() == ".pvtu" for x in found)
+    return [x for x in found if x == source or not (parallel and x.suffix.lower() == ".vtu")]
 
 
 def _listed(folder: Path, pattern: str, suffixes: Collection[str]) -> list[Path]:

@@ -1,22 +1,25 @@
 """`read(path, states=...)`: trajectories from a file of arrays, a series of meshes, or a folder."""
 
 import math
+import re
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from branchwork.data import lazy, limits
+from branchwork.data import joining, lazy, limits
 from branchwork.data.formats import containers
 from branchwork.data.formats.entry import Entries
+from branchwork.data.formats.meshes import FORMATS
 from branchwork.data.io import runs, trajectory_file
 from branchwork.data.layouts import frames, roles
 from branchwork.data.thinning import Stride
 from branchwork.data.trajectories import Trajectories
 from branchwork.errors import BranchworkError, unknown
 
-SERIES = ".pvd", ".xdmf", ".xmf"
+SERIES = ".pvd", ".xdmf", ".xmf", ".e", ".exo", ".ex2"
 ARRAYS = *containers.HDF5_SUFFIXES, ".npz", ".npy", ".mat", *containers.TORCH_SUFFIXES
 
 
@@ -72,61 +75,51 @@ def _selected(entries: Entries, names: Sequence[str], path: Path) -> Entries:
 
 def _folder(path: Path, wanted: Wanted) -> Trajectories:
     """The runs of all the files in a folder, with the parameters that its table has for each."""
-    has_series = path.suffix.lower() in SERIES or any(
-        x.suffix.lower() in SERIES for pattern in ("*", "*/*") for x in path.glob(pattern)
-    )
-    if not has_series and not any(x.suffix.lower() in ARRAYS for x in path.glob("*")):
+    series, arrays = (runs.listed(path, kinds) for kinds in (SERIES, ARRAYS))
+    if not path.is_dir():
+        series, arrays = runs.listed(path, [path.suffix.lower()]), []
+    groups = {x: {x: 0.0} for x in series or arrays} or _numbered(runs.listed(path, FORMATS))
+    if not groups and path.exists():
         raise BranchworkError(
             f"{path} holds no runs in time. Give a .pvd or .xdmf series, a file of arrays, or a "
             "folder of either."
         )
-    found = runs.Runs.find(path, wanted.inputs, SERIES if has_series else ARRAYS)
+    found = runs.Runs.find(path, wanted.inputs, list(groups))
     table = {name: x for name in wanted.inputs or found.table if (x := found.column(name))}
     wanted = wanted._replace(inputs=[name for name in wanted.inputs if name not in table])
-    parts = [(_series if has_series else _arrays)(x, wanted) for x in found.paths]
-    first, *_ = parts
-    for file, part in zip(found.paths, parts, strict=True):
-        alike = part.mesh.same_as(first.mesh) if part.mesh and first.mesh else True
-        if not (alike and np.array_equal(part.frame().points, first.frame().points)):
-            raise BranchworkError(f"{file} has other nodes than {found.paths[0]}. Use one mesh.")
-        if part.inputs.keys() != first.inputs.keys() or part.fields.keys() != first.fields.keys():
-            raise BranchworkError(f"{file} and {found.paths[0]} differ. Name the inputs of both.")
-    frames = min(x.frames for x in parts)
-    if frames < max(x.frames for x in parts):
-        short = found.paths[[x.frames for x in parts].index(frames)]
-        raise BranchworkError(f"{short} has only {frames} frames. Give runs of one length.")
-    driven = {name for x in parts for name in x.driven}
-
-    def by_run(name: str) -> Any:
-        each = []
-        for part in parts:
-            values = (part.fields | part.inputs)[name]
-            held = [lazy.view(values, k) for k in range(len(part))]
-            repeated = name in driven and name not in part.driven
-            each += [lazy.stacked([x] * frames) for x in held] if repeated else held
-        return lazy.stacked(each)
-
+    parts = []
+    for file in found.paths:
+        try:
+            part = _arrays(file, wanted) if arrays and not series else _series(groups[file], wanted)
+        except BranchworkError as error:
+            named = str(error) if file.stem in str(error) else f"Cannot use {file}. {error}"
+            raise BranchworkError(named) from None
+        parts.append(part)
     counts = list(map(len, parts))
-    inputs: dict[str, Any] = {k: np.repeat(x.values, counts, axis=0) for k, x in table.items()}
-    inputs |= {k: first.unambiguous(by_run(k), k in driven) for k in first.inputs}
-    return Trajectories(
-        {name: by_run(name) for name in first.fields},
-        np.repeat([x.times for x in parts], counts, axis=0),
-        first.points,
-        inputs=inputs,
-        mesh=first.mesh,
-        units=first.units | {name: x.unit for name, x in table.items()},
-        **first.structure,
-    )
+    columns = {k: (np.repeat(x.values, counts, axis=0), x.unit) for k, x in table.items()}
+    return joining.runs(parts, found.paths, columns)
 
 
-def _series(path: Path, wanted: Wanted) -> Trajectories:
+def _numbered(paths: list[Path]) -> dict[Path, dict[Path, float]]:
+    """Runs of files whose names differ only in a last number, with each file's count of steps."""
+    found: dict[Path, dict[Path, int]] = defaultdict(dict)
+    for path in paths:
+        if parts := re.fullmatch(r"(.*?)[-_.]?(\d+)", path.stem):
+            found[path.with_stem(parts[1] or "frames")][path] = int(parts[2])
+    return {
+        run: {x: (k - min(files.values())) / step for x, k in files.items()}
+        for run, files in found.items()
+        for step in [min(np.diff(np.unique([*files.values()])), default=1)]
+    } or {path: {path: 0.0} for path in paths}
+
+
+def _series(paths: dict[Path, float], wanted: Wanted) -> Trajectories:
     """One run on a mesh. An input that some frames lack keeps its last value."""
     from branchwork.data.formats import series
 
-    times, size, mesh = [], 0, None
+    times, size, mesh, path = [], 0, None, next(iter(paths))
     found: dict[str, list[Any]] = {name: [] for name in (*wanted.states, *wanted.inputs)}
-    for time, file in series.frames(path):
+    for time, file in series.frames(paths):
         if (mesh := mesh or file.mesh) is not file.mesh:
             raise BranchworkError(f"The mesh of {path} changes at time {time:g}. Use a fixed one.")
         for name, values in found.items():
@@ -149,8 +142,9 @@ def _described(data: Trajectories) -> dict[str, str]:
         return ", ".join(f"{name} ({size})" for name, size in zip(names, sizes, strict=True))
 
     step = f"{data.interval:g} {data.units.get('t', '')}".rstrip()
+    frames = " to ".join(f"{n:,}" for n in sorted({data.lengths.min(), data.frames}))
     rows = {
-        "runs": f"{len(data):,}, of {data.frames:,} frames that are {step} apart",
+        "runs": f"{len(data):,}, of {frames} frames that are {step} apart",
         "states": listed(list(data.fields), 2),
         "inputs": listed([name for name in data.inputs if name not in data.driven], 1),
         "inputs in time": listed(data.driven, 2),

@@ -1,13 +1,14 @@
 """Files of arrays that hold a mesh: its cells, as in `triangles`, beside its coordinates."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from branchwork.data import meshed
-from branchwork.data.formats.entry import Entry
+from branchwork.data.formats.entry import Entries, Entry
 from branchwork.data.layouts import roles
 from branchwork.data.layouts.roles import Roles
 from branchwork.numerics.arrays import Array
@@ -35,15 +36,12 @@ def on_meshes(chosen: Roles) -> tuple[Roles, Any]:
     The mesh is None if the file has no cells, or they do not fill the outputs' region.
     """
     where = next(iter(chosen.outputs.values()))
-    cells = [entry for name, entry in chosen.spare.items() if is_cells(name, entry)]
-    listed = [x for name, x in chosen.spare.items() if roles.is_mesh(name) or name == "points"]
-    listed = [x for _, x in chosen.points if x and len(chosen.points) == 1] or listed
+    listed = [x for _, x in chosen.points if x and len(chosen.points) == 1]
     if isinstance(where.coordinates, np.ndarray):
         listed.insert(0, Entry(where.coordinates))
     elif where.coordinates is not None and any(x is not None for x in where.coordinates):
         return chosen, None
-    count = len(where.values)
-    meshes = next(filter(None, (_meshes(x, k, count) for k in cells for x in listed)), None)
+    meshes = meshes_in(chosen.spare, len(where.values), listed)
     if not meshes or where.shape[1] not in _sizes(meshes) or len(where.shape) > 3:
         return chosen, None
 
@@ -58,6 +56,13 @@ def on_meshes(chosen: Roles) -> tuple[Roles, Any]:
     )
     mesh = meshed.as_meshes(meshes[0] if len(meshes) == 1 else meshes)
     return replace(chosen, inputs=inputs, outputs=outputs), mesh
+
+
+def meshes_in(entries: Entries, count: int, points: Sequence[Entry] = ()) -> list[Mesh]:
+    """Return the one mesh among some arrays, or `count` meshes, or none. `points` come first."""
+    cells = [entry for name, entry in entries.items() if is_cells(name, entry)]
+    listed = [*points, *(x for k, x in entries.items() if roles.is_mesh(k) or k == "points")]
+    return next(filter(None, (_meshes(x, k, count) for k in cells for x in listed)), [])
 
 
 def _sizes(meshes: list[Mesh]) -> tuple[int, int]:

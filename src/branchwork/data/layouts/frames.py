@@ -8,12 +8,13 @@ and the FNO paper's files, whose time comes last. With no times, it is the axis 
 import math
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from branchwork.data import lazy
+from branchwork.data import lazy, ragged
 from branchwork.data.formats.entry import Entries, Entry, listing
 from branchwork.data.layouts import connectivity, roles
 from branchwork.data.layouts.roles import Roles
@@ -38,6 +39,13 @@ def located(
     rank: int | None,
 ) -> Trajectories:
     """Return the runs in some of a file's arrays. `rank` is the axes of one frame, if known."""
+    states = {key: _ended(x) for key, x in states.items()}
+    inputs = {key: _ended(x, repeat=True) for key, x in inputs.items()}
+    if all(len(x.shape) == rank and not x.stacked for x in states.values()):  # It is one frame.
+        states = {
+            k: Entry(np.asarray(x.values)[None], x.unit, ("t", *x.dimensions) * bool(x.dimensions))
+            for k, x in states.items()
+        }
     name, first = max(states.items(), key=lambda item: -len(item[1].shape))
     clock = next((x for key, x in entries.items() if TIME.fullmatch(key) and x.numeric), None)
     if time_axis is not None and time_axis not in range(-len(first.shape), len(first.shape)):
@@ -45,8 +53,11 @@ def located(
     if len(first.shape) < 2 or any(x.counts is not None for x in states.values()):
         raise BranchworkError(
             f"The states in {path} are {listing(states)}. Each needs frames and points, and the "
-            "same number of both in every run."
+            "same points in every run. Runs of unequal length need their frames first."
         )
+    grid = _axes(entries, [], [*first.shape[1:]])
+    if [x.shape for x in grid if x] == [(n,) for n in first.shape[1:]]:
+        rank = len(grid)  # The coordinates leave only the first axis: it is one run.
     time = _time_axis(first, clock, rank) if time_axis is None else time_axis % len(first.shape)
     named = [k for k, x in enumerate(first.dimensions) if RUNS.fullmatch(x)]
     run = named[0] if named else None if time == 0 else 0
@@ -63,13 +74,23 @@ def located(
     units |= {coordinate_key(k): x.unit for k, x in enumerate(axes) if x}
     times = None
     if clock:
-        times = np.asarray(clock.values).reshape(-1, clock.lengths[-1] if clock.lengths else 1)
+        times = np.asarray(_ended(clock).values).reshape(
+            -1, clock.lengths[-1] if clock.lengths else 1
+        )
         # PDEBench stores one time more than it has frames.
         times = times[:, :frames] if times.shape[1] == frames + 1 else times
         times, units["t"] = times[0] if len(times) == 1 else times, clock.unit.split(" since ")[0]
     mesh = _mesh(entries, fields[name], points)
     where = None if mesh else _points(axes, space)
     return Trajectories(fields, times, where, inputs=given, mesh=mesh, units=units)
+
+
+def _ended(entry: Entry, repeat: bool = False) -> Entry:
+    """Runs of unequal length, each filled up with NaN or a `repeat` of its last frame."""
+    if entry.counts is None or entry.shape[1] != entry.counts.max():
+        return entry
+    runs = [x[:count] for x, count in zip(np.asarray(entry.values), entry.counts, strict=True)]
+    return replace(entry, values=ragged.filled(runs, "the runs", repeat), counts=None)
 
 
 def _mesh(entries: Entries, states: Values, points: Entries) -> Any:

@@ -249,7 +249,7 @@ def ambiguous(entries: Entries, path: Path, roles: str) -> BranchworkError:
     second = " --outputs also takes a second file." if len(entries) == 1 else ""
     return BranchworkError(
         f"Cannot tell which are the {roles} in {path}. It holds {listing(entries)}. "
-        f"Name them with {options} ({keywords} in Python).{second}"
+        f"Name them with {options} ({keywords} in Python), or runs in time with --states.{second}"
     )
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from branchwork.data import units
+from branchwork.data import meshed, units
 from branchwork.data.dataset import Dataset
 from branchwork.data.field import Field
 from branchwork.data.legend import Legend
@@ -38,7 +38,7 @@ def compared(
             )
     first = 0
     for part in batches(data):
-        part = in_model_units(model, part)
+        part = on_own_mesh(model, in_model_units(model, part))
         inputs, sensors = inputs_of(model, part)
         mesh = part.mesh if model.meshing else None
         batch, points = prediction.gather(model, inputs, sensors, first, mesh), None
@@ -60,6 +60,12 @@ def compared(
         model.region.blank(truth, found.points)
         yield found, truth
         first += len(part)
+
+
+def on_own_mesh(model: ModelParts, data: Dataset) -> Any:
+    """Return the data in the numbering of the model's one mesh, if it lies on that mesh."""
+    fixed = model.meshing and not model.meshing.own and model.meshing.mesh
+    return meshed.on_one_mesh(data, fixed) if fixed else data
 
 
 def _evened(found: Prediction, truth: Array) -> tuple[Prediction, Array]:

@@ -1,11 +1,14 @@
 """The picture of a roll-out: its error against the step, and some frames of the median run."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogFormatter, MaxNLocator
 
 from branchwork.data.trajectories import Trajectories
+from branchwork.model.histories import as_fitted
 from branchwork.model.parts import ModelParts
 from branchwork.model.rollout import stepping_of
 from branchwork.model.scoring import plots
@@ -26,9 +29,9 @@ def draw_frames(
     lasting = steps[np.isfinite(result.by_run[place])]
     shown = np.unique(np.linspace(1, len(lasting), FRAMES * bool(len(lasting))).astype(int))
     channels = plots.channel_labels(model)[:MOST_CHANNELS]
-    figure = Figure((12, 3 * (1 + len(shown) * len(channels))), layout="constrained")
-    rows = iter(figure.subfigures(1 + len(shown) * len(channels), squeeze=False)[:, 0])
-    errors, shares = next(rows).subplots(1, 2, subplot_kw={"xlabel": "step"})
+    figure, heights = Figure(layout="constrained"), [3.0]
+    rows = figure.add_gridspec(1 + len(shown) * len(channels))
+    errors, shares = figure.add_subfigure(rows[0]).subplots(1, 2, subplot_kw={"xlabel": "step"})
     errors.semilogy(steps, result.by_step, label="forecast")
     errors.semilogy(steps, result.persistence, color="0.5", label="persistence")
     errors.yaxis.set(major_formatter=LogFormatter(), minor_formatter=LogFormatter())
@@ -42,14 +45,17 @@ def draw_frames(
         frame.xaxis.set_major_locator(MaxNLocator(integer=True))
         frame.legend()
     widths, band = stepping.half_widths(steps, result.asked), f"{100 * result.asked:g} % error bars"
-    march, frames = followed(model, stepping.layout, stepping.masses, data[run : run + 1])
+    mesh, one = model.meshing.mesh if model.meshing else None, as_fitted(model, data[run : run + 1])
+    march, frames = followed(model, stepping.layout, stepping.masses, one)
     before = march.state
     for step, width, (found, truth) in zip(steps, widths, frames, strict=True):
         half, before = width * pattern(before, found), found
         for k, channel in enumerate(channels if step in shown else ()):
-            row, error = next(rows), result.by_run[place, step - 1]
+            row, error = figure.add_subfigure(rows[len(heights)]), result.by_run[place, step - 1]
             row.suptitle(f"Median: run {run}, step {step}, relative L2 error {error:.2e}")
             values = truth[0, :, k], found[0, :, k], half[0, :, k]
-            labels = {"quantity": channel, "coordinates": plots.coordinate_labels(model)}
-            plots.draw_row(row, model.points, *values, band, **labels)  # type: ignore[arg-type]
+            labels: Any = {"quantity": channel, "coordinates": plots.coordinate_labels(model)}
+            heights.append(plots.draw_row(row, model.points, *values, band, mesh=mesh, **labels))
+    rows.set_height_ratios(heights)
+    figure.set_size_inches(plots.WIDTH, sum(heights))
     plots.save(figure, path)

@@ -10,6 +10,7 @@ from branchwork.data.lazy import view
 from branchwork.data.pairs import StepLayout
 from branchwork.data.trajectories import Trajectories
 from branchwork.errors import BranchworkError
+from branchwork.model.histories import as_fitted
 from branchwork.model.inputs import guards
 from branchwork.model.parts import ModelParts
 from branchwork.model.rollout import March, check_interval, stepping_of
@@ -58,7 +59,7 @@ class RolloutEvaluation:
     @property
     def relative_l2(self) -> float:
         """The mean error over all runs and steps."""
-        return float(self.errors.mean())
+        return float(metric.mean_known(self.errors))
 
     @property
     def coverage(self) -> float:
@@ -125,7 +126,7 @@ def evaluate_rollouts(
 ) -> RolloutEvaluation:
     """Roll every run out from its first frames. `training` keeps those the model was fitted to."""
     stepping, runs, figures = stepping_of(model), list[Array](), []
-    check_interval(stepping.layout, data)
+    check_interval(stepping.layout, data := as_fitted(model, data))
     steps = np.arange(1, data.frames - stepping.layout.past + 1)
     widths = stepping.half_widths(steps, coverage)
     assert model.calibration
@@ -144,7 +145,7 @@ def evaluate_rollouts(
             inside = np.where(np.isnan(truth), np.nan, np.abs(misses[0]) <= half)
             each.append([*(metric.rms(x) / sizes for x in misses), metric.mean_known(inside, 1)])
         figures.append(np.transpose(each, (1, 2, 0, 3)))
-        runs.append(np.stack([training | ~seen, np.isfinite(run.strayed)]))
+        runs.append(np.stack([training | ~seen, run.strayed < batch.lengths]))
     kept, strayed = np.hstack(runs)
     if not kept.any():
         raise BranchworkError(

@@ -52,7 +52,7 @@ def draw_samples(
     figure, heights = Figure(layout="constrained"), list[float]()
     rows = figure.add_gridspec(2 * len(channels) * len(planes))
     for label, sample in ("Median", result.median_sample), ("Worst", result.worst_sample):
-        one = data[sample : sample + 1]
+        one = comparison.on_own_mesh(model, data[sample : sample + 1].loaded())
         ((found, truth),) = comparison.compared(model, one, extrapolate)
         points = (model.points if found.points is None else found.points).reshape(-1, dimension)
         mesh = one.meshes[0] if one.meshes and model.meshing else None
@@ -81,8 +81,9 @@ def coordinate_labels(model: ModelParts) -> list[str]:
     dimension = model.domain.dimension
     names, units = model.legend.axis_names(dimension), model.legend.axis_units(dimension)
     usual = [f"coordinate {k}" for k in range(dimension)]
-    if model.meshing:
-        usual = [x for k, x in enumerate("xyz") if k not in model.meshing.mesh.dropped]
+    if model.meshing or (model.stepping and dimension <= 3):
+        dropped = model.meshing.mesh.dropped if model.meshing else ()
+        usual = [x for k, x in enumerate("xyz") if k not in dropped]
     return [labelled(name or usual[k], units[k]) for k, name in enumerate(names)]
 
 
