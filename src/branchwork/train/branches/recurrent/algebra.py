@@ -69,6 +69,11 @@ def tanh(x: Any) -> Any:
     return rec.tanh(x) if isinstance(x, Wire) else np.tanh(x)
 
 
+def side_by_side(a: Any, b: Any) -> Any:
+    """Join two real (batch, k) arrays or wires along their last axis."""
+    return rec.concatenate([a, b], 1) if isinstance(a, Wire) else np.hstack([a, b])
+
+
 def along(matrix: Any, x: Any, axis: int) -> Any:
     """Apply a real matrix along one axis of real values."""
     if isinstance(x, Wire):

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from typing import Any, NamedTuple
@@ -36,16 +37,27 @@ HELD = Wall(True, 0.0)  # The outer node's value is prescribed, and need not be 
 MIRRORS = Wall(False, 0.0), Wall(False, 0.5), Wall(True, 0.5), Wall(True, 1.0)
 
 
-def best_mirror(traces: Array) -> Wall:
-    """Return the wall in which (nodes from it inwards, ...) values have the smoothest image."""
+Walls = tuple[tuple[Wall, Wall] | None, ...]
+"""The two walls of each axis, or None if it is periodic."""
 
-    def roughness(wall: Wall) -> float:
+
+def best_mirrors(fields: Sequence[Array]) -> list[Wall]:
+    """Return for each field the wall in which it has the smoothest image.
+
+    Fields are (nodes from the wall inwards, ...). Their walls lie in one place, but some may be
+    even about it and others odd, as the depth and the velocity of water in a basin are.
+    """
+
+    def roughness(traces: Array, wall: Wall) -> float:
         image = traces[4 : 0 if wall.offset == 0 else None : -1] * (-1 if wall.odd else 1)
         whole = np.concatenate([image, 0 * traces[: int(wall.offset)], traces[:5]])
-        fourth = np.diff(whole, 4, axis=0)
-        return float(np.sum(fourth**2))
+        return float(np.sum(np.diff(whole, 4, axis=0) ** 2))
 
-    return min(MIRRORS, key=roughness)
+    choices = [
+        [min((roughness(x, wall), wall) for wall in MIRRORS if wall.offset == at) for x in fields]
+        for at in (0, 0.5, 1)
+    ]
+    return [wall for _, wall in min(choices, key=lambda x: sum(size for size, _ in x))]
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,16 +123,31 @@ class BoxBasis:
 
     Attributes:
         lines: The even axes of the frames.
-        walls: The two walls of each axis, or None if it is periodic.
+        walls: The walls of the inputs, and of all the states unless they differ.
         fine: How many times denser the inner grid is than the frames'.
         by_splines: Whether a frame is joined by splines and projected onto the modes. That is more
             accurate for an initial value that does not meet the conditions at the walls.
+        own_walls: The walls of each state, if they differ.
     """
 
     lines: tuple[Line, ...]
-    walls: tuple[tuple[Wall, Wall] | None, ...]
+    walls: Walls
     fine: float = 1.0
     by_splines: bool = False
+    own_walls: tuple[Walls, ...] = ()
+
+    def of(self, variable: int) -> BoxBasis:
+        """Return the modes that meet one variable's boundary conditions, on the same nodes."""
+        return self._own[variable] if variable < len(self.own_walls) else self
+
+    @cached_property
+    def _own(self) -> list[BoxBasis]:
+        return [replace(self, walls=walls, own_walls=()) for walls in self.own_walls]
+
+    @property
+    def exact_modes(self) -> int:
+        """The number of amplitudes that belong to eigenfunctions, which is all of them."""
+        return self.squares.size
 
     @property
     def spacings(self) -> Array:

@@ -54,11 +54,14 @@ def _line(integrator: Integrator, evolution: Evolution, channel: int, levelled: 
     def symbol(factor: Factor) -> str:
         name = variables[factor.variable].name
         name = {2: "Δ", 4: "Δ²"}.get(sum(factor.orders[len(axes) :]), "") + name
+        if (level := variables[factor.variable].level) and not any(factor.orders):
+            name = f"({name} {'-' if level > 0 else '+'} {abs(level):.10g})"
         slopes = "".join(axis * order for axis, order in zip(axes, factor.orders, strict=False))
         return (f"(Δ⁻¹{name})" if factor.potential else name) + "_" * bool(slopes) + slopes
 
     sums: dict[tuple[bool, str], Array | float] = {}
-    for term in (x for x in integrator.terms if x[0] == channel):
+    own = [x for x in integrator.terms if x[0] == channel]
+    for term in (x for x in own if not x[1].flux):
         powers, profile = Counter(map(symbol, term[1].factors)), term[1].profile
         words = [name + {1: "", 2: "²", 3: "³"}[power] for name, power in powers.items()]
         words += [] if profile is None else [f"f({', '.join(axes)})"]
@@ -72,6 +75,7 @@ def _line(integrator: Integrator, evolution: Evolution, channel: int, levelled: 
     text = texts[0] + (
         f" + [{texts[1].removeprefix(' +').strip()}, less its mean]" * bool(texts[1])
     )
+    text += " + fluxes through the boundary" * any(x.flux for _, x in own)
     note = ", where f is fixed and |f| ≤ 1" * any("f(" in words for _, words in sums)
     return f"{variables[channel].name}_t ={text.removeprefix(' +') or ' 0'}{note}"
 

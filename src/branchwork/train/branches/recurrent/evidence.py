@@ -38,7 +38,8 @@ class Evidence:
 
     def __init__(self, bare: Integrator, steps: Transitions, chains: Array) -> None:
         self.bare, self.basis, self.chains, self.work = bare, bare.basis, chains, 0.0
-        self.modes = np.argsort(self.basis.squares, axis=None, kind="stable")[:MOST_MODES]
+        count = min(self.basis.exact_modes, MOST_MODES)
+        self.modes = np.argsort(self.basis.squares, axis=None, kind="stable")[:count]
         self.most = min(MOST_ROWS // len(self.modes), len(steps.before[0]))
         before, ends, self.noise = (
             list(steps.before),
@@ -92,7 +93,8 @@ class Evidence:
         @cache
         def value(factor: Factor) -> Any:
             x, uniform = frames[factor.variable][rows], self.bare.variables[factor.variable].uniform
-            return x if uniform else factor_values(basis, factor, basis.inner(x))
+            own = basis.of(factor.variable)
+            return x if uniform else factor_values(own, factor, own.inner(x))
 
         def product(x: Monomial) -> Any:
             start = ones if x.profile is None else ones * basis.inner(x.profile[None])
@@ -167,7 +169,8 @@ class Evidence:
 
     def _responses(self, integrator: Integrator, channel: int, count: int) -> list[Array]:
         """The effect on the new state of a rate at each end of a step, if L alone carried it."""
-        linear = replace(integrator, basis=self.basis).linear(
+        shared = replace(self.basis, own_walls=()) if self.basis.own_walls else self.basis
+        linear = replace(integrator, basis=shared).linear(
             channel, [x[:count] for x in self.steps.before]
         )
         linear = linear - np.maximum(linear.real - 1, 0)

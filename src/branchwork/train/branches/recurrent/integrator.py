@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 from typing import Any
 
@@ -25,6 +25,14 @@ Basis = BoxBasis | MeshBasis
 Term = tuple[int, Monomial]
 """The state whose rate of change a monomial is part of, and the monomial."""
 
+BLUR: Term = -1, Monomial(())
+"""A coefficient b that is fitted like a term's: the frames show exp(bΔ)u, with lengths in cells.
+
+It is 0 for values at points, and 1/24 for the means of cells, which many codes and files hold.
+"""
+
+MOST_BLUR = 0.1  # Undoing more than this would blow up the shortest waves.
+MOST_GROWTH = 0.05  # of short waves in a frame, beyond that of a uniform state
 CALL = 2.5e-6  # the nominal seconds of a call to NumPy, whatever its size
 
 
@@ -83,7 +91,7 @@ class Integrator:
 
     def gain(self, channel: int) -> Array:
         """Return the factor on each mode of a state's N."""
-        return self.gains.get(channel, self.basis.below(2 / 3 if self.dealiased else 1))
+        return self.gains.get(channel, self.basis.of(channel).below(2 / 3 if self.dealiased else 1))
 
     def cost(self, count: int) -> float:
         """Return the nominal seconds of `advance` on so many samples."""
@@ -99,30 +107,60 @@ class Integrator:
         if not monomial.factors or monomial.profile is not None:
             return False
         *others, last = monomial.factors
-        scalars = all(self.variables[x.variable][2:] == ("fixed", True) for x in others)
+        scalars = all(self.variables[x.variable][2:4] == ("fixed", True) for x in others)
         own = last.variable == channel and not (last.potential or last.knot)
         return scalars and own and self.basis.is_diagonal(last.orders)
 
     @cached_property
     def _explicit(self) -> dict[Term, float]:
-        return {term: x for term, x in self.terms.items() if not self.is_linear(term)}
+        return {k: x for k, x in self.terms.items() if not (k == BLUR or self.is_linear(k))}
+
+    def _blur(self, channel: int, power: int) -> Any:
+        """A power of the factor by which the frames' `BLUR` multiplies each mode of a state."""
+        if BLUR not in self.terms:
+            return 1.0
+        basis = self.basis.of(channel)
+        laplacian = total(basis.symbol(x) for x in basis.derivatives if sum(x) == max(x) == 2)
+        return np.exp(power * self.terms[BLUR] * laplacian)
 
     def linear(self, channel: int, before: Sequence[Any]) -> Any:
         """Return the factor by which L multiplies each mode of a state."""
-        parts = [np.zeros(self.basis.squares.shape)]
+        basis = self.basis.of(channel)
+        parts = [np.zeros(basis.squares.shape)]
         for term, coefficient in self.terms.items():
             if term[0] == channel and term not in self._explicit:
                 *others, last = term[1].factors
                 scalars = (algebra.as_complex(before[x.variable]) for x in others)
-                parts.append(math.prod(scalars, start=coefficient * self.basis.symbol(last.orders)))
+                parts.append(math.prod(scalars, start=coefficient * basis.symbol(last.orders)))
         return total(parts)
+
+    def ill_posed(self, before: Sequence[Array]) -> Term | None:
+        """Return a term that would make short waves grow, at these values of the variables.
+
+        Smooth frames hold no such waves, so a fit to them would not notice.
+        """
+        if not 0 <= self.terms.get(BLUR, 0) <= MOST_BLUR:
+            return BLUR
+        for k in self.channels:
+            squares = self.basis.of(k).squares
+            short, longest = squares > squares.max() / 4, squares == squares.min()
+            rates = self.linear(k, before).real
+            uniform = rates[..., longest].max(axis=-1, keepdims=True).clip(0)
+            if (rates[..., short] - uniform).max() > MOST_GROWTH:
+                alone = {x: replace(self, terms={x: c}) for x, c in self.terms.items()}
+                return max(alone, key=lambda x: alone[x].linear(k, before).real[..., short].max())
+        return None
+
+    def without(self, term: Term) -> Integrator:
+        """Return the same step, less one term."""
+        return replace(self, terms={k: x for k, x in self.terms.items() if k != term})
 
     def advance(self, before: Sequence[Any], after: Sequence[Any]) -> list[Any]:
         """Return the states one frame later, from all the variables now and the changing ones then.
 
         Each is (batch, *frame's shape), with lengths of 1 if it is uniform.
         """
-        basis, h = self.basis, 1 / self.steps
+        bases, h = list(map(self.basis.of, self.channels)), 1 / self.steps
         linear = [self.linear(k, before) for k in self.channels]
         rates = self.rates(before, after)
         full, p1, p2, p3 = zip(*(algebra.phi_functions(x * h) for x in linear), strict=True)
@@ -155,10 +193,10 @@ class Integrator:
             both = list(map(operator.add, na, nb))
             return mixed((full, u), (early, n0), (middle, both), (late, nc))
 
-        start = [basis.analyse(basis.inner(before[k])) for k in self.channels]
+        start = [x.analyse(x.inner(before[k])) * self._blur(k, -1) for k, x in enumerate(bases)]
         end = algebra.repeated(step, start, np.arange(self.steps) * h)
-        states = [basis.outer(basis.synthesise(x)) for x in end]
-        frames = basis.coarse
+        states = [x.outer(x.synthesise(end[k] * self._blur(k, 1))) for k, x in enumerate(bases)]
+        frames = self.basis.coarse
         for k in {k for k, _ in self.filters}:
             pairs = ((before[j], x) for (own, j), x in self.filters.items() if own == k)
             added = total(frames.analyse(frames.inner(values)) * x for values, x in pairs)
@@ -167,12 +205,13 @@ class Integrator:
 
     def rates(self, before: Sequence[Any], after: Sequence[Any]) -> Any:
         """Return the function from the states' amplitudes and the time to the amplitudes of N."""
-        basis, held = self.basis, self.basis.held
+        basis = self.basis
         factors = dict.fromkeys(x for _, monomial in self._explicit for x in monomial.factors)
 
         def given(factor: Factor, values: Sequence[Any]) -> Any:
             x, uniform = values[factor.variable], self.variables[factor.variable].uniform
-            return x if uniform else factor_values(basis, factor, basis.inner(x))
+            own = basis.of(factor.variable)
+            return x if uniform else factor_values(own, factor, own.inner(x))
 
         first = {x: given(x, before) for x in factors if x.variable not in self.channels}
         driven = [x for x in first if self.variables[x.variable].role in ("driven", "past")]
@@ -181,23 +220,23 @@ class Integrator:
         for term, coefficient in self._explicit.items():
             profile = term[1].profile
             weights[term] = coefficient * (1 if profile is None else basis.inner(profile[None]))
-        linear = [self.linear(k, before) for k in self.channels if held is not None]
+        linear = [self.linear(k, before) for k in self.channels if self.boundary]
         features = boundary_features(self.variables, before, after)
         drifts = [basis.inner(total(map(operator.mul, features, x))) for x in self.boundary]
 
         def rates(amplitudes: list[Any], time: Any) -> list[Any]:
             values = first | {x: first[x] + change[x] * time for x in driven}
             for x in (x for x in factors if x not in first):
-                values[x] = factor_values(basis, x, None, amplitudes[x.variable])
+                values[x] = factor_values(basis.of(x.variable), x, None, amplitudes[x.variable])
             found = [zero for _ in self.channels]
             for (k, monomial), weight in weights.items():
                 found[k] = found[k] + math.prod((values[x] for x in monomial.factors), start=weight)
-            if held is None:
-                return list(map(basis.analyse, found))
-            # At a held node, N takes back what L does and adds the prescribed change.
-            undone = map(basis.synthesise, map(operator.mul, amplitudes, linear))
-            triples = zip(found, drifts, undone, strict=True)
-            return [basis.analyse(x + (drift - lu - x) * held) for x, drift, lu in triples]
+            for k, own in enumerate(map(basis.of, self.channels)):
+                if own.held is not None:  # There N takes back what L does, and adds the drift.
+                    undone = own.synthesise(amplitudes[k] * linear[k])
+                    found[k] = found[k] + (drifts[k] - undone - found[k]) * own.held
+                found[k] = own.analyse(found[k])
+            return found
 
         return rates
 

@@ -13,10 +13,11 @@ from branchwork.numerics.arrays import Array
 from branchwork.train.branches.recurrent.bases import Orders
 
 KNOTS = 5  # of the sigmoids over a state's range; twice as many add little, and cost twice
+MOST_MIXED = 3  # states, beyond which products of two of them and a slope are too many
 
 
 class Variable(NamedTuple):
-    """A field or a number that terms are made of, divided by its `scale`.
+    """A field or a number that terms are made of, less its `level` and divided by its `scale`.
 
     It is `uniform` if it is the same all over space. Its `role` is one of these:
 
@@ -31,6 +32,7 @@ class Variable(NamedTuple):
     scale: float
     role: str
     uniform: bool = False
+    level: float = 0.0
 
 
 class Factor(NamedTuple):
@@ -46,12 +48,19 @@ class Factor(NamedTuple):
 class Monomial:
     """A product of factors, and perhaps of a fixed `profile` on the frames' grid.
 
-    It `corrects` if it stands in for something else, and so is no part of an equation.
+    It `corrects` if it stands in for something else, and so is no part of an equation. It is a
+    `flux` if its profile is a layer of nodes along the boundary.
     """
 
     factors: tuple[Factor, ...]
     profile: Array | None = None
     corrects: bool = False
+    flux: bool = False
+
+    @property
+    def is_diffusion(self) -> bool:
+        """Whether it is a second derivative along one axis, and nothing else."""
+        return len(self.factors) == 1 and sum(x := self.factors[0].orders) == max(x) == 2
 
     def is_reaction_or_diffusion(self, variables: Sequence[Variable]) -> bool:
         """Say whether it is a polynomial, a given factor on one state, or a second derivative."""
@@ -100,16 +109,23 @@ def equation_terms(variables: Sequence[Variable], derivatives: list[Orders]) -> 
     return list(map(Monomial, products))
 
 
+def flux_terms(variables: Sequence[Variable], zero: Orders, edges: list[Array]) -> list[Monomial]:
+    """Return fluxes through the `edges`: constant, or in proportion to a state or an input.
+
+    Together they make Robin's condition, and an inflow at the face of the first cell.
+    """
+    roles = "state", "driven", "fixed"
+    partners = [(), *((Factor(k, zero),) for k, x in enumerate(variables) if x.role in roles)]
+    return [Monomial(x, edge, flux=True) for edge in edges for x in partners]
+
+
 def correction_terms(
-    variables: Sequence[Variable],
-    derivatives: list[Orders],
-    values: list[Array],
-    edges: list[Array],
+    variables: Sequence[Variable], derivatives: list[Orders], values: list[Array]
 ) -> list[Monomial]:
     """Return the terms that stand in for what no equation of the library has.
 
-    These are sigmoids of the states for other kinetics, earlier frames for hidden state, and the
-    `edges`, which are layers of nodes along the boundary, for fluxes through it.
+    These are sigmoids of the states for other kinetics, two states times a slope for other
+    transport, and earlier frames for hidden state.
     """
     plain = [Factor(k, derivatives[0]) for k in range(len(variables))]
     states, past, trends, frozen = (
@@ -126,12 +142,16 @@ def correction_terms(
         products += [
             (x, *partner) for x in sigmoids for partner in (partners if u in states else [()])
         ]
+    first = [x for x in derivatives if sum(x) == max(x) == 1]
+    if len(states) <= MOST_MIXED:
+        pairs = itertools.combinations_with_replacement(states, 2)
+        triples = (x for x in itertools.product(pairs, states, first) if x[0] != (x[1], x[1]))
+        products += [(*pair, u._replace(orders=order)) for pair, u, order in triples]
     for u, trend in itertools.product(frozen, trends):
         products += [(u, trend), (u, u, trend), (u, trend, trend)]
     for u in past + trends + frozen:
-        slopes = [u._replace(orders=x) for x in derivatives if sum(x) == max(x) == 1]
+        slopes = [u._replace(orders=x) for x in first]
         products += [(u._replace(orders=x),) for x in derivatives if sum(x) == max(x) < 3]
         products += [(u, u), (u, u, u), *((u, x) for x in states)]
         products += [(x, x, u) for x in states] + [(u, x) for x in slopes]
-    fluxes = [Monomial(x, edge, True) for edge in edges for x in partners]
-    return [Monomial(x, None, True) for x in products] + fluxes
+    return [Monomial(x, corrects=True) for x in products]

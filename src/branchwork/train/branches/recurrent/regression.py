@@ -54,19 +54,25 @@ class Regression:
         return chosen
 
     def pruned(
-        self, chosen: Sequence[int], start: Array | float = 0.0, damping: float = 0.0
+        self,
+        chosen: Sequence[int],
+        start: Array | float = 0.0,
+        damping: float = 0.0,
+        barred: Sequence[int] = (),
     ) -> dict[int, float]:
         """Return the coefficients of those of some columns that are worth keeping.
 
         With `start`, y is the residual at those coefficients, and the result is the end of a
-        Gauss–Newton step from them, with Levenberg–Marquardt `damping`.
+        Gauss–Newton step from them, with Levenberg–Marquardt `damping`. The `barred` columns are
+        dropped first, whatever that costs.
         """
         kept, left = np.array(chosen, int), self.solved(chosen)[1]
         inverse = self._inverse(chosen, damping)
         found = start * self.lengths[kept] + inverse @ self.moments[kept]
         while len(kept):
             losses = found**2 / np.diag(inverse)
-            if losses[k := int(losses.argmin())] > self.worth * left:
+            k = int(np.where(np.isin(kept, barred), -1, losses).argmin())
+            if losses[k] > self.worth * left and kept[k] not in barred:
                 break
             others, pull = np.arange(len(kept)) != k, inverse[k] / inverse[k, k]
             found, left = (found - pull * found[k])[others], left + losses[k]

@@ -13,11 +13,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from branchwork.data.pairs import Pairs
 from branchwork.numerics.arrays import Array
 from branchwork.train.branches.recurrent import library
 from branchwork.train.branches.recurrent.bases import BoxBasis
 from branchwork.train.branches.recurrent.evidence import Evidence
-from branchwork.train.branches.recurrent.integrator import Integrator, Term
+from branchwork.train.branches.recurrent.integrator import BLUR, Integrator, Term
 from branchwork.train.branches.recurrent.mesh_basis import MeshBasis
 from branchwork.train.branches.recurrent.regression import Regression, balancing
 from branchwork.train.branches.recurrent.transitions import Evolution, Transitions
@@ -37,6 +38,8 @@ NEGLIGIBLE, NEAR = (
     0.03,
 )  # of the change: a term that is never shown, and an error that is small
 FINER = 0.6  # of the squared error, which a finer grid must reach to repay its cost
+FEW = 6  # new terms
+MOST_EMPHASIS = 100.0  # on a state that hardly changes, and so may show little but rounding
 REPEATS = 3  # further steps with one Jacobian
 DAMPINGS = 0.0, 1e-4, 1e-2, 1.0
 NUDGE = 1e-7  # of a coefficient, for its column of the Jacobian
@@ -50,6 +53,7 @@ class Search:
         best: The result so far.
         error: Its mean error over one step, relative to the typical size of the states.
         equation: The terms that matter most, from before any correction was added.
+        emphasis: The weight of each state's errors, under which their changes are equally large.
         raced: An earlier search on other rows, whose monomials and scheme are the only ones tried.
     """
 
@@ -66,8 +70,12 @@ class Search:
         self._hardest = np.unique(
             [_sizes(x).argsort()[-2:] for x in (change, np.stack(steps.after[:c]))]
         )
-        self._change = _error(change)
-        self.library = library.equation_terms(self.best.variables, self.best.basis.derivatives)
+        self._change, sizes = _error(change), _sizes(change.swapaxes(0, 1)) + 1e-30
+        self.emphasis = np.minimum(sizes.max() / sizes, MOST_EMPHASIS)
+        variables, basis = self.best.variables, self.best.basis
+        self.library = library.equation_terms(variables, basis.derivatives)
+        if isinstance(evolution.task.data, Pairs) or evolution.task.time is not None:
+            self.library += library.flux_terms(variables, basis.derivatives[0], basis.edges)
         if raced:
             used = {x.factors for _, x in raced.best.terms} | {()}
             self.library = [x for x in self.library if x.factors in used]
@@ -91,7 +99,7 @@ class Search:
         """Improve `best`, and yield wherever the search may be paused."""
         bare, evidence = self.best, self.evidence
         self._start()
-        if isinstance(bare.basis, MeshBasis) and not self.raced:
+        if isinstance(bare.basis, MeshBasis) and bare.basis.alternative and not self.raced:
             first = self.error, self.best, evidence
             self.best = replace(bare, basis=bare.basis.alternative)
             self.evidence = Evidence(self.best, evidence.steps, evidence.chains)
@@ -103,10 +111,10 @@ class Search:
         if self.error < EXACT:
             return
         noisy = self.evidence.is_noise(self.error)
-        if not noisy and (not self.raced or self.raced.is_corrected):
-            basis = self.best.basis.coarse
+        explained = noisy or self.error < NEGLIGIBLE * self._change
+        if self.raced.is_corrected if self.raced else not explained:
             self.library += library.correction_terms(
-                self.best.variables, basis.derivatives, self.steps.before, basis.edges
+                bare.variables, bare.basis.derivatives, self.steps.before
             )
             self._start_with_past()
             yield from self._converge(varying=False)
@@ -131,11 +139,17 @@ class Search:
             bare = replace(bare, gains=_cuts(self.raced.best))
         elif all(bare.basis.periodic):
             bare = replace(bare, dealiased=True)
-        plain = [x for x in self.library if x.is_reaction_or_diffusion(bare.variables)]
-        starts = (self.library, 0.15), (plain, 0.01), (self.library, 0.02), (plain[:0], 0.0)
+        inside = [x for x in self.library if not x.flux]
+        plain = [x for x in inside if x.is_reaction_or_diffusion(bare.variables)]
+        starts = [(inside, 0.15), (plain, 0.01), (inside, 0.02), ([], 0.0)]
+        if len(inside) < len(self.library):  # High derivatives would stand in for the fluxes.
+            low = [x for x in self.library if all(sum(y.orders) <= 2 for y in x.factors)]
+            starts.insert(2, (low, 0.02))
         for monomials, worth in starts:
             terms = self.evidence.first_terms(monomials, worth) if monomials else {}
             found = replace(bare, terms=terms)
+            while term := found.ill_posed(self.steps.before):
+                found = found.without(term)
             found = found if self.raced else self._resolved(found, ROUGHLY, 24)[0]
             error = _error(self.missed(found, self.steps.some(slice(FEWEST))))
             if (score := error * 1.02 ** len(terms)) < least:
@@ -188,14 +202,14 @@ class Search:
         for _ in range(MOST_ITERATIONS):
             yield
             fit = _Iteration(self, self._count(ITERATION, USUAL if varying else 5 * USUAL))
-            first = self.error
+            first, fine = self.error, self.best.basis.fine
             yield from fit.descend(self._proposals(fit.missed, stuck or not varying))
             for trial in self._variants(self.error > STALL * first) if varying else ():
                 fit.try_scheme(trial)
                 yield
             fit.tune_gains()
             self._simplify(fit)
-            stalled = self.error > STALL * first
+            stalled = self.error > STALL * first and self.best.basis.fine == fine
             enough = self.error < NEAR * self._change and self.best.cost(FEWEST) > DEAR / 2
             if self.error < EXACT or (stalled and (stuck or enough)):
                 return
@@ -207,8 +221,11 @@ class Search:
         whole = [(k, x) for k in best.channels for x in self.library if (k, x) not in best.terms]
         if stuck and len(whole) * best.cost(missed.shape[1]) < POLISH:
             found += whole
+        found += [x for x in whole if best.is_linear(x) and x[1].is_diffusion]
         for k in best.channels:
             found += self.evidence.proposals(best, k, missed[k], self.library)
+        if isinstance(best.basis, BoxBasis) and not all(map(best.is_linear, best.terms)):
+            found += [BLUR] * (not self.raced or BLUR in self.raced.best.terms)
         return found
 
     def _simplify(self, fit: _Iteration) -> None:
@@ -273,7 +290,8 @@ class _Iteration:
         self.weights, search.error = balancing(self._amplitudes(self.missed)), _error(self.missed)
 
     def _amplitudes(self, missed: Array) -> Array:
-        return np.hstack(list(map(self.search.evidence.amplitudes, missed)))
+        pairs = zip(missed, self.search.emphasis, strict=True)
+        return np.hstack([self.search.evidence.amplitudes(x) * weight for x, weight in pairs])
 
     def _weighted(self, missed: Array) -> Array:
         return np.asarray(self._amplitudes(missed) * self.weights)
@@ -293,20 +311,36 @@ class _Iteration:
         own, values = list(start.terms), np.array(list(start.terms.values()))
         columns = np.array([self.jacobian[x] for x in own])
         regression = Regression(columns, self._weighted(missed), worth or KEPT / len(missed))
-        found = regression.pruned(range(len(own)), values, damping)
-        return replace(start, terms={own[k]: x for k, x in found.items()})
+        barred: list[int] = []
+        while True:
+            found = regression.pruned(range(len(own)), values, damping, barred)
+            end = replace(start, terms={own[k]: x for k, x in found.items()})
+            if not (term := end.ill_posed(self.steps.before)):
+                return end
+            barred.append(own.index(term))
 
     def descend(self, new: list[Term]) -> Iterator[None]:
         """Find the Jacobian of the terms and some new ones by differences, and step along it."""
         search, best, missed = self.search, self.search.best, self.missed
-        cheap, terms = _cheap(best), {**best.terms, **dict.fromkeys(new, 0.0)}
+        cheap, terms = _cheap(best), {x: best.terms.get(x, 0.0) for x in (*best.terms, *new)}
+        if not terms:
+            return
         base = missed if cheap is best else search.missed(cheap, self.steps)
         for term, coefficient in terms.items():
             nudge = NUDGE * (1 + abs(coefficient))
             nudged = replace(cheap, terms={**cheap.terms, term: coefficient + nudge})
             self.jacobian[term] = self._weighted(base - search.missed(nudged, self.steps)) / nudge
             yield
-        any(self._adopt(self.stepped(replace(best, terms=terms), missed, x)) for x in DAMPINGS)
+        # Among many new terms, some stand in for each other. So the most useful few come first.
+        pool, columns = list(terms), np.array(list(self.jacobian.values()))
+        useful = Regression(columns, self._weighted(missed), KEPT).grown(
+            range(len(best.terms)), FEW
+        )
+        few = replace(best, terms={pool[k]: terms[pool[k]] for k in useful})
+        if len(terms) > len(best.terms) + FEW:
+            self._adopt(self.stepped(few, missed))
+        trials = (self.stepped(replace(best, terms=terms), missed, x) for x in DAMPINGS)
+        any(self._adopt(x, 1.0 if search.best is best else BETTER) for x in trials)
         for _ in range(REPEATS):
             yield
             if not self._adopt(self.stepped(search.best, self.missed), BETTER):
@@ -323,7 +357,7 @@ class _Iteration:
     def tune_gains(self) -> None:
         """Fit the free gains and the coefficients in turn."""
         search, basis = self.search, self.search.best.basis
-        for _ in range(REPEATS * (basis.fine == 1 and basis.held is None)):
+        for _ in range(REPEATS * (basis.fine == 1 and basis.held is None and not basis.own_walls)):
             gained = replace(search.best, gains=search.evidence.gains(search.best, self.missed))
             if search.error < EXACT or not self._adopt(gained, BETTER):
                 return

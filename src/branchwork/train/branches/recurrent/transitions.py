@@ -19,7 +19,7 @@ from branchwork.circuits.graph import Wire, placeholder
 from branchwork.data.pairs import Pairs
 from branchwork.numerics.arrays import Array
 from branchwork.train.branches.latent import LatentGrid
-from branchwork.train.branches.recurrent.bases import HELD, BoxBasis, Wall, best_mirror
+from branchwork.train.branches.recurrent.bases import HELD, BoxBasis, Wall, Walls, best_mirrors
 from branchwork.train.branches.recurrent.integrator import Basis, Integrator, boundary_features
 from branchwork.train.branches.recurrent.library import Variable
 from branchwork.train.branches.recurrent.mesh_basis import MeshBasis
@@ -27,11 +27,15 @@ from branchwork.train.prepare.geometry import is_even
 from branchwork.train.prepare.mesh_task import MeshTask
 from branchwork.train.prepare.task import Task
 
-FEWEST_NODES, MOST_NODES = 8, 2048  # of an axis or a mesh; a transform may be a dense matrix
+FEWEST_NODES, MOST_NODES = 8, 2048  # of an axis, whose transform may be a dense matrix
+MOST_MESH_NODES = 2**17  # A larger mesh could keep too few of its modes.
 MOST_VARIABLES = 16  # The library grows with the cube of the number of states.
 MOST_STEPS, MOST_VALUES = 256, 2**22  # of the steps that are learned from, and of a variable in all
 ALIKE = 0.1  # the least correlation of an initial value with the frame that it leads to
-PRESCRIBED = 0.05  # A held node's unexplained square is below this share of that further inside.
+FAR_FROM_ZERO = 30  # standard deviations; a state that is further is measured from its mean
+# A held node's unexplained square is below this share of that two nodes further in. A field that is
+# zero half a cell beyond the node has 1/25.
+PRESCRIBED = 0.025
 
 
 class Transitions(NamedTuple):
@@ -50,10 +54,8 @@ def why_unsuitable(task: Task) -> str | None:
     if sum(x.shape[2] for x in task.inputs) > MOST_VARIABLES:
         return f"it takes at most {MOST_VARIABLES} fields and scalars"
     if task.on_mesh:
-        small = not (task.own_meshes or task.has_gaps) and task.values.shape[1] <= MOST_NODES
-        reason = (
-            f"on a mesh it needs trajectories at the nodes of one mesh of at most {MOST_NODES:,}"
-        )
+        small = not (task.own_meshes or task.has_gaps) and task.values.shape[1] <= MOST_MESH_NODES
+        reason = f"it needs trajectories on one mesh, at its nodes, of at most {MOST_MESH_NODES:,}"
         return None if small and isinstance(task.data, Pairs) else reason
     if not task.on_grid or task.masked is not None:
         return "it needs outputs on a whole grid"
@@ -164,13 +166,15 @@ class Evolution:
                 source = next(iter(ranked[self.guess :]), -1)
                 if likeness.get(source, 0) < ALIKE:
                     source = first.mean(axis=0) * scale * (task.time is not None)
-            found.append((Variable(name, float(scale), "state"), source))
+            state, values = Variable(name, float(scale), "state"), outputs[:, channel] * scale
+            found.append((_centred(state, values), source))
             free.pop(source if isinstance(source, int) else -1, None)
         for k, x in free.items():
             (name, role, _), uniform = labels[k], x.shape[2:] != self.shape
             if uniform and np.ptp(x) == 0:
                 continue
-            found.append((Variable(name, float(np.sqrt(np.mean(x**2))) or 1.0, role, uniform), k))
+            variable = Variable(name, float(np.sqrt(np.mean(x**2))) or 1.0, role, uniform)
+            found.append((_centred(variable, x), k))
             if uniform and role == "fixed" and x.max() > 2 * x.min() > 0:
                 found.append((Variable(f"(1/{name})", float(np.mean(1 / x)), role, True), ~k))
         return found
@@ -193,7 +197,7 @@ class Evolution:
                 x = fields[source] if source >= 0 else 1 / fields[~source]
             else:
                 x = fields[0][:, :1] * 0.0 + source
-            found.append(x / variable.scale)
+            found.append((x - variable.level if variable.level else x) / variable.scale)
         return found
 
     def transitions(self, rows: Array) -> tuple[Transitions, Array]:
@@ -211,7 +215,10 @@ class Evolution:
             rows = random.permutation(rows)[: max(most // steps, 16)]
         fields, outputs = self._read(rows)
         fields, numbers = self._scaled(fields), np.arange(len(rows) * steps)
-        for k, frames in enumerate(outputs.swapaxes(0, 1)):
+        for k, (frames, state) in enumerate(
+            zip(outputs.swapaxes(0, 1), self.variables, strict=False)
+        ):
+            frames = (frames * task.scales[k] - state.level) / state.scale
             fields[k] = np.concatenate([fields[k], frames], axis=1)[:, -steps - 1 :]
             fields[k][:, 0] = frames[:, 0] if steps > 1 else fields[k][:, 0]
         if steps > 1:
@@ -232,29 +239,31 @@ class Evolution:
         change = np.stack(steps.after[:c], -1) - np.stack(steps.before[:c], -1)
         boundary = np.zeros((*self.shape, len(features), c))
 
-        def unexplained(*nodes: Any) -> float:
+        def unexplained(*nodes: Any) -> Array:
             x = np.moveaxis(np.stack([x[:, *nodes] for x in features], -1), 0, -2)
             y = np.moveaxis(change[:, *nodes], 0, -2)
             boundary[nodes] = weights = np.linalg.pinv(x, 1e-6) @ y
-            return float(np.mean((x @ weights - y) ** 2))
+            return np.asarray(np.mean((x @ weights - y).reshape(-1, c) ** 2, axis=0))
 
-        def wall(axis: int, end: int) -> Wall:
+        def walls(axis: int, end: int) -> list[Wall]:
             outer, inner = ((*[slice(None)] * axis, ~depth if end else depth) for depth in (0, 2))
-            if unexplained(*outer) < PRESCRIBED * unexplained(*inner):
-                return HELD
-            traces = np.moveaxis(np.concatenate(steps.after[:c]), axis + 1, 0)
-            return best_mirror(traces[::-1] if end else traces)
+            if (held := unexplained(*outer) < PRESCRIBED * unexplained(*inner)).any():
+                return [HELD._replace(odd=bool(x)) for x in held]
+            traces = (np.moveaxis(x, axis + 1, 0) for x in steps.after[:c])
+            return best_mirrors([x[::-1] if end else x for x in traces])
 
         if isinstance(task, MeshTask):
             elements, held = task.elements[0], np.zeros(self.shape)
             for part in (x > 0 for x in elements.part_weights if x.any()):
                 near = np.unique(elements.cells[part[elements.cells].any(axis=1)])
-                held[part] += unexplained(part) < PRESCRIBED * unexplained(near)
+                held[part] += unexplained(part).sum() < PRESCRIBED * unexplained(near).sum()
             basis: Basis = MeshBasis(elements, held.clip(max=1) if held.any() else None)
         else:
             lines = tuple(task.domain.lines[k] for k in self.space)
-            walls = [None if x.periodic else (wall(k, 0), wall(k, 1)) for k, x in enumerate(lines)]
-            basis = BoxBasis(lines, tuple(walls))
+            ends = [None if x.periodic else (walls(k, 0), walls(k, 1)) for k, x in enumerate(lines)]
+            own: list[Walls] = [tuple(x and (x[0][k], x[1][k]) for x in ends) for k in range(c)]
+            shared = tuple(x and (_shared(x[0]), _shared(x[1])) for x in ends)
+            basis = BoxBasis(lines, shared, own_walls=tuple(own) if len(set(own)) > 1 else ())
         factors = [] if basis.held is None else list(np.moveaxis(boundary, (-1, -2), (0, 1)))
         return Integrator(self.variables, basis, boundary=factors)
 
@@ -265,7 +274,7 @@ class Evolution:
         start = [x[:, 0] for x in fields]
         if time is None:
             states = rec.stack(integrator.advance(start, [x[:, -1] for x in fields]), -1)
-            return states.reshape(batch, -1, c)
+            return self._as_outputs(states.reshape(batch, -1, c))
 
         def step(*arguments: Wire) -> list[Wire]:
             *states, frame = arguments
@@ -278,7 +287,31 @@ class Evolution:
         frames = rec.concatenate([rec.stack(start[:c], -1)[None], rec.stack(later, -1)])
         order = 1 + np.argsort([time, *self.space])
         frames = frames.transpose(1, 0, *range(2, frames.ndim))
-        return frames.transpose(0, *order.tolist(), len(order) + 1).reshape(batch, -1, c)
+        frames = frames.transpose(0, *order.tolist(), len(order) + 1)
+        return self._as_outputs(frames.reshape(batch, -1, c))
+
+    def _as_outputs(self, states: Wire) -> Wire:
+        """Turn (..., c) states from their own units into the task's."""
+        scales, levels = np.array(
+            [(x.scale, x.level) for x in self.variables[: states.shape[-1]]]
+        ).T
+        return (states * scales + levels) / self.task.scales if levels.any() else states
+
+
+def _shared(walls: list[Wall]) -> Wall:
+    """The wall for what belongs to no single state: held if any is, and else even if any is."""
+    return HELD if HELD in walls else min(walls)
+
+
+def _centred(variable: Variable, values: Array) -> Variable:
+    """Measure a variable from a round level if it hardly varies, as a pressure in pascals does.
+
+    Its powers would otherwise be too alike for a regression to tell apart.
+    """
+    mean, spread = float(values.mean()), float(values.std())
+    if not 0 < FAR_FROM_ZERO * spread < abs(mean) or variable.uniform:
+        return variable
+    return variable._replace(scale=spread, level=round(mean, -int(np.floor(np.log10(spread)))))
 
 
 def _names(name: str, components: int) -> list[str]:
