@@ -30,7 +30,9 @@ FEWEST, USUAL = 10, 48  # samples of an iteration; the correction has more terms
 MOST_ITERATIONS = 12  # for the equation, and as many again for the correction
 EXACT = 3e-7  # the rounding error of data in single precision, over a step
 STALL, BETTER = 0.8, 0.9  # of the error after an iteration, and of its square with another scheme
-ROUGHLY, CLOSELY = 0.2, 0.03  # the inner steps' share of the error, in the search and in the end
+# The inner steps' share of the error: in the search, in the end, and where the error is noise,
+# which a roll-out does not add up.
+ROUGHLY, CLOSELY, BELOW_NOISE = 0.2, 0.1, 1e-3
 SCHEME = "basis", "steps", "order", "real_weights", "dealiased"  # what a refit takes over
 KEPT, SHOWN = 0.03, 0.5  # of the squared error: what a term must explain to stay, and to be shown
 NEGLIGIBLE, NEAR = (
@@ -119,7 +121,7 @@ class Search:
             self._start_with_past()
             yield from self._converge(varying=False)
         if self.best.cost(1) < DEAR:
-            self.best = self._resolved(self.best, CLOSELY**2 if noisy else CLOSELY)[0]
+            self.best = self._resolved(self.best, BELOW_NOISE if noisy else CLOSELY)[0]
             fit = _Iteration(self, self._count(POLISH, len(self.steps.before[0])))
             yield from fit.descend([])
             self._simplify(fit)
@@ -222,6 +224,9 @@ class Search:
         if stuck and len(whole) * best.cost(missed.shape[1]) < POLISH:
             found += whole
         found += [x for x in whole if best.is_linear(x) and x[1].is_diffusion]
+        if self.raced:
+            used = {(k, x.factors, x.flux) for k, x in self.raced.best.terms}
+            found += [(k, x) for k, x in whole if (k, x.factors, x.flux) in used]
         for k in best.channels:
             found += self.evidence.proposals(best, k, missed[k], self.library)
         if isinstance(best.basis, BoxBasis) and not all(map(best.is_linear, best.terms)):
