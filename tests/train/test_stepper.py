@@ -9,7 +9,7 @@ from scipy.integrate import solve_ivp
 import branchwork as bw
 from branchwork.circuits.backends import eager
 from branchwork.train.branches import recurrent
-from branchwork.train.branches.recurrent import algebra
+from branchwork.train.branches.recurrent import algebra, mesh_basis
 from branchwork.train.candidate import Brief, Effort
 from branchwork.train.prepare.mesh_task import task_for
 from branchwork.train.prepare.split import split
@@ -177,19 +177,82 @@ def test_an_earlier_frame_stands_in_for_a_hidden_velocity():
     assert equation is None
 
 
-@pytest.mark.parametrize("held", [False, True])
-def test_growth_and_diffusion_on_a_mesh(held):
+def growth_on_a_disc(held, refinements=3):
     fem = pytest.importorskip("skfem")
     from skfem.models import laplace, mass
 
-    mesh = fem.MeshTri.init_circle(3)
+    mesh = fem.MeshTri.init_circle(refinements)
     basis, times = fem.Basis(mesh, fem.ElementTriP1()), np.arange(9) * 0.1
     free = ~np.isin(np.arange(basis.N), mesh.boundary_nodes() if held else [])
     matrix = laplace.assemble(basis).toarray() / np.asarray(mass.assemble(basis).sum(axis=1))
     start = 0.5 + 0.3 * waves(6, mesh.p[0]) * waves(6, mesh.p[1], seed=1)
     runs = solved(lambda t, u: free * (2 * u * (1 - u) - 0.05 * u @ matrix.T), start, times)
-    data = bw.Trajectories(runs, times, mesh=bw.Mesh(mesh.p.T, mesh.t.T))
-    error, equation = stepped(data.pairs())
+    return bw.Trajectories(runs, times, mesh=bw.Mesh(mesh.p.T, mesh.t.T))
+
+
+@pytest.mark.parametrize("held", [False, True])
+def test_growth_and_diffusion_on_a_mesh(held):
+    error, equation = stepped(growth_on_a_disc(held).pairs())
     assert error < 1e-5
     truth = {"u": 2, "u²": -2, "Δu": 0.05}
+    assert coefficients(equation.splitlines()[0]) == pytest.approx(truth, 1e-3)
+
+
+def test_a_large_mesh_keeps_its_lowest_modes_and_the_rest_at_its_nodes(monkeypatch):
+    monkeypatch.setattr(mesh_basis, "SMALL", 500)
+    monkeypatch.setattr(mesh_basis, "LOWEST", 100)
+    error, equation = stepped(growth_on_a_disc(True, 4).pairs())
+    assert error < 2e-3
+    found = coefficients(equation.splitlines()[0])
+    assert [found["u²"], found["Δu"]] == pytest.approx([-2, 0.05], rel=0.05)
+
+
+def test_means_of_cells_do_not_bias_the_coefficients():
+    times, start = np.arange(13) * 0.1, 1 + np.stack([waves(8), waves(8, seed=1)], 1) / 2
+    runs = solved(lambda t, y: 0.1 * slope(y, 2) + y[:, :1] * y[:, 1:] * [[-1], [1]], start, times)
+    u, v = np.moveaxis(np.fft.irfft(np.fft.rfft(runs) * np.sinc(K / 48)), 2, 0)
+    error, equation = stepped(bw.Trajectories({"u": u, "v": v}, times, X).pairs())
+    assert error < 2e-6
+    truth = {"u_xx": 0.1, "u v": -1}
+    assert coefficients(equation.splitlines()[0]) == pytest.approx(truth, 1e-3)
+
+
+def test_depth_and_velocity_in_a_basin_mirror_differently():
+    x, times = X + X[1] / 2, np.arange(13) * 0.04
+
+    def rate(t, y):
+        h, u = y[:, 0], y[:, 1]
+        return np.stack([-slope(h * u), 0.05 * slope(u, 2) - u * slope(u) - 9.81 * slope(h)], 1)
+
+    depths = 1 + 0.05 * np.random.default_rng(0).normal(size=(8, 3)) @ np.cos(np.outer(K[:3], x))
+    runs = solved(rate, np.stack([depths, 0 * depths], 1), times)[..., :24]
+    data = bw.Trajectories({"h": runs[:, :, 0], "u": runs[:, :, 1]}, times, x[:24])
+    error, equation = stepped(data.pairs())
+    assert error < 1e-5
+    first, second = map(coefficients, equation.splitlines()[:2])
+    assert first == pytest.approx({"h u_x": -1, "u h_x": -1}, 1e-3)
+    assert second == pytest.approx({"h_x": -9.81, "u_xx": 0.05, "u u_x": -1}, 1e-3)
+
+
+def test_a_wall_that_loses_heat_gets_a_flux():
+    x, times = (np.arange(32) + 0.5) / 32, np.arange(13) * 0.1
+
+    def rate(t, u):
+        return 0.02 * 32**2 * np.diff(np.c_[0.8 * u[:, 0] + 0.2, u, u[:, -1]], 2) - u * u
+
+    runs = solved(rate, 1 + 0.5 * waves(8, 2 * x), times)
+    error, equation = stepped(bw.Trajectories(runs, times, x).pairs())
+    assert error < 2e-4
+    assert "fluxes through the boundary" in equation
+    found = coefficients(equation.splitlines()[0])
+    assert [found["u²"], found["u_xx"]] == pytest.approx([-1, 0.02], rel=0.02)
+
+
+def test_a_pressure_in_single_precision_is_measured_from_its_level():
+    times = np.arange(13) * 0.1
+    runs = solved(lambda t, u: 0.1 * slope(u, 2) - u * slope(u), waves(8), times)
+    data = bw.Trajectories({"p": np.float32(1e5 + 200 * runs)}, 1e-6 * times, 1e-4 * X)
+    error, equation = stepped(data.pairs())
+    assert error < 2e-7
+    truth = {"p_xx": 1e-3, "(p − 100000) p_x": -0.5}
     assert coefficients(equation.splitlines()[0]) == pytest.approx(truth, 1e-3)

@@ -55,7 +55,7 @@ def _line(integrator: Integrator, evolution: Evolution, channel: int, levelled: 
         name = variables[factor.variable].name
         name = {2: "Δ", 4: "Δ²"}.get(sum(factor.orders[len(axes) :]), "") + name
         if (level := variables[factor.variable].level) and not any(factor.orders):
-            name = f"({name} {'-' if level > 0 else '+'} {abs(level):.10g})"
+            name = f"({name} {'−' if level > 0 else '+'} {abs(level):.10g})"
         slopes = "".join(axis * order for axis, order in zip(axes, factor.orders, strict=False))
         return (f"(Δ⁻¹{name})" if factor.potential else name) + "_" * bool(slopes) + slopes
 
