@@ -49,8 +49,9 @@ def solver_of(matrix: sparse.csr_array, unknowns: int, tolerance: float) -> tupl
     width = int(np.abs(offsets).max(initial=0))
     planar = matrix.nnz <= size + (PLANAR_NEIGHBOURS * unknowns - 1) * (counts > 1).sum()
     planar &= width <= PLANAR_WIDTH * (size * unknowns) ** 0.5
+    planar |= unknowns == 2  # These are displacements in a plane, perhaps of quadratic elements.
     if size * width > (PLANAR_BAND if planar else SOLID_BAND):
-        if planar:
+        if planar or (unknowns > 1 and size * width <= LAST_RESORT):
             return _superlu(matrix)
         return _multigrid(matrix, unknowns, tolerance, size * width <= LAST_RESORT), 6 * matrix.nnz
     band = np.zeros((size, 3 * width + 1))
