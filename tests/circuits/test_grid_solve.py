@@ -80,5 +80,5 @@ def test_predict_refuses_a_failed_solve_even_when_it_extrapolates():
 
     model = replace(model, branch=Network(rec.trace(divided, graph.inputs[0].shape)))
     assert np.allclose(model.predict(inputs[0]), inputs[0] / inputs[0, 0], rtol=0.05)
-    with pytest.raises(bw.BranchworkError, match="sample 1.* could not be solved"):
+    with pytest.raises(bw.BranchworkError, match=r"sample 1.* could not be solved"):
         model.predict(inputs[:2] * [[1], [0]], extrapolate=True)

@@ -24,7 +24,7 @@ def solve_one(matrix: Sequence[Array], sides: Array, transpose: bool, kept: int)
     `matrix` is the values, their rows and columns, which broadcast against them, and an (n / b, b)
     addition to the diagonal, for nodes of b unknowns. A singular one gives NaN.
     """
-    key = tuple((x.shape, x.dtype, xxhash.xxh3_128_digest(np.ravel(x))) for x in matrix)
+    key = tuple((x.shape, x.dtype, xxhash.xxh3_128_digest(np.ravel(x).data)) for x in matrix)
     with _lock:
         found = _kept.get(key)
         while not found and _kept and (len(_kept) >= kept or _entries() > KEPT_ENTRIES):

@@ -67,7 +67,9 @@ def _solve(xp: Any, values: Any, rows: Any, columns: Any, side: Any) -> Any:
     return _solved(xp, matrix, side.reshape(len(side), -1)).reshape(side.shape)
 
 
-def _element_solve(xp: Any, local: Any, cells: Any, diagonal: Any, side: Any) -> Any:
+def _element_solve(
+    xp: Any, local: Any, cells: Any, diagonal: Any, side: Any, kept: int = FEW_SOLVERS
+) -> Any:
     """Number the b unknowns of each node in turn, and put the long axis of cells last."""
     numbers = cells.T[:, None] * side.shape[1] + xp.arange(side.shape[1], dtype="int32")[:, None]
     matrix = (
@@ -76,11 +78,11 @@ def _element_solve(xp: Any, local: Any, cells: Any, diagonal: Any, side: Any) ->
         numbers[None, None],
         diagonal,
     )
-    return _solved(xp, matrix, side.reshape(-1, 1)).reshape(side.shape)
+    return _solved(xp, matrix, side.reshape(-1, 1), kept).reshape(side.shape)
 
 
-def _solved(xp: Any, matrix: tuple[Any, ...], sides: Any) -> Any:
-    return solve_one(matrix, sides, False, FEW_SOLVERS) if xp is np else _in_jax(xp, sides, *matrix)
+def _solved(xp: Any, matrix: tuple[Any, ...], sides: Any, kept: int = FEW_SOLVERS) -> Any:
+    return solve_one(matrix, sides, False, kept) if xp is np else _in_jax(xp, sides, *matrix)
 
 
 def _batched_solve(node: Any, varying: Varying) -> Function:
@@ -88,6 +90,17 @@ def _batched_solve(node: Any, varying: Varying) -> Function:
         *matrix, sides = (a if v else a[None] for a, v in zip(args, varying, strict=True))
         matrix.append(np.zeros((1, node.shape[0], 1)))
         return solve_stack(matrix, sides.reshape(*sides.shape[:2], -1)).reshape(-1, *node.shape)
+
+    return step
+
+
+def _batched_element_solve(node: Any, varying: Varying) -> Function:
+    """Each sample's solver is kept until the whole batch comes with its second sides."""
+
+    def step(*args: Any) -> Any:
+        each = for_each_sample(args, varying)
+        solve = partial(_element_solve, np, kept=FEW_SOLVERS * len(each[0]))
+        return np.stack(list(map(solve, *each)))
 
     return step
 
@@ -137,6 +150,7 @@ OPS = {
         _element_shape,
         _element_solve,
         cost=lambda node: SOLVE_COST * (node.args[0].size + node.size),
+        batched=_batched_element_solve,
         onnx="ONNX has no sparse factorisation",
     ),
     "segment_sum": Op(
