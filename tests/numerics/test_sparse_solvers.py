@@ -30,6 +30,8 @@ def transport(side, dimension, speed, unknowns=1):
 )
 def test_solves_and_their_transposes(monkeypatch, side, dimension, speed, unknowns, route):
     monkeypatch.setattr(sparse_solvers, "SOLID_BAND", 0)
+    if unknowns > 1:  # Otherwise a system this small is not iterated.
+        monkeypatch.setattr(sparse_solvers, "LAST_RESORT", 0)
     matrix = transport(side, dimension, speed, unknowns)
     x = np.random.default_rng(0).normal(size=(matrix.shape[0], 3)) * [1, 0, 1e-30]
     solve = sparse_solvers.solver_of(matrix, unknowns, 1e-9)[0]

@@ -30,7 +30,7 @@ PLANAR_WIDTH = 4  # times √unknowns. A grid in space has as few ties, but a wi
 PLANAR_BAND, SOLID_BAND, LAST_RESORT = 2**18, 2**21, 2**25
 PIVOT_THRESHOLD = 0.01  # A diagonal pivot may be this share of its column, which limits the fill.
 STRONG_TIE = 0.02  # Multigrid keeps apart nodes with a weaker tie, as across a jump or a penalty.
-MOST_ITERATIONS = 300  # Diffusion takes about 10, and elasticity about 50.
+MOST_ITERATIONS = 300  # Diffusion takes a few tens at most.
 
 
 def solver_of(matrix: sparse.csr_array, unknowns: int, tolerance: float) -> tuple[Solver, int]:
