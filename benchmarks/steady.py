@@ -3,8 +3,9 @@
     python benchmarks/steady.py [TASK ...] [--seeds ...] [--branch NAME] [--public FOLDER] [--json]
 
 A task is a source of data and a number of training runs, as in `aquifer-40`. Any other number
-works too. Generated data comes from `tasks.py`, with seed 0 for training and seed 1 for testing,
-and is kept in `--cache`. `--seeds` are those of `fit`, and each figure is the median over them.
+works too. Generated data comes from `tasks.py` and `other_tasks.py`, with seed 0 for training and
+seed 1 for testing, and is kept in `--cache`. `--seeds` are those of `fit`, and each figure is the
+median over them.
 
 Each fit has a process of its own, so compilation counts. A prediction is timed for one new run,
 whose mesh the model has not seen, beside the time in which the generator makes one run.
@@ -19,7 +20,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
-from kept import RESULTS
+from kept import RESULTS, add_record_option, record_ours
 
 import branchwork as bw
 from branchwork.cli.display import table
@@ -38,17 +39,23 @@ TARGETS = {
     "graetz-160": 2e-4,
     "elastic_block-400": 2e-2,
     "holed_poisson-36": 5e-4,
+    "mould-40": None,
+    "arrival-40": None,
+    "horn-40": None,
 }
 PUBLIC = "darcy16", "graetz", "elastic_block", "holed_poisson"
-TEST_RUNS = {"darcy": 100, "heat_3d": 20, "aquifer": 50, "wake": 50, "plate": 50}
+OTHER = "mould", "arrival", "horn"
+TEST_RUNS = {"darcy": 100, "heat_3d": 20} | dict.fromkeys(("aquifer", "wake", "plate", *OTHER), 50)
 TIMED = 7  # runs, of whose times the median is taken
 
 
 def generated(name, count, seed, cache):
     """The first runs of a generator. Each is kept in a file, with the seconds that it took."""
+    import other_tasks
     import tasks
 
-    folder, make = cache / f"{name}-seed{seed}", getattr(tasks, name)
+    folder = cache / f"{name}-seed{seed}"
+    make = getattr(other_tasks if name in OTHER else tasks, name)
     paths = [folder / f"{k}.npz" for k in range(count)]
     on_grid = name in ("darcy", "heat_3d")
 
@@ -158,6 +165,7 @@ def main():
     parser.add_argument("--cache", type=Path, default=RESULTS, help="keeps the generated data")
     parser.add_argument("--public", type=Path, help="holds the public files")
     parser.add_argument("--json", action="store_true", help="print a line of JSON for each task")
+    add_record_option(parser)
     options, rows = parser.parse_args(), []
     tasks = options.tasks or [x for x in TARGETS if options.public or not x.startswith(PUBLIC)]
     for name, _, count in (task.rpartition("-") for task in tasks):
@@ -170,7 +178,10 @@ def main():
         for seed in options.seeds:
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
                 runs.append(pool.submit(measured, task, seed, options).result())
-        rows.append(summary(task, runs))
+        rows.append(row := summary(task, runs))
+        if options.record:
+            name, count = task.rsplit("-", 1)
+            record_ours(f"steady/{name}", count, row["branch"], row["seconds"], row["error"])
         if options.json:
             print(json.dumps(rows[-1]), flush=True)
     if not options.json:
