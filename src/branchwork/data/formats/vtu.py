@@ -107,7 +107,7 @@ class VtuDocument:
         return np.frombuffer(data, np.dtype(kind.lower()).newbyteorder(order)).astype(kind.lower())
 
     def _unpacked(self, data: bytes, size: np.dtype[Any], count: int) -> bytes:
-        """Unpack `count` blocks, none of them beyond the length that their header states."""
+        """Unpack `count` blocks, and stop at once if one is longer than its header states."""
         _, full, last, *packed = np.frombuffer(data, size, 3 + count).tolist()
         lengths = [full] * (count - 1) + [last or full] * bool(count)
         self.unpacked += sum(lengths)
@@ -115,4 +115,4 @@ class VtuDocument:
         spans = itertools.pairwise(np.cumsum([(3 + count) * size.itemsize, *packed]))
         start = UNPACKERS[str(self.compressor)]
         blocks = zip(spans, lengths, strict=True)
-        return b"".join(start().decompress(data[a:b], n or 1) for (a, b), n in blocks)
+        return b"".join(start().decompress(data[a:b], n + 1) for (a, b), n in blocks)
