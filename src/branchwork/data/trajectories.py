@@ -122,14 +122,14 @@ class Trajectories:
         """The number of frames in each run, up to those at its end that hold only NaN."""
         values = next(iter(self.fields.values()))
 
-        def blank(frame: int, first: int, count: int = 1) -> Array:
+        def blank(frame: int, first: int, count: int = 1) -> Any:
             found = np.asarray(view(values, slice(first, first + count), frame))
-            return np.asarray(np.isnan(found).reshape(len(found), -1).all(axis=1))
+            return np.isnan(found).reshape(len(found), -1).all(axis=1)
 
         size, frames = batch_size(math.prod(values.shape[2:])), range(self.frames)
         short = np.hstack([blank(-1, first, size) for first in range(0, len(self), size)])
         lengths = np.full(len(self), self.frames)
-        for run in np.flatnonzero(short):
+        for run in np.flatnonzero(short).tolist():
             lengths[run] = bisect.bisect(frames, False, key=partial(blank, first=run))
         return lengths
 

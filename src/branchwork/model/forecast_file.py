@@ -36,7 +36,7 @@ def write_forecast(
 
     def pieces() -> Pieces:
         for piece in rollout.pieces(model, history, steps, inputs, size=size, **options):
-            last[:], found = [piece], {}
+            last[:], found = [piece], dict[tuple[str, str], Array]()
             for kind, values in ("", piece.values), ("low", piece.low), ("high", piece.high):
                 named = values if isinstance(values, dict) else {layout.states[0]: values}
                 found |= {(name, kind): x for name, x in named.items()}

@@ -20,8 +20,9 @@ def as_fitted(model: ModelParts, data: Trajectories) -> Trajectories:
     frame, wanted = data.frame(), model.points
     if model.meshing or frame.output.defaulted or frame.points.shape != wanted.shape:
         return data
-    axes = (x.axes(wanted.shape[1]) for x in (frame.legend, model.legend))
-    given, extent = units.convert_points(frame.points, *axes, "the runs"), np.ptp(wanted, axis=0)
+    stated, fitted = (x.axes(wanted.shape[1]) for x in (frame.legend, model.legend))
+    given = units.convert_points(frame.points, stated, fitted, "the runs")
+    extent = np.ptp(wanted, axis=0)
     counts = np.array(model.grid)
     defaults = np.isclose(extent, 1) | np.isclose(extent, 1 - 1 / counts)
     moved = np.ptp(given - wanted, axis=0) > SAME_GRID * extent

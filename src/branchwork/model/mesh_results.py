@@ -163,7 +163,7 @@ class MeshResults:
                 raise BranchworkError(f"Cannot predict {file.path}. {error}") from None
             if guards.unfamiliar(model.guarded, batch.values, model.experience)[0]:
                 self.unfamiliar.append(str(names[row]))
-            kinds, arrays = {"": found.values}, {}
+            kinds, arrays = {"": found.values}, dict[tuple[str, str], Array]()
             if self.coverage is not None:
                 low, high = bars.interval(model, found, self.coverage, self.simultaneous)
                 kinds |= {"low": low, "high": high}
@@ -208,7 +208,7 @@ def holds_arrays(output: Path) -> bool:
 
 def mesh_fields(arrays: dict[tuple[str, str], Array]) -> dict[str, Array]:
     """Name values by output and kind as a mesh file's real fields: `u`, `u_low`, `u_real_low`."""
-    fields = {}
+    fields: dict[str, Array] = {}
     for (output, kind), x in arrays.items():
         parts = {"real": x.real, "imag": x.imag} if np.iscomplexobj(x) else {"": x}
         fields |= {"_".join(filter(None, (output, k, kind))): y for k, y in parts.items()}

@@ -28,7 +28,7 @@ def read(content: bytes) -> meshio.Mesh:
     places = {}
     for kind in {kind for kind, _ in DATA.findall(content)}:
         part = _section(content, kind + b"s").partition(b"\n")[2]
-        tags = (
+        tags: Any = (
             _binary_tags(part, kind, version, widths)
             if binary == b"1"
             else _text_tags(part, kind, version)
@@ -67,7 +67,7 @@ def _binary_tags(section: bytes, kind: bytes, version: bytes, widths: dict[int, 
     stream, tags = io.BytesIO(section), list[int]()
 
     def take(dtype: str, count: int) -> list[int]:
-        return np.frombuffer(stream.read(count * int(dtype[1])), dtype, count).tolist()  # type: ignore[no-any-return]
+        return np.frombuffer(stream.read(count * int(dtype[1])), dtype, count).tolist()
 
     if version.startswith(b"2"):
         total = int(stream.readline())

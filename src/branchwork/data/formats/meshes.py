@@ -83,11 +83,10 @@ class MeshFile:
         if nodes is None or cells is None:
             return self
         rows = (
-            np.r_[np.argsort(x), -1][old] for x, old in zip((nodes, cells), self.rows, strict=True)
+            np.r_[np.argsort(nodes), -1][self.rows[0]],
+            np.r_[np.argsort(cells), -1][self.rows[1]],
         )
-        moved = MeshFile(
-            self.path, self.source, mesh, self.nodes[nodes], self.cells[cells], (*rows,)
-        )  # type: ignore[arg-type]
+        moved = MeshFile(self.path, self.source, mesh, self.nodes[nodes], self.cells[cells], rows)
         return moved.holding(self.path, self.source)
 
     def holding(self, path: Path, source: Any) -> MeshFile:

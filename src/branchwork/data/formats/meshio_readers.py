@@ -91,7 +91,7 @@ def exodus_frames(path: Path, steps: slice = slice(None)) -> Iterator[tuple[floa
     with netCDF4.Dataset(path) as store:
         store.set_auto_mask(False)
         arrays, blocks = store.variables, range(1, len(first.cells) + 1)
-        names = [
+        names: list[Any] = [
             netCDF4.chartostring(arrays[key][:]).tolist() if key in arrays else []
             for key in ("name_nod_var", "name_elem_var")
         ]

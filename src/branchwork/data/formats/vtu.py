@@ -98,7 +98,7 @@ class VtuDocument:
         data = self.appended[int(item.get("offset"))] if form == "appended" else text.encode()
         if form != "appended" or not self.raw:  # The header may be encoded and padded by itself.
             data = b"".join(base64.b64decode(part + b"==") for part in data.split(b"="))
-        order = ">" if self.root.get("byte_order") == "BigEndian" else "<"
+        order: Any = ">" if self.root.get("byte_order") == "BigEndian" else "<"
         size = np.dtype(self.root.get("header_type", "UInt32").lower()).newbyteorder(order)
         (count,) = np.frombuffer(data, size, 1).tolist()
         data = (

@@ -142,7 +142,9 @@ def _described(data: Trajectories) -> dict[str, str]:
         return ", ".join(f"{name} ({size})" for name, size in zip(names, sizes, strict=True))
 
     step = f"{data.interval:g} {data.units.get('t', '')}".rstrip()
-    frames = " to ".join(f"{n:,}" for n in sorted({data.lengths.min(), data.frames}))
+    on_disk = any(isinstance(x, lazy.LazyArray) for x in data.fields.values())
+    fewest = data.frames if on_disk else data.lengths.min()  # On disk, that takes a pass.
+    frames = " to ".join(f"{n:,}" for n in sorted({fewest, data.frames}))
     rows = {
         "runs": f"{len(data):,}, of {frames} frames that are {step} apart",
         "states": listed(list(data.fields), 2),
