@@ -17,7 +17,7 @@ from branchwork.data.meshed import renumbering
 from branchwork.data.units import printable
 from branchwork.errors import BranchworkError
 from branchwork.numerics.arrays import Array
-from branchwork.numerics.cells import KINDS, twins
+from branchwork.numerics.cells import KINDS
 from branchwork.numerics.mesh import Mesh
 from branchwork.runtime import files
 
@@ -226,10 +226,7 @@ def _file(path: Path, source: Any) -> MeshFile:
     kept, cells, cell_index = [], np.empty(0, int), np.full(start, -1)
     for block, places in zip(corners, map(np.concatenate, rows.values()), strict=True):
         # Gmsh 2 lists a cell once for each of its groups, and parallel codes repeat ghost cells.
-        last = np.arange(len(block))  # Gmsh's values belong to the last copy.
-        for one, other in np.transpose(twins(index[block]))[::-1]:
-            last[one] = last[other]
-        once, inverse = np.unique(last, return_inverse=True)
+        once, inverse = np.unique(_last_copies(index[block]), return_inverse=True)
         cell_index[places], cells = len(cells) + inverse, np.r_[cells, places[once]]
         kept.append(index[block[once]])
     mesh = Mesh(source.points[nodes], kept)
@@ -238,6 +235,16 @@ def _file(path: Path, source: Any) -> MeshFile:
     groups = {k: x for k, x in groups.items() if len(x) >= dimension and np.isin(x, outer).all()}
     mesh = mesh.with_boundaries(groups) if groups else mesh
     return MeshFile(path, source, mesh, nodes, cells, (index, cell_index))
+
+
+def _last_copies(cells: Array) -> Array:
+    """For each cell, the last one with the same nodes. Gmsh's values belong to that."""
+    nodes = np.sort(cells, axis=1)
+    order = np.lexsort(nodes.T)
+    ends = np.flatnonzero(np.r_[np.diff(nodes[order], axis=0).any(axis=1), True])
+    last = np.empty_like(order)
+    last[order] = np.repeat(order[ends], np.diff(ends, prepend=-1))
+    return last
 
 
 def _first_twins(points: Array, blocks: list[Array]) -> Array:
