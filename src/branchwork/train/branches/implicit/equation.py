@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from branchwork.circuits import recording as rec
-from branchwork.circuits.graph import Wire
+from branchwork.circuits.graph import Wire, wire
 from branchwork.train.branches.implicit.scheme import Coefficients, Scheme
 from branchwork.train.branches.layers import drawn
 
@@ -22,15 +22,20 @@ Form = frozenset[str]
 """The terms beyond diffusion with a source, out of those below."""
 
 TRANSPORT = "transport"  # advection and reaction
-ELASTIC = "elasticity"  # takes the place of diffusion, and of all terms but the correction
+ELASTIC = "elasticity"  # takes the place of diffusion, and of all terms but the next
+QUADRATIC = "quadratic"  # elements, for elasticity
+ANISOTROPY = "anisotropy"  # diffusion by a tensor
 POTENTIAL = "potential"  # an unseen field is solved for first, and drives the outputs
 POSITION = "position"  # coefficients vary with position, as no input does
 NONLINEAR = "nonlinear"  # coefficients depend on the solution, in all its channels
 CORRECTION = "correction"  # hidden layers in the coefficients, and the scheme's own correction
+UPWIND = "upwind"  # the diffusion along the flow by which a code keeps its advection stable
+DIRECT = "direct solve"  # sparse LU on a grid, in place of the iteration
 
 STRONG = 10.0  # The f, v or r that matters as much as diffusion, whose least eigenvalue is near π².
 NEARLY_RIGID = 1e-6  # is added to 1 − α, so that a Dirichlet condition is a finite penalty.
 FIRST_RIGIDITY = 0.05  # nearly Neumann, but enough to make the problem regular
+GAUGE = 0.02  # This reaction fixes a level that nothing else does, and changes little else.
 SWEEPS = 4  # of Picard's iteration
 # By dimension, the degrees of the polynomials of position in all coefficients, and in f and a.
 DEGREES = {1: (0, 4, 12), 2: (0, 3, 7), 3: (0, 2, 4)}
@@ -48,12 +53,14 @@ class NodalInputs:
         logs: The same, with positive inputs as logarithms. Conductances are exponential in these.
         fields: The rows of `logs` that vary in space.
         totals: For each part of the boundary, its usual size over its size here, less 1.
+        floating: For each output channel, whether its mean is 0, as that of a pressure often is.
     """
 
     plain: Wire | None
     logs: Wire | None
     fields: Wire | None
     totals: Wire | None
+    floating: list[bool]
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,29 +81,29 @@ class LearnedEquation:
 
         def sweep(*latest: Wire) -> list[Wire]:
             found = known | dict(zip(names, latest, strict=False))
-            for name in names:
-                found[name] = self._solved(name, found)
+            for name, floating in zip(names, self.inputs.floating, strict=True):
+                found[name] = self._solved(name, found, floating)
             return [found[name] for name in names]
 
         if NONLINEAR in self.form:
             return rec.stack(rec.loop(sweep, [0 * self.ones[0]] * channels, length=SWEEPS), 1)
         return rec.stack(sweep(), 1)
 
-    def _solved(self, name: str, known: dict[str, Wire]) -> Wire:
+    def _solved(self, name: str, known: dict[str, Wire], floating: bool = False) -> Wire:
         scheme, inputs = self.scheme, self.inputs
         shared = {other: x[None] for other, x in known.items()} | {"position": self._polynomials(0)}
         if name in known:
             shared["square"] = rec.square(shared[name])
         additive = {"one": self.ones, "inputs": inputs.plain, **shared}
         detail = {"detail": self._polynomials(1)}
-        local = self._on_sites({"inputs": inputs.logs, **shared}) | {"variation": self._variation}
+        local = self._on_sites({"inputs": inputs.logs, **shared}) | {"variation": self.variation}
         sources = additive | detail | {"roughness": self._roughness}
         if CORRECTION in self.form and name != UNSEEN and inputs.logs is not None:
             local["hidden"] = self.hidden(
                 f"{name}/sites", local | self._on_sites({"one": self.ones})
             )
             sources["hidden"] = self.hidden(f"{name}/nodes", additive, self.width // 2) / STRONG**2
-        velocity = reaction = None
+        velocity = reaction = tensor = upwinding = None
         if TRANSPORT in self.form and name != UNSEEN:
             reaction = STRONG * linear(f"{name}/reaction", additive, 1)[0]
             velocity = linear(f"{name}/velocity", self._on_sites(additive), scheme.places.shape[0])
@@ -106,34 +113,52 @@ class LearnedEquation:
                 )
                 velocity = velocity + drift * scheme.slopes(known[other])
             velocity = STRONG * velocity
-        robin, load = self.boundary(name, additive, {"inputs": inputs.logs})
-        load = load + STRONG * linear(f"{name}/source", sources, 1)[0] * scheme.weights
+            if UPWIND in self.form:
+                upwinding = rec.weight(f"{name}/upwinding", np.zeros(2))
+        if floating:
+            reaction = GAUGE * self.ones[0] + (0 if reaction is None else reaction)
+        if ANISOTROPY in self.form:
+            tensor = self._tensor(name, self._on_sites({"one": self.ones, "inputs": inputs.logs}))
+        robin = inflow = 0 * self.ones[0]
+        if scheme.parts.shape[0]:
+            sides = self.conditions(name, additive, {"inputs": inputs.logs})
+            robin, inflow = ((x * scheme.parts).sum(0) for x in sides)
+        source = STRONG * linear(f"{name}/source", sources, 1)[0]
         local |= self._on_sites(detail)
         diffusion = scheme.on_sites(self.ones)[0]
         if any(x is not None for x in local.values()):
             diffusion = rec.exp(linear(f"{name}/diffusion", local, 1)[0])
-        return scheme.solve(
-            Coefficients(diffusion, velocity, reaction, robin, load), name, inputs.fields
+        problem = Coefficients(
+            diffusion, tensor, velocity, upwinding, reaction, source, robin, inflow
         )
+        found, weights = scheme.solve(problem, name, inputs.fields), wire(scheme.weights)
+        return found - (found * weights).sum() / weights.sum() if floating else found
 
-    def boundary(self, name: str, additive: Groups, factors: Groups) -> tuple[Wire, Wire]:
-        """Return the nodal β and g of the condition a ∂w/∂n = m (γ − α w) / (1 − α) on each part.
+    def _tensor(self, name: str, groups: Groups) -> Wire:
+        """K = D (I + S) D, for a positive diagonal D and a symmetric S with zeros there."""
+        count = self.scheme.places.shape[0]
+        eye, (i, j) = np.eye(count), np.triu_indices(count, 1)
+        pairs = eye[:, None, i] * eye[:, j] + eye[:, None, j] * eye[:, i]
+        axes = rec.exp(linear(f"{name}/axes", groups, count) / 2)
+        shear = pairs @ rec.tanh(linear(f"{name}/shear", groups, len(i)))
+        return (shear + eye[:, :, None, None]) * axes * axes[:, None]
+
+    def conditions(self, name: str, additive: Groups, factors: Groups) -> tuple[Wire, Wire]:
+        """Return each part's nodal β and g, from the condition a ∂w/∂n = m (γ − α w) / (1 − α).
 
         The rigidity α runs from Neumann at 0 to Dirichlet at 1, and the descent keeps it between.
         A boundary that lies a distance δ beyond the outer nodes is the case α = 1 / (1 + δ), m = a.
         """
         count, totals = self.scheme.parts.shape[0], self.inputs.totals
-        if not count:
-            return 0 * self.ones[0], 0 * self.ones[0]
         rigidity = rec.weight(f"{name}/rigidity", np.full((count, 1), FIRST_RIGIDITY))
-        weights = self.scheme.parts * (1 / (1 - rigidity + NEARLY_RIGID))
+        weights = 1 / (1 - rigidity + NEARLY_RIGID)
         if any(x is not None for x in factors.values()):
             weights = weights * rec.exp(linear(f"{name}/transfer", factors, count))
         data = linear(f"{name}/boundary", additive, count)
         if totals is not None:
             given = {"one": self.ones, "inputs": self.inputs.plain}
             data = data + totals[:, None] * linear(f"{name}/total", given, count)
-        return (weights * rigidity).sum(0), (weights * data).sum(0)
+        return weights * rigidity, weights * data
 
     def hidden(self, name: str, groups: Groups, width: int | None = None) -> Wire:
         """Return a layer of tanh units on groups of (k, ...) features."""
@@ -156,7 +181,8 @@ class LearnedEquation:
         return rec.broadcast_to(1.0, (1, *self.scheme.weights.shape))
 
     @cached_property
-    def _variation(self) -> Wire | None:
+    def variation(self) -> Wire | None:
+        """The scheme's features of how the fields vary round each site."""
         return self.scheme.variation(self.inputs.fields)
 
     @cached_property

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import operator
 from dataclasses import dataclass
 from functools import cached_property, reduce
@@ -11,20 +12,34 @@ import numpy as np
 
 from branchwork.circuits import recording as rec
 from branchwork.circuits.graph import Wire
+from branchwork.circuits.ops.grid_solve import MOST_STEPS
 from branchwork.numerics.arrays import Array
 from branchwork.train.branches.implicit.scheme import Coefficients
 from branchwork.train.domain import GridDomain
 
 BLUR = 0.03  # of the domain. The preconditioner follows log a on longer scales, but not its jumps.
+# Scaling helps if the blur misses less of the range of log a than the first of these. At jumps it
+# does great harm, so it is left out beyond the second.
+SMOOTH, JUMPY = 0.4, 0.6
 LEAST_EIGENVALUE = 1.0  # is added to the preconditioner's, which may hold 0. The next is near π².
 
 
 @dataclass(frozen=True, eq=False)
 class GridScheme:
-    """The `Scheme` of a grid, whose solves end at a relative error of about `tolerance`."""
+    """The `Scheme` of a grid.
+
+    Attributes:
+        domain: The grid.
+        tolerance: About the relative error at which the iteration ends. With None, sparse LU takes
+            its place. Only that follows a mask, or the mixed derivatives of a tensor.
+        inside: Which nodes lie in the domain, if some do not. Their rim is one more boundary part.
+        steps: The most steps of the iteration, after which its result is NaN.
+    """
 
     domain: GridDomain
-    tolerance: float
+    tolerance: float | None
+    inside: Array | None = None
+    steps: int = MOST_STEPS
 
     @cached_property
     def length(self) -> float:
@@ -33,12 +48,18 @@ class GridScheme:
 
     @cached_property
     def weights(self) -> Array:
-        return self.domain.weights / self.length**self.domain.dimension
+        weights = self.domain.weights / self.length**self.domain.dimension
+        return weights if self.inside is None else weights * self.inside
 
     @cached_property
     def parts(self) -> Array:
         parts = np.array([x.weights for x in self.domain.boundaries.values()])
-        return parts.reshape(-1, len(self.weights)) / self.length ** (self.domain.dimension - 1)
+        parts = parts.reshape(-1, len(self.weights)) / self.length ** (self.domain.dimension - 1)
+        if self.inside is None:
+            return parts
+        faces = np.array([area for k in self._axes for area in [self._areas(k).ravel()] * 2])
+        rim = np.sum(faces * ~self.inside[self._neighbours], 0)
+        return np.vstack([parts * self.inside, rim])
 
     @cached_property
     def places(self) -> Array:
@@ -93,30 +114,85 @@ class GridScheme:
     def solve(self, problem: Coefficients, name: str, fields: Wire | None) -> Wire:
         shape, bands = self.domain.shape, []
         for k in self._axes:
-            gaps, widths = self._gaps[k], self._widths[k]
             linked = (np.arange(shape[k]) < shape[k] - 1) | self.domain.periodic[k]
-            area = self.weights.reshape(shape) * self._along(linked / widths, k)
-            conducted = problem.diffusion[k].reshape(*shape) * (area / self._along(gaps, k))
+            area = self._areas(k) * self._along(linked, k)
+            diffusion = problem.diffusion[k]
+            if problem.tensor is not None:
+                diffusion = diffusion * problem.tensor[k, k, k]
+            conducted = diffusion.reshape(*shape) * (area / self._along(self._gaps[k], k))
             carried: Any = 0.0
             if problem.velocity is not None:
                 carried = problem.velocity[k, k].reshape(*shape) * (area / 2)
+            if (factors := problem.upwinding) is not None:
+                fading = rec.sqrt(rec.square(conducted) + rec.square(carried) + 1e-30) - conducted
+                conducted = conducted + factors[0] * abs(carried) + factors[1] * fading
             bands += [rec.roll(-conducted - carried, 1, k), carried - conducted]
-        diagonal = problem.robin
+        diagonal, side = problem.robin, problem.source * self.weights + problem.inflow
         if problem.reaction is not None:
             diagonal = diagonal + problem.reaction * self.weights
-        matrix, side = rec.stack([diagonal.reshape(*shape), *bands]), problem.load.reshape(*shape)
+        if self.tolerance is None:
+            return self._factorised(
+                problem, rec.stack(bands).reshape(len(bands), -1), diagonal, side
+            )
+        matrix, side = rec.stack([diagonal.reshape(*shape), *bands]), side.reshape(*shape)
         scales, vectors = rec.detach(self._scales(problem)), [x[1] for x in self._modes]
-        return rec.grid_solve(matrix, side, scales, vectors, self.tolerance).reshape(-1)
+        return rec.grid_solve(matrix, side, scales, vectors, self.tolerance, self.steps).reshape(-1)
+
+    def _factorised(self, problem: Coefficients, bands: Wire, diagonal: Wire, side: Wire) -> Wire:
+        """Solve by sparse LU. A masked node takes the mean of its neighbours, which ignore it."""
+        own, near, shape = np.arange(len(self.weights)), self._neighbours, self.domain.shape
+        if self.inside is not None:
+            bands = bands * (self.inside & self.inside[near]) - 1.0 * ~self.inside
+            near = np.where(self.inside & ~self.inside[near], own, near)
+        entries = [(diagonal, own, own), (bands, own, near), (-bands, own, own)]
+        if problem.tensor is not None:  # ∫ a Kᵢⱼ ∂ᵢφ ∂ⱼw, by centred differences at the nodes
+            tensor = (problem.tensor * problem.diffusion).mean(2) * self.weights
+            ends = near.reshape(-1, 2, len(own))
+            gaps = [np.broadcast_to(self._along(x, k), shape) for k, x in enumerate(self._gaps)]
+            spans = np.array(
+                [
+                    (x.flat[a] * (a != own) + x.ravel() * (b != own))
+                    for x, (a, b) in zip(gaps, ends, strict=True)
+                ]
+            )
+            slopes = np.array([[-1], [1]]) / np.where(spans > 0, spans, np.inf)[:, None]
+            for i, j in itertools.permutations(self._axes, 2):
+                values = tensor[i, j] * (slopes[i, :, None] * slopes[j])
+                entries.append((values, ends[i, :, None], ends[j]))
+        values = rec.concatenate([x[0].reshape(-1) for x in entries])
+        rows, columns = (
+            np.hstack([np.broadcast_to(x[k], x[0].shape).ravel() for x in entries]) for k in (1, 2)
+        )
+        return rec.solve(values, rows, columns, side)
+
+    @cached_property
+    def _neighbours(self) -> Array:
+        """The (2d, nodes) nodes before and after each along each axis, or itself at an end."""
+        numbers = np.arange(len(self.weights)).reshape(self.domain.shape)
+        found = (
+            numbers.take(np.arange(n) + by, k, mode="wrap" if self.domain.periodic[k] else "clip")
+            for k, n in enumerate(self.domain.shape)
+            for by in (-1, 1)
+        )
+        return np.array([x.ravel() for x in found])
+
+    def _areas(self, axis: int) -> Array:
+        """The area of each node's faces across an axis."""
+        widths = self._along(self._widths[axis], axis)
+        return np.asarray(self.weights.reshape(self.domain.shape) / widths)
 
     def _scales(self, problem: Coefficients) -> Wire:
         """Scale the Laplacian to fit a (Concus and Golub 1973), β and the mean r."""
         shape, logs = self.domain.shape, rec.log(problem.diffusion).mean(0)
-        logs = logs.reshape(*shape)
+        blurred = logs.reshape(*shape)
         for k, gaps in enumerate(self._gaps):
             x = np.cumsum(gaps) - gaps
             blur = np.exp(-0.5 * ((x[:, None] - x) / BLUR) ** 2)
-            logs = rec.along(blur / blur.sum(1, keepdims=True), logs, k)
-        inverse = rec.exp(-0.5 * logs).reshape(-1)
+            blurred = rec.along(blur / blur.sum(1, keepdims=True), blurred, k)
+        blurred = blurred.reshape(-1)
+        rough, whole = (x.max() - x.min() for x in (logs - blurred, logs))
+        trust = rec.clip((JUMPY - rough / (whole + 1e-9)) / (JUMPY - SMOOTH), 0.0, 1.0)
+        inverse = rec.exp(-0.5 * (trust * blurred + (1 - trust) * blurred.mean()))
         inner = (
             _total(self._along(2 / x**2, k) for k, x in enumerate(self._gaps)).ravel()
             * self.weights

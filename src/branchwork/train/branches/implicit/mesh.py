@@ -19,16 +19,27 @@ from branchwork.train.mesh_domain import MeshDomain
 
 GEOMETRY = "cells", "volumes", "gradients", "part_weights"
 RECOVERIES = 2  # passes that mend the mean of the cells' gradients, which is biased at a boundary
+LEVEL = 1e-6  # A field of unit size with less variance in a cell is level there.
 TINY = 1e-30  # keeps the padding from dividing by zero
 
 
 @dataclass(frozen=True, eq=False)
 class MeshScheme:
-    """The `Scheme` of one mesh about this `centre`. If `corrected`, each solve has two steps."""
+    """The `Scheme` of one mesh.
+
+    Attributes:
+        domain: The mesh.
+        centre: The middle of a typical mesh.
+        corrected: Whether each solve has a second step, for the defect correction.
+        cellwise: Whether some input was given on the cells.
+        centred: Whether the outputs were, so that the lowest node of each simplex is such a centre.
+    """
 
     domain: MeshDomain
     centre: Array
     corrected: bool
+    cellwise: bool
+    centred: bool
 
     @cached_property
     def weights(self) -> Any:
@@ -73,10 +84,23 @@ class MeshScheme:
         if fields is None:
             return None
         found = [rec.square(_centred(self.corners(fields))).mean(1)]
+        if self.cellwise:
+            found.append(self._own_excess(fields, found[0]))
         for k in range(fields.shape[0] * self.corrected):
             bulge = (self._offsets * _centred(self.quadratic_slopes(fields[k]))).sum(0).sum(0)
             found.append(bulge[None] / (-2 * (self._count + 1)))
         return rec.concatenate(found)[:, None]
+
+    def _own_excess(self, fields: Wire, variances: Wire) -> Wire:
+        """By how much each cell's own value exceeds the mean of its corners.
+
+        Values on cells reach the branch as means at the nodes, which blur an interface. A corner
+        that touches a level cell lies within one material, and has kept that material's value.
+        """
+        if self.centred:
+            return rec.gather(fields, wire(self._cells).min(0), -1) - self.corners(fields).mean(1)
+        purity = self.corners(self.averaged(1 / (variances[:, None] + LEVEL)))
+        return (_centred(self.corners(fields)) * purity).sum(1) / (purity.sum(1) + TINY)
 
     def roughness(self, fields: Wire) -> Wire:
         """The consistent mass matrix over the lumped one, less 1, up to a factor."""
@@ -101,15 +125,21 @@ class MeshScheme:
 
     def solve(self, problem: Coefficients, name: str, fields: Wire | None) -> Wire:
         hats, count, conductance = wire(self.hats), self._count, problem.diffusion * self.volumes
-        tests = hats * conductance  # What each corner's equation takes from a cell's gradient.
+        fluxes = hats if problem.tensor is None else (problem.tensor * hats).sum(1)
+        tests = fluxes * conductance  # What each corner's equation takes from a cell's gradient.
+        load = problem.source * self.weights + problem.inflow
         if (velocity := problem.velocity) is not None:
             mean = velocity.mean(1)[:, None]
             tests = tests + (mean + (velocity - mean) / (count + 1)) * (self.volumes / count)
+            if problem.upwinding is not None:
+                leaning = self._leaning(mean, problem.diffusion, problem.upwinding)
+                tests = tests + leaning * mean
+                load = load + self.assembled(leaning * self.on_sites(problem.source[None]))[0]
         local = (tests[:, :, None] * hats[:, None]).sum(0).transpose(2, 0, 1)[None]
         diagonal = problem.robin
         if problem.reaction is not None:
             diagonal = diagonal + problem.reaction * self.weights
-        first = self.domain.solve(local, diagonal[None], problem.load[None])[0]
+        first = self.domain.solve(local, diagonal[None], load[None])[0]
         if not self.corrected:
             return first
 
@@ -129,8 +159,19 @@ class MeshScheme:
         if fields is not None:
             covariance = (_centred(self.corners(fields))[:, None] * bends).mean(2) / (count + 1)
             defects["covariance"] = (covariance[:, :, None] * hats).sum(1) * conductance
-        load = problem.load - self.assembled(linear(f"{name}/defect", defects, 1))[0]
+        load = load - self.assembled(linear(f"{name}/defect", defects, 1))[0]
         return self.domain.solve(local, diagonal[None], load[None])[0]
+
+    def _leaning(self, velocity: Wire, diffusion: Wire, factors: Wire) -> Wire:
+        """The (k, cells) integrals of τ v·∇hat, which lean the test functions upstream (SUPG).
+
+        Full upwinding has 1/τ = 2|v|/h, which is Σ |v·∇hat|. The fading kind counts 12 a/h² too.
+        """
+        along = (velocity * self.hats).sum(0)
+        advective = rec.square(abs(along).sum(0)) + 1.0
+        diffusive = rec.square(3 * diffusion[0] * rec.square(self.hats).sum(0).sum(0))
+        time = factors[0] / rec.sqrt(advective) + factors[1] / rec.sqrt(advective + diffusive)
+        return along * (time * self.volumes)
 
     def linear_slopes(self, field: Wire) -> Wire:
         """Return the (d, 1, cells) gradients of the linear interpolant."""

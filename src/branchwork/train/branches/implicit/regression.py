@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
+from scipy.ndimage import minimum_filter
+from scipy.sparse import csr_array
+from scipy.spatial import KDTree
+from scipy.spatial.distance import cdist
 
 from branchwork.numerics.arrays import Array
 from branchwork.numerics.interpolation import along
+from branchwork.numerics.simplices import Simplices
 from branchwork.train.branches.implicit.descent import MOST_RIGIDITY, Weights
 from branchwork.train.branches.implicit.equation import FIRST_RIGIDITY, STRONG
 from branchwork.train.domain import GridDomain
@@ -18,6 +23,10 @@ TESTS = 20  # test functions along each axis, which are wide enough to average o
 # The share of the second derivatives that an elliptic equation may leave. Coarse Darcy flow leaves
 # 0.2, and Burgers' equation or an integral 0.5 or more.
 MOST_LEFT = 0.4
+MESH_TESTS = 96  # test functions on a mesh, in all
+ISOTROPIC, DIAGONAL, FULL = range(3)  # The kinds of diffusion tensor.
+RESOLVED = 0.04  # A smaller share may be the error of the differences themselves.
+TENSOR_GAIN = 0.7  # A tensor is worth a trial if it leaves this share of the residual.
 
 
 def conditions(features: Array, parts: Array, values: Array, robin: Array) -> Weights:
@@ -41,94 +50,129 @@ def conditions(features: Array, parts: Array, values: Array, robin: Array) -> We
 
 @dataclass(frozen=True, eq=False)
 class WeakForm:
-    """The terms of the equation at known outputs on a grid, integrated against smooth bumps.
+    """The terms of the equation at known outputs, integrated against smooth bumps.
+
+    A term's arrays are (components, features, samples, bumps). The first feature is 1.
 
     Attributes:
-        grid: The grid.
-        features: The (n, k, nodes) features, of which the first is 1 and the others are inputs.
-        values: One channel of the outputs, as (n, nodes).
+        bends: ∂ᵢ(z ∂ⱼu) for each feature z, with i and j in place of the components.
+        terms: The "source" −z, the "reaction" z u and the "velocity" z ∂ⱼu.
+        stretchy: Whether the simplest form has a factor for each axis, as it does on a grid.
     """
 
-    grid: GridDomain
-    features: Array
-    values: Array
+    bends: Array
+    terms: dict[str, Array]
+    stretchy: bool
+
+    @classmethod
+    def on_grid(cls, grid: GridDomain, features: Array, values: Array, inside: Array) -> WeakForm:
+        """Return it for (n, k, nodes) features and (n, nodes) outputs, by finite differences."""
+        length = max(line.length for line in grid.lines)
+        z, u = (x.reshape(*x.shape[:-1], *grid.shape) for x in (features.swapaxes(0, 1), values))
+        # Differences are one-sided or wrong within two nodes of the boundary.
+        reach = [1 + 4 * (count > 6) for count in grid.shape]
+        clear = minimum_filter(inside.reshape(grid.shape), reach, mode="constant")
+
+        def slope(x: Array, axis: int) -> Array:
+            return np.asarray(np.gradient(x, grid.lines[axis].nodes / length, axis=axis + 1))
+
+        def tested(x: Array) -> Array:
+            x = x * clear
+            for axis, count in enumerate(grid.shape):
+                skipped, width = reach[axis] // 2, max(count / TESTS, 1)
+                centres = np.linspace(skipped, count - 1 - skipped, min(TESTS, count - 2 * skipped))
+                bumps = np.exp(-(((np.arange(count) - centres[:, None]) / width) ** 2) / 2)
+                x = along(bumps / bumps.sum(1, keepdims=True), x, axis + 1)
+            return x.reshape(len(x), -1)
+
+        axes = range(grid.dimension)
+        slopes = [slope(u, k) for k in axes]
+        bends = np.array([[[tested(slope(x * s, k)) for x in z] for s in slopes] for k in axes])
+        factors: dict[str, list] = {"source": [-1.0], "reaction": [u], "velocity": slopes}
+        terms = {k: np.array([[tested(x * y) for x in z] for y in v]) for k, v in factors.items()}
+        return cls(bends, terms, True)
+
+    @classmethod
+    def on_meshes(
+        cls, meshes: Sequence[Simplices], length: float, features: Array, values: Array
+    ) -> WeakForm:
+        """Return it for a mesh for each sample. The bumps vanish on the boundary."""
+        first, found = meshes[0], []
+        count = min(MESH_TESTS, len(first.nodes))
+        centres = first.nodes[np.random.default_rng(0).permutation(len(first.nodes))[:count]]
+        width = (first.volumes.sum() / count) ** (1 / first.dimension)
+        for mesh, z, u in zip(meshes, features, values, strict=True):
+            depth = KDTree(mesh.nodes[np.unique(mesh.facets)]).query(mesh.nodes)[0] / width
+            bumps = np.exp(-cdist(mesh.nodes, centres, "sqeuclidean") / (2 * width**2))
+            bumps *= np.tanh(depth)[:, None]
+            hats, corners = mesh.gradients.T * length, mesh.cells.T
+            z, slopes = z[:, corners].mean(1) * mesh.volumes, np.sum(hats * u[corners], 1)
+            products = np.r_[[-np.ones(z.shape[1]), u[corners].mean(0)], slopes][:, None] * z
+            where = np.indices(corners.shape)[1].ravel(), corners.ravel()
+            tests = [
+                csr_array((x.ravel(), where)) for x in (0 * hats[0] + 1 / len(corners), *-hats)
+            ]
+            flat = products.reshape(-1, z.shape[1])
+            tested = np.array([flat @ x @ bumps[: x.shape[1]] for x in tests])
+            found.append(tested.reshape(len(tests), *products.shape[:2], count))
+        table = np.stack(found, 3)
+        terms = {"source": table[0, :1], "reaction": table[0, 1:2], "velocity": table[0, 2:]}
+        return cls(table[1:, 2:], terms, False)
+
+    def left(self, transport: bool = True, tensor: int = FULL, centred: bool = True) -> float:
+        """Return the share of the second derivatives that regression on these terms leaves."""
+        return self._fit(transport, tensor, centred)[1]
 
     @property
     def plausible(self) -> bool:
         """Whether the outputs come near to obeying an elliptic equation in the inputs."""
-        return min(self._fit(True, centred)[1] for centred in (False, True)) < MOST_LEFT
+        return min(self.left(), self.left(centred=False)) < MOST_LEFT
 
     @property
     def needs_transport(self) -> bool:
         """Whether advection and reaction halve the residual."""
-        return self._fit(True, centred=True)[1] < self._fit(False, centred=True)[1] / 2
+        return self.left() < self.left(transport=False) / 2
 
     @property
     def needs_position(self) -> bool:
         """Whether a source that all samples share would halve a large residual."""
-        return self._fit(True)[1] > max(2 * self._fit(True, centred=True)[1], MOST_LEFT / 4)
+        return self.left(centred=False) > max(2 * self.left(), MOST_LEFT / 4)
+
+    def needs_tensor(self, beyond: int) -> bool:
+        """Whether a full tensor leaves much less than an `ISOTROPIC` or a `DIAGONAL` one."""
+        return max(self.left(), RESOLVED) < TENSOR_GAIN * self.left(tensor=beyond)
 
     def weights(self, transport: bool) -> Weights:
         """Return the weights of the source, and perhaps those of the reaction and the velocity."""
-        found = self._fit(transport, centred=self.needs_position)[0]
-        pairs = (
-            (k, x.reshape(-1, self.features.shape[1]) / STRONG)
-            for k, x in found.items()
-            if k != "diffusion"
-        )
+        found = self._fit(transport, FULL, self.needs_position)[0]
         return {
-            f"{k}/{group}": x[:, part]
-            for k, x in pairs
+            f"{k}/{group}": x.reshape(-1, self.bends.shape[2])[:, part] / STRONG
+            for k, x in found.items()
             for group, part in (("one", [0]), ("inputs", slice(1, None)))
         }
 
-    def _fit(self, transport: bool, centred: bool = False) -> tuple[Weights, float]:
-        """Return each term's coefficients, and the share of the second derivatives that is left.
+    def _fit(self, transport: bool, tensor: int, centred: bool) -> tuple[Weights, float]:
+        """Regress Δu on the terms, and return their coefficients and the share that is `left`.
 
         If `centred`, the samples' mean is taken from every term, and with it any fixed source.
         """
-        target, terms = self._terms
-        bends = terms["diffusion"][:, 0] + target / self.grid.dimension
-        terms = {k: x for k, x in terms.items() if transport or k in ("source", "diffusion")}
-        columns = [x.reshape(-1, len(target)) for x in terms.values()]
-        table = np.vstack([target, bends, *columns])
-        table = table.reshape(len(table), len(self.values), -1)
+        count, shape = len(self.bends), self.bends.shape[3:]
+        straight, (i, j) = self.bends[range(count), range(count)], np.triu_indices(count, 1)
+        target = straight[:, 0].sum(0)
+        terms = {k: x for k, x in self.terms.items() if transport or k == "source"}
+        columns = [
+            *terms.values(),
+            straight[:, 1:].sum(0) if tensor == ISOTROPIC else straight[:, 1:],
+        ]
+        columns += [straight[:, 0] - target / count] * (
+            count > 1 and (self.stretchy or tensor > ISOTROPIC)
+        )
+        columns += [self.bends[i, j] + self.bends[j, i]] * (tensor == FULL)
+        columns = [x.reshape(-1, *shape) for x in columns]
+        table = np.vstack([target[None], straight[:, 0], *columns])
         table = (table - centred * table.mean(1, keepdims=True)).reshape(len(table), -1)
-        matrix, size = table[1 + len(bends) :].T, np.linalg.norm(table[1 : 1 + len(bends)])
+        matrix, size = table[1 + count :].T, np.linalg.norm(table[1 : 1 + count])
         solution = np.linalg.lstsq(matrix, table[0], rcond=1e-7)[0]
         pieces = np.split(solution, np.cumsum(list(map(len, columns))))
         left = np.linalg.norm(matrix @ solution - table[0]) / size if size else np.inf
         return dict(zip(terms, pieces, strict=False)), float(left)
-
-    @cached_property
-    def _terms(self) -> tuple[Array, dict[str, Array]]:
-        """Δu, and the (components, features, tests) terms whose sum should equal it."""
-        z, u = self._shaped(self.features.swapaxes(0, 1)), self._shaped(self.values)
-        slopes = [self._slope(u, k) for k in range(self.grid.dimension)]
-        bends = np.array(
-            [[self._tested(self._slope(x * s, k)) for x in z] for k, s in enumerate(slopes)]
-        )
-        laplacian = bends[:, 0].sum(0)
-        bends[:, 0] -= laplacian / len(bends)  # What remains of these is anisotropy.
-        factors: dict[str, list] = {"source": [-1.0], "reaction": [u], "velocity": slopes}
-        terms = {
-            k: np.array([[self._tested(x * y) for x in z] for y in v]) for k, v in factors.items()
-        }
-        return laplacian, terms | {"diffusion": bends}
-
-    def _shaped(self, x: Array) -> Array:
-        return x.reshape(*x.shape[:-1], *self.grid.shape)
-
-    def _slope(self, x: Array, axis: int) -> Array:
-        length = max(line.length for line in self.grid.lines)
-        return np.asarray(np.gradient(x, self.grid.lines[axis].nodes / length, axis=axis + 1))
-
-    def _tested(self, x: Array) -> Array:
-        """Integrate (n, *grid) values against bumps, without the one-sided outer differences."""
-        for axis, count in enumerate(self.grid.shape, 1):
-            nodes, skipped = np.arange(count), 2 * (count > 6)
-            inner = (nodes >= skipped) & (nodes < count - skipped)
-            centres = np.linspace(skipped, count - 1 - skipped, min(TESTS, inner.sum()))
-            bumps = np.exp(-(((nodes - centres[:, None]) / max(count / TESTS, 1)) ** 2) / 2) * inner
-            x = along(bumps / bumps.sum(1, keepdims=True), x, axis)
-        return x.ravel()

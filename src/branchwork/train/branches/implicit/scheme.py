@@ -13,21 +13,28 @@ from branchwork.circuits.graph import Wire
 
 @dataclass(frozen=True, eq=False)
 class Coefficients:
-    """The discrete problem −∇·(a∇w) + v·∇w + r w = f, with a ∂w/∂n + β w = g on the boundary.
+    """The discrete problem −∇·(a K∇w) + v·∇w + r w = f, with a flux of g − β w at the boundary.
 
     Attributes:
         diffusion: a, on the sites.
+        tensor: K, with its d × d components first, on the sites. None stands for the identity.
         velocity: v, with its d components first, on the sites. None stands for 0.
+        upwinding: The (2,) factors on full upwinding, and on upwinding that fades where the nodes
+            resolve the flow. None stands for 0.
         reaction: r, at the nodes. None stands for 0.
+        source: f, at the nodes.
         robin: β at each node, times the node's share of the boundary.
-        load: The integrals of f and g against each node's hat.
+        inflow: g at each node, times that share.
     """
 
     diffusion: Wire
+    tensor: Wire | None
     velocity: Wire | None
+    upwinding: Wire | None
     reaction: Wire | None
+    source: Wire
     robin: Wire
-    load: Wire
+    inflow: Wire
 
 
 class Scheme(Protocol):

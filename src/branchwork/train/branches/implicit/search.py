@@ -10,19 +10,25 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from branchwork.circuits.backends import eager
+from branchwork.numerics.arrays import Array
 from branchwork.train import trunks
-from branchwork.train.branches.implicit import descent
+from branchwork.train.branches.implicit import deferred, descent
 from branchwork.train.branches.implicit.descent import Linearisation, Sample, Weights
 from branchwork.train.branches.implicit.elastic import load_cases
 from branchwork.train.branches.implicit.equation import (
+    ANISOTROPY,
     CORRECTION,
+    DIRECT,
     ELASTIC,
     NONLINEAR,
     POSITION,
     POTENTIAL,
+    QUADRATIC,
     TRANSPORT,
+    UPWIND,
     Form,
 )
+from branchwork.train.branches.implicit.regression import DIAGONAL, ISOTROPIC
 from branchwork.train.branches.implicit.setting import Setting, is_field
 from branchwork.train.candidate import Branch, Brief, Candidate, Effort, Surrogate
 from branchwork.train.prepare.task import Task
@@ -30,11 +36,14 @@ from branchwork.train.prepare.task import Task
 # The terms in the order in which they are tried, and the share of the error that each may leave.
 TERMS = {
     ELASTIC: 0.6,
+    QUADRATIC: 0.8,
+    ANISOTROPY: 0.7,
     TRANSPORT: 0.9,
     POTENTIAL: 0.8,
     POSITION: 0.85,
     NONLINEAR: 0.8,
     CORRECTION: 0.98,
+    UPWIND: 0.8,
 }
 MOST_CHANNELS, MOST_INPUTS = 4, 16  # Beyond these the weights are too many for Gauss–Newton.
 LONGEST_AXIS = 2048  # nodes, whose transform is a dense matrix
@@ -42,10 +51,12 @@ SEARCHED_VALUES, POLISHED_VALUES = (
     2**17,
     2**21,
 )  # of the samples that choose a form, and end its fit
+MOST_QUADRATIC = {1: 0, 2: 2**13, 3: 2**9}  # nodes, beyond which their factors take seconds
 SEARCHED_ROWS = 6, 16
 TRIAL_STEPS, MOST_STEPS, POLISHING_STEPS = 4, 40, 5
 STALLED = 3, 0.965  # A fit ends when so many steps leave more than this share of the error.
 TOLERANCE = 2e-5  # of iterative solves in training, and about the least that single precision gives
+SLOW_ITERATION = 60  # steps, beyond which sparse LU is quicker, and other inputs may need far more
 SMALL_ERROR = 5e-4  # Below this no richer form is tried, as each takes longer than all before it.
 OUTDONE = (
     5.0  # On a grid the search ends if the first form errs this much more than a direct branch.
@@ -55,7 +66,7 @@ NOT_SCALAR, FAR = (
     1.2,
 )  # Above this error elasticity is tried, if it starts within this factor.
 ELEMENTS = 4e-3  # On a usual mesh, a smaller error is that of linear elements, and not of the form.
-STRUCTURE = ELASTIC, TRANSPORT, POTENTIAL
+STRUCTURE = ELASTIC, QUADRATIC, ANISOTROPY, TRANSPORT, POTENTIAL
 COMPILING_WORK = 2.0  # nominal seconds for each form after the first
 STEP_WORK = 0.15  # nominal seconds, whatever the size, so that a large task gets as many steps
 
@@ -74,8 +85,8 @@ class ImplicitBranch(Branch):
             return f"it takes at most {MOST_INPUTS} inputs and {MOST_CHANNELS} output channels"
         if task.on_mesh:
             return None
-        if not task.on_grid or task.masked is not None:
-            return "it needs outputs on a mesh, or on all the nodes of a grid"
+        if not task.on_grid:
+            return "it needs outputs on a mesh or a grid"
         shape = task.domain.shape
         if not 0 < len(shape) <= 3 or not 4 <= min(shape) <= max(shape) <= LONGEST_AXIS:
             return f"it needs a grid of one to three axes, each of 4 to {LONGEST_AXIS:,} nodes"
@@ -83,12 +94,17 @@ class ImplicitBranch(Branch):
             return "it is for steady problems, and these outputs have an axis of time"
         if not all((x := task.placements[k]) and x.lines for k in fields):
             return "it needs inputs that are scalars, or lie on a grid along the outputs' axes"
+        if not (task.inside.all() or Setting(task).factorisable):
+            return "this grid is too large for the sparse LU that masked cells need"
         weak = Setting(task).weak_forms(task, task.split.training[: _searched(task)])
         if not any(x.plausible for x in weak):
             return "regression finds no elliptic equation between the inputs and the outputs"
         return None
 
     def start(self, task: Task, brief: Brief) -> Candidate:
+        return deferred.started(task, brief, self._search)
+
+    def _search(self, task: Task, brief: Brief) -> FormSearch:
         if isinstance(raced := brief.raced, FormSearch):
             return FormSearch(task, raced.setting, raced.compiled, list(raced.terms))
         return FormSearch(task, Setting(task), baseline=brief.baseline)
@@ -104,6 +120,7 @@ class FormSearch:
         compiled: The forms that have been compiled, which all fits to this data share.
         given: The terms that the race chose, if this is a fit to other rows.
         baseline: The error that the simplest forms must beat on a grid.
+        coarse: Whether the task stands in for a finer one, so that no term should mend its scheme.
         terms: The terms that have been kept.
     """
 
@@ -112,6 +129,7 @@ class FormSearch:
     compiled: dict[Form, Linearisation] = field(default_factory=dict)
     given: list[str] | None = None
     baseline: float = math.inf
+    coarse: bool = False
     terms: list[str] = field(default_factory=list, init=False)
     weights: Weights = field(default_factory=dict, init=False)
     error: float = field(default=1.0, init=False)
@@ -126,24 +144,33 @@ class FormSearch:
                 break
         else:
             self.finished = True
-        network = self.setting.network(Form(self.terms), min(self.error / 10, 1e-3))
-        details = {"form": ["diffusion"] * (ELASTIC not in self.terms) + self.terms}
-        trunk = trunks.splines(self.task)
-        return Surrogate("implicit", network, trunk, self.weights, details, self.setting.geometry)
+        return self.surrogate(self.setting)
+
+    def surrogate(self, setting: Setting) -> Surrogate:
+        """Return the present form and weights on the search's own setting, or on a finer one."""
+        terms = [x for x in self.terms if x != DIRECT or setting.factorisable]
+        network = setting.network(Form(terms), min(self.error / 10, 1e-3))
+        details = {"form": ["diffusion"] * (ELASTIC not in terms) + terms}
+        trunk, geometry = trunks.splines(setting.task), setting.geometry_of(terms)
+        return Surrogate("implicit", network, trunk, self.weights, details, geometry)
 
     def _search(self) -> Iterator[float]:
         task, rows = self.task, self.task.split.training
         size, count = task.truth[0].size, _searched(task)
-        samples = self.setting.samples(task, rows[: max(POLISHED_VALUES // size, 2 * count)])
+        rows = rows[: max(POLISHED_VALUES // size, 2 * count)]
         count = min(count, len(rows) - (len(rows) // 4 if self.given is None else 0))
-        fitting, checking = samples[:count], samples[count : 2 * count] or samples
-        if self.given and ELASTIC in self.given:
-            self.terms, self.weights = [ELASTIC], self._load_case(fitting[0])[0]
-        else:
-            self.terms, self.weights = self.setting.start(task, rows[:count])
-            if self.given is not None:
-                self.terms = [x for x in self.given if x in (TRANSPORT, POSITION)]
-        yield from self._fitted(None, fitting)
+
+        def fitting(*more: str) -> list[Sample]:
+            terms = [*self.terms, *more]  # Quadratic elements have few weights, and dear solves.
+            few = max(count // 2, min(count, SEARCHED_ROWS[0])) if QUADRATIC in terms else count
+            return self.setting.samples(task, rows[:few], terms)
+
+        def checked(terms: list[str], weights: Weights) -> float:
+            others = rows[count : 2 * count] if len(rows) > count else rows
+            return self._checked(terms, weights, self.setting.samples(task, others, terms))
+
+        self.terms, self.weights = self._start(rows[:count])
+        yield from self._fitted(None, fitting())
         for term in TERMS if self.given is None else self.given:
             if term in self.terms:
                 continue
@@ -151,31 +178,54 @@ class FormSearch:
                 return
             if self.given is not None:
                 self.terms.append(term)
-                yield from self._fitted(None, fitting)
+                yield from self._fitted(None, fitting())
             elif self._may_help(term):
-                terms, weights, error = yield from self._fitted(term, fitting)
-                before = self._checked(self.terms, self.weights, checking)
-                if self._checked(terms, weights, checking) < TERMS[term] * before:
+                terms, weights, error = yield from self._fitted(term, fitting(term))
+                if checked(terms, weights) < TERMS[term] * checked(self.terms, self.weights):
                     self.terms, self.weights, self.error = terms, weights, error
-        if len(samples) > count:
+        if QUADRATIC in self.terms:
+            rows = rows[: 2 * count * (self.error > SMALL_ERROR)]
+        if len(rows) > count:
+            samples = self.setting.samples(task, rows, self.terms)
             yield from self._fitted(None, samples, POLISHING_STEPS)
 
+    def _start(self, rows: Array) -> tuple[list[str], Weights]:
+        """Return the first terms and weights. A given form starts with what regression can set."""
+        if self.given and ELASTIC in self.given:
+            return [ELASTIC], self._load_case(self.setting.samples(self.task, rows[:1])[0])[0]
+        terms, weights = self.setting.start(self.task, rows)
+        if self.given is not None:
+            terms = [x for x in self.given if x in (TRANSPORT, POSITION, DIRECT)]
+        return terms, weights
+
     def _may_help(self, term: str) -> bool:
-        if self.error < SMALL_ERROR or (ELASTIC in self.terms and term != CORRECTION):
+        if self.error < SMALL_ERROR or (ELASTIC in self.terms) != (term == QUADRATIC):
             return False
+        if self.coarse and term in (QUADRATIC, CORRECTION, UPWIND):
+            return False
+        if term == QUADRATIC:
+            return self.task.truth.shape[1] <= MOST_QUADRATIC[self.task.domain.dimension]
+        if term == ANISOTROPY:
+            return self.error > ELEMENTS and self._shows_tensor(ISOTROPIC)
         if term == ELASTIC:
             return (
                 self.task.on_mesh and self.error > NOT_SCALAR and len(self.setting.usual_parts) > 1
             )
         if term in (POSITION, NONLINEAR) and self.task.on_mesh:
             return self.error > ELEMENTS
-        return term != POTENTIAL or (TRANSPORT in self.terms and self.error > ELEMENTS)
+        return term not in (POTENTIAL, UPWIND) or (
+            TRANSPORT in self.terms and self.error > ELEMENTS
+        )
 
     def _fitted(
         self, term: str | None, samples: Sequence[Sample], most: int = MOST_STEPS
     ) -> Generator[float, None, tuple[list[str], Weights, float]]:
         """Fit the present form, or try it with one more term. A poor trial is cut short."""
         terms, start, errors = [*self.terms, *filter(None, [term])], self.weights, []
+        if term in (POSITION, NONLINEAR) and TRANSPORT not in terms:
+            terms.append(TRANSPORT)  # These two may reveal a velocity or a reaction.
+        if term == ANISOTROPY and self._iterates(terms) and self._shows_tensor(DIAGONAL):
+            terms.append(DIRECT)
         if term == ELASTIC:
             terms, (start, error) = [term], self._load_case(samples[0])
             if error > FAR * self.error:
@@ -197,24 +247,49 @@ class FormSearch:
             poor = term and len(errors) >= TRIAL_STEPS and error > TERMS[term] * self.error
             if stalled or poor or len(errors) > most or error < TOLERANCE:
                 break
+        if self._outgrows_iteration(terms, weights, samples):
+            before = self.terms, self.weights
+            self.terms, self.weights = [*self.terms, DIRECT], weights
+            terms, weights, error = yield from self._fitted(term, samples, most)
+            if term is not None:
+                self.terms, self.weights = before
         return terms, weights, error
+
+    def _shows_tensor(self, beyond: int) -> bool:
+        weak = self.setting.weak_forms(self.task, self.task.split.training[: _searched(self.task)])
+        return any(x.needs_tensor(beyond) for x in weak)
+
+    def _iterates(self, terms: list[str]) -> bool:
+        """Say whether this form iterates on a grid where sparse LU could serve."""
+        return not self.task.on_mesh and DIRECT not in terms and self.setting.factorisable
+
+    def _outgrows_iteration(
+        self, terms: list[str], weights: Weights, samples: Sequence[Sample]
+    ) -> bool:
+        """Say whether a grid's iteration is slow at these weights."""
+        if not self._iterates(terms):
+            return False
+        network = self.setting.network(Form(terms), TOLERANCE, SLOW_ITERATION)
+        inputs = [np.stack(x) for x in zip(*(sample[0] for sample in samples[:3]), strict=True)]
+        return not np.isfinite(eager.run(network, inputs, weights)[0]).all()
 
     def _load_case(self, sample: Sample) -> tuple[Weights, float]:
         """Return the best start for elasticity with one part clamped and one loaded, and its error.
 
-        The squared error is quadratic in the load s: e² = 1 − 2bs + as², which two loads determine.
+        The squared error is quadratic in the load s: e² = c − 2bs + as², which two loads determine.
         """
         assert self.setting.geometry
         parts, found = len(self.setting.usual_parts), []
+        c = float(np.sum((sample[1] * sample[2]) ** 2))
         for weights, name, part in load_cases(parts, self.setting.geometry.of(0).dimension):
             unit = np.eye(parts)[part][:, None]
             one, two = (
                 self._checked([ELASTIC], weights | {name: s * unit}, [sample]) ** 2 for s in (1, 2)
             )
-            a = (two - 2 * one + 1) / 2
+            a = (two - 2 * one + c) / 2
             if 0 < a < math.inf:
-                b = (1 + a - one) / 2
-                found.append((weights | {name: b / a * unit}, math.sqrt(abs(1 - b * b / a))))
+                b = (c + a - one) / 2
+                found.append((weights | {name: b / a * unit}, math.sqrt(abs(c - b * b / a))))
         return min(found, key=lambda x: x[1], default=({}, math.inf))
 
     def _checked(self, terms: list[str], weights: Weights, samples: Sequence[Sample]) -> float:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -12,14 +13,17 @@ import numpy as np
 from branchwork.circuits import recording as rec
 from branchwork.circuits.backends import eager
 from branchwork.circuits.graph import Wire
+from branchwork.circuits.ops.grid_solve import MOST_STEPS
 from branchwork.numerics.arrays import Array
 from branchwork.numerics.resampling import resampling
-from branchwork.train.branches.implicit import elastic
 from branchwork.train.branches.implicit.descent import Sample, Weights
+from branchwork.train.branches.implicit.elastic import EDGE_GEOMETRY, ElasticBody
 from branchwork.train.branches.implicit.equation import (
     CORRECTION,
+    DIRECT,
     ELASTIC,
     POSITION,
+    QUADRATIC,
     TRANSPORT,
     Form,
     LearnedEquation,
@@ -27,7 +31,11 @@ from branchwork.train.branches.implicit.equation import (
 )
 from branchwork.train.branches.implicit.grid import GridScheme
 from branchwork.train.branches.implicit.mesh import GEOMETRY, MeshScheme
-from branchwork.train.branches.implicit.regression import WeakForm, conditions
+from branchwork.train.branches.implicit.regression import (
+    RESOLVED,
+    WeakForm,
+    conditions,
+)
 from branchwork.train.branches.implicit.scheme import Scheme
 from branchwork.train.mesh_domain import MeshGeometry
 from branchwork.train.prepare.mesh_task import MeshTask
@@ -36,6 +44,10 @@ from branchwork.train.trunks import on_axes
 
 MOST_SCALARS = 8  # An input with no more readings than this is that many scalars.
 UNDERSHOOT = 0.2  # A projected norm may fall below 0, by this share of its typical size.
+OFFSET = 5.0  # A mean of so many deviations, as of a temperature in kelvin, is taken off an output.
+FLOATING = 2e-3  # An output whose mean is always below this share of its size has no fixed level.
+CLEAR = 0.15  # On a mesh the regression gives the start if it leaves no more than this share.
+MOST_FACTORISED = {1: 2**20, 2: 2**18, 3: 2**14}  # nodes whose LU takes about a second
 WIDTH = 8  # hidden units of the correction
 
 
@@ -47,31 +59,51 @@ def is_field(task: Task, index: int) -> bool:
 
 
 @dataclass(frozen=True, eq=False)
+class NetworkConstants:
+    """The constants of the network that are read from the data.
+
+    Attributes:
+        inputs: Each input's moments, a floor (0 unless it is positive), and the moments of its log.
+        offsets: Each output is its offset plus its spread times the solution.
+        spreads: They are 1 where the offset is 0.
+        floating: For each output channel, whether its mean over the domain is 0.
+        norms: For each, whether it may be a norm, being positive and no component of a vector.
+    """
+
+    inputs: list[Any]
+    offsets: Array
+    spreads: Array
+    floating: list[bool]
+    norms: list[bool]
+
+
+@dataclass(frozen=True, eq=False)
 class Setting:
     """Turns the wires of one sample, with a batch axis of 1, into its `LearnedEquation`."""
 
     task: Task
 
-    def network(self, form: Form, tolerance: float) -> eager.Batched:
-        """Return the map to (1, nodes, c) outputs. Iterative solves end at this relative error."""
+    def network(self, form: Form, tolerance: float, steps: int = MOST_STEPS) -> eager.Batched:
+        """Return the map to (1, nodes, c) outputs. `GridScheme` explains the last two arguments."""
 
         def branch(*wires: Wire) -> Wire:
-            scheme, inputs = self._opened(wires, form, tolerance)
+            scheme, inputs = self._opened(wires, form, tolerance, steps)
             equation = LearnedEquation(form, scheme, inputs, self.task.sized(WIDTH), self.task.seed)
+            known = self._statistics
             if ELASTIC in form and isinstance(scheme, MeshScheme):
-                positive = self.task.values[self.task.probe].min(axis=(0, 1)) > -UNDERSHOOT
-                return elastic.outputs(equation, scheme, positive)[None]
-            return equation.solution(self.task.channels)[None]
+                return ElasticBody(equation, scheme).outputs(known.norms)[None]
+            found = equation.solution(self.task.channels)[None]
+            return found * known.spreads + known.offsets if known.offsets.any() else found
 
         return branch
 
-    def samples(self, task: Task, rows: Array) -> list[Sample]:
+    def samples(self, task: Task, rows: Array, terms: Collection[str] = ()) -> list[Sample]:
         """Return some rows as the descent takes them, in single precision."""
-        found = []
+        found, geometry, spreads = [], self.geometry_of(terms), self._statistics.spreads
         for row in rows:
-            truth, inputs = task.truth[row], task.arguments(np.array([row]), self.geometry)
+            truth, inputs = task.truth[row], task.arguments(np.array([row]), geometry)
             known = ~np.isnan(truth)
-            factors = known / (task.norms[row] * math.sqrt(max(known.sum(), 1)))
+            factors = known / (spreads * task.norms[row] * math.sqrt(max(known.sum(), 1)))
             *inputs, truth, factors = (x.astype(np.float32) for x in (*inputs, truth, factors))
             found.append(([x[0] for x in inputs], np.nan_to_num(truth), factors))
         return found
@@ -79,29 +111,43 @@ class Setting:
     def start(self, task: Task, rows: Array) -> tuple[list[str], Weights]:
         """Return the first terms and weights, as regression on some rows finds them."""
         (features, parts), weights = self._features(task, rows), Weights()
-        weak = self.weak_forms(task, rows)
-        transport = not parts.size or any(
-            x.needs_transport for x in weak
-        )  # A torus needs a reaction.
-        robin = np.zeros(parts.shape[1]) if task.on_mesh else GridScheme(task.domain, 0.0).robin
-        for k in range(task.channels):
-            found = conditions(features, parts, task.values[rows, :, k], robin)
-            found |= weak[k].weights(transport) if weak else {}
+        weak, values = self.weak_forms(task, rows), self._solutions(task, rows)
+        terms = [DIRECT] * (self._inside is not None)
+        robin = np.zeros(parts.shape[1])
+        if task.on_mesh:
+            transport = any(
+                max(x.left(), RESOLVED) < min(x.left(transport=False) / 2, CLEAR) for x in weak
+            )
+        else:
+            transport = not parts.size or any(x.needs_transport for x in weak)
+            terms += [POSITION] * any(x.needs_position for x in weak)
+            outer = GridScheme(task.domain, None).robin
+            robin[: len(outer)] = outer
+        for k, form in enumerate(weak):
+            found = conditions(features, parts, values[k], robin)
+            if not task.on_mesh or (transport and form.left() < CLEAR):
+                found |= form.weights(transport)
             weights |= {f"channel {k}/{name}": x for name, x in found.items()}
-        return [TRANSPORT] * transport + [POSITION] * any(x.needs_position for x in weak), weights
+        return [TRANSPORT] * transport + terms, weights
 
     def weak_forms(self, task: Task, rows: Array) -> list[WeakForm]:
-        """Return each channel's weak form on a grid."""
-        if task.on_mesh:
-            return []
-        features, values = self._features(task, rows)[0], task.values[rows].transpose(2, 0, 1)
-        return [WeakForm(task.domain, features, x) for x in values]
+        """Return each channel's weak form."""
+        features, values = self._features(task, rows)[0], self._solutions(task, rows)
+        if self.geometry:
+            meshes, length = [self.geometry.elements[k] for k in rows], self.geometry.length
+            return [WeakForm.on_meshes(meshes, length, features, x) for x in values]
+        return [WeakForm.on_grid(task.domain, features, x, task.inside) for x in values]
+
+    def _solutions(self, task: Task, rows: Array) -> Array:
+        """The (channels, n, nodes) outputs, as the equation should give them."""
+        known = self._statistics
+        return ((task.values[rows] - known.offsets) / known.spreads).transpose(2, 0, 1)
 
     def _features(self, task: Task, rows: Array) -> tuple[Array, Array]:
         """The (n, k, nodes) constant and plain inputs, and the parts' (n, parts, nodes) weights."""
 
         def features(*wires: Wire) -> Wire:
-            scheme, inputs = self._opened(wires, Form(), 0.0)
+            scheme, inputs = self._opened(wires, Form())
             plain = [] if inputs.plain is None else [inputs.plain]
             ones = rec.broadcast_to(1.0, (1, *scheme.weights.shape))
             return rec.concatenate([scheme.parts, ones, *plain])[None]
@@ -115,39 +161,58 @@ class Setting:
         """The arrays of each sample's mesh that `network` takes after the inputs."""
         return self.task.geometry(*GEOMETRY) if isinstance(self.task, MeshTask) else None
 
+    def geometry_of(self, terms: Collection[str]) -> MeshGeometry | None:
+        """Return `geometry`, with the edges too if the elements are quadratic."""
+        if QUADRATIC in terms and isinstance(self.task, MeshTask):
+            return self.task.geometry(*GEOMETRY, *EDGE_GEOMETRY)
+        return self.geometry
+
+    @property
+    def factorisable(self) -> bool:
+        """Whether the nodes are few enough for sparse LU to be quick."""
+        return bool(self.task.truth.shape[1] <= MOST_FACTORISED[self.task.domain.dimension])
+
+    @property
+    def _inside(self) -> Array | None:
+        return None if self.task.on_mesh or self.task.inside.all() else self.task.inside
+
     @cached_property
     def usual_parts(self) -> Array:
         """The mean size of each part of the boundary."""
         if not self.geometry:
-            return np.ones(len(self.task.domain.boundaries))
+            return np.ones(len(self.task.domain.boundaries) + (self._inside is not None))
         return np.asarray(
             np.mean([self.geometry.of(k).part_weights[0].sum(1) for k in self.task.probe], 0)
         )
 
     def _opened(
-        self, wires: tuple[Wire, ...], form: Form, tolerance: float
+        self, wires: tuple[Wire, ...], form: Form, tolerance: float = 0.0, steps: int = MOST_STEPS
     ) -> tuple[Scheme, NodalInputs]:
         task, totals = self.task, None
-        if self.geometry:
-            domain = self.geometry.opened(*wires)[0]
-            scheme: Scheme = MeshScheme(domain, self.geometry.centre, CORRECTION in form)
+        if isinstance(task, MeshTask) and (geometry := self.geometry_of(form)):
+            domain, cellwise = geometry.opened(*wires)[0], any(task.meshing.fields.values())
+            scheme: Scheme = MeshScheme(
+                domain, geometry.centre, CORRECTION in form, cellwise, task.output.on_cells
+            )
             if task.own_meshes:
                 sizes, usual = domain.part_weights[0].sum(-1), self.usual_parts
                 totals = usual / rec.maximum(sizes, 1e-3 * usual.max()) - 1
         else:
-            scheme = GridScheme(task.domain, tolerance)
+            scheme = GridScheme(
+                task.domain, None if DIRECT in form else tolerance, self._inside, steps
+            )
         order = sorted(range(len(task.fields)), key=lambda k: not is_field(task, k))
         plain, logs, fields = [], [], []
         for k in order:
             x = self._at_nodes(k, wires[k]) if is_field(task, k) else wires[k].reshape(-1, 1)
             shape = x.shape[0], *scheme.weights.shape
-            (mean, size), floor, (log_mean, log_size) = self._statistics[k]
+            (mean, size), floor, (log_mean, log_size) = self._statistics.inputs[k]
             plain.append(rec.broadcast_to((x - mean) / size, shape))
             logged = (rec.log(rec.maximum(x, floor)) - log_mean) / log_size
             logs.append(rec.broadcast_to(logged, shape) if floor.all() else plain[-1])
             fields += logs[-1:] * is_field(task, k)
         joined = [rec.concatenate(x) if x else None for x in (plain, logs, fields)]
-        return scheme, NodalInputs(*[*joined, totals])
+        return scheme, NodalInputs(*[*joined, totals, self._statistics.floating])
 
     def _at_nodes(self, index: int, readings: Wire) -> Wire:
         """An input's (1, m, c) readings as (c, nodes). It is level along the axes that it lacks."""
@@ -163,15 +228,36 @@ class Setting:
         return rec.broadcast_to(x, (x.shape[0], *grid.shape)).reshape(x.shape[0], -1)
 
     @cached_property
-    def _statistics(self) -> list[Any]:
-        """Each input's moments, a floor (0 unless it is positive), and its logarithm's moments."""
-        found = []
+    def _statistics(self) -> NetworkConstants:
+        task, found = self.task, []
         for k, readings in enumerate(self.task.inputs[: len(self.task.fields)]):
             x = readings[self.task.probe]
             x = (x.reshape(-1, x.shape[-1]) if is_field(self.task, k) else x.reshape(len(x), -1)).T
             floor = np.maximum(x.min(1, keepdims=True), 0) * 1e-3
             found.append((_moments(x), floor, _moments(np.log(x) if floor.all() else x)))
-        return found
+        values = task.values[task.probe]
+        mean, spread = (
+            values.mean((0, 1)),
+            values.std((0, 1)) + 1e-5,
+        )  # Single precision ends there.
+        far = abs(mean) > OFFSET * spread
+        if self.geometry:
+            weights = np.array(
+                [
+                    np.pad(x, (0, values.shape[1] - len(x)))
+                    for x in (self.geometry.elements[k].weights for k in task.probe)
+                ]
+            )
+        else:
+            weights = np.tile(task.domain.weights * task.inside, (len(values), 1))
+        levels = np.einsum("nq,nqc->nc", weights, values) / weights.sum(1, keepdims=True)
+        single = [
+            x.components == 1 for x in task.data.output_fields.values() for _ in range(x.components)
+        ]
+        floating, norms = abs(levels).max(0) < FLOATING, single & (values.min((0, 1)) > -UNDERSHOOT)
+        return NetworkConstants(
+            found, far * mean, np.where(far, spread, 1), floating.tolist(), norms.tolist()
+        )
 
 
 def _moments(x: Array) -> tuple[Array, Array]:
