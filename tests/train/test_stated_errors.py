@@ -84,6 +84,17 @@ def pulses(runs, seed, frames=16):
     return np.exp(30 * (np.cos(2 * np.pi * (X - centres[..., None])) - 1))
 
 
+def test_a_forecasts_bars_cover_every_step_and_the_front():
+    model, new = bw.fit(bw.Trajectories(pulses(5, 0), past=1), branch="linear"), pulses(60, 1)
+    found, true = model.rollout(new[:, :1], 15), new[:, 1:]
+    inside, front = (found.low <= true) & (true <= found.high), abs(true - 0.5) < 0.3
+    assert inside.mean(axis=(0, 2)).min() > 0.88
+    assert inside[front].mean() > 0.95
+    assert (found.high - found.low)[front].mean() > 2 * (found.high - found.low)[~front].mean()
+    by_step = bw.evaluate(model, bw.Trajectories(new)).coverage_by_step
+    np.testing.assert_allclose(by_step, inside.mean(axis=(0, 2)))
+
+
 def test_noise_in_the_frames_is_a_part_of_its_own():
     def waves(runs, seed):
         k = np.arange(33)
