@@ -113,6 +113,18 @@ def test_hopeless_branches_are_dropped_and_lanes_do_not_change_the_winner(lanes)
     assert len(bad.works) == 1
 
 
+@pytest.mark.parametrize(
+    ("many", "decisive", "starts"), [(10, True, 0), (10, False, 1), (1000, True, 1)]
+)
+def test_on_a_large_task_a_decisive_start_keeps_others_out(monkeypatch, many, decisive, starts):
+    monkeypatch.setattr("branchwork.train.race.MANY_POINTS", many)
+    monkeypatch.setattr(Quadratic, "direct", False)
+    first, second, late = (Scripted(name, 1, 1, 1) for name in ("first", "second", "late"))
+    branches = [first, Quadratic() if decisive else second, late]
+    Race(prepare(squares(60), 0), Clock(), [], branches).run()
+    assert len(late.starts) == starts
+
+
 def test_time_that_a_late_branch_cannot_use_goes_to_the_leader(monkeypatch):
     u, first, late = Waves(60, modes=2)(X), Scripted("first", 0.9, 0.99), Scripted("late", 1.0)
     monkeypatch.setattr(devices, "now", lambda: 2.5 * len(first.works))

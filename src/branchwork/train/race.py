@@ -37,13 +37,16 @@ AGREEMENT = 1.15  # Unlike branches whose errors are within this factor have met
 BELOW_FLOOR = 0.25  # A branch stops once some error is this share of its floor, which is rough.
 SPARE = 0.25  # Branches that were left out may spare this share of a round, which is worth using.
 TIE = 1.01  # A later branch must be this much better to win, as less is chance.
+# Beyond so many points in space, each start is dear. So the first two branches run alone, and no
+# others start if one of them leaves less than this share of the direct branches' error.
+MANY_POINTS, OPENERS, DECISIVE = 2**14, 2, 0.02
 
 
 @dataclass(eq=False)
 class Entrant:
     """A branch in the race, with the work and the validation error of each of its rounds.
 
-    `baseline` is the least error when it entered, and `base` the best direct entrant then.
+    `base` is the best direct entrant when it entered, and `baseline` its error.
     """
 
     branch: Branch
@@ -192,7 +195,10 @@ class Race:
             later = sum(lengths[done + 1 :])
             works = [length if done or clocked else max(length, x.least_work) for x in branches]
             stage = f"Round {done + 1} of {len(lengths)}"
-            self._round(stage, branches, works, clock.share(length / (length + later)), later)
+            if done or clocked or not self._large:
+                self._round(stage, branches, works, clock.share(length / (length + later)), later)
+            else:
+                branches = self._opened(stage, branches, works, later)
             if clock.cancelled.is_set():
                 return
             branches = self.hopeful = self._survivors(branches)
@@ -200,6 +206,24 @@ class Race:
                 return
         if clocked and left > SPARE * lengths[-1]:
             self._round("Last round", branches, [left] * len(branches), clock)
+
+    @property
+    def _large(self) -> bool:
+        frames = 1 if (time := self.task.time) is None else self.task.domain.shape[time]
+        return self.task.data.output.count > MANY_POINTS * frames
+
+    def _opened(
+        self, stage: str, branches: list[Branch], works: list[float], later: float
+    ) -> list[Branch]:
+        """Run the first round of a large task in two stages. Return the branches that started."""
+        goal = DECISIVE * min((x.error for x in self.entrants.values()), default=0.0)
+        self._round(stage, branches[:OPENERS], works[:OPENERS], self.clock, later)
+        if len(branches) <= OPENERS or self.clock.cancelled.is_set():
+            return branches[:OPENERS]
+        if self.leader.error < goal and not set(branches[OPENERS:]) & set(self.required):
+            return branches[:OPENERS]
+        self._round(stage, branches[OPENERS:], works[OPENERS:], self.clock, later)
+        return branches
 
     def _survivors(self, branches: list[Branch]) -> list[Branch]:
         """Return those likely to beat the leader with more effort: one for each lane, or two."""
@@ -224,7 +248,7 @@ class Race:
         """
         direct = [x for x in self.entrants.values() if x.branch.direct and x.best]
         base = min(direct, key=lambda x: x.error, default=None)
-        baseline = min((x.error for x in self.entrants.values()), default=1.0)
+        baseline = base.error if base else 1.0
         entrants = [self.entrants.setdefault(x.name, Entrant(x, baseline, base)) for x in branches]
         efforts = clock.efforts(f"{stage}: {', '.join(x.name for x in branches)}", works)
         results: dict[int, tuple[Surrogate, float]] = {}
