@@ -1,6 +1,7 @@
 """What several benchmarks share: default fits of the named problems, and the file of results."""
 
 import csv
+from importlib.metadata import version
 from pathlib import Path
 
 import branchwork as bw
@@ -29,7 +30,7 @@ def record_ours(task, runs, branch, seconds, error):
     """Put a default fit's result beside the peers'. The last row of a task and runs counts."""
     row = {"task": task, "our_runs": runs, "peer": US, "times": 1, "runs": runs, "setting": branch}
     figures = {"seconds": f"{seconds:.0f}", "device": "cpu", "error": f"{error:.2e}"}
-    append(RECORD, COLUMNS, **row, **figures, versions=f"branchwork {bw.__version__}")
+    append(RECORD, COLUMNS, **row, **figures, versions=f"jax {version('jax')}")
 
 
 def add_record_option(parser):
