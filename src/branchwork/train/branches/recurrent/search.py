@@ -209,7 +209,8 @@ class Search:
             for trial in self._variants(self.error > STALL * first) if varying else ():
                 fit.try_scheme(trial)
                 yield
-            fit.tune_gains()
+            if not self.raced or self.error > STALL * first:  # Gains would absorb a coefficient.
+                fit.tune_gains()
             self._simplify(fit)
             stalled = self.error > STALL * first and self.best.basis.fine == fine
             enough = self.error < NEAR * self._change and self.best.cost(FEWEST) > DEAR / 2
