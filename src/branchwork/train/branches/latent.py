@@ -238,8 +238,10 @@ def nodes_for_outputs(task: Task, axes: Sequence[int], tolerance: float) -> int:
 def _needed(task: Task, axis: int, tolerance: float, slack: float = INPUT_SLACK) -> int:
     """The fewest nodes on one axis that hold the outputs and the inputs along it."""
     line, rows = task.domain.lines[axis], task.probe[:48]
-    outputs = np.moveaxis(task.grid_values(rows), axis + 1, 0)
-    demands = [(line, outputs, tolerance)]
+    outputs = task.grid_values(rows)
+    if task.on_grid and task.masked is not None:  # Their estimates have kinks that no data has.
+        outputs = np.where(task.masked.reshape(outputs.shape[1:]), np.nan, outputs)
+    demands = [(line, np.moveaxis(outputs, axis + 1, 0), tolerance)]
     for readings, placement in zip(task.inputs, task.placements, strict=True):
         if placement and placement.lines and axis in placement.axes and slack < math.inf:
             j, lengths = placement.axes.index(axis), (len(x.nodes) for x in placement.lines)
@@ -256,6 +258,13 @@ def _needed(task: Task, axis: int, tolerance: float, slack: float = INPUT_SLACK)
 def _holds(coarse: Line, line: Line, values: Array, tolerance: float) -> bool:
     curves = values.reshape(len(values), -1)
     rows = spread(len(curves), 1024)
-    curves = curves[rows][:, spread(curves.shape[1], 512)]
+    most = 32 if np.isnan(curves).any() else 512  # Each pattern of gaps costs a solve.
+    curves = curves[rows][:, spread(curves.shape[1], most)]
     basis = np.linalg.qr(spline_matrix(coarse, line.nodes[rows]))[0]
-    return np.linalg.norm(curves - basis @ (basis.T @ curves)) <= tolerance * np.linalg.norm(curves)
+    known, curves = ~np.isnan(curves), np.nan_to_num(curves)
+    misses = curves - basis @ (basis.T @ curves)
+    for kept in np.unique(known[:, ~known.all(axis=0)].T, axis=0):  # Fit these without their gaps.
+        alike = (kept == known.T).all(axis=1)
+        own, part = basis * kept[:, None], curves[:, alike]
+        misses[:, alike] = part - own @ np.linalg.lstsq(own, part, 1e-3)[0]
+    return bool(np.linalg.norm(misses) <= tolerance * np.linalg.norm(curves))
