@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import tasks
+from kept import add_record_option, record_ours
 
 import branchwork as bw
 
@@ -127,6 +128,7 @@ def main() -> None:
     parser.add_argument("--seconds", type=float)
     parser.add_argument("--cache", type=Path, help="a folder that keeps the generated runs")
     parser.add_argument("--json", type=Path, help="a file for all the figures")
+    add_record_option(parser)
     options, rows = parser.parse_args(), []
     for name in options.tasks:
         for seed in options.seeds:
@@ -140,6 +142,9 @@ def main() -> None:
                 options.json.write_text(json.dumps(rows, indent=1))
         median = np.median([x["error"] for x in rows if x["task"] == name])
         print(f"{name}: median error {median:.2e}, target {CASES[name].target:.0e}")
+        if options.record:
+            seconds = np.median([x["seconds"] for x in rows if x["task"] == name])
+            record_ours(f"trajectories/{name}", CASES[name].runs, row["branch"], seconds, median)
 
 
 if __name__ == "__main__":
