@@ -87,24 +87,25 @@ class DeferredCorrection:
                 search.terms, search.weights, search.error = plain
 
     def _corrected(self) -> Generator[float, None, float]:
-        """Make the passes, and return the least error on the fine nodes that they measured."""
+        """Make the passes, and return the least error of the large problem that they measured."""
         task, search = self.task, self.search
         inputs = enumerate(task.inputs[: len(task.fields)])
         count = sum(x[0, : 1 if is_field(task, k) else None].size for k, x in inputs)
         rows = task.split.training[: max(FEWEST_ROWS, ROWS_PER_INPUT * count)]
-        samples = search.setting.samples(search.task, rows)
+        arguments, *arrays = zip(*search.setting.samples(search.task, rows), strict=True)
+        truth, factors = map(np.array, arrays)
         best, kept = math.inf, (search.weights, search.error)
         for _ in range(PASSES):
             predicted = search.surrogate(self.setting).predict(task, rows)
-            if not (error := float(task.errors(predicted, rows).mean())) < best:
+            misses = truth - predicted[np.c_[: len(rows)], self.coarse.picks[rows]]
+            error = float(np.linalg.norm(misses * factors, axis=(1, 2)).mean())
+            if not error < best:
                 break
             best, kept = error, (search.weights, error)
             if error < SMALL_ERROR:
                 break
-            misses = (task.truth[rows] - predicted)[np.c_[: len(rows)], self.coarse.picks[rows]]
             targets = search.surrogate(search.setting).predict(search.task, rows) + misses
-            targets = np.nan_to_num(targets).astype(np.float32)
-            shifted = [(x[0], y, x[2]) for x, y in zip(samples, targets, strict=True)]
+            shifted = list(zip(arguments, targets.astype(np.float32), factors, strict=True))
             yield from search._fitted(None, shifted, STEPS)
             if search.error > GAINING * error:  # Few runs would only be fitted more closely.
                 break
