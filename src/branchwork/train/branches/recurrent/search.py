@@ -40,6 +40,7 @@ NEGLIGIBLE, NEAR = (
     0.03,
 )  # of the change: a term that is never shown, and an error that is small
 FINER = 0.6  # of the squared error, which a finer grid must reach to repay its cost
+SETTLED = 0.995  # of the squared error; a step that promises no less is not worth taking
 FEW = 6  # new terms
 MOST_EMPHASIS = 100.0  # on a state that hardly changes, and so may show little but rounding
 REPEATS = 3  # further steps with one Jacobian
@@ -200,10 +201,10 @@ class Search:
 
     def _converge(self, varying: bool) -> Iterator[None]:
         """Iterate until the error stalls: twice running, if it is still large."""
-        stuck = False
+        stuck, fit = False, None
         for _ in range(MOST_ITERATIONS):
             yield
-            fit = _Iteration(self, self._count(ITERATION, USUAL if varying else 5 * USUAL))
+            fit = _Iteration(self, self._count(ITERATION, USUAL if varying else 5 * USUAL), fit)
             first, fine = self.error, self.best.basis.fine
             yield from fit.descend(self._proposals(fit.missed, stuck or not varying))
             for trial in self._variants(self.error > STALL * first) if varying else ():
@@ -287,12 +288,17 @@ class _Iteration:
     """One Jacobian on some samples, and the changes to a search's `best` that it serves.
 
     Attributes:
-        missed: What `best` misses of those samples.
+        best: The search's best, as this iteration left it.
+        missed: What that misses of those samples. The `last` iteration may know it already.
     """
 
-    def __init__(self, search: Search, count: int) -> None:
+    def __init__(self, search: Search, count: int, last: _Iteration | None = None) -> None:
         self.search, self.steps = search, search.steps.some(slice(count))
-        self.missed, self.jacobian = search.missed(search.best, self.steps), dict[Term, Array]()
+        known = last and last.best is search.best and last.missed.shape[1] == count
+        self.missed: Array = (
+            last.missed if last and known else search.missed(search.best, self.steps)
+        )
+        self.best, self.jacobian = search.best, dict[Term, Array]()
         self.weights, search.error = balancing(self._amplitudes(self.missed)), _error(self.missed)
 
     def _amplitudes(self, missed: Array) -> Array:
@@ -307,8 +313,16 @@ class _Iteration:
         missed = self.search.missed(trial, self.steps)
         new, old = (np.linalg.norm(self._weighted(x)) ** 2 for x in (missed, self.missed))
         if new < share * old:
-            self.search.best, self.search.error, self.missed = trial, _error(missed), missed
+            self.best = self.search.best = trial
+            self.search.error, self.missed = _error(missed), missed
         return bool(new < share * old)
+
+    def _step(self, trial: Integrator, share: float) -> bool:
+        """Adopt other coefficients likewise, but step them only if the Jacobian promises a gain."""
+        terms, old = self.search.best.terms, self._weighted(self.missed)
+        moves = ((trial.terms.get(k, 0) - terms.get(k, 0)) * x for k, x in self.jacobian.items())
+        promised = (np.linalg.norm(old - sum(moves)) / (np.linalg.norm(old) + 1e-300)) ** 2
+        return bool(promised < min(share, SETTLED)) and self._adopt(trial, share)
 
     def stepped(
         self, start: Integrator, missed: Array, damping: float = 0.0, worth: float | None = None
@@ -344,12 +358,12 @@ class _Iteration:
         )
         few = replace(best, terms={pool[k]: terms[pool[k]] for k in useful})
         if len(terms) > len(best.terms) + FEW:
-            self._adopt(self.stepped(few, missed))
+            self._step(self.stepped(few, missed), 1.0)
         trials = (self.stepped(replace(best, terms=terms), missed, x) for x in DAMPINGS)
-        any(self._adopt(x, 1.0 if search.best is best else BETTER) for x in trials)
+        any(self._step(x, 1.0 if search.best is best else BETTER) for x in trials)
         for _ in range(REPEATS):
             yield
-            if not self._adopt(self.stepped(search.best, self.missed), BETTER):
+            if not self._step(self.stepped(search.best, self.missed), BETTER):
                 return
 
     def try_scheme(self, trial: Integrator) -> None:

@@ -6,6 +6,7 @@ forcing leads to one later frame, or to a row of them.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -31,6 +32,7 @@ FEWEST_NODES, MOST_NODES = 8, 2048  # of an axis, whose transform may be a dense
 MOST_MESH_NODES = 2**17  # A larger mesh could keep too few of its modes.
 MOST_VARIABLES = 16  # The library grows with the cube of the number of states.
 MOST_STEPS, MOST_VALUES = 256, 2**22  # of the steps that are learned from, and of a variable in all
+LONE_VALUES = 2**19  # the same for plain pairs without time, most of which are steady problems
 ALIKE = 0.1  # the least correlation of an initial value with the frame that it leads to
 FAR_FROM_ZERO = 30  # standard deviations; a state that is further is measured from its mean
 # A held node's unexplained square is below this share of that two nodes further in. A field that is
@@ -212,7 +214,9 @@ class Evolution:
             chains = random.permutation(chains)[: most // 2]
             rows, chains = np.unique(chains, return_inverse=True)
         else:
-            rows = random.permutation(rows)[: max(most // steps, 16)]
+            count, room = max(most // steps, 16), max(LONE_VALUES // math.prod(self.shape), 3)
+            lone = task.time is None and not isinstance(task.data, Pairs)
+            rows = random.permutation(rows)[: min(count, room) if lone else count]
         fields, outputs = self._read(rows)
         fields, numbers = self._scaled(fields), np.arange(len(rows) * steps)
         for k, (frames, state) in enumerate(
