@@ -13,6 +13,7 @@ from functools import cache, cached_property, partial
 
 import numpy as np
 
+from branchwork.data.pairs import Pairs
 from branchwork.model.budget import STEEPEST
 from branchwork.numerics.arrays import Array
 from branchwork.runtime import progress
@@ -33,6 +34,7 @@ REFIT_SHARE = 0.7  # The share of the race's time that its winner needs to train
 REFIT_WORK = 256.0  # Nominal seconds for all refits: a default fit then ends in two minutes.
 WORSE = 1.1  # A last fit that errs this much more than the first fold's model has gone astray.
 ASTRAY = 4.0  # So has a fold that errs this much more than the last fit on its own training runs.
+LARGE_STEP = 2**12  # values; such steps are probed in few runs, as each run is rolled out whole
 PROBES, PROBED_VALUES = (4, 32), 2**20  # training samples on which a fit is checked, and their size
 
 
@@ -169,7 +171,10 @@ def mean_error(folds: Sequence[Fold]) -> float:
 
 def probed(task: Task) -> Array:
     """Return a few training rows, and the fewer the larger a sample is."""
-    return task.split.training[: np.clip(PROBED_VALUES // task.data.values_per_sample, *PROBES)]
+    rows = task.split.training
+    if isinstance(task.data, Pairs) and task.data.values_per_sample >= LARGE_STEP:
+        rows = np.sort(rows)
+    return rows[: np.clip(PROBED_VALUES // task.data.values_per_sample, *PROBES)]
 
 
 def _held_out(leader: Entrant, raced: Fold, clock: Clock) -> Validated:
