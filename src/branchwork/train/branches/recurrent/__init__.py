@@ -13,7 +13,7 @@ from branchwork.data.pairs import Pairs
 from branchwork.train import trunks
 from branchwork.train.branches import latent
 from branchwork.train.branches.recurrent import equation, stencils, transitions
-from branchwork.train.branches.recurrent.search import Search
+from branchwork.train.branches.recurrent.search import EXACT, Search
 from branchwork.train.branches.recurrent.transitions import Evolution
 from branchwork.train.candidate import Branch, Brief, Candidate, Effort, Surrogate
 from branchwork.train.optimise.descent import Descent
@@ -22,6 +22,7 @@ from branchwork.train.prepare.task import Task
 LEAST_WORK = 16.0  # nominal seconds of a round on trajectories; a half-found equation loses races
 GUESSES = 3  # of which input is the initial value
 TRIAL = 1.0  # nominal seconds in which it must beat the baseline on plain pairs, or give up
+ASTRAY = 4.0  # times the race's error; other rows alone change it by up to half of this
 FAR_BETTER = 0.01  # of the baseline's error; stencils do about as well on outputs over time
 
 
@@ -93,12 +94,23 @@ class StepperFit:
         used, start = effort.meter(), self.search.work
         self.finished = not any(used(self.search.work - start) >= 1 for _ in self._pauses)
 
+    def _start_again(self, effort: Effort) -> None:
+        """Search the whole library, if a refit in the race's form has ended far short of it."""
+        first, raced = self.search, self.search.raced
+        if raced and self.finished and first.error > ASTRAY * max(raced.error, EXACT):
+            self.search = Search(self.evolution, self.task.split.training)
+            self._pauses = self.search.run()
+            self._go_on(effort)
+            if first.error < self.search.error:
+                self.search, self.finished = first, True
+
     def advance(self, effort: Effort, /) -> Surrogate:
         """Search for one round, and return the best stepper so far."""
         if isinstance(self.task.data, Pairs):
             effort = replace(effort, work=max(effort.work, LEAST_WORK))
         if not self.finished:
             self._go_on(effort)
+            self._start_again(effort)
         best, split = self.search.best, self.task.split
         rows = split.validation if len(split.validation) else split.training
         scheme = {"steps": best.steps, "order": best.order, "grid": list(best.basis.shape)}
