@@ -1,4 +1,4 @@
-"""The implicit branch against solutions in closed form, which owe nothing to its schemes."""
+"""The implicit branch against closed forms and scikit-fem, which owe nothing to its schemes."""
 
 import numpy as np
 import pytest
@@ -6,8 +6,14 @@ from scipy.spatial import Delaunay
 
 import branchwork as bw
 from branchwork.circuits import recording as rec
+from branchwork.circuits.backends import eager
 from branchwork.circuits.backends.jax_graph import evaluate
 from branchwork.circuits.direct import values
+from branchwork.train.branches.implicit import BRANCH
+from branchwork.train.branches.implicit.setting import Setting
+from branchwork.train.candidate import Brief, Effort
+from branchwork.train.clock import Clock
+from branchwork.train.prepare.sources import source_of
 
 
 def test_a_reaction_beyond_resonance_is_learned_on_cell_centres(tmp_path):
@@ -77,3 +83,73 @@ def test_the_element_solve_agrees_with_a_dense_matrix():
     matrix[2:, 2:] += local[1].reshape(4, 4)
     graph = rec.trace(lambda b: rec.element_solve(local, cells, 0 * b + 9, b), (3, 2))
     assert np.allclose(matrix @ values(graph, [side])[0].ravel(), side.ravel())
+
+
+def _triangles(n):
+    fem = pytest.importorskip("skfem")
+    return fem, fem.MeshTri.init_tensor(*[np.linspace(0, 1, n)] * 2)
+
+
+def _searched(data):
+    """Return the form and the validation error of the search alone, without cross-validation."""
+    task = source_of(data, 0, Clock(None), 1).task
+    assert BRANCH.why_unsuitable(task) is None
+    model = BRANCH.start(task, Brief()).advance(Effort())
+    return model.details["form"], model.error(task, task.split.validation)
+
+
+def test_quadratic_elements_and_a_projected_stress_agree_with_scikit_fem():
+    from skfem.helpers import div, sym_grad
+    from skfem.models.elasticity import linear_elasticity
+
+    fem, mesh = _triangles(5)
+    basis = fem.Basis(mesh, fem.ElementVector(fem.ElementTriP2()), intorder=2)
+    top, bottom = (mesh.facets_satisfying(lambda x, y=y: x[1] == y) for y in (1, 0))
+    load = fem.LinearForm(lambda v, w: v[1]).assemble(basis.boundary(top))
+    load += fem.LinearForm(lambda v, w: v[0]).assemble(basis)
+    matrix = linear_elasticity(1.0, 1.0).assemble(basis)
+    moved = basis.interpolate(fem.solve(*fem.condense(matrix, load, D=basis.get_dofs(bottom))))
+    stress = basis.with_element(fem.ElementTriP1()).project(2 * sym_grad(moved)[1, 1] + div(moved))
+
+    sides = {name: np.unique(mesh.facets[:, x]) for name, x in (("top", top), ("bottom", bottom))}
+    shape = bw.Mesh(mesh.p.T, mesh.t.T, sides)
+    data = bw.Dataset({"load": np.arange(8.0)}, np.outer(np.arange(8), stress), mesh=shape)
+    task = source_of(data, 0, Clock(None), 1).task
+    held, pulled = (np.array([[1.0 * (x == k)] for x in shape.parts]) for k in ("bottom", "top"))
+    weights = {
+        "displacement 0/rigidity": held,
+        "displacement 1/rigidity": held,
+        "pressure/one": -pulled,
+        "body force/one": np.array([[1.0], [0]]),
+        "readout 0/stress": np.array([[0, 0, 1.0]]),
+        "readout 0/displacement": np.zeros(2),
+    }
+    network = Setting(task).network(frozenset(["elasticity", "quadratic"]), 0)
+    found = eager.run(network, task.arguments(np.arange(1)), weights)[0]
+    assert np.allclose(found.ravel(), stress, atol=1e-3)
+
+
+def test_a_mesh_start_crosses_resonance_and_finds_a_rotated_tensor():
+    """−∇·K∇u − 64 u = f, by linear elements with lumped masses."""
+    fem, mesh = _triangles(13)
+    basis, tensor = fem.Basis(mesh, fem.ElementTriP1()), np.array([[1.5, 0.6], [0.6, 0.8]])
+    form = fem.BilinearForm(lambda u, v, w: np.einsum("i...,ij,j...", u.grad, tensor, v.grad))
+    mass, inner = fem.LinearForm(lambda v, w: v).assemble(basis), mesh.interior_nodes()
+    matrix = (form.assemble(basis).toarray() - 64 * np.diag(mass))[np.ix_(inner, inner)]
+    rng = np.random.default_rng(0)
+    f = np.cos(4 * rng.normal(size=(14, 6, 2)) @ mesh.p + rng.uniform(0, 7, (14, 6, 1))).sum(1)
+    u = np.zeros_like(f)
+    u[:, inner] = np.linalg.solve(matrix, (f * mass)[:, inner].T).T
+    form, error = _searched(bw.Dataset(f, u, mesh=bw.Mesh(mesh.p.T, mesh.t.T)))
+    assert {"transport", "anisotropy"} <= {*form}
+    assert error < 2e-3
+
+
+def test_a_masked_wall_is_learned_in_kelvin():
+    """−u″ = f on the nodes up to x = 0.75, with u = 300 at both ends of those."""
+    x, k = np.linspace(0, 1, 129), np.pi * np.arange(1, 5) / 0.75
+    amplitudes, waves = np.random.default_rng(0).normal(size=(14, 4)), np.sin(np.outer(k, x))
+    u = np.where(x < 0.75, 300 + 50 * amplitudes / k**2 @ waves, np.nan)
+    form, error = _searched(bw.Dataset(1e6 * amplitudes @ waves, u, x, x))
+    assert "direct solve" in form
+    assert error < 3e-3 * np.nanstd(u) / 300

@@ -24,13 +24,14 @@ from branchwork.train.branches.implicit.mesh import TINY, MeshScheme
 EDGE_GEOMETRY = "pairs", "cell_pairs", "pair_areas"
 
 
-def load_cases(parts: int, dimension: int) -> Iterator[tuple[Weights, str, int]]:
-    """Yield starts: the weights that clamp one part, and the name and the part of a load to add."""
-    loads = ["pressure/one", *(f"displacement {k}/boundary/one" for k in range(dimension))]
-    for held, load, loaded in itertools.product(range(parts), loads, range(parts)):
-        rigidity = MOST_RIGIDITY * np.eye(parts)[held][:, None]
-        if held != loaded:
-            yield {f"displacement {k}/rigidity": rigidity for k in range(dimension)}, load, loaded
+def load_cases(parts: int, dimension: int) -> Iterator[tuple[Weights, str, Array]]:
+    """Yield starts: the weights that clamp one part, and the name and the value of a unit load."""
+    names = ["pressure/one", *(f"displacement {k}/boundary/one" for k in range(dimension))]
+    units = np.eye(parts)[:, :, None]
+    for held, unit in enumerate(units):
+        clamp = {f"displacement {k}/rigidity": MOST_RIGIDITY * unit for k in range(dimension)}
+        yield from ((clamp, *x) for x in itertools.product(names, np.delete(units, held, 0)))
+        yield from ((clamp, "body force/one", x) for x in np.eye(dimension)[:, :, None])
 
 
 @dataclass(frozen=True, eq=False)

@@ -36,7 +36,7 @@ STRONG = 10.0  # The f, v or r that matters as much as diffusion, whose least ei
 NEARLY_RIGID = 1e-6  # is added to 1 − α, so that a Dirichlet condition is a finite penalty.
 FIRST_RIGIDITY = 0.05  # nearly Neumann, but enough to make the problem regular
 GAUGE = 0.02  # This reaction fixes a level that nothing else does, and changes little else.
-SWEEPS = 4  # of Picard's iteration
+SWEEPS = 6  # of Picard's iteration
 # By dimension, the degrees of the polynomials of position in all coefficients, and in f and a.
 DEGREES = {1: (0, 4, 12), 2: (0, 3, 7), 3: (0, 2, 4)}
 UNSEEN = "unseen"
@@ -98,6 +98,8 @@ class LearnedEquation:
         detail = {"detail": self._polynomials(1)}
         local = self._on_sites({"inputs": inputs.logs, **shared}) | {"variation": self.variation}
         sources = additive | detail | {"roughness": self._roughness}
+        if name in known:  # With the cube, a sweep can be Newton's step for a cubic reaction.
+            sources["cube"] = shared["square"] * shared[name]
         if CORRECTION in self.form and name != UNSEEN and inputs.logs is not None:
             local["hidden"] = self.hidden(
                 f"{name}/sites", local | self._on_sites({"one": self.ones})

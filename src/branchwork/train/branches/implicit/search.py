@@ -39,11 +39,11 @@ TERMS = {
     QUADRATIC: 0.8,
     ANISOTROPY: 0.7,
     TRANSPORT: 0.9,
+    UPWIND: 0.5,
     POTENTIAL: 0.8,
     POSITION: 0.85,
     NONLINEAR: 0.8,
     CORRECTION: 0.98,
-    UPWIND: 0.8,
 }
 MOST_CHANNELS, MOST_INPUTS = 4, 16  # Beyond these the weights are too many for Gauss–Newton.
 LONGEST_AXIS = 2048  # nodes, whose transform is a dense matrix
@@ -66,7 +66,8 @@ NOT_SCALAR, FAR = (
     1.2,
 )  # Above this error elasticity is tried, if it starts within this factor.
 ELEMENTS = 4e-3  # On a usual mesh, a smaller error is that of linear elements, and not of the form.
-STRUCTURE = ELASTIC, QUADRATIC, ANISOTROPY, TRANSPORT, POTENTIAL
+STABILISED = 1e-2  # Upwinding that matters changes a solution by more than this.
+STRUCTURE = ELASTIC, QUADRATIC, ANISOTROPY, TRANSPORT, UPWIND, POTENTIAL
 COMPILING_WORK = 2.0  # nominal seconds for each form after the first
 STEP_WORK = 0.15  # nominal seconds, whatever the size, so that a large task gets as many steps
 
@@ -96,8 +97,7 @@ class ImplicitBranch(Branch):
             return "it needs inputs that are scalars, or lie on a grid along the outputs' axes"
         if not (task.inside.all() or Setting(task).factorisable):
             return "this grid is too large for the sparse LU that masked cells need"
-        weak = Setting(task).weak_forms(task, task.split.training[: _searched(task)])
-        if not any(x.plausible for x in weak):
+        if not Setting(task).plausible(task.split.training[: _searched(task)]):
             return "regression finds no elliptic equation between the inputs and the outputs"
         return None
 
@@ -171,7 +171,8 @@ class FormSearch:
 
         self.terms, self.weights = self._start(rows[:count])
         yield from self._fitted(None, fitting())
-        for term in TERMS if self.given is None else self.given:
+        # Upwinding gets a second trial, as a later term may be what gives the velocity.
+        for term in [*TERMS, UPWIND] if self.given is None else self.given:
             if term in self.terms:
                 continue
             if term == POTENTIAL and self.error > OUTDONE * self.baseline and not task.on_mesh:
@@ -207,15 +208,17 @@ class FormSearch:
             return self.task.truth.shape[1] <= MOST_QUADRATIC[self.task.domain.dimension]
         if term == ANISOTROPY:
             return self.error > ELEMENTS and self._shows_tensor(ISOTROPIC)
-        if term == ELASTIC:
-            return (
-                self.task.on_mesh and self.error > NOT_SCALAR and len(self.setting.usual_parts) > 1
-            )
+        if term == ELASTIC:  # A scalar equation for each displacement can come close.
+            enough = self.task.on_mesh and len(self.setting.usual_parts) > 1
+            vector = self.task.channels == self.task.domain.dimension
+            return enough and self.error > (ELEMENTS if vector else NOT_SCALAR)
         if term in (POSITION, NONLINEAR) and self.task.on_mesh:
             return self.error > ELEMENTS
-        return term not in (POTENTIAL, UPWIND) or (
-            TRANSPORT in self.terms and self.error > ELEMENTS
-        )
+        if term in (POTENTIAL, UPWIND):
+            return TRANSPORT in self.terms and self.error > (
+                STABILISED if term == UPWIND else ELEMENTS
+            )
+        return True
 
     def _fitted(
         self, term: str | None, samples: Sequence[Sample], most: int = MOST_STEPS
@@ -274,15 +277,14 @@ class FormSearch:
         return not np.isfinite(eager.run(network, inputs, weights)[0]).all()
 
     def _load_case(self, sample: Sample) -> tuple[Weights, float]:
-        """Return the best start for elasticity with one part clamped and one loaded, and its error.
+        """Return the best start for elasticity with one part clamped and one load, and its error.
 
         The squared error is quadratic in the load s: e² = c − 2bs + as², which two loads determine.
         """
         assert self.setting.geometry
         parts, found = len(self.setting.usual_parts), []
         c = float(np.sum((sample[1] * sample[2]) ** 2))
-        for weights, name, part in load_cases(parts, self.setting.geometry.of(0).dimension):
-            unit = np.eye(parts)[part][:, None]
+        for weights, name, unit in load_cases(parts, self.setting.geometry.of(0).dimension):
             one, two = (
                 self._checked([ELASTIC], weights | {name: s * unit}, [sample]) ** 2 for s in (1, 2)
             )

@@ -46,7 +46,7 @@ MOST_SCALARS = 8  # An input with no more readings than this is that many scalar
 UNDERSHOOT = 0.2  # A projected norm may fall below 0, by this share of its typical size.
 OFFSET = 5.0  # A mean of so many deviations, as of a temperature in kelvin, is taken off an output.
 FLOATING = 2e-3  # An output whose mean is always below this share of its size has no fixed level.
-CLEAR = 0.15  # On a mesh the regression gives the start if it leaves no more than this share.
+CLEAR = 0.15  # A regression that leaves no more than this share has found the equation.
 MOST_FACTORISED = {1: 2**20, 2: 2**18, 3: 2**14}  # nodes whose LU takes about a second
 WIDTH = 8  # hidden units of the correction
 
@@ -130,9 +130,18 @@ class Setting:
             weights |= {f"channel {k}/{name}": x for name, x in found.items()}
         return [TRANSPORT] * transport + terms, weights
 
-    def weak_forms(self, task: Task, rows: Array) -> list[WeakForm]:
-        """Return each channel's weak form."""
+    def plausible(self, rows: Array) -> bool:
+        """Say whether regression finds an elliptic equation: a linear one, or clearly another."""
+        if any(x.plausible for x in self.weak_forms(self.task, rows)):
+            return True
+        return any(x.left() < CLEAR for x in self.weak_forms(self.task, rows, nonlinear=True))
+
+    def weak_forms(self, task: Task, rows: Array, nonlinear: bool = False) -> list[WeakForm]:
+        """Return each channel's weak form. If `nonlinear`, the outputs are features too."""
         features, values = self._features(task, rows)[0], self._solutions(task, rows)
+        if nonlinear:
+            own = np.concatenate([values, values**2]).swapaxes(0, 1)
+            features = np.concatenate([features, own - own.mean((0, 2), keepdims=True)], 1)
         if self.geometry:
             meshes, length = [self.geometry.elements[k] for k in rows], self.geometry.length
             return [WeakForm.on_meshes(meshes, length, features, x) for x in values]
