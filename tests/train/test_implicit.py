@@ -90,11 +90,11 @@ def _triangles(n):
     return fem, fem.MeshTri.init_tensor(*[np.linspace(0, 1, n)] * 2)
 
 
-def _searched(data):
+def _searched(data, work=np.inf):
     """Return the form and the validation error of the search alone, without cross-validation."""
     task = source_of(data, 0, Clock(None), 1).task
     assert BRANCH.why_unsuitable(task) is None
-    model = BRANCH.start(task, Brief()).advance(Effort())
+    model = BRANCH.start(task, Brief()).advance(Effort(work))
     return model.details["form"], model.error(task, task.split.validation)
 
 
@@ -140,7 +140,7 @@ def test_a_mesh_start_crosses_resonance_and_finds_a_rotated_tensor():
     f = np.cos(4 * rng.normal(size=(14, 6, 2)) @ mesh.p + rng.uniform(0, 7, (14, 6, 1))).sum(1)
     u = np.zeros_like(f)
     u[:, inner] = np.linalg.solve(matrix, (f * mass)[:, inner].T).T
-    form, error = _searched(bw.Dataset(f, u, mesh=bw.Mesh(mesh.p.T, mesh.t.T)))
+    form, error = _searched(bw.Dataset(f, u, mesh=bw.Mesh(mesh.p.T, mesh.t.T)), work=0.1)
     assert {"transport", "anisotropy"} <= {*form}
     assert error < 2e-3
 

@@ -41,11 +41,11 @@ class ElasticBody:
     equation: LearnedEquation
     scheme: MeshScheme
 
-    def outputs(self, norms: Sequence[bool]) -> Wire:
+    def outputs(self, norms: Sequence[bool], units: Array) -> Wire:
         """Return the (nodes, channels) outputs.
 
         A channel in `norms` is a norm of the stress, as von Mises's is. Any other is linear in the
-        stress and in u.
+        stress and in u, which it takes in its own `units`.
         """
         count, found = self.scheme.domain.dimension, []
         own = rec.gather(self._displacements(), self._unknowns, -1)
@@ -58,7 +58,7 @@ class ElasticBody:
             name, first = f"readout {k}", np.eye(count)[k % count] * (not norm)
             measure = partial(_measured, name, norm)
             recovered = self._recovered(name, rec.stack(stress) * self._shear, measure)
-            found.append(recovered + rec.weight(f"{name}/displacement", first) @ moved)
+            found.append(recovered + rec.weight(f"{name}/displacement", first) @ moved * units[k])
         return rec.stack(found, 1)
 
     def _recovered(self, name: str, stress: Wire, measure: Callable[[Wire], Wire]) -> Wire:

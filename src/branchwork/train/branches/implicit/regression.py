@@ -148,8 +148,17 @@ class WeakForm:
         return {
             f"{k}/{group}": x.reshape(-1, self.bends.shape[2])[:, part] / STRONG
             for k, x in found.items()
+            if k in self.terms
             for group, part in (("one", [0]), ("inputs", slice(1, None)))
         }
+
+    def tensor(self) -> Weights:
+        """Return the weights of a constant K, whose diagonal has a mean of 1."""
+        found, (i, j) = self._fit(True, FULL, True)[0], np.triu_indices(len(self.bends), 1)
+        axes = np.maximum(1 - found["axes"] + found["axes"].mean(), 0.01)
+        shear = -found["shear"].reshape(len(i), -1)[:, 0] / np.sqrt(axes[i] * axes[j])
+        shear = np.arctanh(shear.clip(-0.99, 0.99))
+        return {"axes/one": np.log(axes)[:, None], "shear/one": shear[:, None]}
 
     def _fit(self, transport: bool, tensor: int, centred: bool) -> tuple[Weights, float]:
         """Regress Δu on the terms, and return their coefficients and the share that is `left`.
@@ -160,15 +169,12 @@ class WeakForm:
         straight, (i, j) = self.bends[range(count), range(count)], np.triu_indices(count, 1)
         target = straight[:, 0].sum(0)
         terms = {k: x for k, x in self.terms.items() if transport or k == "source"}
-        columns = [
-            *terms.values(),
-            straight[:, 1:].sum(0) if tensor == ISOTROPIC else straight[:, 1:],
-        ]
-        columns += [straight[:, 0] - target / count] * (
-            count > 1 and (self.stretchy or tensor > ISOTROPIC)
-        )
-        columns += [self.bends[i, j] + self.bends[j, i]] * (tensor == FULL)
-        columns = [x.reshape(-1, *shape) for x in columns]
+        terms["diffusion"] = straight[:, 1:].sum(0) if tensor == ISOTROPIC else straight[:, 1:]
+        if count > 1 and (self.stretchy or tensor > ISOTROPIC):
+            terms["axes"] = straight[:, 0] - target / count
+        if tensor == FULL:
+            terms["shear"] = self.bends[i, j] + self.bends[j, i]
+        columns = [x.reshape(-1, *shape) for x in terms.values()]
         table = np.vstack([target[None], straight[:, 0], *columns])
         table = (table - centred * table.mean(1, keepdims=True)).reshape(len(table), -1)
         matrix, size = table[1 + count :].T, np.linalg.norm(table[1 : 1 + count])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -66,6 +66,7 @@ NOT_SCALAR, FAR = (
     1.2,
 )  # Above this error elasticity is tried, if it starts within this factor.
 ELEMENTS = 4e-3  # On a usual mesh, a smaller error is that of linear elements, and not of the form.
+NEARLY_ELASTIC = 0.25  # Elasticity is kept only below this error.
 STABILISED = 1e-2  # Upwinding that matters changes a solution by more than this.
 STRUCTURE = ELASTIC, QUADRATIC, ANISOTROPY, TRANSPORT, UPWIND, POTENTIAL
 COMPILING_WORK = 2.0  # nominal seconds for each form after the first
@@ -181,7 +182,7 @@ class FormSearch:
                 self.terms.append(term)
                 yield from self._fitted(None, fitting())
             elif self._may_help(term):
-                terms, weights, error = yield from self._fitted(term, fitting(term))
+                terms, weights, error = yield from self._tried(term, fitting)
                 if checked(terms, weights) < TERMS[term] * checked(self.terms, self.weights):
                     self.terms, self.weights, self.error = terms, weights, error
         if QUADRATIC in self.terms:
@@ -196,8 +197,30 @@ class FormSearch:
             return [ELASTIC], self._load_case(self.setting.samples(self.task, rows[:1])[0])[0]
         terms, weights = self.setting.start(self.task, rows)
         if self.given is not None:
-            terms = [x for x in self.given if x in (TRANSPORT, POSITION, DIRECT)]
+            terms = [x for x in self.given if x in (TRANSPORT, POSITION, ANISOTROPY, DIRECT)]
         return terms, weights
+
+    def _tried(
+        self, term: str, fitting: Callable[..., list[Sample]]
+    ) -> Generator[float, None, tuple[list[str], Weights, float]]:
+        """Return the fit with one more term. Elasticity shuts out all others, so it must fit well.
+
+        Linear elements are too stiff in bending, so displacements are judged on quadratic ones.
+        """
+        present = self.terms, self.weights, self.error
+        found = yield from self._fitted(term, fitting(term))
+        if term != ELASTIC:
+            return found
+        if NEARLY_ELASTIC < found[2] < self.error and self._is_vector:
+            self.terms, self.weights, self.error = found
+            if self._may_help(QUADRATIC):
+                found = yield from self._fitted(QUADRATIC, fitting(QUADRATIC))
+            self.terms, self.weights, self.error = present
+        return found if found[2] < NEARLY_ELASTIC else present
+
+    @property
+    def _is_vector(self) -> bool:
+        return self.task.channels == self.task.domain.dimension
 
     def _may_help(self, term: str) -> bool:
         if self.error < SMALL_ERROR or (ELASTIC in self.terms) != (term == QUADRATIC):
@@ -210,8 +233,7 @@ class FormSearch:
             return self.error > ELEMENTS and self._shows_tensor(ISOTROPIC)
         if term == ELASTIC:  # A scalar equation for each displacement can come close.
             enough = self.task.on_mesh and len(self.setting.usual_parts) > 1
-            vector = self.task.channels == self.task.domain.dimension
-            return enough and self.error > (ELEMENTS if vector else NOT_SCALAR)
+            return enough and self.error > (ELEMENTS if self._is_vector else NOT_SCALAR)
         if term in (POSITION, NONLINEAR) and self.task.on_mesh:
             return self.error > ELEMENTS
         if term in (POTENTIAL, UPWIND):

@@ -19,6 +19,7 @@ from branchwork.numerics.resampling import resampling
 from branchwork.train.branches.implicit.descent import Sample, Weights
 from branchwork.train.branches.implicit.elastic import EDGE_GEOMETRY, ElasticBody
 from branchwork.train.branches.implicit.equation import (
+    ANISOTROPY,
     CORRECTION,
     DIRECT,
     ELASTIC,
@@ -32,6 +33,7 @@ from branchwork.train.branches.implicit.equation import (
 from branchwork.train.branches.implicit.grid import GridScheme
 from branchwork.train.branches.implicit.mesh import GEOMETRY, MeshScheme
 from branchwork.train.branches.implicit.regression import (
+    ISOTROPIC,
     RESOLVED,
     WeakForm,
     conditions,
@@ -68,6 +70,7 @@ class NetworkConstants:
         spreads: They are 1 where the offset is 0.
         floating: For each output channel, whether its mean over the domain is 0.
         norms: For each, whether it may be a norm, being positive and no component of a vector.
+        units: For each, the scale of its vector's largest component over its own.
     """
 
     inputs: list[Any]
@@ -75,6 +78,7 @@ class NetworkConstants:
     spreads: Array
     floating: list[bool]
     norms: list[bool]
+    units: Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,7 +95,7 @@ class Setting:
             equation = LearnedEquation(form, scheme, inputs, self.task.sized(WIDTH), self.task.seed)
             known = self._statistics
             if ELASTIC in form and isinstance(scheme, MeshScheme):
-                return ElasticBody(equation, scheme).outputs(known.norms)[None]
+                return ElasticBody(equation, scheme).outputs(known.norms, known.units)[None]
             found = equation.solution(self.task.channels)[None]
             return found * known.spreads + known.offsets if known.offsets.any() else found
 
@@ -127,6 +131,8 @@ class Setting:
             found = conditions(features, parts, values[k], robin)
             if not task.on_mesh or (transport and form.left() < CLEAR):
                 found |= form.weights(transport)
+                if task.on_mesh and form.needs_tensor(ISOTROPIC):  # It moves the resonances.
+                    terms, found = [ANISOTROPY], found | form.tensor()
             weights |= {f"channel {k}/{name}": x for name, x in found.items()}
         return [TRANSPORT] * transport + terms, weights
 
@@ -260,12 +266,12 @@ class Setting:
         else:
             weights = np.tile(task.domain.weights * task.inside, (len(values), 1))
         levels = np.einsum("nq,nqc->nc", weights, values) / weights.sum(1, keepdims=True)
-        single = [
-            x.components == 1 for x in task.data.output_fields.values() for _ in range(x.components)
-        ]
-        floating, norms = abs(levels).max(0) < FLOATING, single & (values.min((0, 1)) > -UNDERSHOOT)
+        counts = [x.components for x in task.data.output_fields.values()]
+        norms = (np.repeat(counts, counts) == 1) & (values.min((0, 1)) > -UNDERSHOOT)
+        units = np.hstack([x.max() / x for x in np.split(task.scales, np.cumsum(counts)[:-1])])
+        floating = (abs(levels).max(0) < FLOATING).tolist()
         return NetworkConstants(
-            found, far * mean, np.where(far, spread, 1), floating.tolist(), norms.tolist()
+            found, far * mean, np.where(far, spread, 1), floating, norms.tolist(), units
         )
 
 
