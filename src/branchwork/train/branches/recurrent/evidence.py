@@ -169,7 +169,7 @@ class Evidence:
 
     def _responses(self, integrator: Integrator, channel: int, count: int) -> list[Array]:
         """The effect on the new state of a rate at each end of a step, if L alone carried it."""
-        shared = replace(self.basis, own_walls=()) if self.basis.own_walls else self.basis
+        shared = self.basis.of(len(self.bare.channels))  # The regressions use the inputs' modes.
         linear = replace(integrator, basis=shared).linear(
             channel, [x[:count] for x in self.steps.before]
         )

@@ -89,6 +89,10 @@ class Integrator:
         """The numbers of the variables that are states."""
         return range(sum(x.role == "state" for x in self.variables))
 
+    @cached_property
+    def _bases(self) -> list[Basis]:
+        return [self.basis.of(k) for k in self.channels]
+
     def gain(self, channel: int) -> Array:
         """Return the factor on each mode of a state's N."""
         return self.gains.get(channel, self.basis.of(channel).below(2 / 3 if self.dealiased else 1))
@@ -160,7 +164,7 @@ class Integrator:
 
         Each is (batch, *frame's shape), with lengths of 1 if it is uniform.
         """
-        bases, h = list(map(self.basis.of, self.channels)), 1 / self.steps
+        bases, h = self._bases, 1 / self.steps
         linear = [self.linear(k, before) for k in self.channels]
         rates = self.rates(before, after)
         full, p1, p2, p3 = zip(*(algebra.phi_functions(x * h) for x in linear), strict=True)
@@ -231,7 +235,7 @@ class Integrator:
             found = [zero for _ in self.channels]
             for (k, monomial), weight in weights.items():
                 found[k] = found[k] + math.prod((values[x] for x in monomial.factors), start=weight)
-            for k, own in enumerate(map(basis.of, self.channels)):
+            for k, own in enumerate(self._bases):
                 if own.held is not None:  # There N takes back what L does, and adds the drift.
                     undone = own.synthesise(amplitudes[k] * linear[k])
                     found[k] = found[k] + (drifts[k] - undone - found[k]) * own.held

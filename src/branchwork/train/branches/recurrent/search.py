@@ -298,7 +298,8 @@ class _Iteration:
         self.missed: Array = (
             last.missed if last and known else search.missed(search.best, self.steps)
         )
-        self.best, self.jacobian = search.best, dict[Term, Array]()
+        self.best: Integrator = search.best
+        self.jacobian: dict[Term, Array] = {}
         self.weights, search.error = balancing(self._amplitudes(self.missed)), _error(self.missed)
 
     def _amplitudes(self, missed: Array) -> Array:
