@@ -105,7 +105,8 @@ class LearnedEquation:
                 f"{name}/sites", local | self._on_sites({"one": self.ones})
             )
             sources["hidden"] = self.hidden(f"{name}/nodes", additive, self.width // 2) / STRONG**2
-        velocity = reaction = tensor = upwinding = None
+        velocity: Any = None
+        reaction = tensor = upwinding = None
         if TRANSPORT in self.form and name != UNSEEN:
             reaction = STRONG * linear(f"{name}/reaction", additive, 1)[0]
             velocity = linear(f"{name}/velocity", self._on_sites(additive), scheme.places.shape[0])

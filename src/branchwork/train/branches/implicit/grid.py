@@ -144,7 +144,7 @@ class GridScheme:
         if self.inside is not None:
             bands = bands * (self.inside & self.inside[near]) - 1.0 * ~self.inside
             near = np.where(self.inside & ~self.inside[near], own, near)
-        entries = [(diagonal, own, own), (bands, own, near), (-bands, own, own)]
+        entries: list[Any] = [(diagonal, own, own), (bands, own, near), (-bands, own, own)]
         if problem.tensor is not None:  # ∫ a Kᵢⱼ ∂ᵢφ ∂ⱼw, by centred differences at the nodes
             tensor = (problem.tensor * problem.diffusion).mean(2) * self.weights
             ends = near.reshape(-1, 2, len(own))

@@ -183,7 +183,8 @@ class FormSearch:
                 yield from self._fitted(None, fitting())
             elif self._may_help(term):
                 terms, weights, error = yield from self._tried(term, fitting)
-                if checked(terms, weights) < TERMS[term] * checked(self.terms, self.weights):
+                bar = TERMS[term] * checked(self.terms, self.weights)
+                if error < TERMS[term] * self.error and checked(terms, weights) < bar:
                     self.terms, self.weights, self.error = terms, weights, error
         if QUADRATIC in self.terms:
             rows = rows[: 2 * count * (self.error > SMALL_ERROR)]
@@ -194,7 +195,8 @@ class FormSearch:
     def _start(self, rows: Array) -> tuple[list[str], Weights]:
         """Return the first terms and weights. A given form starts with what regression can set."""
         if self.given and ELASTIC in self.given:
-            return [ELASTIC], self._load_case(self.setting.samples(self.task, rows[:1])[0])[0]
+            terms = list(self.given) if self._is_vector else [ELASTIC]
+            return terms, self._load_case(self.setting.samples(self.task, rows[:1])[0])[0]
         terms, weights = self.setting.start(self.task, rows)
         if self.given is not None:
             terms = [x for x in self.given if x in (TRANSPORT, POSITION, ANISOTROPY, DIRECT)]
@@ -212,7 +214,8 @@ class FormSearch:
         if term != ELASTIC:
             return found
         if NEARLY_ELASTIC < found[2] < self.error and self._is_vector:
-            self.terms, self.weights, self.error = found
+            self.terms, self.error = found[0], found[2]
+            self.weights = self._load_case(fitting()[0])[0]
             if self._may_help(QUADRATIC):
                 found = yield from self._fitted(QUADRATIC, fitting(QUADRATIC))
             self.terms, self.weights, self.error = present
@@ -305,6 +308,8 @@ class FormSearch:
         """
         assert self.setting.geometry
         parts, found = len(self.setting.usual_parts), []
+        # A small component of a vector counts as small, since linear elements get it wrong.
+        sample = sample[0], sample[1], sample[2] / self.setting.units.astype(np.float32)
         c = float(np.sum((sample[1] * sample[2]) ** 2))
         for weights, name, unit in load_cases(parts, self.setting.geometry.of(0).dimension):
             one, two = (

@@ -183,6 +183,11 @@ class Setting:
         return self.geometry
 
     @property
+    def units(self) -> Array:
+        """`NetworkConstants.units`."""
+        return self._statistics.units
+
+    @property
     def factorisable(self) -> bool:
         """Whether the nodes are few enough for sparse LU to be quick."""
         return bool(self.task.truth.shape[1] <= MOST_FACTORISED[self.task.domain.dimension])
@@ -227,7 +232,9 @@ class Setting:
             logs.append(rec.broadcast_to(logged, shape) if floor.all() else plain[-1])
             fields += logs[-1:] * is_field(task, k)
         joined = [rec.concatenate(x) if x else None for x in (plain, logs, fields)]
-        return scheme, NodalInputs(*[*joined, totals, self._statistics.floating])
+        return scheme, NodalInputs(
+            joined[0], joined[1], joined[2], totals, self._statistics.floating
+        )
 
     def _at_nodes(self, index: int, readings: Wire) -> Wire:
         """An input's (1, m, c) readings as (c, nodes). It is level along the axes that it lacks."""
