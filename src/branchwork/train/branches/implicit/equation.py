@@ -99,7 +99,7 @@ class LearnedEquation:
         local = self._on_sites({"inputs": inputs.logs, **shared}) | {"variation": self.variation}
         sources = additive | detail | {"roughness": self._roughness}
         if name in known:  # With the cube, a sweep can be Newton's step for a cubic reaction.
-            sources["cube"] = shared["square"] * shared[name]
+            sources["cube"] = rec.square(known[name][None]) * known[name]
         if CORRECTION in self.form and name != UNSEEN and inputs.logs is not None:
             local["hidden"] = self.hidden(
                 f"{name}/sites", local | self._on_sites({"one": self.ones})
