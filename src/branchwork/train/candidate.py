@@ -22,6 +22,8 @@ from branchwork.train.prepare.task import Task
 from branchwork.train.rolling import rolled_errors
 from branchwork.train.trunks import TrunkBasis
 
+LARGE_MESH = 20_000  # nodes. Beyond them NumPy is as quick as JAX, in a fraction of the memory.
+
 
 @dataclass(frozen=True, eq=False)
 class Surrogate:
@@ -47,8 +49,13 @@ class Surrogate:
 
     def predict(self, task: Task, rows: Array, inputs: Sequence[Array] | None = None) -> Array:
         """Return the scaled (n, q, c) outputs of some samples, from their inputs or from others."""
-        inputs = task.arguments(rows, self.geometry) if inputs is None else inputs
-        return self.trunk.combine(task, eager.run(self.branch, inputs, self.weights)[0], rows)
+        if inputs is None and self.geometry and task.truth.shape[1] > LARGE_MESH:
+            samples = (task.arguments(row, self.geometry) for row in rows[:, None])
+            found = eager.in_turn(self.branch, samples, self.weights)
+        else:
+            inputs = task.arguments(rows, self.geometry) if inputs is None else inputs
+            found = eager.run(self.branch, inputs, self.weights)
+        return self.trunk.combine(task, found[0], rows)
 
     def errors(self, task: Task, rows: Array) -> Array:
         """Return each sample's relative L2 error. The race and the budget use no other score.

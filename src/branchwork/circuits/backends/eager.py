@@ -1,6 +1,6 @@
 """Functions that are written for batches of wires, recorded and run on arrays in one call."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -32,3 +32,17 @@ def run(
     if runner.interpreted:
         runner.chunk = max(1, CHUNK_ENTRIES // graph.peak)
     return runner([np.asarray(x, float) for x in arrays])
+
+
+def in_turn(
+    function: Batched, samples: Iterable[Sequence[Array]], weights: Mapping[str, Array]
+) -> list[Array]:
+    """Return what `run` does, by NumPy, for large samples that each come as (1, ...) arrays."""
+    runner, found = None, []
+    for arrays in samples:
+        if runner is None:
+            graph = for_one(function, [x.shape[1:] for x in arrays]).with_weights(weights)
+            runner = Runner(graph, gadgets=False)
+            runner.expect(0)
+        found.append(runner(arrays))
+    return [np.concatenate(x) for x in zip(*found, strict=True)]
