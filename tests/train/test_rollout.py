@@ -168,6 +168,14 @@ def test_mass_is_kept_where_the_data_keeps_it():
     assert 2 <= found.useless_from <= 4  # Standing still, it soon does worse than the mean.
 
 
+@pytest.mark.parametrize("loss", [0, 2e-3])
+def test_mass_is_kept_in_spite_of_noise_but_not_of_a_slow_loss(loss):
+    runs = waves(5, 21) + 4 - loss * np.arange(21)[:, None]
+    runs += 0.02 * np.random.default_rng(0).normal(size=runs.shape)
+    model = bw.fit(bw.Trajectories(runs, past=1), branch=Scaling(0.98))
+    assert model.details["conserved"] == ("nothing found" if loss else "mass")
+
+
 def test_growth_is_flagged_and_then_stopped():
     runs = waves(5, 11, gain=lambda t: 1.1**t)
     model = bw.fit(bw.Trajectories(runs), branch="linear")

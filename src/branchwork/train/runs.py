@@ -36,6 +36,7 @@ MOST_PAST = 4  # frames that a step may be found to need
 POOR = 1e-2  # A roll-out error above this, and above the noise, may be due to hidden state.
 PAST_GAIN = 2.0  # One more frame must divide the error by this. Averaging noise gives only √2.
 TRIAL_SHARE = 0.2  # of the seconds left, for the trial of one more frame
+NOISE_LAG, WHITE = 8, 1.25  # frames over which a drift shows, and what chance adds to noise's moves
 CONSERVED = 1e-5  # of a field's size: the drift in its mean that rounding explains
 
 
@@ -144,5 +145,22 @@ def _masses(task: Task, states: Array, groups: Array) -> Array:
             weights = known * weights[:, None] / weights.sum()
             sums = np.einsum("nqc,qc->nc", states, weights)
             drift = np.sqrt(np.mean((sums - sums[first]) ** 2, axis=0))
-            masses, least = np.where(drift < least, weights, masses), np.minimum(drift, least)
+            better = (drift < least) | (_is_noise(sums, states, groups) & ~masses.any(axis=0))
+            masses, least = np.where(better, weights, masses), np.minimum(drift, least)
     return masses
+
+
+def _is_noise(sums: Array, states: Array, groups: Array) -> Array:
+    """For each channel, whether its (n, c) sums vary within a run only as noise at the nodes does.
+
+    Such noise moves a sum as far in one frame as in many, and √q times less far than a node.
+    """
+    moves = []
+    for lag in 1, NOISE_LAG:
+        same = groups[lag:] == groups[:-lag]
+        if not same.any():
+            return np.zeros(sums.shape[1], bool)
+        moves += [np.sqrt(np.mean((x[lag:] - x[:-lag])[same] ** 2, 0)) for x in (sums, states)]
+    soon, nodes, late, _ = moves
+    small = soon < WHITE * np.sqrt(np.mean(nodes**2, axis=0) / len(nodes))
+    return np.asarray(small & (late < WHITE * soon))
