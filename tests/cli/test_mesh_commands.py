@@ -127,3 +127,28 @@ def test_a_forecast_from_one_mesh_file_is_a_series_for_paraview(folder):
     meshio.Mesh(2 * points, {"quad": cells}, {"c": start}).write("start.vtk")
     with pytest.raises(bw.BranchworkError, match="another mesh"):
         run("rollout s.bw start.vtk --steps 6 -o later.pvd")
+
+
+def test_runs_that_differ_only_in_their_numbering_are_fitted_on_one_mesh(folder):
+    (points, cells), random = box(3, 3), np.random.default_rng(0)
+    for name, count in ("runs", 24), ("new", 1):
+        (folder / name).mkdir()
+        for k, rate in enumerate(random.uniform(1, 2, count)):
+            order, own = random.permutation(16), random.permutation(cells)
+            x = points[own].mean(axis=1)
+            fields = {"k": [rate * x[:, 0] ** 2], "head": [head(x**2, rate)]}
+            mesh = meshio.Mesh(points[order], {"quad": np.argsort(order)[own]}, cell_data=fields)
+            mesh.write(folder / name / f"{k}.vtk")
+    run("fit runs --inputs k --outputs head --branch linear -o one.bw")
+    run("predict one.bw new -o results")
+    found = meshio.read("results/0.vtk").cell_data
+    assert np.allclose(found["head"], found["head_given"], atol=1e-5)
+    new, model = bw.read("new", "k", "head"), bw.load("one.bw")
+    assert np.allclose(model.predict(new.inputs, mesh=new.mesh), new.outputs, atol=1e-5)
+    assert bw.evaluate(model, new).relative_l2 < 1e-5
+    wells = np.c_[x, np.zeros(9), fields["head"][0]]
+    np.savetxt("wells.csv", wells, delimiter=",", header="x,y,z,head", comments="")
+    run("invert one.bw wells.csv --noise 1e-4 -o k.vtu")
+    recovered = meshio.read("k.vtu")
+    centres = recovered.points[recovered.cells[0].data].mean(axis=1)
+    assert np.allclose(recovered.cell_data["mean"][0], rate * centres[:, 0] ** 2, atol=0.01)

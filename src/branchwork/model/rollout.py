@@ -17,6 +17,7 @@ from branchwork.data.pairs import StepLayout
 from branchwork.data.trajectories import Trajectories
 from branchwork.errors import BranchworkError, unknown
 from branchwork.model import prediction
+from branchwork.model.histories import as_fitted
 from branchwork.model.inputs import guards
 from branchwork.model.parts import ModelParts
 from branchwork.model.trust.growth import Stepping, pattern
@@ -95,7 +96,7 @@ def pieces(
         if not isinstance(value, numbers.Integral) or not 1 <= value <= (steps or 0):
             raise BranchworkError(f"Got {name}={value!r}. Give a whole number from 1 to `steps`.")
     if isinstance(history, Trajectories):
-        check_interval(stepping.layout, history)
+        check_interval(stepping.layout, history := as_fitted(model, history))
         history, inputs = history.fields, history.inputs | dict(inputs or {})
     kept = np.arange(every, steps + 1, every)
     stepping.half_widths(kept[:1], coverage)

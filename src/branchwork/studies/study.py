@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from branchwork.data.dataset import Dataset
+from branchwork.data.meshed import on_one_mesh
 from branchwork.data.trajectories import Trajectories
 from branchwork.errors import BranchworkError
 from branchwork.problems import checks
@@ -205,7 +206,7 @@ def _data(given: Any, samples: int | None, seed: int, executor: Executor | None)
     if samples is not None:
         samples = checks.whole("samples", samples, FEWEST_SAMPLES, MOST_SAMPLES)
     if isinstance(given, Dataset):
-        return given[:samples]
+        return on_one_mesh(given[:samples])
     return generate(given, samples or GENERATED, seed, executor=executor)
 
 

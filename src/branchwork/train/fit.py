@@ -16,6 +16,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from branchwork.data.dataset import Dataset
+from branchwork.data.meshed import on_one_mesh
 from branchwork.data.trajectories import Trajectories
 from branchwork.errors import BranchworkError, unknown
 from branchwork.model.budget import Budget
@@ -201,7 +202,7 @@ def _prepared(data: Dataset | Trajectories, seed: int, clock: Clock, memory: flo
     if isinstance(data, Trajectories):
         source: Source = RunsSource(data, seed, clock, memory)
     else:
-        source = source_of(data, seed, clock, memory)
+        source = source_of(on_one_mesh(data), seed, clock, memory)
     task = source.task
     progress.report(
         f"Fitting {described(task.data, task.split)}: {geometry.described(task.structure())}"

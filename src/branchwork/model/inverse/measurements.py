@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from branchwork.data.io.model_inputs import read_columns, read_points
+from branchwork.data.io.model_inputs import read_columns, read_points, without_columns
 from branchwork.data.legend import parts as complex_parts
 from branchwork.data.units import convert, convert_points
 from branchwork.errors import BranchworkError, unknown
@@ -55,6 +55,7 @@ def measurements(
     model: ModelParts, observed: Any, points: Any, noise: Any
 ) -> tuple[list[Measurements], bool]:
     """Return each sample's measurements without NaN, and whether they had no leading axis."""
+    points = model.meshing.in_plane(points) if model.meshing else points
     places = model.points if points is None else as_points(points, model.domain.dimension)
     if not model.meshing:
         model.domain.check(places)
@@ -171,9 +172,12 @@ def read_measurements(
     dimension, vector = model.domain.dimension, model.outputs[output]
     vector = vector[:-1] if output in legend.complex_outputs else vector
     on_grid = (*model.grid, *vector) in (values.shape, values.shape[1:])
-    where = None
+    where, dropped = None, model.meshing.mesh.dropped if model.meshing else ()
+    if points is None and not on_grid:
+        width = dimension + math.prod(vector)
+        values, (names, stated) = without_columns(values, (names, stated), width, dropped)
     if points is not None:
-        where = read_points(points, dimension, legend)
+        where = read_points(points, dimension, legend, dropped=dropped)
         alone = values.size == where.shape[-2] * math.prod(vector)
         values = values.reshape(-1, *vector) if alone else values
     elif values.ndim == 2 and values.shape[1] == dimension + math.prod(vector) and not on_grid:

@@ -18,6 +18,7 @@ import numpy as np
 
 from branchwork.data import ragged
 from branchwork.data.legend import parts as complex_parts
+from branchwork.data.meshed import renumbering
 from branchwork.errors import BranchworkError
 from branchwork.model.inputs.specs import InputSpec, Specs, common_count
 from branchwork.model.meshes.geometry import AXES, geometry_array, shape_numbers
@@ -187,6 +188,9 @@ class Meshing:
         """A field on another mesh of the same shape, at the places of the model's."""
         if elements is self.elements:
             return values
+        order = renumbering(elements.given.places(on_cells), self.mesh.places(on_cells))
+        if order is not None:
+            return values[order]
         located = elements.locate(self.mesh.places(on_cells))[0]
         return by_hats(located, elements.at_nodes(values, on_cells))
 
