@@ -246,6 +246,27 @@ class DeepONet(ModelParts):
             on_mesh(self, mesh, "Inversion"), name, observed, points, known, noise, sensors
         )
 
+    def draw(self, n: int, seed: int = 0) -> Any:
+        """Return n random inputs like the training inputs, in the form that `predict` takes.
+
+        They keep the runs' ranges, distributions and correlations, with whole numbers, categories,
+        signs, phases and masks. A built model gives smooth admissible inputs. Where each run had
+        its own mesh, only parameters can be drawn.
+
+        Args:
+            n: The number of samples.
+            seed: Seed of the random numbers.
+
+        Example:
+            >>> import branchwork as bw
+            >>> model = bw.build("poisson-1d", m=16)
+            >>> model.draw(100).shape, bool(model.unfamiliar(model.draw(100)).any())
+            ((100, 16), False)
+        """
+        from branchwork.model.planning.drawing import draw
+
+        return draw(self, n, seed)
+
     def __call__(self, inputs: Any, points: Any = None, mesh: Any = None) -> Any:
         """Evaluate one sample as a JAX function, for `jit`, `vmap` and `grad`.
 

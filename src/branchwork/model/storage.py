@@ -77,7 +77,7 @@ RECORDS: dict[str, tuple[type, str]] = {
     "Port": (InputSpec, "shape sensors admissible spread=statistics masked"),
     "Spread": (
         InputStatistics,
-        "low high least_peak count mean modes variances rest tested limits",
+        "low high least_peak count mean modes variances rest tested limits samples",
     ),
     "StepLayout": (StepLayout, "states past interval driven fixed"),
     "Stepping": (Stepping, "layout widths errors spread ceiling masses"),

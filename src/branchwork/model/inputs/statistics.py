@@ -15,6 +15,8 @@ from branchwork.runtime.resources import batch_size
 
 MOST_SAMPLES, MOST_VALUES = 2000, 2**23  # More would add little to a covariance but its cost.
 MOST_MODES, MOST_STORED = 256, 2**20  # The file keeps at most so many modes, and entries of them.
+# The file keeps the readings of at most so many samples. Of large ones it keeps fewer.
+MOST_KEPT, KEPT_VALUES, FEWEST_KEPT = 512, 2**18, 24
 FAR = 10  # An input that reaches this many times as far as the training range is refused.
 FAINT = 30  # An input this much weaker than every training input is unfamiliar.
 QUIET = 1e-4  # Modes below this share of the variance at a sensor are taken to show noise.
@@ -31,6 +33,8 @@ class InputStatistics:
     The covariance is `modes`ᵀ·diag(`variances`)·`modes` + `rest`·I, with (r, m) orthonormal modes.
     `least_peak` is the smallest max|u| of any sample, and `count` the number of samples. A sample
     is unfamiliar if one of its `scores`, which use the first `tested` modes, passes its limit.
+    `samples` holds the (k, m) readings of some random samples, in the same order for every input.
+    A file of version 1 has none.
     """
 
     low: float
@@ -43,11 +47,16 @@ class InputStatistics:
     rest: float
     tested: int
     limits: Array
+    samples: Array | None = None
 
     def __post_init__(self) -> None:
         fits = self.modes.shape == self.variances.shape + self.mean.shape and self.count > 0
         require(fits and 0 <= self.tested <= len(self.modes), "an input's modes and its mean")
         require(self.limits.shape == (len(SIGNS),), "an input's limits and its scores")
+        kept = self.samples is None or (
+            len(self.samples) and self.samples.shape[1:] == self.mean.shape
+        )
+        require(kept, "an input's samples and its mean")
 
     @classmethod
     def of_field(cls, field: Field, false_alarms: float) -> Self:
@@ -56,14 +65,18 @@ class InputStatistics:
         stride = -(-count // max(min(MOST_SAMPLES, MOST_VALUES // size), 8))
         step = stride * batch_size(size * stride)
         parts, extremes = [], []
+        turns = np.random.default_rng(0).permutation(count)
+        kept = np.empty((min(count, kept_count(size)), size))
         for start in range(0, count, step):
             part = field.take(slice(start, start + step)).flat.reshape(-1, size)
             parts.append(part[::stride].copy())
             extremes.append(np.column_stack(_extremes(part)))
-        samples = np.vstack(parts)
-        if (gaps := np.isnan(samples)).any():
-            samples = np.where(gaps.all(axis=0), np.nanmean(samples), completed(samples))
-        return cls.of(samples, np.vstack(extremes), false_alarms)
+            places = turns[start : start + step]
+            kept[places[places < len(kept)]] = part[places < len(kept)]
+        samples = _filled(np.vstack(parts))
+        found = cls.of(samples, np.vstack(extremes), false_alarms)
+        kept = samples[np.argsort(turns)[: len(kept)]] if stride == 1 else _filled(kept)
+        return replace(found, samples=kept.clip(found.low, found.high))
 
     @classmethod
     def of(cls, samples: Array, extremes: Array, false_alarms: float) -> Self:
@@ -158,6 +171,18 @@ class InputStatistics:
         noise = 4 * quiet / max(size - loud.sum(), 1) + max(QUIET**2 * variance, 1e-100)
         distance = (parts / (variances + noise[:, None])).sum(axis=1)
         return np.sqrt(np.stack([distance, quiet / size, whole / size], axis=1))
+
+
+def kept_count(size: int) -> int:
+    """Return the most samples that a model keeps of an input with `size` readings."""
+    return min(MOST_KEPT, max(FEWEST_KEPT, KEPT_VALUES // size))
+
+
+def _filled(samples: Array) -> Array:
+    """Return (n, m) samples with an estimate for each missing reading."""
+    if not (gaps := np.isnan(samples)).any():
+        return samples
+    return np.where(gaps.all(axis=0), np.nanmean(samples), completed(samples))
 
 
 def _extremes(readings: Array) -> tuple[Array, Array]:

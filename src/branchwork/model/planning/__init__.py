@@ -1,0 +1,1 @@
+"""Planning further runs: inputs like the training ones, and the choice among candidates."""
