@@ -67,7 +67,7 @@ RECORDS: dict[str, tuple[type, str]] = {
     "Domain": (Box, "low high periodic mask"),
     "Drift": (Drift, "units centres coefficients modes doubt"),
     "Embedding": (Embedding, "mean scales axes"),
-    "Experience": (Experience, "fingerprints combinations ties"),
+    "Experience": (Experience, "fingerprints combinations ties detail"),
     "Interpolation": (TrunkError, "gridded rates scores worst ranges"),
     "Legend": (Legend, "units coordinates categories complex_inputs complex_outputs blocks"),
     "Line": (Line, "nodes low high periodic kind"),
