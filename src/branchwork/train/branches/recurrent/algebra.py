@@ -69,6 +69,11 @@ def tanh(x: Any) -> Any:
     return rec.tanh(x) if isinstance(x, Wire) else np.tanh(x)
 
 
+def clip(x: Any, low: float, high: float) -> Any:
+    """Limit an array or a wire to [low, high]."""
+    return rec.clip(x, low, high) if isinstance(x, Wire) else np.clip(x, low, high)
+
+
 def side_by_side(a: Any, b: Any) -> Any:
     """Join two real (batch, k) arrays or wires along their last axis."""
     return rec.concatenate([a, b], 1) if isinstance(a, Wire) else np.hstack([a, b])
