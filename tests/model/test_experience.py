@@ -55,6 +55,32 @@ def test_ordinary_parameters_are_seldom_flagged(runs, frames, count):
     assert np.mean([np.any(list(x), axis=0) for x in signs]) < 0.03
 
 
+def smooth(count, seed):
+    covariance = np.exp(-8 * np.subtract.outer(*[np.linspace(0, 1, 33)] * 2) ** 2)
+    return np.tanh(rng(seed).multivariate_normal(np.zeros(33), covariance, count, method="eigh"))
+
+
+def test_fine_detail_is_flagged_where_few_runs_leave_room_for_roughness():
+    u, new = smooth(30, 0), smooth(500, 1)
+    model = fitted(u=u)
+    ripple = 0.1 * np.cos(np.pi * np.arange(33))
+    assert model.unfamiliar(new).mean() < 0.05
+    assert model.unfamiliar(new.round(2)).mean() < 0.05
+    assert model.unfamiliar(new + ripple).all()
+
+
+def test_the_long_tail_of_a_parameter_is_no_gap():
+    def drawn(count, seed):
+        return dict(zip("abcdefgh", np.exp(0.5 * rng(seed).normal(size=(8, count))), strict=True))
+
+    models = [fitted(**drawn(150, seed)) for seed in range(4)]
+    signs = [x.experience.signs(x.inputs, drawn(500, 9)).items() for x in models]
+    between = [sum(flags.sum() for sign, flags in x if "between" in sign) / 500 for x in signs]
+    assert np.mean(between) < 0.01
+    lone = fitted(k=np.r_[np.linspace(1, 2, 50), 10])
+    assert lone.unfamiliar({"k": np.array([1.5, 6])}).tolist() == [False, True]
+
+
 def test_evaluate_leaves_out_the_training_samples():
     u = toys.waves(60, 0)
     model, data = fitted(u=u[:40]), samples({"u": u.astype(np.float32)})

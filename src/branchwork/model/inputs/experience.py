@@ -1,7 +1,9 @@
 """What a fitted model remembers of its training inputs, taken together.
 
 An input of a few numbers is a set of parameters. Each may be within its range while their
-combination is new, or lie between the only settings that were tried.
+combination is new, or lie between the only settings that were tried. A field may be no rougher
+than the training fields in all, and yet vary where they hardly did. An optimiser finds such fields,
+because the model's response to them is least known.
 """
 
 import math
@@ -13,7 +15,7 @@ import numpy as np
 
 from branchwork.model.inputs.embedding import nearest_rows, squared_distances
 from branchwork.model.inputs.specs import InputSpec, Readings, Specs
-from branchwork.model.inputs.statistics import MOST_PARAMETERS, InputStatistics
+from branchwork.model.inputs.statistics import MOST_PARAMETERS, NOISE, InputStatistics
 from branchwork.numerics.arrays import Array, require
 
 MOST_TRIED = 1000  # The file keeps at most so many combinations.
@@ -22,9 +24,12 @@ THINNEST = 0.02  # Whitening assumes this much deviation, so that rounding never
 NEAR = 0.3  # Within so many standard deviations of a tried combination, none is new.
 FEW_SETTINGS = 7  # Between up to so many repeated settings of a parameter, nothing is known.
 WIDE_GAP = 0.15  # Nor is it in a gap wider than this share of the range.
+TAIL, TAIL_GAP = 8, 0.5  # Among so many outermost values, chance leaves gaps up to this share.
 AT_SETTING = 0.02  # This share of a gap, at each end, still counts as the setting.
 LEADING = 3  # So many scores of each field take part in the ties between inputs.
 TIED = 0.03  # A tie leaves less than this share of the variance.
+COARSE_MODES = 32  # A field's fine detail lies beyond a third as many modes as runs, or this many.
+FINE_MARGIN = 1.5  # Fine detail is new from this many times the most that a held-out run had.
 SAME_DIGITS, SAME_PLACE = 3e-6, 1e-4  # Rounding, relative to a reading and to an input's deviation.
 
 
@@ -86,19 +91,32 @@ class Experience:
         combinations: Those of the parameters, if there are any.
         ties: Columns t for which |(features, 1) · t| < 1 held with room to spare in training. The
             features are the parameters and each field's leading scores.
+        detail: A row (modes, limit) for each field. Its fine detail is the root mean square of
+            what so many leading modes leave out, and is new above the limit. 0 modes mean no test.
     """
 
     fingerprints: Array
     combinations: Combinations | None = None
     ties: Array | None = None
+    detail: Array | None = None
 
     @classmethod
     def of(cls, specs: Specs, batches: Iterable[Readings], groups: Array | None) -> Self:
         """Record all the samples of a fit, for inputs that have their statistics."""
-        parts = [(_fingerprints(specs, batch), *_features(specs, batch)) for batch in batches]
+        fields = _fields(specs)
+        parts = [
+            (
+                _fingerprints(specs, batch),
+                *_features(specs, batch),
+                *(_coordinates(x, batch[name], _fine_modes(x)) for name, x in fields.items()),
+            )
+            for batch in batches
+        ]
         prints, *blocks = map(np.vstack, zip(*parts, strict=True))
+        blocks, spectra = blocks[: len(fields) + 1], blocks[len(fields) + 1 :]
         combinations = Combinations.of(blocks[0], groups) if blocks[0].size else None
-        return cls(prints, combinations, _ties(blocks))
+        detail = [_detail(*pair, groups) for pair in zip(fields.values(), spectra, strict=True)]
+        return cls(prints, combinations, _ties(blocks), np.array(detail) if detail else None)
 
     def recognises(self, specs: Specs, batch: Readings) -> Array:
         """Return for each sample whether it is, but for rounding, a training sample."""
@@ -113,9 +131,17 @@ class Experience:
 
     def signs(self, specs: Specs, batch: Readings) -> dict[str, Array]:
         """Return each joint sign of novelty in words, with flags for the samples that show it."""
+        signs = dict[str, Array]()
+        if self.detail is not None:
+            for (name, known), (modes, limit) in zip(
+                _fields(specs).items(), self.detail, strict=False
+            ):
+                if modes:
+                    fine = _coordinates(known, batch[name], int(modes))[:, -1]
+                    signs[f"{name!r} has fine detail that they lacked"] = fine > limit
         if self.combinations is None and self.ties is None:
-            return {}
-        blocks, signs = _features(specs, batch), dict[str, Array]()
+            return signs
+        blocks = _features(specs, batch)
         if tried := self.combinations:
             names = [
                 k for k, x in specs.items() if _is_parameters(x) for _ in range(math.prod(x.shape))
@@ -142,15 +168,55 @@ def _is_parameters(spec: InputSpec) -> bool:
     return math.prod(spec.shape) <= MOST_PARAMETERS
 
 
+def _fields(specs: Specs) -> dict[str, InputStatistics]:
+    return {name: _statistics(spec) for name, spec in specs.items() if not _is_parameters(spec)}
+
+
 def _features(specs: Specs, batch: Readings) -> list[Array]:
     """All the parameters as one (n, k) block, and then the leading scores of each field."""
     flat = {k: batch[k].reshape(-1, math.prod(spec.shape)) for k, spec in specs.items()}
     none = next(iter(flat.values()))[:, :0]
-    fields = {name: _statistics(spec) for name, spec in specs.items() if not _is_parameters(spec)}
+    fields = _fields(specs)
     return [
         np.hstack([none, *(x for name, x in flat.items() if name not in fields)]),
         *((flat[name] - x.mean) @ x.modes[:LEADING].T for name, x in fields.items()),
     ]
+
+
+def _fine_modes(known: InputStatistics) -> int:
+    """Return how many modes `_detail` needs: none if the field's own tests reach far enough."""
+    return len(known.modes) if known.tested < min(COARSE_MODES, len(known.modes)) else 0
+
+
+def _coordinates(known: InputStatistics, readings: Array, modes: int) -> Array:
+    """Return (n, modes + 1): the scores on the leading modes, and the length of what is left.
+
+    All are divided by the root of the number of readings, so a length is a root mean square.
+    """
+    away = readings.reshape(-1, len(known.mean)) - known.mean
+    scores = away @ known.modes[:modes].T
+    rest = np.einsum("nm,nm->n", away, away) - np.sum(scores**2, axis=1)
+    return np.c_[scores, np.sqrt(rest.clip(min=0))] / math.sqrt(len(known.mean))
+
+
+def _detail(known: InputStatistics, coordinates: Array, groups: Array | None) -> tuple[int, float]:
+    """Return a field's number of coarse modes, and the limit on what lies beyond them.
+
+    Half of the runs give the modes, and the other half show how much those leave out.
+    """
+    rows = np.unique(np.float32(coordinates[:, :1]), axis=0, return_index=True)[1]
+    runs = np.unique(rows if groups is None else groups[rows], return_inverse=True)[1]
+    modes = min((int(runs.max()) + 1) // 3, COARSE_MODES, coordinates.shape[1] - 1)
+    if modes <= known.tested:
+        return 0, 0.0
+    most = 0.0
+    for half in runs % 2 == 0, runs % 2 == 1:
+        seen, new = coordinates[rows[half], :-1], coordinates[rows[~half]]
+        away = new[:, :-1] - seen.mean(axis=0)
+        axes = np.linalg.svd(seen - seen.mean(axis=0), full_matrices=False)[2][:modes]
+        left = np.linalg.norm(np.c_[away - away @ axes.T @ axes, new[:, -1]], axis=1)
+        most = max(most, left.max())
+    return modes, max(FINE_MARGIN * most, NOISE * known.deviation)
 
 
 def _fingerprints(specs: Specs, batch: Readings) -> Array:
@@ -187,7 +253,9 @@ def _gaps(values: Array, log: bool) -> list[tuple[float, float]]:
     places = np.log(settings) if log else settings
     widths = np.diff(places)
     few = len(settings) <= min(FEW_SETTINGS, len(values) / 2)
-    wide = few | (widths > np.ptp(places) * max(WIDE_GAP, 8 / len(settings)))
+    below = np.searchsorted(np.sort(values), settings[1:])
+    share = np.where(np.minimum(below, len(values) - below) <= TAIL, TAIL_GAP, WIDE_GAP)
+    wide = few | (widths > np.ptp(places) * np.maximum(share, 8 / len(settings)))
     ends = np.c_[places[:-1] + AT_SETTING * widths, places[1:] - AT_SETTING * widths][wide]
     return [(low, high) for low, high in (np.exp(ends) if log else ends)]
 
