@@ -60,6 +60,24 @@ def test_the_residual_alone_trains_a_model(monkeypatch, tmp_path):
     assert model.export(tmp_path / "m.onnx")["difference"] < 1e-12
 
 
+@pytest.mark.parametrize("time", [None, (0, 1)])
+def test_the_residual_trains_a_model_where_flow_dominates(monkeypatch, tmp_path, time):
+    monkeypatch.setattr(residual, "WORK", 0.1)
+    channel = bw.AdvectionDiffusion(
+        (0, 1),
+        diffusion=0.03,
+        velocity=bw.Input(field=SMOOTH | {"transform": "-1 + 0.4*tanh(u)"}),
+        source="t*exp(-30*(x - 0.7)^2)" if time else "exp(-30*(x - 0.7)^2)",
+        nonlinearity="sin(u)",
+        boundary={"left": "neumann", "right": bw.Dirichlet(0)},
+        sampling=Sampling(points=(33, 13) if time else 33, tol=1e-4),
+        **({"time": time, "initial": 0} if time else {}),
+    )
+    model, test = bw.fit(channel, labels=False), bw.generate(channel, 10, seed=7)
+    assert bw.evaluate(model, test).relative_l2 < 1e-3
+    assert model.export(tmp_path / "m.onnx")["difference"] < 1e-10
+
+
 def test_the_equation_makes_up_for_few_samples():
     few, test = bw.Dataset(heated().inputs[:12], heated().outputs[:12]), heated()[12:]
     model = bw.fit(few, branch="kernel", problem=HEATED)

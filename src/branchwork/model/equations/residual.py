@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping
+import math
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from branchwork.errors import BranchworkError
-from branchwork.model.equations.terms import ProblemOnSensors, imposed
+from branchwork.model.equations.flow import FlowInverse
+from branchwork.model.equations.terms import Along, ProblemOnSensors, imposed
 from branchwork.numerics.arrays import Array
 from branchwork.numerics.bases import robin_modes
 from branchwork.numerics.interpolation import along, along_axes, on_grid
@@ -20,14 +22,17 @@ from branchwork.problems.equations import Burgers
 Terms = Mapping[str, Any]
 """Every slot's values on the grid, by name."""
 
+FLOWING = 10.0  # The Péclet number of the mean flow above which the preconditioner includes it.
+MOST_ENTRIES = 2**22  # of that preconditioner's matrices, which a training step must apply
+
 
 class Residual:
     """The weak form with the nodes' own quadrature, for (n, *grid) values in NumPy or JAX.
 
     `correction` divides the residual by the part of the equation that separates: its time
-    derivative, mean diffusion and mean decay. That is one step of an iteration towards the
-    solution, so its size is that of the error, and a loss made of it is well conditioned.
-    `readings` are some typical inputs, from which the means are taken.
+    derivative, mean diffusion and mean decay, and the mean `flow` if that dominates. That is one
+    step of an iteration towards the solution, so its size is that of the error, and a loss made of
+    it is well conditioned. `readings` are some typical inputs, from which the means are taken.
     """
 
     def __init__(
@@ -43,19 +48,25 @@ class Residual:
         )
         eigenvalues, self._modes = zip(*map(self._axis_modes, range(len(self.space))), strict=True)
         self._analysis = [v.T * x.weights for v, x in zip(self._modes, self.space, strict=True)]
-        self._inverse = self._separable_inverse(eigenvalues, self.terms(readings))
+        terms = self.terms(readings)
+        self._inverse = self._separable_inverse(eigenvalues, terms)
+        self.flow = self._flow_inverse(terms)
 
-    def terms(self, readings: Mapping[str, Array]) -> dict[str, Array]:
-        """Return the equation's coefficients and data on the grid, each as (n or 1, *grid)."""
+    def terms(self, readings: Mapping[str, Any], along: Along = along) -> dict[str, Any]:
+        """Return the equation's coefficients and data on the grid, each as (n or 1, *grid).
+
+        Readings may be wires, with the `along` for those.
+        """
         equation, names = self.equation, self.problem.slots.keys() - {"nonlinearity"}
-        terms = {name: equation.on_grid(name, readings, self.grid) for name in sorted(names)}
+        terms = {name: equation.on_grid(name, readings, self.grid, along) for name in sorted(names)}
         if isinstance(self.problem, Burgers):
             one = np.ones((1,) * (len(self.shape) + 1))
             terms |= {"diffusion": self.problem.viscosity * one, "source": terms.pop("forcing")}
         elif "diffusion" in equation.names:  # Polynomials overshoot at a jump.
             given = readings[equation.names["diffusion"]]
-            least = given.reshape(len(given), -1).min(axis=1)
-            terms["diffusion"] = np.maximum(terms["diffusion"].T, least / 2).T
+            least = given.reshape(given.shape[0], -1).min(1).reshape(-1, *[1] * len(self.shape)) / 2
+            excess = terms["diffusion"] - least
+            terms["diffusion"] = least + (excess + abs(excess)) / 2
         return terms
 
     def imposed(self, values: Any, terms: Terms) -> Any:
@@ -69,7 +80,10 @@ class Residual:
         P is the separable part of the equation, so u − P⁻¹r(u) lies nearer to the solution. `xp` is
         NumPy or `jax.numpy`.
         """
-        modes = along_axes(self._analysis, self._misfit(xp, values, terms))
+        misfit = self.misfit(values, terms, functools.partial(self._nonlinearity, xp))
+        if self.flow:
+            return self.flow(misfit, along)
+        modes = along_axes(self._analysis, misfit)
         inverse = self._inverse.astype(values.dtype)
         steady = self.problem.end is None
         modes = modes * inverse if steady else xp.einsum("...st,n...t->n...s", inverse, modes)
@@ -96,12 +110,22 @@ class Residual:
         squares = (values * values * self.weights.astype(values.dtype)).reshape(len(values), -1)
         return (squares.sum(axis=1) + np.finfo(values.dtype).tiny) ** 0.5
 
-    def _misfit(self, xp: Any, u: Any, terms: Terms) -> Any:
+    def misfit(
+        self, u: Any, terms: Terms, nonlinearity: Callable[[Any], Any], along: Along = along
+    ) -> Any:
         """Return the residual r(u) of the weak form, divided by the nodes' masses."""
-        problem, diffusion = self.problem, terms["diffusion"]
-        total = self._reaction(xp, u, terms) - terms["source"]
-        if problem.end is not None:
+        total = self._transport(u, terms, along) - terms["source"]
+        if "reaction" in terms:
+            total = total + terms["reaction"] * u
+        if "nonlinearity" in self.problem.slots:
+            total = total + nonlinearity(u)
+        if self.problem.end is not None:
             total = total + along(self.nodes[-1].slope, u, len(self.nodes))
+        return total
+
+    def _transport(self, u: Any, terms: Terms, along: Along) -> Any:
+        """The part of the residual from diffusion, flow, and fluxes through the boundary."""
+        problem, diffusion, total = self.problem, terms["diffusion"], 0
         for k, nodes in enumerate(self.space, 1):
             slope, speed = along(nodes.slope, u, k), self._speed(terms, k - 1)
             weak = nodes.slope.T * nodes.weights / nodes.weights[:, None]
@@ -115,9 +139,10 @@ class Residual:
         for side, condition in problem.sides.items():
             if not isinstance(condition, Dirichlet):
                 k, end = SIDES[side]
-                edge = np.eye(self.shape[k], dtype=u.dtype)[-end] / self.nodes[k].weights
-                edge = edge.astype(u.dtype).reshape(-1, *[1] * (len(self.shape) - 1 - k))
-                total = total + edge * diffusion * (condition.beta * u - terms[side])
+                edge = np.eye(self.shape[k])[-end] / self.nodes[k].weights
+                edge = edge.reshape(-1, *[1] * (len(self.shape) - 1 - k))
+                edge = edge.astype(getattr(u, "dtype", float))
+                total = total + (condition.beta * u - terms[side]) * diffusion * edge
         return total
 
     def _speed(self, terms: Terms, k: int) -> Any:
@@ -125,17 +150,40 @@ class Residual:
         name = "velocity" if len(self.space) == 1 else f"velocity_{self.space[k].axis.name}"
         return terms[name] if name in terms and self.problem.slots[name].constant != 0 else None
 
-    def _reaction(self, xp: Any, u: Any, terms: Terms) -> Any:
-        total = terms["reaction"] * u if "reaction" in terms else 0
-        if (slot := self.problem.slots.get("nonlinearity")) is None:
-            return total
+    def _nonlinearity(self, xp: Any, u: Any) -> Any:
+        slot = self.problem.slots["nonlinearity"]
         if xp is np:
-            return total + slot(u=u)
+            return slot(u=u)
         if slot.formula is None:
             raise BranchworkError(
                 'Training on the residual needs the nonlinearity as a formula, such as "u*(1 - u)".'
             )
-        return total + slot.formula(xp, u=u)
+        return slot.formula(xp, u=u)
+
+    def _flow_inverse(self, terms: Terms) -> FlowInverse | None:
+        """Return the inverse of the linear part with mean coefficients, if its flow dominates.
+
+        The means are over the samples and the time. The flow must also outweigh its own variation.
+        """
+        steady, dimension = self.problem.end is None, len(self.space)
+        size, length = math.prod(self.shape[:dimension]), max(x.axis.length for x in self.space)
+        over = 0 if steady else (0, -1)
+        means = {name: x.mean(over, keepdims=True) for name, x in terms.items()}
+        common, whole = (
+            sum(np.mean(x**2) for name, x in some.items() if name.startswith("velocity"))
+            for some in (means, terms)
+        )
+        diffusion = float(means["diffusion"].mean())
+        flowing = math.sqrt(common) * length > FLOWING * diffusion and common > whole / 2
+        if not flowing or size**2 * (1 if steady else 2 * self.shape[-1]) > MOST_ENTRIES:
+            return None
+        units = np.eye(size).reshape(size, *self.shape[:dimension], *[1] * (not steady))
+        decay = np.maximum(means.get("reaction", 0), steady * diffusion / length**2)
+        columns = self._transport(units, means | dict.fromkeys(self.problem.sides, 0), along)
+        walls = sum(mask for name, mask in self.faces.items() if name != "initial")
+        free = np.broadcast_to(walls, units[:1].shape).ravel() == 0
+        operator = (columns + decay * units).reshape(size, size).T
+        return FlowInverse(operator, free, None if steady else self.nodes[-1].slope)
 
     def _separable_inverse(self, eigenvalues: tuple[Array, ...], terms: Terms) -> Array:
         """Return the inverse of the separable part in the modes: a number, or a matrix in time."""

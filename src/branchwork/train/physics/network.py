@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
@@ -15,7 +15,7 @@ from branchwork.circuits import recording as rec
 from branchwork.circuits.backends import eager
 from branchwork.circuits.backends.jax_graph import evaluate
 from branchwork.circuits.graph import Wire
-from branchwork.model.equations.residual import Residual
+from branchwork.model.equations.residual import Residual, Terms
 from branchwork.model.equations.terms import imposed
 from branchwork.numerics.arrays import Array
 from branchwork.train.branches.layers import drawn, perceptron, with_ones
@@ -30,6 +30,11 @@ BATCH, RATE, MOST_STEPS = 48, 3e-3, 60_000
 # The residual carries the training, so labels are few and light. They correct its discretisation.
 LABELLED_BATCH, LABEL_WEIGHT, LABELLED_SAMPLES = 8, 0.3, 1024
 LABELLED_POINTS, OWN_POINTS = 256, 32  # Of a sample: if all share their points, and if not.
+# The corrections that end a network where flow dominates: the most, the lengths that are tried, the
+# share of the residual that two must leave at most, and the residual of the grid's own size.
+MOST_CORRECTIONS, LENGTHS, GAINING, SETTLED = 24, (0.3, 0.5, 0.7, 1.0), 0.9, 3e-4
+TRIED = 96  # inputs on which the lengths are chosen
+KNOTS, KNOT_RANGE = 513, 2.0  # of the nonlinearity's table, and its reach over the values seen
 PER_NODE_PRODUCT = 2.5e-10  # nominal seconds for a node of the grid and a node of one of its axes
 
 
@@ -76,6 +81,38 @@ class ResidualNetwork:
         }
         return imposed(self.free(self.components.scores(*_columns(readings))), residual.faces, data)
 
+    def corrected(self, weights: Mapping[str, Array]) -> Callable[[Mapping[str, Wire]], Wire]:
+        """Return the network followed by steps u ← u − ω P⁻¹r(u), if the flow dominates.
+
+        Flow carries each feature of the inputs to a place that depends on the velocity, which an
+        MLP learns poorly. Each length ω is the one that lowers the residual most.
+        """
+        residual, flow = self.residual, self.residual.flow
+        if not flow:
+            return self
+        some = {name: x[-TRIED:] for name, x in self.readings.items()}
+        terms, (free,) = residual.terms(some), eager.run(self.free, [self.scores(some)], weights)
+        values = residual.imposed(free, terms)
+        knots = KNOT_RANGE * np.abs(values).max() * np.linspace(-1, 1, KNOTS)
+        if not (lengths := _lengths(residual, values, terms)):
+            return self
+
+        def nonlinearity(u: Wire) -> Wire:
+            table = residual.problem.slots["nonlinearity"](u=knots)
+            known = np.isfinite(table)
+            return rec.polyline(u, knots[known], table[known])
+
+        def network(readings: Mapping[str, Wire]) -> Wire:
+            terms = residual.terms(readings, rec.along)
+
+            def step(u: Wire, length: Wire) -> Wire:
+                misfit = residual.misfit(u, terms, nonlinearity, rec.along)
+                return u - flow(misfit, rec.along) * length
+
+            return rec.loop(step, [self(readings)], [np.array(lengths)])[0]
+
+        return network
+
     def loop(self, labels: Task | None) -> Loop:
         """Return the loop that lowers the mean relative residual, and the error on any `labels`."""
         residual, terms = self.residual, _single(self.residual.terms(self.readings))
@@ -100,6 +137,7 @@ class ResidualNetwork:
             return jnp.mean(errors / sizes.clip(0.1, 3)) + LABEL_WEIGHT * misfit
 
         grid_cost = PER_NODE_PRODUCT * BATCH * math.prod(residual.shape) * sum(residual.shape)
+        grid_cost += PER_NODE_PRODUCT * BATCH * (residual.flow.entries if residual.flow else 0) / 4
         state, cost = State.of(graph.weights), step_cost(graph) + grid_cost
         return Loop(loss, (scores, data), state, BATCH, RATE, cost, MOST_STEPS, self.seed)
 
@@ -141,6 +179,30 @@ class _Labelled:
         misses, true = (values - self.values[rows]) / self.size, self.values[rows] / self.size
         squares = (jnp.mean(x**2, axis=1) for x in (misses, true))
         return jnp.mean(jnp.sqrt((next(squares) + 1e-20) / next(squares).clip(0.01)))
+
+
+def _lengths(residual: Residual, values: Array, terms: Terms) -> list[float]:
+    """Return the lengths of the corrections that lower the relative residuals' root mean square."""
+    sizes = residual.norms(values)
+    sizes = sizes.clip(min=0.1 * sizes.mean())
+
+    def measured(values: Array) -> tuple[float, Array, Array]:
+        with np.errstate(all="ignore"):
+            change = residual.correction(np, values, terms)
+            left = np.sqrt(np.mean((residual.norms(change) / sizes) ** 2))
+        return float(np.fmin(left, np.inf)), values, change
+
+    left, values, change = measured(values)
+    lengths, history = list[float](), [math.inf, left]
+    while len(lengths) < MOST_CORRECTIONS and left > SETTLED:
+        trials = {x: measured(values - x * change) for x in LENGTHS}
+        length = min(trials, key=lambda x: trials[x][0])
+        left, values, change = trials[length]
+        if not left < min(history[-1], GAINING * history[-2]):
+            break
+        lengths.append(length)
+        history.append(left)
+    return lengths
 
 
 def _columns(readings: Mapping[str, Any]) -> list[Any]:

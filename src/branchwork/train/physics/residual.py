@@ -144,10 +144,11 @@ class _Training:
         weights, self.finished = self.loop.run(effort), effort.deadline is None
         residual, task = self.network.residual, self.task
         grid = TrunkGrid(residual.equation, task.output)
+        network = self.network.corrected(weights)
         matrices = [x.matrix(grid.nodes[x.axis.name]) for x in residual.nodes]
 
         def branch(*inputs: Wire) -> Wire:
-            found = self.network(dict(zip(task.fields, inputs, strict=True)))
+            found = network(dict(zip(task.fields, inputs, strict=True)))
             return trunks.on_axes(matrices, found.reshape(found.shape[0], -1, 1)) / task.scales
 
         def project(values: Wire) -> Wire:
