@@ -148,10 +148,12 @@ class Scaling(bw.Branch):
         return Solved(lambda _: replace(step, details={"equation": "u_t = r u"}))
 
 
-def test_a_step_is_scored_by_its_roll_outs():
+def test_a_step_is_scored_by_its_roll_outs(monkeypatch):
     task = task_of(bw.Trajectories(waves(5, 11, gain=lambda t: 0.9**t)), seed=0)
     step = Scaling(0.99).start(task, Brief()).advance(Effort())
     np.testing.assert_allclose(step.errors(task, np.arange(10)), 1.1 ** np.arange(1, 11) - 1)
+    monkeypatch.delattr("branchwork.train.rolling.Runner")  # No window is rolled out twice.
+    np.testing.assert_allclose(step.errors(task, np.array([7, 2])), [1.1**8 - 1, 1.1**3 - 1])
 
 
 @pytest.mark.parametrize(("factor", "equation"), [(0.9, "u_t = r u"), (0.97, None)])

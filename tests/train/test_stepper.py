@@ -137,6 +137,8 @@ def test_pairs_that_no_evolution_relates_get_no_equation_and_little_work():
     assert "equation" not in candidate.advance(Effort(30.0)).details
     assert candidate.finished
     assert candidate.search.work < 2
+    stopped = recurrent.BRANCH.start(candidate.task, Brief(0.05, stopped=lambda: True))
+    assert stopped.search.work < candidate.search.work / 4
 
 
 def test_an_inflow_that_changes_in_time_is_held_at_its_wall():

@@ -46,6 +46,8 @@ class Surrogate:
     weights: dict[str, Array] = field(default_factory=dict)
     details: dict[str, Any] = field(default_factory=dict)
     geometry: MeshGeometry | None = None
+    # The errors of each window of a task that has been rolled out, by the window's first row.
+    _rolled: dict[Task, dict[int, Array]] = field(default_factory=dict, init=False, repr=False)
 
     def predict(self, task: Task, rows: Array, inputs: Sequence[Array] | None = None) -> Array:
         """Return the scaled (n, q, c) outputs of some samples, from their inputs or from others."""
@@ -63,7 +65,7 @@ class Surrogate:
         A step in time is fed its own predictions, as it will be in use.
         """
         if isinstance(task.data, Pairs):
-            return rolled_errors(self, task, rows)
+            return rolled_errors(self, task, rows, self._rolled.setdefault(task, {}))
         return task.errors(self.predict(task, rows), rows)
 
     def error(self, task: Task, rows: Array) -> float:
@@ -147,12 +149,15 @@ class Brief:
             learns what that leaves. It is None for the first branch.
         raced: The race's own candidate, when the winner is fitted again to other rows. Its form
             may be reused. Its weights may not, as they have seen the rows that are now held out.
+        stopped: Says that the time for all training is up, or that Ctrl-C has come. A long `start`
+            should ask it now and then.
     """
 
     baseline: float = 1.0
     work: float = 40.0
     base: Callable[[], Surrogate] | None = None
     raced: Candidate | None = None
+    stopped: Callable[[], bool] = lambda: False
 
 
 @runtime_checkable

@@ -9,10 +9,14 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextvars import copy_context
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import TypeVar
 
 from branchwork.runtime import progress, resources
 from branchwork.train.candidate import Effort
 from branchwork.train.optimise import devices
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +33,10 @@ class Clock:
     def left(self) -> float:
         """Return the seconds until the deadline."""
         return math.inf if self.deadline is None else self.deadline - devices.now()
+
+    def is_up(self) -> bool:
+        """Return whether the deadline has passed or Ctrl-C has come."""
+        return self.cancelled.is_set() or self.left() < 0
 
     def sooner(self, seconds: float) -> Clock:
         """Return the clock whose deadline, if there is one, comes this much sooner."""
@@ -48,6 +56,12 @@ class Clock:
             efforts.append(Effort(work, until, notify=partial(progress.report, stage)))
         progress.report(stage, 0)
         return efforts
+
+    def map(self, job: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+        """Return the results of jobs that must all be done, `lanes` at a time."""
+        with ThreadPoolExecutor(self.lanes) as pool:
+            contexts = [copy_context() for _ in items]
+            return list(pool.map(lambda context, x: context.run(job, x), contexts, items))
 
     def run(self, job: Callable[[int], None], efforts: Sequence[Effort]) -> None:
         """Call `job(k)` for the k-th effort, in order and `lanes` at a time.

@@ -29,7 +29,7 @@ def finalists(race: Race, source: Source, assemble: Assemble) -> list[Finalist]:
     found, split = [], race.task.split
     samples = [source.samples(row[None]).loaded() for row in np.resize(split.training, CALLS)]
     for entrant in sorted(race.contenders, key=lambda x: x.error)[:MOST]:
-        if entrant.error == np.inf:
+        if entrant.error == np.inf or (found and race.clock.is_up()):
             break
         model, times = assemble(race.task, entrant.best), []
         for sample in samples:

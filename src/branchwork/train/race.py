@@ -15,6 +15,7 @@ from itertools import accumulate
 
 import numpy as np
 
+from branchwork.data.pairs import Pairs
 from branchwork.errors import BranchworkError
 from branchwork.train.branches.catalogue import BASELINE
 from branchwork.train.candidate import Branch, Brief, Candidate, Effort, Surrogate
@@ -36,6 +37,9 @@ LAG = 3.0, 1.5  # How far an outlook may trail the leader's: after its first rou
 AGREEMENT = 1.15  # Unlike branches whose errors are within this factor have met a common floor.
 BELOW_FLOOR = 0.25  # A branch stops once some error is this share of its floor, which is rough.
 SPARE = 0.25  # Branches that were left out may spare this share of a round, which is worth using.
+# Measuring a model and its bars takes so many times as long as scoring it: or, for a step in time
+# whose runs are rolled out from several frames, so many.
+SCORINGS, STEP_SCORINGS = 4, 6
 TIE = 1.01  # A later branch must be this much better to win, as less is chance.
 # Beyond so many points in space, each start is dear. So the first two branches run alone, and no
 # others start if one of them leaves less than this share of the direct branches' error.
@@ -46,7 +50,8 @@ MANY_POINTS, OPENERS, DECISIVE = 2**14, 2, 0.02
 class Entrant:
     """A branch in the race, with the work and the validation error of each of its rounds.
 
-    `base` is the best direct entrant when it entered, and `baseline` its error.
+    `base` is the best direct entrant when it entered, and `baseline` its error. `training` is the
+    seconds that all its rounds took, and `scoring` those in which the last one was scored.
     """
 
     branch: Branch
@@ -56,6 +61,8 @@ class Entrant:
     works: list[float] = field(default_factory=list)
     errors: list[float] = field(default_factory=list)
     best: Surrogate | None = None
+    training: float = 0.0
+    scoring: float = 0.0
 
     @property
     def error(self) -> float:
@@ -76,13 +83,13 @@ class Entrant:
             return self.error / FIRST_ROUND_GAIN
         return self.error * min(max(self.errors[-1] / self.errors[-2], BEST_RATIO), 1.0) ** TREND
 
-    def started(self, task: Task, work: float) -> Candidate:
+    def started(self, task: Task, work: float, stopped: Callable[[], bool] = bool) -> Candidate:
         """Return a new candidate, for the race or, once it has raced, for other training rows."""
         base, raced = self.base, self.candidate
         fitted = None
         if base and (best := base.best):
             fitted = cache(lambda: base.refit(task, Effort()) if raced else best)
-        return self.branch.start(task, Brief(self.baseline, work, fitted, raced))
+        return self.branch.start(task, Brief(self.baseline, work, fitted, raced, stopped))
 
     def refit(self, task: Task, effort: Effort) -> Surrogate:
         """Fit the branch to other rows in the rounds that it raced, shortened to fit `effort`."""
@@ -90,7 +97,8 @@ class Entrant:
             return replace(self.started(task, math.inf).advance(effort), name=self.branch.name)
         total, end = sum(self.works), effort.deadline
         scale = min(1.0, effort.work / total)
-        candidate, start = self.started(task, scale * total), devices.now()
+        candidate = self.started(task, scale * total, Clock(end, 1, effort.cancelled).is_up)
+        start = devices.now()
         for work, done in zip(self.works, accumulate(self.works), strict=True):
             until = end and start + (end - start) * done / total
             model = candidate.advance(replace(effort, work=scale * work, deadline=until))
@@ -145,6 +153,12 @@ class Race:
         stopped = self.hurried or self.clock.cancelled.is_set()
         return stopped or (rivals and self.clock.deadline is not None)
 
+    @property
+    def closing(self) -> float:
+        """The seconds in which one fit of the leader is likely to be measured and calibrated."""
+        scorings = STEP_SCORINGS if isinstance(self.task.data, Pairs) else SCORINGS
+        return scorings * self.leader.scoring if self.contenders else 0.0
+
     def run(self, share: float = 1.0, rounds: Sequence[float] | None = None) -> Surrogate:
         """Race to the end or until Ctrl-C, and return the leader's best result.
 
@@ -185,8 +199,8 @@ class Race:
         self.hurried |= late
         return promising and not late
 
-    def _train(self, branches: list[Branch], clock: Clock, lengths: Sequence[float]) -> None:
-        clocked = clock.deadline is not None
+    def _train(self, branches: list[Branch], whole: Clock, lengths: Sequence[float]) -> None:
+        clock, clocked = whole, whole.deadline is not None
         if clocked:
             # Choosing among the results of several rounds would be learning from the outputs.
             least = max(x.least_work if x.supervised else math.inf for x in branches)
@@ -202,6 +216,7 @@ class Race:
             if clock.cancelled.is_set():
                 return
             branches = self.hopeful = self._survivors(branches)
+            clock = whole.sooner(self.closing)
             if not branches or (left := clock.left()) < SHORTEST_SOLVE:
                 return
         if clocked and left > SPARE * lengths[-1]:
@@ -256,11 +271,21 @@ class Race:
 
         def advance(place: int) -> None:
             entrant, effort, branch = entrants[place], efforts[place], branches[place]
-            if place >= clock.lanes and branch in self.optional and self.clock.left() < SHORTEST:
+            if place >= clock.lanes and branch in self.optional and clock.left() + later < SHORTEST:
+                self.hurried |= not entrant.errors
                 return
-            entrant.candidate = entrant.candidate or entrant.started(self.task, effort.work + later)
+
+            def stopped() -> bool:
+                cancelled = effort.cancelled.is_set() and not entrant.errors  # in its first round
+                return cancelled or clock.left() + later < 0
+
+            start, work = devices.now(), effort.work + later
+            entrant.candidate = entrant.candidate or entrant.started(self.task, work, stopped)
             model = replace(entrant.candidate.advance(effort), name=branch.name)
+            trained = devices.now()
             error = model.error(self.task, self.task.split.validation[:MOST_MEASURED])
+            entrant.training += trained - start
+            entrant.scoring = devices.now() - trained
             results[place] = model, math.inf if math.isnan(error) else error
             for other in range(place + 1, len(branches)):
                 if error < BELOW_FLOOR * branches[other].floor:

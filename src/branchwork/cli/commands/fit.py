@@ -1,5 +1,6 @@
 """`branchwork fit`."""
 
+import time
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,6 +12,7 @@ from branchwork.errors import BranchworkError
 from branchwork.runtime import files
 
 BRANCHES = "auto, linear, kernel, mlp, rational, implicit, unrolled or recurrent."
+AROUND = 0.6  # The seconds in which Python starts, and in which it writes the model and ends.
 
 
 def run(
@@ -19,7 +21,7 @@ def run(
     ],
     output: Annotated[Path, typer.Option("--output", "-o", help="The model file to write.")],
     seconds: Annotated[
-        float | None, typer.Option(help="A budget by the clock. By default, a fixed effort.")
+        float | None, typer.Option(help="For the whole command. By default, a fixed effort.")
     ] = None,
     seed: options.Seed = 0,
     branch: Annotated[str, typer.Option(help=BRANCHES)] = "auto",
@@ -38,11 +40,12 @@ def run(
     as_json: options.Json = False,
 ) -> None:
     """Fit a DeepONet to data, and say where its error comes from. Ctrl-C keeps the best so far."""
+    started = time.monotonic() - AROUND
     from branchwork.cli.summary import describe
     from branchwork.problems.loading import as_problem, is_problem
     from branchwork.runtime import checkpoints
     from branchwork.train.finalists import Finalist
-    from branchwork.train.fit import fit
+    from branchwork.train.fit import fit, seconds_left
 
     files.check_writable(output)
     if is_problem(data):
@@ -55,7 +58,7 @@ def run(
         training = choice.read(data)
     equation = as_problem(problem, overrides) if problem else None
     leading, kept = cluster.join(coordinator, process), checkpoints.beside(output)
-    chosen = seconds, seed, branch, trunk, equation, labels, positive
+    chosen = seconds_left(seconds, started), seed, branch, trunk, equation, labels, positive
     best: list[Finalist] = []
     with display.working():
         model = fit(training, *chosen, p=p, compare=best.extend, checkpoint=kept, memory=memory)

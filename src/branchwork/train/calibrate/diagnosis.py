@@ -14,8 +14,15 @@ from branchwork.model.budget import Budget
 from branchwork.numerics.arrays import Array
 from branchwork.numerics.scattered import radial_matrix
 from branchwork.train.branches.catalogue import BASELINE
-from branchwork.train.calibrate.validation import Fold, Validated, mean_error, probed
+from branchwork.train.calibrate.validation import (
+    Fold,
+    Validated,
+    has_large_steps,
+    mean_error,
+    probed,
+)
 from branchwork.train.candidate import Surrogate
+from branchwork.train.clock import Clock
 from branchwork.train.prepare.coarsening import lines_of
 from branchwork.train.prepare.geometry import is_even
 from branchwork.train.prepare.task import MOST_CENTRES, Task
@@ -26,6 +33,7 @@ MANY = 100  # Samples, with which a trained branch usually beats a direct one.
 UNFITTED = 0.75  # Where runs are known not to be lacking, the branch gets this share of the rest.
 LEAST_ORDER = 0.2  # At a lower power of their number, halving the error takes 32 times the runs.
 MOST_ORDER = 1.5  # An error that fell more steeply up to now soon slows down to this.
+FEW_PROBES = 8  # Samples whose sensors are thinned, where predictions are dear or time is up.
 SENSORS_SHARE = 0.1  # of the squared error: thinning shows less than the sensors really miss
 ADVICE = {
     "sensors": "The inputs vary between their sensors: more sensors would help most.",
@@ -61,7 +69,7 @@ def diagnose(winner: Validated, race: Race | None = None, trunk_chosen: bool = F
     for name, estimate in (
         ("noise", noisy),
         ("trunk", math.sqrt(max(_trunk(task, model, own) ** 2 - 1.2 * noisy**2, 0))),
-        ("sensors", _sensors(task, model, own)),
+        ("sensors", _sensors(task, model, own, race.clock if race else Clock())),
     ):
         floor[name] = min(estimate**2, left)
         left -= floor[name]
@@ -156,11 +164,13 @@ def _trunk(task: Task, model: Surrogate, rows: Array) -> float:
     return float(task.errors(best, rows).mean())
 
 
-def _sensors(task: Task, model: Surrogate, rows: Array) -> float:
+def _sensors(task: Task, model: Surrogate, rows: Array, clock: Clock) -> float:
     """Extrapolate to all sensors how far predictions move with every second and every fourth."""
     rough = [k for k in range(len(task.inputs)) if not (task.on_mesh or _resolved(task, k))]
     if not rough:
         return 0.0
+    if has_large_steps(task) or clock.is_up():
+        rows = rows[:: math.ceil(len(rows) / FEW_PROBES)]
     moves, predicted = [], model.predict(task, rows)
     for stride in (2, 4):
         inputs = [

@@ -18,6 +18,7 @@ from branchwork.model.trust.calibration import HeldOutFold
 from branchwork.model.trust.growth import LEVELS, pattern
 from branchwork.numerics.arrays import Array
 from branchwork.runtime import progress
+from branchwork.train.clock import Clock
 from branchwork.train.rolling import WORST
 
 STARTS = 3  # frames of each held-out run from which it is rolled out
@@ -65,18 +66,18 @@ class HeldOutRuns:
         self.steps = runs.frames - layout.past
         most = int(np.clip(MOST_VALUES // (self.steps * KEPT_VALUES), 5, MOST_RUNS))
         groups = [np.unique(x.groups)[: -(-most // len(folds))] for x in folds]
-        self.numbers, self.runs = np.hstack(groups), runs
+        self.numbers, self.runs, self.clock = np.hstack(groups), runs, Clock()
         tried = (replace(x.model, inputs=model.inputs, support=model.support) for x in folds)
         self.folds = list(zip(tried, groups, strict=True))
 
     @cached_property
     def _starts(self) -> list[_Rolled]:
-        found = []
-        for place, start in enumerate(np.unique(self.steps * np.arange(STARTS) // STARTS)):
-            progress.report("Rolling out the held-out runs", place / STARTS)
-            each = (self._rolled(model, self.runs[some, start:]) for model, some in self.folds)
-            found.append(_Rolled(*map(np.concatenate, zip(*each, strict=True))))
-        return found
+        starts, count = np.unique(self.steps * np.arange(STARTS) // STARTS), len(self.folds)
+        progress.report("Rolling out the held-out runs")
+        jobs = [(model, self.runs[some, start:]) for start in starts for model, some in self.folds]
+        each = self.clock.map(lambda job: self._rolled(*job), jobs)
+        by_start = (each[k : k + count] for k in range(0, len(each), count))
+        return [_Rolled(*map(np.concatenate, zip(*x, strict=True))) for x in by_start]
 
     def _rolled(self, model: DeepONet, runs: Trajectories) -> list[Array]:
         run, frames = followed(model, self.layout, self.masses, runs)
@@ -126,14 +127,18 @@ class HeldOutRuns:
         error that changes from frame to frame shows only in the product for one frame, above the
         noise. Two standard errors are added, as a much smaller error cannot be told from zero.
         """
-        past, products = self.layout.past, []
+        past = self.layout.past
         if self.steps < past + 3:
             return math.inf
-        for model, some in self.folds:
-            early, late = (self._misses(model, self.runs[some, k:]) for k in (0, past))
-            for (same, later), own in zip(pairwise(islice(early, past, None)), late, strict=False):
-                products.append([metric.mean_known(own * x, (1, 2)) for x in (later, same)])
-        both = np.hstack(products)
+
+        def products(fold: tuple[DeepONet, Array]) -> Array:
+            early, late = (self._misses(fold[0], self.runs[fold[1], k:]) for k in (0, past))
+            steps = zip(pairwise(islice(early, past, None)), late, strict=False)
+            return np.hstack(
+                [[metric.mean_known(own * x, (1, 2)) for x in pair[::-1]] for pair, own in steps]
+            )
+
+        both = np.hstack(self.clock.map(products, self.folds))
         apart, together = both[:, ~np.isnan(both[0])]
         square = max(apart.mean(), together.mean() - (NOISE_DOUBT * noise) ** 2, 0)
         return math.sqrt(square + 2 * apart.std() / math.sqrt(len(apart)))

@@ -32,6 +32,7 @@ CHEAP_GROUPS, CHEAP_ROWS, CHEAP_VALUES = 1500, 5000, 2**23
 CLOSE = 3.0  # A few validation groups cannot rank branches whose errors are within this factor.
 REFIT_SHARE = 0.7  # The share of the race's time that its winner needs to train again by itself.
 REFIT_WORK = 256.0  # Nominal seconds for all refits: a default fit then ends in two minutes.
+STEP_SHARE = 0.5  # The least share of the time for the race between steps in time.
 WORSE = 1.1  # A last fit that errs this much more than the first fold's model has gone astray.
 ASTRAY = 4.0  # So has a fold that errs this much more than the last fit on its own training runs.
 LARGE_STEP = 2**12  # values; such steps are probed in few runs, as each run is rolled out whole
@@ -133,15 +134,17 @@ class Validated:
         return replace(self, model=model, folds=folds)
 
 
-def share_for_race(split: Split, clock: Clock) -> float:
+def share_for_race(task: Task, clock: Clock) -> float:
     """Return the share of the time that the race may take, so that its winner can be refitted.
 
-    A short time all goes to the race, provided that its own fold gives the error bars.
+    A short time all goes to the race, provided that its own fold gives the error bars. For a step
+    in time it always does, so the race takes most of a short time, and fewer folds follow.
     """
-    fits = len(_dear_folds(split))
-    if len(split.calibration) or (fits == 1 and clock.left() < 6 * SHORTEST):
+    fits, short = len(_dear_folds(task.split)), clock.left() < 6 * SHORTEST
+    if len(task.split.calibration) or (fits == 1 and short):
         return 1.0
-    return 1 / (1 + REFIT_SHARE * math.ceil(fits / clock.lanes))
+    share = 1 / (1 + REFIT_SHARE * math.ceil(fits / clock.lanes))
+    return max(share, STEP_SHARE) if isinstance(task.data, Pairs) else share
 
 
 def validated(race: Race, dear: bool = False) -> Validated:
@@ -159,7 +162,7 @@ def validated(race: Race, dear: bool = False) -> Validated:
     if len(task.split.calibration):
         return _held_out(leader, raced, race.clock)
     if not leader.branch.direct:
-        return _trained_again(leader, raced, race.clock)
+        return _trained_again(race, raced)
     close = [x for x in race.contenders if x.branch.direct and x.error < CLOSE * leader.error]
     return _solved_again(close or [leader], task, race.clock, dear)
 
@@ -169,10 +172,15 @@ def mean_error(folds: Sequence[Fold]) -> float:
     return float(np.hstack([x.errors for x in folds]).mean())
 
 
+def has_large_steps(task: Task) -> bool:
+    """Return whether the samples are steps in time, so large that each prediction counts."""
+    return isinstance(task.data, Pairs) and task.data.values_per_sample >= LARGE_STEP
+
+
 def probed(task: Task) -> Array:
     """Return a few training rows, and the fewer the larger a sample is."""
     rows = task.split.training
-    if isinstance(task.data, Pairs) and task.data.values_per_sample >= LARGE_STEP:
+    if has_large_steps(task):
         rows = np.sort(rows)
     return rows[: np.clip(PROBED_VALUES // task.data.values_per_sample, *PROBES)]
 
@@ -206,13 +214,19 @@ def _solved_again(finalists: list[Entrant], task: Task, clock: Clock, dear: bool
     return Validated(last.task, last.model, results[best], halving)
 
 
-def _trained_again(leader: Entrant, first: Fold, clock: Clock) -> Validated:
+def _trained_again(race: Race, first: Fold) -> Validated:
     """The race's own result is the first fold. Its model stays if the last fit turns out worse."""
-    task, split = first.task, first.task.split
-    splits = _dear_folds(split)[1:]
+    task, split, leader = first.task, first.task.split, race.leader
+    splits, clock = _dear_folds(split)[1:], race.clock.sooner(race.closing)
+    if isinstance(task.data, Pairs) and clock.deadline is not None:
+        turns = int(max(clock.left(), 0) / (REFIT_SHARE * leader.training + race.closing))
+        if not turns:
+            return Validated.of(first)
+        splits = splits[: turns * clock.lanes - 1]
     if clock.cancelled.is_set() or (not splits and clock.left() < 1):
         return Validated.of(first)
     count, unhurried = len(splits), clock.deadline is None
+    clock = clock.sooner(min(race.closing * count / clock.lanes, clock.left() / 2))
     splits += [split.with_validation_trained_on(), *[split.with_share_trained_on(0.5)] * unhurried]
     work = REFIT_WORK / len(splits) if unhurried else math.inf
     efforts = clock.efforts(f"Cross-validating, {len(splits)} more fits", [work] * len(splits))
@@ -225,6 +239,11 @@ def _trained_again(leader: Entrant, first: Fold, clock: Clock) -> Validated:
 
     clock.run(refit, efforts)
     *others, last, half = results
+    if isinstance(task.data, Pairs) and not clock.cancelled.is_set():
+        # Roll-outs are dear and serial, so they are made here side by side. The models keep them.
+        jobs = [(x, first.rows if x is last else x.rows) for x in results if x]
+        jobs += [(x, probed(x.task)) for x in (first, *others, last) if x]
+        clock.map(lambda job: job[0].model.errors(job[0].task, job[1]), jobs)
     if last is None or not last.model.error(last.task, first.rows) <= WORSE * mean_error([first]):
         last = first
     folds = _converged([first, *filter(None, others)], last)

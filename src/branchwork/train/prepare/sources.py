@@ -27,11 +27,12 @@ from branchwork.model.scoring.evaluation import evaluate
 from branchwork.model.trust.calibration import HeldOutFold, cross_calibrated
 from branchwork.model.trust.support import Support
 from branchwork.numerics.arrays import Array
+from branchwork.numerics.grouping import dealt
 from branchwork.numerics.principal import enough
 from branchwork.numerics.sketching import sketched_axes
 from branchwork.runtime import progress
 from branchwork.train import trunks
-from branchwork.train.calibrate.validation import Validated, mean_error
+from branchwork.train.calibrate.validation import Fold, Validated, has_large_steps, mean_error
 from branchwork.train.candidate import Surrogate
 from branchwork.train.clock import Clock
 from branchwork.train.prepare.coarsening import INPUT_WEIGHT, Coarsening
@@ -44,7 +45,6 @@ from branchwork.train.race import Race
 
 Assemble = Callable[..., DeepONet]  # from a task and a surrogate, and perhaps a `support`
 
-MEMORY = 2.0  # Gigabytes, by default.
 BASE_BYTES, VALUE_BYTES = 0.7e9, 48  # A fit's memory: whatever its data, and for an output value.
 MEMORY_LANES = 2  # The lanes with which those were measured. Each holds a copy of the samples.
 WHOLE_VALUES = 2**27  # Up to this many values that are in memory already are all used.
@@ -53,6 +53,7 @@ PROBE_VALUES, MODE_VALUES, HELD_OUT_VALUES = 2**23, 2**23, 2**24
 FEWEST_HELD_OUT, FEWEST_KEPT = 20, 48  # Samples, whatever their size: enough for error bars.
 SPREAD_SAMPLES, SPREAD_VALUES = (150, 2000), 2**22  # From these the guards learn the inputs' range.
 READING, REFINING, CLOSING = 0.25, 0.1, 0.1  # Shares of `seconds`: for each pass, and for the bars.
+STEPS_OF_A_RUN = 6  # Large steps that set the bars of one step. More of one run add little.
 TOO_COARSE = "The coarser grid on which the samples were held sets the error: give more `memory`."
 
 
@@ -63,7 +64,7 @@ def room_in(memory: float) -> int:
     return int((memory * 1e9 - BASE_BYTES) / VALUE_BYTES)
 
 
-def source_of(data: Dataset, seed: int, clock: Clock, memory: float = MEMORY) -> Source:
+def source_of(data: Dataset, seed: int, clock: Clock, memory: float) -> Source:
     """Return the source for a fit that may take about `memory` gigabytes."""
     room = room_in(memory)
     if data.mesh is not None:
@@ -132,15 +133,18 @@ class Source:
         return replace(model, calibration=bars)
 
     def _trials(self, winner: Validated, assemble: Assemble, training: Array) -> list[HeldOutFold]:
-        return [
-            HeldOutFold(
-                assemble(x.task, x.model, Support()),
-                self.samples(x.rows),
-                x.task.split.groups[self._in_order(x.rows)],
-                np.flatnonzero(~np.isin(self._in_order(training), x.task.split.training)),
+        def trial(fold: Fold) -> HeldOutFold:
+            rows, groups = fold.rows, fold.task.split.groups
+            if has_large_steps(fold.task):
+                rows = rows[dealt(groups[rows], STEPS_OF_A_RUN)]
+            return HeldOutFold(
+                assemble(fold.task, fold.model, Support()),
+                self.samples(rows),
+                groups[self._in_order(rows)],
+                np.flatnonzero(~np.isin(self._in_order(training), fold.task.split.training)),
             )
-            for x in winner.folds
-        ]
+
+        return list(map(trial, winner.folds))
 
     def _in_order(self, rows: Array) -> Array:
         """Some rows of the task, in the order in which `samples` gives them."""

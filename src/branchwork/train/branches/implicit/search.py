@@ -31,6 +31,7 @@ from branchwork.train.branches.implicit.equation import (
 from branchwork.train.branches.implicit.regression import DIAGONAL, ISOTROPIC
 from branchwork.train.branches.implicit.setting import Setting, is_field
 from branchwork.train.candidate import Branch, Brief, Candidate, Effort, Surrogate
+from branchwork.train.optimise import devices
 from branchwork.train.prepare.task import Task
 
 # The terms in the order in which they are tried, and the share of the error that each may leave.
@@ -136,12 +137,20 @@ class FormSearch:
     error: float = field(default=1.0, init=False)
     finished: bool = field(default=False, init=False)
     _steps: Iterator[float] | None = field(default=None, init=False)
+    _slowest: float = field(default=0.0, init=False)  # seconds between two pauses
 
     def advance(self, effort: Effort, /) -> Surrogate:
-        """Search on. The fit of a given form is short, so only the clock or Ctrl-C stops it."""
+        """Search on. The fit of a given form is short, so only the clock or Ctrl-C stops it.
+
+        Compiling cannot be stopped, so a new form waits if the slowest step would end too late.
+        """
         used, self._steps = effort.meter(), self._steps or self._search()
+        forms, last = len(self.compiled), devices.now()
         for done in itertools.accumulate(self._steps):
-            if used(done if self.given is None else 0) >= 1:
+            now, compiling = devices.now(), len(self.compiled) > max(forms, 1)
+            self._slowest, forms, last = max(self._slowest, now - last), len(self.compiled), now
+            late = compiling and now + self._slowest > (effort.deadline or math.inf)
+            if used(done if self.given is None else 0) >= 1 or late:
                 break
         else:
             self.finished = True

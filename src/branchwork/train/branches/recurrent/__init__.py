@@ -60,12 +60,13 @@ class StepperFit:
 
     def __init__(self, task: Task, brief: Brief) -> None:
         self.task, self.baseline, self.finished = task, brief.baseline, False
+        self.stopped = brief.stopped
         raced = brief.raced if isinstance(brief.raced, StepperFit) else None
         self.evolution: Evolution = Evolution(task, raced.evolution.guess if raced else 0)
         names = [[x.name for x in fit.evolution.variables] for fit in (self, raced or self)]
         form = raced.search if raced and names[0] == names[1] else None
         self.search: Search = Search(self.evolution, task.split.training, form)
-        self._pauses = self.search.run()
+        self._pauses = self.search.run(self.stopped)
         if not (raced or isinstance(task.data, Pairs)):
             self._try_guesses()
 
@@ -82,24 +83,30 @@ class StepperFit:
             self._go_on(Effort(TRIAL))
             tried.append((self.error, self.evolution, self.search, self._pauses, self.finished))
             settled = self.error < FAR_BETTER * self.baseline or self.task.time is not None
-            if settled or guess == GUESSES or not self.evolution.has_initial_value:
+            if (
+                settled
+                or guess == GUESSES
+                or self.stopped()
+                or not self.evolution.has_initial_value
+            ):
                 break
             self.evolution, self.finished = Evolution(self.task, guess), False
             self.search = Search(self.evolution, self.task.split.training)
-            self._pauses = self.search.run()
+            self._pauses = self.search.run(self.stopped)
         error, self.evolution, self.search, self._pauses, done = min(tried, key=lambda x: x[0])
         self.finished = done or error > self.baseline
 
     def _go_on(self, effort: Effort) -> None:
         used, start = effort.meter(), self.search.work
-        self.finished = not any(used(self.search.work - start) >= 1 for _ in self._pauses)
+        pauses = (used(self.search.work - start) >= 1 or self.stopped() for _ in self._pauses)
+        self.finished = not any(pauses)
 
     def _start_again(self, effort: Effort) -> None:
         """Search the whole library, if a refit in the race's form has ended far short of it."""
         first, raced = self.search, self.search.raced
         if raced and self.finished and first.error > ASTRAY * max(raced.error, EXACT):
             self.search = Search(self.evolution, self.task.split.training)
-            self._pauses = self.search.run()
+            self._pauses = self.search.run(self.stopped)
             self._go_on(effort)
             if first.error < self.search.error:
                 self.search, self.finished = first, True

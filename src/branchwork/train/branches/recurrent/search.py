@@ -8,7 +8,7 @@ correction's only once those have stalled.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -98,15 +98,18 @@ class Search:
         missed = np.stack(steps.after[: len(found)]) - found
         return np.asarray(np.nan_to_num(missed, nan=1e6).clip(-1e6, 1e6))
 
-    def run(self) -> Iterator[None]:
-        """Improve `best`, and yield wherever the search may be paused."""
+    def run(self, stopped: Callable[[], bool] = bool) -> Iterator[None]:
+        """Improve `best`, and yield wherever the search may be paused.
+
+        The start has no pauses, but tries no further regression once it is `stopped`.
+        """
         bare, evidence = self.best, self.evidence
-        self._start()
+        self._start(stopped)
         if isinstance(bare.basis, MeshBasis) and bare.basis.alternative and not self.raced:
             first = self.error, self.best, evidence
             self.best = replace(bare, basis=bare.basis.alternative)
             self.evidence = Evidence(self.best, evidence.steps, evidence.chains)
-            self._start()
+            self._start(stopped)
             self.evidence.noise, self._stepped = evidence.noise, self._stepped + evidence.work
             if first[0] < self.error:
                 self.error, self.best, self.evidence = first
@@ -134,7 +137,7 @@ class Search:
         """Whether `best` has terms that are no part of an equation."""
         return any(x.corrects for _, x in self.best.terms)
 
-    def _start(self) -> None:
+    def _start(self, stopped: Callable[[], bool]) -> None:
         """Take the best of some regressions by stepping them, as the frames may be far apart."""
         bare, least = self.best, math.inf
         if self.raced and len(self.raced.best.boundary) == len(bare.boundary):
@@ -157,7 +160,7 @@ class Search:
             error = _error(self.missed(found, self.steps.some(slice(FEWEST))))
             if (score := error * 1.02 ** len(terms)) < least:
                 self.best, self.error, least = found, error, score
-            if self.error < 0.1 * self._change:
+            if self.error < 0.1 * self._change or stopped():
                 return
 
     def _start_with_past(self) -> None:
