@@ -29,6 +29,7 @@ PRIOR_DEVIATION, PRIOR_RUNS = 0.5, 2
 MOST_ALLOWANCE = 3.0  # Runs that call for more differ so much that the hardest sets the quantile.
 BLOWN_UP = 1e3  # of a field's size: stands for an infinite error, which would leave no bars at all
 ROUNDING = 2e-7  # of a field's size in each step: single precision's, below which errors are chance
+EXACT = 1e-12  # the same for the stated errors, whose growth a higher floor would hide
 NOISE_DOUBT = 1.25  # The noise may be this much larger than it was estimated from the frames.
 # An equation is borne out if its roll-outs leave at most this share of the error of persistence,
 # beyond the noise, over so many steps.
@@ -103,7 +104,7 @@ class HeldOutRuns:
     def errors(self) -> Array:
         """Return the (steps, c) root mean square errors, from the start that errs most."""
         each = [np.sqrt(metric.mean_known(x.squares, 0)) for x in self._starts]
-        return self._largest_so_far(each)
+        return self._largest_so_far(each, EXACT)
 
     def widths(self) -> Array:
         """Return the (steps, levels, c) half-widths: the scores' quantiles, with an allowance."""
@@ -112,7 +113,7 @@ class HeldOutRuns:
             quantiles = np.nanquantile(scores, LEVELS, axis=(0, 2)).transpose(1, 0, 2)
             typical = scores.mean(axis=2, dtype=float) + 1e-16 * self.sizes
             each.append(quantiles * _allowance(np.log(typical))[:, None])
-        return self._largest_so_far(each)
+        return self._largest_so_far(each, ROUNDING)
 
     def bear_out(self, noise: float) -> bool:
         """Say whether the roll-outs explain nearly all the change that noise does not."""
@@ -149,10 +150,10 @@ class HeldOutRuns:
             sizes = metric.denominators(metric.rms(truth), self.sizes)[:, None]
             yield (metric.misses(found, truth) / sizes).clip(-BLOWN_UP, BLOWN_UP)
 
-    def _largest_so_far(self, each: list[Array]) -> Array:
+    def _largest_so_far(self, each: list[Array], least: float) -> Array:
         """The largest of the starts' values at each step or before it. Later starts have fewer."""
         growth = np.arange(1, len(each[0]) + 1).reshape(-1, *[1] * (each[0].ndim - 1))
-        largest = np.full(each[0].shape, ROUNDING) * growth * self.sizes
+        largest = np.full(each[0].shape, least) * growth * self.sizes
         for values, shorter in zip(each, [*each[1:], each[-1]], strict=True):
             first, last = len(shorter), len(values)
             largest[:last] = np.fmax(largest[:last], values)
