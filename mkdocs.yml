@@ -37,6 +37,7 @@ nav:
       - guide/domain.md
       - guide/using.md
       - guide/river.md
+      - guide/recipes.md
       - guide/problems.md
       - guide/generate.md
       - guide/build.md
@@ -47,6 +48,8 @@ nav:
   - Theory:
       - theory/branches.md
       - theory/implicit.md
+      - theory/solves.md
+      - theory/large.md
       - theory/stepper.md
       - theory/meshes.md
       - theory/trust.md
