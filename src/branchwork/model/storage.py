@@ -80,7 +80,7 @@ RECORDS: dict[str, tuple[type, str]] = {
         "low high least_peak count mean modes variances rest tested limits samples",
     ),
     "StepLayout": (StepLayout, "states past interval driven fixed"),
-    "Stepping": (Stepping, "layout widths errors spread ceiling masses ends doubts"),
+    "Stepping": (Stepping, "layout widths errors spread ceiling masses ends doubts linear"),
     "Support": (Support, "masked cloud interpolation=trunk_error"),
 }
 _MALFORMED = ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError
