@@ -33,6 +33,12 @@ It is 0 for values at points, and 1/24 for the means of cells, which many codes 
 
 MOST_BLUR = 0.1  # Undoing more than this would blow up the shortest waves.
 MOST_GROWTH = 0.05  # of short waves in a frame, beyond that of a uniform state
+# Kinetics that are fitted to this share of the change are trusted only within their range. Each
+# further digit earns them so many widths beyond it, as the continuation of a smooth function does.
+ROUGH_KINETICS, WIDTHS_PER_DIGIT = 1e-3, 0.07
+# In widths of the range: the longest stretch whose mean slope continues the kinetics, and how far
+# beyond the range half of it is used. The slope at the very end rests on too few values.
+SECANT, SECANT_HALFWAY = 0.5, 0.125
 CALL = 2.5e-6  # the nominal seconds of a call to NumPy, whatever its size
 
 
@@ -71,6 +77,7 @@ class Integrator:
             held nodes.
         filters: For a state and a variable, factors on that variable's modes. The result is added
             to the new state, on the frames' own grid.
+        ranges: For a state, the values between which the kinetics are trusted. See `tamed`.
     """
 
     variables: tuple[Variable, ...]
@@ -83,6 +90,7 @@ class Integrator:
     gains: Mapping[int, Array] = field(default_factory=dict)
     boundary: Sequence[Array] = ()
     filters: Mapping[tuple[int, int], Array] = field(default_factory=dict)
+    ranges: Mapping[int, tuple[float, float]] = field(default_factory=dict)
 
     @property
     def channels(self) -> range:
@@ -153,11 +161,70 @@ class Integrator:
             if (rates[..., short] - uniform).max() > MOST_GROWTH:
                 alone = {x: replace(self, terms={x: c}) for x, c in self.terms.items()}
                 return max(alone, key=lambda x: alone[x].linear(k, before).real[..., short].max())
+            if term := self._undamping(k, before, (rates - uniform)[..., short], short):
+                return term
         return None
+
+    def _undamping(
+        self, channel: int, before: Sequence[Array], linear: Array, short: Array
+    ) -> Term | None:
+        """Return a term of N, such as u² u_xx, that outweighs the `linear` damping of short waves.
+
+        Its other factors are frozen at each node, and a few of the `short` waves are tried.
+        """
+        basis, parts = self.basis.of(channel), {}
+        order = np.argsort(basis.squares[short])
+        waves = order[np.linspace(0, len(order) - 1, 4).astype(int)]
+        for term, coefficient in self._explicit.items():
+            if term[0] != channel or not term[1].factors:
+                continue
+            *others, last = term[1].factors
+            even = last.variable == channel and any(last.orders) and not sum(last.orders) % 2
+            if even and basis.is_diagonal(last.orders) and not any(any(x.orders) for x in others):
+                symbol = np.real(basis.symbol(last.orders) * self.gain(channel))[short][waves]
+                frozen = math.prod((before[x.variable] for x in others), start=before[channel] ** 0)
+                parts[term] = coefficient * frozen.reshape(len(frozen), -1, 1) * symbol
+        if not parts:
+            return None
+        rates = total(parts.values()) + linear[..., waves].reshape(-1, 1, len(waves))
+        worst = np.unravel_index(rates.argmax(), rates.shape)
+        return max(parts, key=lambda x: parts[x][worst]) if rates[worst] > MOST_GROWTH else None
 
     def without(self, term: Term) -> Integrator:
         """Return the same step, less one term."""
         return replace(self, terms={k: x for k, x in self.terms.items() if k != term})
+
+    def tamed(self, before: Sequence[Array], after: Sequence[Array], error: float) -> Integrator:
+        """Return the step whose kinetics go on linearly beyond the steps that it was fitted to.
+
+        Sigmoids and powers have large weights that cancel within the data, and nowhere else. Only
+        states with sigmoids are limited, since an equation without them holds everywhere.
+        """
+        curved = {x.variable for _, monomial in self.terms for x in monomial.factors if x.knot}
+        ranges = {}
+        for k in sorted(curved & set(self.channels)):
+            digits = math.log10(ROUGH_KINETICS * np.std(after[k] - before[k]) / (error + 1e-12) + 1)
+            low, high = np.min([before[k], after[k]]), np.max([before[k], after[k]])
+            margin = WIDTHS_PER_DIGIT * digits * (high - low)
+            ranges[k] = float(low - margin), float(high + margin)
+        return replace(self, ranges=ranges)
+
+    def _is_kinetics(self, monomial: Monomial) -> bool:
+        """Whether a term has a state with a range, and no derivatives."""
+        limited = any(x.variable in self.ranges for x in monomial.factors)
+        return limited and not any(any(x.orders) for x in monomial.factors)
+
+    def _secant(self, states: Mapping[int, Any]) -> list[tuple[Any, dict[int, Any]]]:
+        """Two weights, and states within the `ranges`, at which the kinetics R are evaluated.
+
+        With c the nearest states in range, R(u) becomes (1 + s) R(c) − s R(c − (u − c) / s). That
+        is R itself within the range, and is exact for the linear terms, which stay in L.
+        """
+        near = {k: algebra.clip(states[k], *ends) for k, ends in self.ranges.items()}
+        beyond = {k: states[k] - x for k, x in near.items()}
+        widths = total(abs(beyond[k]) / (b - a) for k, (a, b) in self.ranges.items())
+        s = (widths + SECANT_HALFWAY) / SECANT
+        return [(1 + s, near), (-s, {k: x - beyond[k] / s for k, x in near.items()})]
 
     def advance(self, before: Sequence[Any], after: Sequence[Any]) -> list[Any]:
         """Return the states one frame later, from all the variables now and the changing ones then.
@@ -224,6 +291,12 @@ class Integrator:
         for term, coefficient in self._explicit.items():
             profile = term[1].profile
             weights[term] = coefficient * (1 if profile is None else basis.inner(profile[None]))
+        kinetics = {x: weights.pop(x) for x in list(weights) if self._is_kinetics(x[1])}
+        limited = [x for x in factors if x.variable in self.ranges and not any(x.orders)]
+        plain = {k: Factor(k, basis.derivatives[0]) for k in self.ranges}
+        factors = dict.fromkeys([*(x for _, y in weights for x in y.factors), *plain.values()]) | {
+            x: None for x in factors if x not in limited
+        }
         linear = [self.linear(k, before) for k in self.channels if self.boundary]
         features = boundary_features(self.variables, before, after)
         drifts = [basis.inner(total(map(operator.mul, features, x))) for x in self.boundary]
@@ -232,9 +305,11 @@ class Integrator:
             values = first | {x: first[x] + change[x] * time for x in driven}
             for x in (x for x in factors if x not in first):
                 values[x] = factor_values(basis.of(x.variable), x, None, amplitudes[x.variable])
-            found = [zero for _ in self.channels]
-            for (k, monomial), weight in weights.items():
-                found[k] = found[k] + math.prod((values[x] for x in monomial.factors), start=weight)
+            found = [zero + _summed(weights, k, values) for k in self.channels]
+            states = {k: values[x] for k, x in plain.items()}
+            for share, inside in self._secant(states) if kinetics else ():
+                moved = values | {x: factor_values(basis, x, inside[x.variable]) for x in limited}
+                found = [x + share * _summed(kinetics, k, moved) for k, x in enumerate(found)]
             for k, own in enumerate(self._bases):
                 if own.held is not None:  # There N takes back what L does, and adds the drift.
                     undone = own.synthesise(amplitudes[k] * linear[k])
@@ -243,6 +318,12 @@ class Integrator:
             return found
 
         return rates
+
+
+def _summed(weights: Mapping[Term, Any], channel: int, values: Mapping[Factor, Any]) -> Any:
+    """The sum of those terms that belong to one state, from their weights and their factors."""
+    own = ((x.factors, weight) for (k, x), weight in weights.items() if k == channel)
+    return total(math.prod((values[x] for x in factors), start=weight) for factors, weight in own)
 
 
 def boundary_features(
