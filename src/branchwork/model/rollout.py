@@ -20,12 +20,13 @@ from branchwork.model import prediction
 from branchwork.model.histories import as_fitted
 from branchwork.model.inputs import guards
 from branchwork.model.parts import ModelParts
-from branchwork.model.trust.growth import Stepping, pattern
+from branchwork.model.trust.growth import Stepping, pattern, peaks
 from branchwork.numerics.arrays import Array, check_finite
 from branchwork.runtime import progress, resources
 
-# In widths of the training range: how far beyond it a value is flagged, and has blown up.
-MARGIN, BLOWN = 0.25, 100.0
+# In widths of the training range: how far beyond it a value is flagged, gives a warning even if its
+# bars hardly widen, and has blown up. The first allows for rounding at a bound such as zero.
+MARGIN, FAR, BLOWN = 1e-3, 0.25, 100.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +37,8 @@ class Rollout:
 
     Attributes:
         steps: The number of each step that was kept.
-        unfamiliar: (n, steps) flags, set from the step at which a run leaves the training range.
+        unfamiliar: (n, steps) flags, set from the first step that reads a state or an input outside
+            its training range. The bars are wider from there.
         extrapolated_from: The first step beyond those at which the bars were measured.
         useless_from: The first step at which the forecast is expected to be no better than the
             mean state, or None. Beyond `extrapolated_from` it is a rough estimate.
@@ -103,6 +105,7 @@ def pieces(
     run = March(model, stepping.layout, history, inputs, steps, stepping.masses)
     if not extrapolate:
         guards.refuse(model.inputs, run.readings)
+    doubtful = np.zeros(len(run.state), bool)
     for some in np.split(kept, range(size or steps, len(kept), size or steps)):
         shape = len(run.strayed), len(some), len(model.points), sum(model.components)
         if 16 * np.prod(shape, dtype=float) > resources.memory():
@@ -114,17 +117,19 @@ def pieces(
         for place, width in enumerate(stepping.half_widths(some, coverage)):
             for _ in range(every):
                 progress.report("Rolling out", run.done / steps)
-                before, states[:, place] = run.state, run.step()
+                states[:, place] = run.step()
                 if run.blown.any():
                     raise _blown_up(run)
             flags[:, place] = run.strayed <= run.done
-            widths[:, place] = width * pattern(before, run.state)
+            widths[:, place] = run.bars(width, coverage)
+            doubtful |= flags[:, place] & (run.far | (run.doubt > width).any(axis=1))
         ends = stepping.horizon + 1, stepping.useless_from
         yield Rollout(some, flags, *ends, model, states, widths)
-    if not extrapolate and (count := np.sum(run.strayed <= steps)):
+    if not extrapolate and doubtful.any():
         warnings.warn(
-            f"{count} of {len(run.strayed)} runs leave the training range, the first at step "
-            f"{run.strayed.min():.0f}. From there their error bars do not hold.",
+            f"{doubtful.sum()} of {len(doubtful)} runs leave the training range, the first at step "
+            f"{run.strayed[doubtful].min():.0f}. From there their error bars are a rough estimate. "
+            "Fit to runs that reach such values.",
             guards.UnfamiliarInput,
             3,
         )
@@ -147,6 +152,8 @@ class March:
         readings: The inputs of the next step.
         done: The number of steps taken.
         strayed: For each run, the step at which it left the training range, or infinity.
+        far: For each run, whether it has been `FAR` beyond that range.
+        doubt: The (n, c) root mean square errors that the runs have gained outside it.
         blown: For each run, whether it has blown up. Its values are NaN from then on.
     """
 
@@ -166,8 +173,9 @@ class March:
             [self._flat(self.readings[name]) for name in layout.inputs[: len(layout.states)]], 2
         )
         self.mass = np.nansum(self.state * masses, axis=1, keepdims=True)
-        self.strayed = np.where(self._outside(MARGIN), 1, np.inf)
-        self.blown = np.zeros(len(self.state), bool)
+        self._before, self.strayed = self.state, np.full(len(self.state), np.inf)
+        self.far, self.blown = np.zeros((2, len(self.state)), bool)
+        self.doubt = np.zeros(self.state.shape[::2])
 
     def step(self) -> Array:
         """Take a step, and return the new states as (n, q, c)."""
@@ -181,6 +189,8 @@ class March:
                 self.readings[name] = np.broadcast_to(readings, self.readings[name].shape)
         batch = prediction.InputBatch(self.readings, {}, False, 0)
         with np.errstate(all="ignore"):
+            if model.stepping:
+                self._note_excess(model.stepping)
             state = prediction.predict(model, batch, None, extrapolate=True).values
             if self.masses.any():
                 state += self._missing_mass(state)
@@ -191,10 +201,21 @@ class March:
             spec = model.inputs[name]
             x = x.reshape(len(x), *spec.shape)
             self.readings[name] = x if spec.masked is None else spec.batched(name, x)[0]
-        self.strayed = np.fmin(self.strayed, np.where(self._outside(MARGIN), self.done, np.inf))
-        self.blown |= self._outside(BLOWN, names[:count])
-        self.state = np.where(self.blown[:, None, None], np.nan, state)
+        self.blown |= self._have_blown_up(names[:count])
+        self.strayed = np.fmin(self.strayed, np.where(self.blown, self.done, np.inf))
+        self._before, self.state = self.state, np.where(self.blown[:, None, None], np.nan, state)
         return self.state
+
+    def bars(self, width: Array, coverage: float) -> Array:
+        """Return the last step's (n, q, c) half-widths, from the (c,) mean one of ordinary runs."""
+        half = width * pattern(self._before, self.state)
+        return stepping_of(self.model).widened(half, self.doubt, coverage)
+
+    def _note_excess(self, stepping: Stepping) -> None:
+        excess = stepping.excess(peaks(self.layout, self.model.inputs, self.readings))
+        if (largest := excess.max(axis=(1, 2))).any():
+            self.strayed = np.fmin(self.strayed, np.where(largest > MARGIN, self.done + 1, np.inf))
+            self.far, self.doubt = self.far | (largest > FAR), self.doubt + stepping.doubt(excess)
 
     def _missing_mass(self, state: Array) -> Array:
         """Share out the mass that a step lost in proportion to |u|, which keeps zeros and signs."""
@@ -213,14 +234,14 @@ class March:
     def _flat(self, readings: Array) -> Array:
         return readings.reshape(len(readings), len(self.model.points), -1)
 
-    def _outside(self, margin: float, names: list[str] | None = None) -> Array:
-        """For each run, whether a reading is NaN or beyond its training range by `margin`."""
+    def _have_blown_up(self, names: list[str]) -> Array:
+        """For each run, whether one of these readings is NaN, or `BLOWN` beyond its range."""
         outside = np.zeros(len(self.state), bool)
-        for name in names or self.readings:
+        for name in names:
             if known := self.model.inputs[name].statistics:
                 middle, width = (known.low + known.high) / 2, known.high - known.low
                 away = np.abs(self.readings[name] - middle).reshape(len(outside), -1).max(axis=1)
-                outside |= ~(away <= (0.5 + margin) * max(width, 1e-6 * abs(middle)))
+                outside |= ~(away <= (0.5 + BLOWN) * max(width, 1e-6 * abs(middle)))
         return outside
 
 

@@ -20,10 +20,11 @@ from branchwork.model.deeponet import DeepONet
 from branchwork.model.scoring import metric
 from branchwork.model.trust.calibration import cross_calibrated
 from branchwork.model.trust.growth import LEVELS, Stepping
+from branchwork.model.trust.stretching import Stretching
 from branchwork.numerics.arrays import Array
 from branchwork.numerics.mesh import Mesh
 from branchwork.train.calibrate.diagnosis import noise
-from branchwork.train.calibrate.rollouts import HeldOutRuns
+from branchwork.train.calibrate.rollouts import ROUNDING, HeldOutRuns
 from branchwork.train.calibrate.validation import Validated
 from branchwork.train.clock import Clock
 from branchwork.train.prepare.mesh_task import task_for
@@ -89,13 +90,17 @@ class RunsSource(Source):
         ceiling = np.nanquantile(np.abs(np.diff(others, axis=0)), LEVELS, axis=(0, 1))
         ratio, noisy = winner.ratio(), noise(task, task.probe[:32])
         widths, errors = (max(ratio, 1) * x for x in (held.widths(), held.errors()))
-        stepping = Stepping(self.layout, widths, errors, spread, ceiling, masses)
+        beyond = Stretching(model, self.layout, task.data, self.groups)
+        doubts = beyond.doubts([x.model for x in folds], errors[-1] / len(errors), spread)
+        outside = beyond.ends, doubts, beyond.is_linear(ROUNDING * held.sizes)
+        stepping = Stepping(self.layout, widths, errors, spread, ceiling, masses, *outside)
         details = model.details | self._details(stepping)
         if not held.bear_out(noisy):
             details = {k: x for k, x in details.items() if k not in ("equation", "unexplained")}
         budget = model.budget.measured_on(ratio * held.relative, held.numbers, winner.evidence[1])
         if noisy > budget.total / 4:
             budget = _with_noise_apart(budget, held.without_noise(noisy))
+        budget = beyond.allowed_for(budget, stepping, held.sizes)
         note = f"These are errors of roll-outs of {stepping.horizon:,} steps. {budget.note}"
         return replace(model, stepping=stepping, details=details, budget=replace(budget, note=note))
 

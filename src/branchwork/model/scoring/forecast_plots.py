@@ -13,7 +13,6 @@ from branchwork.model.parts import ModelParts
 from branchwork.model.rollout import stepping_of
 from branchwork.model.scoring import plots
 from branchwork.model.scoring.forecasts import RolloutEvaluation, followed
-from branchwork.model.trust.growth import pattern
 from branchwork.runtime import files
 
 FRAMES, MOST_CHANNELS = 3, 2
@@ -47,9 +46,8 @@ def draw_frames(
     widths, band = stepping.half_widths(steps, result.asked), f"{100 * result.asked:g} % error bars"
     mesh, one = model.meshing.mesh if model.meshing else None, as_fitted(model, data[run : run + 1])
     march, frames = followed(model, stepping.layout, stepping.masses, one)
-    before = march.state
     for step, width, (found, truth) in zip(steps, widths, frames, strict=True):
-        half, before = width * pattern(before, found), found
+        half = march.bars(width, result.asked)
         for k, channel in enumerate(channels if step in shown else ()):
             row, error = figure.add_subfigure(rows[len(heights)]), result.by_run[place, step - 1]
             row.suptitle(f"Median: run {run}, step {step}, relative L2 error {error:.2e}")

@@ -15,7 +15,6 @@ from branchwork.model.inputs import guards
 from branchwork.model.parts import ModelParts
 from branchwork.model.rollout import March, check_interval, stepping_of
 from branchwork.model.scoring import metric
-from branchwork.model.trust.growth import pattern
 from branchwork.numerics.arrays import Array
 from branchwork.runtime import progress
 
@@ -137,9 +136,8 @@ def evaluate_rollouts(
         if not extrapolate:
             guards.refuse(model.inputs, run.readings)
         seen, first, each = model.experience.recognises(model.inputs, run.readings), run.state, []
-        before = first
         for width, (found, truth) in zip(widths, frames, strict=True):
-            half, before = width * pattern(before, found), found
+            half = run.bars(width, coverage)
             sizes = metric.denominators(metric.rms(truth), model.calibration.sizes)
             misses = [metric.misses(x, truth) for x in (found, first)]
             inside = np.where(np.isnan(truth), np.nan, np.abs(misses[0]) <= half)

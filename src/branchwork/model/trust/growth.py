@@ -8,11 +8,14 @@ from scipy.special import ndtri
 
 from branchwork.data.pairs import StepLayout
 from branchwork.errors import BranchworkError
+from branchwork.model.inputs.specs import Readings, Specs
 from branchwork.model.scoring.metric import mean_known
 from branchwork.numerics.arrays import Array, require
 
 LEVELS = np.array([0.5, 0.68, 0.8, 0.9, 0.95, 0.98, 0.99])  # the coverages that are measured
 FARTHEST = 2**20  # steps, within which the error is followed to that of the mean
+EXCESSES = np.array([0, 0.03, 0.1, 0.3, 1.0])  # widths beyond the range at which a step is probed
+QUICKENING = 1.15  # A linear step whose error outgrows the time by this factor is unstable.
 
 
 def pattern(before: Array, after: Array) -> Array:
@@ -26,6 +29,24 @@ def pattern(before: Array, after: Array) -> Array:
         factors = np.sqrt(1 + squares / mean_known(squares, axis=1)[:, None])
         factors /= mean_known(factors, axis=1)[:, None]
     return np.where(np.isnan(factors), 1.0, factors)
+
+
+def variables(layout: StepLayout, specs: Specs) -> list[tuple[list[str], int]]:
+    """Return each component of the states and inputs, with the step's inputs that hold it."""
+    keys: dict[str, list[str]] = {}
+    for key, (name, _) in zip(layout.inputs, layout.sources, strict=True):
+        keys.setdefault(name, []).append(key)
+    return [(some, k) for some in keys.values() for k in range(specs[some[0]].components)]
+
+
+def peaks(layout: StepLayout, specs: Specs, readings: Readings) -> Array:
+    """Return −min and max of each of the v `variables` in a batch of steps, as (n, v, 2)."""
+    found = []
+    for keys, k in variables(layout, specs):
+        each = (readings[x].reshape(len(readings[x]), -1) for x in keys)
+        values = np.hstack([x[:, k :: specs[keys[0]].components] for x in each])
+        found.append([-values.min(axis=1), values.max(axis=1)])
+    return np.transpose(found, (2, 0, 1))
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +63,10 @@ class Stepping:
         ceiling: The (levels, c) half-widths that cover one training frame from any other.
         masses: The (q, c) weights w for which Σ w·u stays constant. They are 0 for a channel whose
             mass the data does not conserve.
+        ends: The (v, 2) largest `peaks` of the training steps, which are the training range.
+        doubts: The (v, 2, excesses, c) root mean square error that a step gains, if a variable is
+            beyond one of its ends by each of the `EXCESSES`.
+        linear: Whether the step is linear in the states, so that it cannot be chaotic.
     """
 
     layout: StepLayout
@@ -50,10 +75,14 @@ class Stepping:
     spread: Array
     ceiling: Array
     masses: Array
+    ends: Array
+    doubts: Array
+    linear: bool
 
     def __post_init__(self) -> None:
         shape = len(self.errors), len(LEVELS), *self.spread.shape
         alike = self.widths.shape == shape and self.ceiling.shape == shape[1:]
+        alike &= self.doubts.shape == (len(self.ends), 2, len(EXCESSES), *self.spread.shape)
         require(alike and self.errors.shape == shape[::2], "the errors of the roll-outs")
 
     @property
@@ -67,11 +96,29 @@ class Stepping:
             raise BranchworkError(
                 f"Got coverage={coverage!r}. Give a share from {LEVELS[0]} to {LEVELS[-1]}."
             )
-        # The half-width of a normal error is linear in this function of the coverage.
-        knots, place = ndtri((1 + LEVELS) / 2), ndtri((1 + coverage) / 2)
-        shares = np.array([np.interp(place, knots, x) for x in np.eye(len(LEVELS))])
+        shares = _shares(coverage)
         widths = shares @ self.widths
         return self._continued(widths, steps).clip(max=np.fmax(shares @ self.ceiling, widths[-1]))
+
+    def excess(self, peaks: Array) -> Array:
+        """Return how far (..., v, 2) `peaks` lie beyond the training range, in its widths."""
+        width = np.maximum(self.ends.sum(axis=1), 1e-6 * abs(self.ends[:, 1]) + 1e-100)
+        return np.maximum((peaks - self.ends) / width[:, None], 0)
+
+    def doubt(self, excess: Array) -> Array:
+        """Return the (..., c) error that a step gains from a (..., v, 2) `excess`.
+
+        Its square root is interpolated, as a tangent's error grows with the square of the distance.
+        """
+        near = np.stack([np.interp(excess, EXCESSES, x) for x in np.eye(len(EXCESSES))], axis=-1)
+        roots = np.einsum("...vse,vsec->...vsc", near, np.sqrt(self.doubts))
+        further = np.maximum(excess / EXCESSES[-1], 1)[..., None]
+        return np.asarray(np.sum(roots**2 * further, axis=(-3, -2)))
+
+    def widened(self, half: Array, doubt: Array, coverage: float) -> Array:
+        """Return (n, q, c) half-widths with the (n, c) `doubt` that runs have gathered so far."""
+        extra = np.fmin(ndtri((1 + coverage) / 2) * doubt, _shares(coverage) @ self.ceiling)
+        return np.hypot(half, extra[:, None])
 
     @cached_property
     def useless_from(self) -> int | None:
@@ -83,9 +130,21 @@ class Stepping:
         return int(steps[np.argmax(lost)]) if lost.any() else None
 
     def _continued(self, measured: Array, steps: Array) -> Array:
-        """Continue (H, c) values at the errors' late exponential rate, and at least linearly."""
+        """Continue (H, c) values at the errors' late exponential rate, and at least linearly.
+
+        Chaos may look like linear growth over a short horizon. Only a linear step rules it out.
+        """
         half = (self.horizon - 1) // 2
         rate = np.log(self.errors[-1] / self.errors[half]) / max(self.horizon - 1 - half, 1)
+        if self.linear:
+            rate *= self.errors[-1] / self.horizon > QUICKENING * self.errors[half] / (half + 1)
         beyond = np.maximum(steps - self.horizon, 0)[:, None]
         growth = np.maximum(np.exp(np.minimum(rate * beyond, 100)), 1 + beyond / self.horizon)
         return np.asarray(measured[np.minimum(steps, self.horizon) - 1] * growth)
+
+
+def _shares(coverage: float) -> Array:
+    """The weights of the `LEVELS` that give the half-width for a coverage between them."""
+    # The half-width of a normal error is linear in this function of the coverage.
+    knots, place = ndtri((1 + LEVELS) / 2), ndtri((1 + coverage) / 2)
+    return np.array([np.interp(place, knots, x) for x in np.eye(len(LEVELS))])
