@@ -27,7 +27,9 @@ MOST_STEPS = 200  # Gauss–Newton takes at most so many steps for one noise lev
 MOST_ENTRIES = 2**26  # The Jacobian may take 512 MB.
 NOISE_ROUNDS = 8  # The noise is estimated again at most so many times.
 POOR_FIT = 3.0  # A misfit of more standard deviations gives a warning.
-MIMICKED = 0.5  # the share of an error's variance that may look like a change of the input
+# The share of an error's variance that looks like a change of the input: as a rule, and where the
+# best fit leaves less than `VISIBLE` of that variance to be seen.
+MIMICKED, UNSEEN, VISIBLE = 0.125, 0.5, 0.05
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,7 +148,8 @@ def _recover(
     factors = np.linalg.solve(root.T, np.r_[basis, np.zeros((total - count, basis.shape[1]))])
     mean, variance = prior.mean + z[:count] @ basis, (factors**2).sum(axis=0)
     if not (model.calibration and len(model.calibration.modes)):
-        variance += _mimicked(measured, slopes[:, :count]) * ((basis**2).sum(axis=0) - variance)
+        hidden = _mimicked(measured, slopes[:, :count], misses - z[count:] @ measured.modes)
+        variance += hidden * ((basis**2).sum(axis=0) - variance)
     return (
         mean.clip(min=0) if prior.low >= 0 else mean,
         np.sqrt(variance + prior.rest),
@@ -155,14 +158,17 @@ def _recover(
     )
 
 
-def _mimicked(measured: Measurements, slopes: Array) -> float:
+def _mimicked(measured: Measurements, slopes: Array, misses: Array) -> float:
     """Return the share of the prior's variance that the model's error hides from any measurements.
 
     A surrogate errs much as if its input were slightly wrong, and that part of its error does not
     average out over the points. Measured modes of the error hold it, and guessed ones do not.
+    If the `misses` show no error beside the noise, it may well all be of that kind.
     """
     errors = measured.error**2 + np.sum(measured.modes**2, axis=0)
-    return MIMICKED / max(float(np.mean(np.sum(slopes**2, axis=1) / errors)), MIMICKED)
+    seen = np.mean((misses**2 - measured.noise**2) / errors)
+    share = MIMICKED if seen > VISIBLE else UNSEEN
+    return share / max(float(np.mean(np.sum(slopes**2, axis=1) / errors)), share)
 
 
 def _forward(model: ModelParts, name: str, backwards: bool) -> Callable[..., Any]:
