@@ -87,7 +87,19 @@ def check_available(model: ModelParts, coverage: float) -> None:
     lower = f"Ask for a coverage of at most {count * 1000 // (count + 1) / 1000}, or fit"
     raise BranchworkError(
         f"A coverage of {coverage:g} needs {_needed(coverage):,} held-out runs, and the "
-        f"model has too few: {count}. {lower if count else 'Fit'} to more runs."
+        f"model has too few: {count}. {lower if count else 'Fit'} to more runs.{_grouping(model)}"
+    )
+
+
+def _grouping(model: ModelParts) -> str:
+    """Return the cause and the remedy, if the runs are few because samples were counted as one."""
+    data = str(model.details.get("data", ""))
+    if " groups, " not in data:
+        return ""
+    return (
+        f" The data were {data}. A group counts as one run, since samples that share a shape, a "
+        "field or a run say little about a new one. To predict only for those same ones, fit again "
+        "with `groups=np.arange(n)` in the Dataset, or with `--groups` and a label for each sample."
     )
 
 
