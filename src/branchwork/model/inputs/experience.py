@@ -16,6 +16,7 @@ import numpy as np
 from branchwork.model.inputs.embedding import nearest_rows, squared_distances
 from branchwork.model.inputs.specs import InputSpec, Readings, Specs
 from branchwork.model.inputs.statistics import MOST_PARAMETERS, NOISE, InputStatistics
+from branchwork.model.meshes.meshing import SHAPE
 from branchwork.numerics.arrays import Array, require
 
 MOST_TRIED = 1000  # The file keeps at most so many combinations.
@@ -103,7 +104,8 @@ class Experience:
     @classmethod
     def of(cls, specs: Specs, batches: Iterable[Readings], groups: Array | None) -> Self:
         """Record all the samples of a fit, for inputs that have their statistics."""
-        fields = _fields(specs)
+        # Where meshes differ, a field is read at the nearest nodes, so its detail is the mesh's.
+        fields = {} if SHAPE in specs else _fields(specs)
         parts = [
             (
                 _fingerprints(specs, batch),
@@ -113,7 +115,8 @@ class Experience:
             for batch in batches
         ]
         prints, *blocks = map(np.vstack, zip(*parts, strict=True))
-        blocks, spectra = blocks[: len(fields) + 1], blocks[len(fields) + 1 :]
+        end = len(blocks) - len(fields)
+        blocks, spectra = blocks[:end], blocks[end:]
         combinations = Combinations.of(blocks[0], groups) if blocks[0].size else None
         detail = [_detail(*pair, groups) for pair in zip(fields.values(), spectra, strict=True)]
         return cls(prints, combinations, _ties(blocks), np.array(detail) if detail else None)
