@@ -267,6 +267,33 @@ class DeepONet(ModelParts):
 
         return draw(self, n, seed)
 
+    def suggest(self, candidates: Any, count: int, sensors: Any = None, mesh: Any = None) -> Any:
+        """Return the indices of the candidates whose runs would lower the error most.
+
+        The candidates also stand for the inputs on which the model is to be accurate. The choice
+        is spread out, denser where the operator is hard, and has the most useful run first. It
+        holds no duplicate and no training run.
+
+        Args:
+            candidates: Inputs as for `predict`, such as those from `draw`.
+            count: The number of runs to choose, up to 1,000.
+            sensors: As for `predict`.
+            mesh: As for `predict`. A list of meshes gives each candidate its shape.
+
+        Raises:
+            BranchworkError: Too few candidates are new, or the model was not fitted to a Dataset.
+
+        Example:
+            >>> import branchwork as bw
+            >>> data = bw.generate("advection-1d", 60, points=17, tol=1e-3)
+            >>> model = bw.fit(data[:20], branch="linear")
+            >>> model.suggest(data[20:].inputs, 5).shape
+            (5,)
+        """
+        from branchwork.model.planning.suggestion import suggest
+
+        return suggest(self, candidates, count, sensors, mesh)
+
     def __call__(self, inputs: Any, points: Any = None, mesh: Any = None) -> Any:
         """Evaluate one sample as a JAX function, for `jit`, `vmap` and `grad`.
 

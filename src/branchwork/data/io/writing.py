@@ -181,7 +181,7 @@ def _write_csv(path: Path, chunks: Chunks, points: Array | None, labels: Sequenc
     names = iter(labels)
     with path.open("w", newline="", encoding="utf-8") as stream:
         writer = csv.writer(stream)
-        for chunk in map(_real, chunks):
+        for chunk in map(real_parts, chunks):
             if not stream.tell():
                 titles = [t for name, v in chunk.items() for t in _titles(name, v.shape, points)]
                 writer.writerow(map(as_cell, ["sample"] * bool(labels) + titles))
@@ -189,8 +189,8 @@ def _write_csv(path: Path, chunks: Chunks, points: Array | None, labels: Sequenc
                 writer.writerow(([as_cell(next(names))] if labels else []) + row.tolist())
 
 
-def _real(chunk: Mapping[str, Array]) -> dict[str, Array]:
-    """A spreadsheet has no complex numbers, so each part gets columns of its own."""
+def real_parts(chunk: Mapping[str, Array]) -> dict[str, Array]:
+    """Split complex arrays into `name_real` and `name_imag`, as a spreadsheet needs."""
     arrays: dict[str, Array] = {}
     for name, x in chunk.items():
         parts = {"_real": x.real, "_imag": x.imag} if np.iscomplexobj(x) else {"": x}

@@ -200,7 +200,8 @@ def _value(cell: Any, decimal: str) -> float | str:
     if text.endswith("%") and (percent := number(text[:-1].strip(), decimal)) is not None:
         return percent / 100
     value = {"true": 1.0, "false": 0.0}.get(text.lower(), number(text, decimal))
-    return text if value is None else value
+    # A leading apostrophe only keeps a spreadsheet from taking text for a formula.
+    return re.sub(r"^'(?=[-+=@])", "", text) if value is None else value
 
 
 def _check_extent(path: Path) -> None:

@@ -34,7 +34,7 @@ class Embedding:
     @classmethod
     def of(cls, inputs: Sequence[Array], dimensions: int) -> Self:
         """Find at most `dimensions` axes, from (n, ...) readings of each input."""
-        parts = _thinned(inputs)
+        parts = thinned(inputs)
         most = int(np.clip(MOST_VALUES // sum(x.shape[1] for x in parts), 64, MOST_ROWS))
         rows = np.random.default_rng(0).permutation(len(parts[0]))[:most]
         means = [np.nan_to_num(mean_known(x, axis=0)) for x in parts]
@@ -49,7 +49,7 @@ class Embedding:
 
     def __call__(self, inputs: Sequence[Array]) -> Array:
         """Return (n, k + 1): the coordinates, and last the length of what the axes leave out."""
-        scaled = np.nan_to_num((np.hstack(_thinned(inputs)) - self.mean) * self.scales, copy=False)
+        scaled = np.nan_to_num((np.hstack(thinned(inputs)) - self.mean) * self.scales, copy=False)
         along = scaled @ self.axes.T
         rest = np.einsum("nm,nm->n", scaled, scaled) - np.einsum("nk,nk->n", along, along)
         return np.c_[along, np.sqrt(rest.clip(min=0))]
@@ -97,7 +97,8 @@ def reading_scales(deviations: Array, mean: Array, separate: bool = False) -> Ar
     return varies / np.where(varies, deviations if separate else common, 1)
 
 
-def _thinned(inputs: Sequence[Array]) -> list[Array]:
+def thinned(inputs: Sequence[Array]) -> list[Array]:
+    """Return each input as (n, m), with only every k-th reading of a long one."""
     flat = [np.reshape(x, (len(x), -1)) for x in inputs]
     # An odd stride meets every column of a grid whose side is a power of two.
     return [x[:, :: -(-x.shape[1] // MOST_READINGS) | 1] for x in flat]
