@@ -38,6 +38,7 @@ nav:
       - guide/using.md
       - guide/river.md
       - guide/recipes.md
+      - guide/next-runs.md
       - guide/problems.md
       - guide/generate.md
       - guide/build.md
