@@ -173,7 +173,7 @@ class Race:
                     self._round("Fitting", [branch], [math.inf], self.clock)
             trained = [x for x in branches if not x.direct]
             if trained := [x for x in trained if self._worth_starting(x, SHORTEST / share)]:
-                self._train(trained, self.clock.share(share), rounds or ROUNDS)
+                self._train(trained, share, rounds or ROUNDS)
             return self._winner()
         self.clock.cancelled.set()
         return self._winner()
@@ -199,8 +199,9 @@ class Race:
         self.hurried |= late
         return promising and not late
 
-    def _train(self, branches: list[Branch], whole: Clock, lengths: Sequence[float]) -> None:
-        clock, clocked = whole, whole.deadline is not None
+    def _train(self, branches: list[Branch], share: float, lengths: Sequence[float]) -> None:
+        clock = whole = self.clock.share(share)
+        clocked = clock.deadline is not None
         if clocked:
             # Choosing among the results of several rounds would be learning from the outputs.
             least = max(x.least_work if x.supervised else math.inf for x in branches)
@@ -216,7 +217,7 @@ class Race:
             if clock.cancelled.is_set():
                 return
             branches = self.hopeful = self._survivors(branches)
-            clock = whole.sooner(self.closing)
+            clock = whole.sooner(share * self.closing)
             if not branches or (left := clock.left()) < SHORTEST_SOLVE:
                 return
         if clocked and left > SPARE * lengths[-1]:
