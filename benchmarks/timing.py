@@ -3,6 +3,10 @@
     python benchmarks/timing.py [PART ...] [--verbs VERB ...] [--sizes SIZE ...] [--folder FOLDER]
 
 verbs       each verb through Python and the command line, cold and warm, at three sizes
+meshes      the same for fit and predict on a folder of mesh files, at two sizes
+rollout     the same for a roll-out
+suggest     the same for the choice of the next runs
+budget      whether fit keeps to --seconds, on a grid, a folder of meshes and trajectories
 shapes      whether a new batch size or point count compiles again
 busy        a default fit alone, and beside a process that keeps a core busy
 prediction  predicting.py: the benchmark models beside FNO and beside our own solver;
@@ -14,6 +18,7 @@ command with an empty compilation cache. Run it on an idle machine. It exits wit
 
 import argparse
 import contextlib
+import itertools
 import json
 import os
 import subprocess
@@ -45,7 +50,7 @@ PROBLEMS = {
         initial = { low = -0.8, high = 0.8, slope = 1.5, curvature = 3, mean = 0 }
     """,
 }
-SIZES = "small", "usual", "tenfold"
+SIZES = "small", "usual", "large"
 SAMPLES, POINTS = (100, 1000, 10_000), (96, 960, 9600)
 GROWTH, BUSY = 12, 2.5  # the most that ten times the input, and a busy neighbour, may cost
 CALL = """
@@ -151,8 +156,47 @@ JOBS = (
     ),
     Job("export", (None, "", None), f"{MODEL}.export('out.onnx')", "export model.bw", False),
 )
+FIELDS = "inputs='k,load', outputs='T'", "--inputs k,load --outputs T"
+NODES = 400, None, 10_000
+SECTIONS = {
+    "verbs": JOBS,
+    "meshes": (
+        Job(
+            "fit kernel, mesh nodes",
+            NODES,
+            f"bw.fit(bw.read('runs-N', {FIELDS[0]}), branch='kernel')",
+            f"fit runs-N {FIELDS[1]} --branch kernel -o mesh-N.bw",
+        ),
+        Job(
+            "predict, mesh nodes",
+            NODES,
+            f"x = bw.read('runs-N', {FIELDS[0]}); "
+            "loaded('mesh-N.bw').predict(x.inputs, mesh=x.mesh)",
+            "predict mesh-N.bw runs-N -o results-N",
+        ),
+    ),
+    "rollout": (
+        Job(
+            "rollout, steps",
+            (100, None, 3000),
+            "loaded('ring.bw').rollout(np.load('ring.npz')['c'][:2], N)",
+            "rollout ring.bw ring.npz --samples 2 --steps N -o out.h5",
+        ),
+    ),
+    "suggest": (
+        Job(
+            "suggest, candidates",
+            (100, None, 10_000),
+            f"loaded('few.bw').suggest({READ}.inputs, 10)",
+            "suggest few.bw samples-N.h5 --count 10 -o out.npz",
+        ),
+    ),
+}
+BUDGETED = "samples-1000.h5", f"runs-400 {FIELDS[1]}", "ring.npz --states c"
+BUDGETS, OVERRUN = (10, 20), 1.1  # seconds, and the most that a fit may take of them
 PREPARE = f"""
-import numpy as np, branchwork as bw
+from pathlib import Path
+import meshio, numpy as np, skfem as fem, branchwork as bw
 data = bw.generate("rod.toml", {max(SAMPLES)})
 for count in {SAMPLES}:
     data[:count].save(f"samples-{{count}}.h5")
@@ -160,6 +204,30 @@ for count in {POINTS}:
     bw.generate("rod.toml", 200, points=count).save(f"points-{{count}}.h5")
 for x in (np.linspace(0.1, 1.9, count) for count in (10, 100, 1000)):
     np.save(f"seen-{{len(x)}}.npy", np.c_[x, np.interp(x, data.points[:, 0], data.outputs[-1])])
+bw.fit(data[-30:], branch="kernel").save("few.bw")
+
+# Thirty runs on one mesh, in which heat passes through a plate of varying conductivity.
+random = np.random.default_rng(0)
+for count in filter(None, {NODES}):
+    line = np.linspace(0, 1, round(count**0.5))
+    basis = fem.Basis(mesh := fem.MeshTri.init_tensor(line, line), fem.ElementTriP1())
+    conduction = fem.BilinearForm(lambda u, v, w: w.k * (u.grad * v.grad).sum(axis=0))
+    (folder := Path(f"runs-{{count}}")).mkdir(exist_ok=True)
+    rows, heat = ["file,load"], fem.LinearForm(lambda v, w: v).assemble(basis)
+    for run, load in enumerate(random.uniform(1, 2, 30)):
+        k = np.exp(0.5 * np.sin(random.normal(0, 3, 2) @ mesh.p + run))
+        matrix = conduction.assemble(basis, k=basis.interpolate(k))
+        fields = dict(k=k, T=fem.solve(*fem.condense(matrix, load * heat, D=basis.get_dofs())))
+        points = np.c_[mesh.p.T, 0 * k]
+        meshio.Mesh(points, dict(triangle=mesh.t.T), fields).write(folder / f"{{run}}.vtu")
+        rows.append(f"{{run}}.vtu,{{load}}")
+    (folder / "parameters.csv").write_text("\\n".join(rows))
+
+# Eight runs of waves that travel and spread round a ring.
+x, t, k = np.arange(256) * np.pi / 128, np.arange(40) / 10, np.arange(1, 9)
+waves = random.normal(size=(8, 1, 8, 2)) @ [1, 1j] * np.exp(-np.outer(t, 1j * k + 1e-3 * k**2))
+np.savez("ring.npz", c=(waves / k @ np.exp(1j * np.outer(k, x))).real, t=t, x=x)
+bw.fit(bw.read("ring.npz", states="c"), branch="recurrent").save("ring.bw")
 bw.fit(data[:1000], seconds=6, branch="unrolled").save("model.bw")
 """
 SHAPES = """
@@ -209,9 +277,9 @@ class Bench:
             "CLI MB": round(runs[0].megabytes),
         }
 
-    def verbs(self, options):
+    def verbs(self, options, jobs):
         lines = []
-        for job in JOBS:
+        for job in jobs:
             if options.verbs and job.name.replace(",", " ").split()[0] not in options.verbs:
                 continue
             rows = {}
@@ -220,7 +288,7 @@ class Bench:
                     rows[size] = self.measure(job, amount)
                     print(job.name, amount, file=sys.stderr)
                     lines.append({"verb": job.name, "size": amount} | rows[size])
-            self._check(job, rows.get("usual"), rows.get("tenfold"))
+            self._check(job, rows.get("usual"), rows.get("large"))
         if lines:
             print(table(list(lines[0]), [list(line.values()) for line in lines]), end="\n\n")
 
@@ -232,6 +300,11 @@ class Bench:
             for what, key in ("time", time), ("memory", "CLI MB"):
                 ratio = tenfold[key] / usual[key]
                 self.checks.append((f"{job.name}: {what} for ten times as many", ratio, GROWTH))
+
+    def budget(self, options):
+        for data, seconds in itertools.product(BUDGETED, BUDGETS):
+            (run,) = self.commands(f"fit {data} --seconds {seconds} -o out.bw", 1)
+            self.checks.append((f"fit {data.split()[0]}, s", run.seconds, OVERRUN * seconds))
 
     def shapes(self, options):
         count = int(processes.python("-c", SHAPES, cwd=self.folder).output)
@@ -264,7 +337,7 @@ class Bench:
 
 
 def main():
-    parts = "verbs", "shapes", "busy", "prediction"
+    parts = *SECTIONS, "budget", "shapes", "busy", "prediction"
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
@@ -280,7 +353,10 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         bench = Bench(options.folder or folder)
         for part in options.parts or parts:
-            getattr(bench, part)(options)
+            if part in SECTIONS:
+                bench.verbs(options, SECTIONS[part])
+            else:
+                getattr(bench, part)(options)
     rows = [(*check, "met" if check[1] <= check[2] else "MISSED") for check in bench.checks]
     print(table(["check", "found", "at most", ""], rows))
     sys.exit(any(row[-1] != "met" for row in rows))
