@@ -92,6 +92,7 @@ def _moved(spec: InputSpec, places: Array) -> InputSpec:
     mean, *roots = ((matrix @ x.reshape(len(sensors), -1)).ravel() for x in rows)
     _, sizes, modes = np.linalg.svd(roots, full_matrices=False)
     limits, tested = np.full_like(known.limits, np.inf), min(known.tested, len(modes))
+    known = replace(known, samples=None)  # The kept samples lie at the old places.
     known = replace(known, mean=mean, modes=modes, variances=sizes**2, tested=tested, limits=limits)
     return InputSpec((len(places), *spec.shape[1:]), places, statistics=known)
 
