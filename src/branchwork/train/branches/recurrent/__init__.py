@@ -122,5 +122,5 @@ class StepperFit:
         rows = split.validation if len(split.validation) else split.training
         scheme = {"steps": best.steps, "order": best.order, "grid": list(best.basis.shape)}
         details = {"stepper": scheme} | equation.described(self.search, self.evolution, rows)
-        branch = partial(self.evolution.branch, best)
+        branch = partial(self.evolution.branch, best.tamed(*self.search.steps, self.search.error))
         return Surrogate("recurrent", branch, trunks.splines(self.task), details=details)
