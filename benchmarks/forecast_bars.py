@@ -57,8 +57,7 @@ def measured(name, seed, branch):
     model = bw.fit(bw.Trajectories(runs[:RUNS], past=1), seed=seed, branch=branch)
     first, true = runs[RUNS:, :1], runs[RUNS:, 1:]
     result = bw.evaluate(model, bw.Trajectories(runs[RUNS:]), extrapolate=True)
-    lasting = np.isfinite(result.errors)  # A run that blows up stops a roll-out.
-    found, true = model.rollout(first[lasting], true.shape[1], extrapolate=True), true[lasting]
+    found = model.rollout(first, true.shape[1], extrapolate=True)
     inside, change = (found.low <= true) & (true <= found.high), abs(np.diff(runs[RUNS:], axis=1))
     front = change >= np.quantile(change, 0.9, axis=2, keepdims=True)
     needed = np.quantile(abs(found.values - true), 0.95, axis=(0, 2))
@@ -67,10 +66,12 @@ def measured(name, seed, branch):
         "seed": seed,
         "error": result.relative_l2,
         "budget": model.budget.total,
+        "high end": model.budget.range[1],
+        "flagged": int(result.unfamiliar.sum()),
         "mean": result.coverage,
         "worst step": result.coverage_by_step.min(),
         "not flagged": np.nanmin(inside.mean(axis=2).mean(axis=0, where=~found.unfamiliar)),
-        "front": inside[front[lasting]].mean(),
+        "front": inside[front].mean(),
         "width": np.median((found.high - found.values).mean(axis=(0, 2)) / needed),
     }
 

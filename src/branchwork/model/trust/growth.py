@@ -15,6 +15,7 @@ from branchwork.numerics.arrays import Array, require
 LEVELS = np.array([0.5, 0.68, 0.8, 0.9, 0.95, 0.98, 0.99])  # the coverages that are measured
 FARTHEST = 2**20  # steps, within which the error is followed to that of the mean
 EXCESSES = np.array([0, 0.03, 0.1, 0.3, 1.0])  # widths beyond the range at which a step is probed
+SHARED = 2.0  # on the `doubts` in the bars, since the models that were compared err partly alike
 QUICKENING = 1.15  # A linear step whose error outgrows the time by this factor is unstable.
 
 
@@ -113,11 +114,12 @@ class Stepping:
         near = np.stack([np.interp(excess, EXCESSES, x) for x in np.eye(len(EXCESSES))], axis=-1)
         roots = np.einsum("...vse,vsec->...vsc", near, np.sqrt(self.doubts))
         further = np.maximum(excess / EXCESSES[-1], 1)[..., None]
-        return np.asarray(np.sum(roots**2 * further, axis=(-3, -2)))
+        return np.asarray(np.sum((roots * further) ** 2, axis=(-3, -2)))
 
     def widened(self, half: Array, doubt: Array, coverage: float) -> Array:
         """Return (n, q, c) half-widths with the (n, c) `doubt` that runs have gathered so far."""
-        extra = np.fmin(ndtri((1 + coverage) / 2) * doubt, _shares(coverage) @ self.ceiling)
+        extra = SHARED * ndtri((1 + coverage) / 2) * doubt
+        extra = np.fmin(extra, _shares(coverage) @ self.ceiling)
         return np.hypot(half, extra[:, None])
 
     @cached_property

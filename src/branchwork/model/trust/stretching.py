@@ -85,12 +85,15 @@ class Stretching:
     def allowed_for(self, budget: Budget, stepping: Stepping, sizes: Array) -> Budget:
         """Return the budget with what new runs lose outside the range, for states of (c,) `sizes`.
 
-        Its high end takes the upper confidence limit for how far the peaks of runs scatter.
+        A new run's peak follows Student's predictive distribution, from the peaks of the n runs.
+        The high end takes the upper confidence limit of their deviation.
         """
-        freedom = len(np.unique(self.runs)) - 1
+        count, levels = len(np.unique(self.runs)), (np.arange(DRAWS) + 0.5) / DRAWS
+        quantiles = stdtrit(count - 1, levels) * np.sqrt(1 + 1 / count)
+        widest = np.sqrt((count - 1) / chdtri(count - 1, 1 - DOUBT))
         likely, most = (
             float(np.mean(self._expected(stepping, x) / sizes))
-            for x in (1.0, np.sqrt(freedom / chdtri(freedom, 1 - DOUBT)))
+            for x in (quantiles, widest * quantiles)
         )
         span = budget.range and (budget.range[0], budget.range[1] + most)
         if likely < NOTABLE * budget.total:
@@ -100,16 +103,15 @@ class Stretching:
             budget, parts=budget.parts | {"extrapolation": likely}, range=span, note=note
         )
 
-    def _expected(self, stepping: Stepping, scatter: float) -> Array:
+    def _expected(self, stepping: Stepping, quantiles: Array) -> Array:
         """Return the (c,) error that new runs gain by leaving the range, as a mean over the steps.
 
-        A new run's peak follows Student's predictive distribution, from the peaks of the n runs.
-        Its course in time is that of one of them. `scatter` widens that distribution.
+        Their peaks lie at these `quantiles`, in deviations of the training runs' peaks from their
+        mean. Each has the course in time of one of those runs.
         """
         courses = [self.peaks[self.runs == x] for x in np.unique(self.runs)]
         tops, count = np.array([x.max(axis=0) for x in courses]), len(courses)
-        quantiles = stdtrit(count - 1, (np.arange(DRAWS) + 0.5) / DRAWS) * np.sqrt(1 + 1 / count)
-        new = tops.mean(axis=0) + scatter * tops.std(axis=0, ddof=1) * quantiles[:, None, None]
+        new = tops.mean(axis=0) + tops.std(axis=0, ddof=1) * quantiles[:, None, None]
         errors = []
         for k, top in enumerate(new):
             doubts = stepping.doubt(stepping.excess(courses[k % count] - tops[k % count] + top))
