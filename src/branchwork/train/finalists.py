@@ -26,7 +26,7 @@ class Finalist(NamedTuple):
 
 def finalists(race: Race, source: Source, assemble: Assemble) -> list[Finalist]:
     """Return the branches with the least validation errors, the best first."""
-    found, split = [], race.task.split
+    found, split = list[Finalist](), race.task.split
     samples = [source.samples(row[None]).loaded() for row in np.resize(split.training, CALLS)]
     for entrant in sorted(race.contenders, key=lambda x: x.error)[:MOST]:
         if entrant.error == np.inf or (found and race.clock.is_up()):
