@@ -78,12 +78,14 @@ def test_an_exact_step_lasts(precision):
 
 
 def test_a_diffusivity_that_is_negative_at_some_nodes_is_barred():
-    basis, u = BoxBasis((Line(X, 0, 1, True),), (None,)), Factor(0, (0,))
-    bend = u._replace(orders=(2,))
-    plain, scaled = (0, Monomial((bend,))), (0, Monomial((u, bend)))
-    step = Integrator((Variable("u", 1, "state"),), basis, {plain: 1.0, scaled: -0.5})
-    assert step.ill_posed([1.9 * X[None]]) is None
-    assert step.ill_posed([2.5 * X[None]]) == scaled
+    basis = BoxBasis((Line(X, 0, 1, True),) * 2, (None, None))
+    u, nu, bend = Factor(0, (0, 0)), Factor(1, (0, 0)), Factor(0, (2, 0))
+    plain, scaled = (0, Monomial((nu, bend))), (0, Monomial((u, bend)))
+    variables = Variable("u", 1, "state"), Variable("nu", 1, "fixed", uniform=True)
+    step = Integrator(variables, basis, {plain: 1.0, scaled: -0.5})
+    states, nus = np.broadcast_to(X, (3, 32, 32)), np.reshape([1.0, 2, 3], (3, 1, 1))
+    assert step.ill_posed([1.9 * states, nus]) is None
+    assert step.ill_posed([2.5 * states, nus]) == scaled
 
 
 def test_repeated_shapes_are_named_as_the_reason_for_no_bars():

@@ -161,7 +161,7 @@ class Integrator:
             if (rates[..., short] - uniform).max() > MOST_GROWTH:
                 alone = {x: replace(self, terms={x: c}) for x, c in self.terms.items()}
                 return max(alone, key=lambda x: alone[x].linear(k, before).real[..., short].max())
-            if term := self._undamping(k, before, (rates - uniform)[..., short], short):
+            if term := self._undamping(k, before, rates[..., short] - uniform, short):
                 return term
         return None
 
