@@ -19,6 +19,7 @@ from branchwork.solvers.targets import Targets
 
 Speed = Callable[[Array], Array]
 MAX_CROSSINGS = 2**24  # Of characteristics with the targets, at one time.
+ROUNDING = 1e-14  # Of max|u|: the accuracy of a root.
 
 
 def suffice(batch: ProblemBatch, targets: Targets) -> bool:
@@ -29,12 +30,12 @@ def suffice(batch: ProblemBatch, targets: Targets) -> bool:
 
 def levels(batch: ProblemBatch, targets: Targets, tol: float) -> Levels:
     """Yield solutions along ever more closely spaced characteristics."""
+    values = np.zeros((batch.count, len(targets.points)))
     for level in range(7):
-        values = np.zeros((batch.count, len(targets.points)))
         for i in range(batch.count):
             one = batch.take(np.array([i]))
             if not (sign := _curvature(one)):
-                values[i] = _traced(one, targets, 24 + 14 * level)
+                values[i] = values[i] if level else _traced(one, targets)
                 continue
             (axis,), (speed,) = batch.problem.space, speeds(one)
             y, u = _graph(one["initial"], axis, tol, 1024 * 4**level)
@@ -43,7 +44,8 @@ def levels(batch: ProblemBatch, targets: Targets, tol: float) -> Levels:
                 return
             for time, columns, x in targets.by_time():
                 values[i, columns] = _least_action(y + time * speed(u), u, sign, x[:, 0], axis)
-        batch = batch.take((yield Level(values, peak(values))))
+        keep = yield Level(values, peak(values), doubt=ROUNDING * peak(values))
+        batch, values = batch.take(keep), values[keep]
 
 
 def fluxes(batch: ProblemBatch) -> list[SlotFunction]:
@@ -111,20 +113,27 @@ def _cross(one: ProblemBatch, time: float) -> bool:
     return np.min(stretch) < 0.05
 
 
-def _traced(one: ProblemBatch, targets: Targets, halvings: int) -> Array:
-    """The one root of u = u₀(x − t·f′(u)) at each target."""
-    scan, velocity = np.array(_range(one)), speeds(one)
-    room = 0.02 * np.ptp(scan) + 1e-9 * np.abs(scan).max()
+def _traced(one: ProblemBatch, targets: Targets) -> Array:
+    """The one root of u = u₀(x − t·f′(u)) at each target, to rounding."""
+    from scipy.optimize.elementwise import find_root  # It is slow to import.
 
-    def is_past(u: Array) -> Array:
+    (low, high), velocity = _range(one), speeds(one)
+    size, u = max(abs(low), abs(high), 1e-290), np.full(len(targets.points), np.nan)
+
+    def excess(u: Array, times: Array, *places: Array) -> Array:
         feet = {
-            axis.name: axis.low + (x - targets.times * speed(u) - axis.low) % axis.length
-            for axis, x, speed in zip(one.problem.space, targets.points.T, velocity, strict=False)
+            axis.name: axis.low + (x - times * speed(u) - axis.low) % axis.length
+            for axis, x, speed in zip(one.problem.space, places, velocity, strict=False)
         }
-        return u > one["initial"].at(**feet)[0]
+        return u - one["initial"].at(**feet)[0]
 
-    ones = np.ones(len(targets.points))
-    return roots.bisect(is_past, (scan.min() - room) * ones, (scan.max() + room) * ones, halvings)
+    close = dict.fromkeys(["xatol", "fatol"], ROUNDING * size)
+    # The scan can miss the top of a peak, but the flux need not exist far beyond its range.
+    for room in np.array([0, 1e-4, 0.02, 1]) * size:
+        if (lost := np.isnan(u)).any():
+            where = targets.times[lost], *targets.points[lost].T
+            u[lost] = find_root(excess, (low - room, high + room), args=where, tolerances=close).x
+    return u
 
 
 def _graph(initial: SlotFunction, axis: Axis, tol: float, count: int) -> tuple[Array, Array]:
