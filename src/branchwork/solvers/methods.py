@@ -14,7 +14,14 @@ from branchwork.problems.fields import as_field
 from branchwork.problems.formulas import parse
 from branchwork.problems.slots import Slot
 from branchwork.solvers.elements import open_line, transport
-from branchwork.solvers.exact import characteristics, cole_hopf, cole_hopf_2d, green, operators
+from branchwork.solvers.exact import (
+    characteristics,
+    cole_hopf,
+    cole_hopf_2d,
+    green,
+    operators,
+    paths,
+)
 from branchwork.solvers.functions import (
     KnownFunction,
     ProblemBatch,
@@ -65,6 +72,8 @@ def choose(batch: ProblemBatch, targets: Targets, five_point: bool = False) -> M
         return Method(finite_volumes.levels, aim, NONSMOOTH_TOL)
     if not isinstance(problem, AdvectionDiffusion):
         return Method(operators.levels)
+    if paths.suit(batch) and not any(_jumps(f, problem.axes) for f in paths.integrated(batch)):
+        return Method(paths.levels)
     if problem.dimension > 1:
         return _on_a_box(batch)
     return Method(green.levels if green.suits(batch) else transport.spectral)
@@ -100,7 +109,9 @@ def chunk_size(batch: ProblemBatch, targets: Targets) -> int:
         size = 500 if isinstance(problem, Burgers) and _is_closed(batch) else 50
     if any(_has_own_breaks(problem.slots[k]) for k in problem.inputs if k not in batch.functions):
         size = 4
-    return int(np.clip(2**19 // len(targets.points), 1, size))
+    # Paths are followed once for a chunk, and each sample then needs no more than its values.
+    carried = isinstance(problem, AdvectionDiffusion) and batch.is_zero("diffusion")
+    return int(np.clip((2**23 if carried else 2**19) // len(targets.points), 1, size))
 
 
 def _has_own_breaks(slot: Slot) -> bool:
