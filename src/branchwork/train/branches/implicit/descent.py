@@ -49,7 +49,8 @@ class Linearisation:
         """
         whole = {k: np.array(x, float) for k, x in self.graph.weights.items()}
         for name in whole.keys() & weights.keys():
-            whole[name][(*map(slice, np.shape(weights[name])), ...)] = weights[name]
+            corner: Any = *map(slice, np.shape(weights[name])), ...
+            whole[name][corner] = weights[name]
         return np.hstack([x.ravel() for x in whole.values()])
 
     def named(self, flat: Any) -> Weights:
