@@ -40,10 +40,10 @@ class Case(NamedTuple):
 CASES = [
     Case("steady/mould", 40, UNTIMED, MESH),
     Case("steady/arrival", 40, UNTIMED, MESH),
-    Case("steady/horn", 40, UNTIMED, SHARED_CELLS),
-    Case("other_systems/hidden", 10, UNTIMED, ROLLED, periodic=(0,), past=2),
+    Case("steady/horn", 40, 25, SHARED_CELLS),
+    Case("other_systems/hidden", 10, 28, ROLLED, periodic=(0,), past=2),
     Case("other_systems/walls", 10, UNTIMED, ROLLED, past=2),
-    Case("other_systems/mesh", 10, UNTIMED, ("POD-step",)),
+    Case("other_systems/mesh", 10, 6, ("POD-step",)),
     Case("steady/aquifer", 40, 47, MESH),
     Case("steady/wake", 40, 79, MESH),
     Case("steady/plate", 200, 96, MESH),
