@@ -57,7 +57,7 @@ def run(
             "The model's runs had meshes of their own, so each candidate needs one. Give a folder "
             "of mesh files, with a table of their parameters, as for `predict`."
         )
-    places, meshes, names = dict[str, Any](), None, {}
+    places, meshes, names = dict[str, Any](), None, dict[str, Any]()
     with display.working():
         if candidates is None:
             if sensors or inputs or split:
@@ -73,9 +73,9 @@ def run(
             names = {"sample": np.array(given.labels or range(1, len(given) + 1))}
         rows = network.suggest(values, count, places, meshes)
         # The fields of a folder's candidates stay in their files.
-        listed = [k for k in values if not (meshes and k in network.meshing.fields)]
-        chosen = {name: np.array([values[name][k] for k in rows]) for name in listed}
-        own = {k: network.inputs[k].sensors for k, x in chosen.items() if x[0].size > 1}
+        left = network.meshing.fields if meshes and network.meshing else ()
+        chosen = {k: np.array([x[row] for row in rows]) for k, x in values.items() if k not in left}
+        own = {k: np.asarray(network.inputs[k].sensors) for k, x in chosen.items() if x[0].size > 1}
         names = {title: x[rows] for title, x in names.items()}
         plan = plan_file.Plan(chosen, own | places, network.legend, names)
         _write_meshes(network, plan, output, count) if as_meshes else plan.write(output)
@@ -110,8 +110,8 @@ def _write_meshes(model: "DeepONet", plan: "Plan", folder: Path, count: int) -> 
 
     assert model.meshing
     fields, file = model.meshing.fields, MeshFile.of(model.meshing.mesh)
-    moved = any(not np.array_equal(plan.sensors[k], model.inputs[k].sensors) for k in fields)
-    if moved or len(set(fields.values())) > 1:
+    placed = all(np.array_equal(plan.sensors[k], file.mesh.places(x)) for k, x in fields.items())
+    if not placed or len(set(fields.values())) > 1:
         raise BranchworkError("The fields lie at different places. Write to .h5 or .npz.")
     names = np.array([f"next_{k + 1}.vtu" for k in range(count)])
     with all_or_none([folder / name for name in ("runs.csv", *names)]) as (table, *drafts):

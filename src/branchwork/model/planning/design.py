@@ -95,7 +95,7 @@ def _greedy(process: Process, candidates: Array, weights: Array, count: int) -> 
 
 def _rehearsed(points: Array, values: Array, size: int) -> Array:
     """Return what random designs of this size miss of the predictions at each point, over σ."""
-    random, misses, deviations = np.random.default_rng(0), 0.0, 0.0
+    random, (misses, deviations) = np.random.default_rng(0), np.zeros((2, len(points)))
     for _ in range(REHEARSALS):
         rows = random.permutation(len(points))[: min(size, -(-len(points) // 3))]
         process = Process(points[rows])
