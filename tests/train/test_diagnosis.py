@@ -5,6 +5,8 @@ import pytest
 from exercises import Waves, X, error, growth, integrals, ring
 
 import branchwork as bw
+from branchwork.train.calibrate.diagnosis import noise as noise_level
+from branchwork.train.runs import task_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::branchwork.model.inputs.guards.UnfamiliarInput")
 
@@ -80,3 +82,12 @@ def test_the_budget_foretells_the_test_error_beside_the_linear_baseline():
     linear = float(model.budget.note.split("error is ")[1].split(". ")[0])
     assert 1 / 3 < model.budget.total / error(model, test) < 3
     assert linear == pytest.approx(error(bw.fit(growth(300), branch="linear"), test), rel=0.4)
+
+
+@pytest.mark.parametrize(("growth", "expected"), [(1, 0.01), (100, 0)])
+def test_roughness_that_only_late_frames_have_is_no_noise(growth, expected):
+    random, x = np.random.default_rng(0), 2 * np.pi * np.arange(64) / 64
+    smooth = np.sqrt(2) * np.sin(x + random.uniform(0, 7, (5, 12, 1)))
+    rough = 0.01 * np.geomspace(1 / growth, 1, 12)[:, None] * random.normal(size=smooth.shape)
+    task = task_of(bw.Trajectories(smooth + rough), 0)
+    assert noise_level(task, task.probe) == pytest.approx(expected, rel=0.25)

@@ -34,6 +34,7 @@ UNFITTED = 0.75  # Where runs are known not to be lacking, the branch gets this 
 LEAST_ORDER = 0.2  # At a lower power of their number, halving the error takes 32 times the runs.
 MOST_ORDER = 1.5  # An error that fell more steeply up to now soon slows down to this.
 FEW_PROBES = 8  # Samples whose sensors are thinned, where predictions are dear or time is up.
+ALIKE = 4.0  # Noise is within this factor in most samples, in their units or relative to each.
 SENSORS_SHARE = 0.1  # of the squared error: thinning shows less than the sensors really miss
 ADVICE = {
     "sensors": "The inputs vary between their sensors: more sensors would help most.",
@@ -139,21 +140,27 @@ def noise(task: Task, rows: Array) -> float:
     """Return the outputs' relative white noise, from the median of high differences along an axis.
 
     Noise gives one level at every order. A level that falls belongs to a barely resolved field.
+    So does one that only some samples have, as when a flow makes ever finer eddies.
     """
     if not task.on_grid:
         return 0.0
-    values = task.grid_values(rows)
-    values = values - values.mean(axis=0)
+    values, norms = task.grid_values(rows), task.norms[rows]
+    varying = values - values.mean(axis=0)
 
-    def level(axis: int, order: int) -> float:
-        sizes = np.abs(np.diff(values, order, axis)).reshape(len(rows), -1)
+    def levels(fields: Array, axis: int, order: int) -> Array:
+        sizes = np.abs(np.diff(fields, order, axis)).reshape(len(rows), -1)
         gain = 0.6745 * math.sqrt(math.comb(2 * order, order))  # the median for unit noise
-        return float(np.mean(np.median(sizes, axis=1) / task.norms[rows]) / gain)
+        return np.median(sizes, axis=1) / gain
+
+    def along(axis: int) -> float:
+        sixth, tenth = (float(np.mean(levels(varying, axis, k) / norms)) for k in (6, 10))
+        own = levels(values, axis, 10)
+        low, high = np.quantile([own, own / norms], [0.1, 0.9], axis=1)
+        return sixth if tenth > 0.75 * sixth and (high <= ALIKE * low).any() else 0.0
 
     lines = enumerate(task.domain.lines, 1)
     even = [axis for axis, line in lines if len(line.nodes) > 12 and is_even(line.nodes)]
-    levels = [(level(axis, 6), level(axis, 10)) for axis in even]
-    return min((sixth * (tenth > 0.75 * sixth) for sixth, tenth in levels), default=0.0)
+    return min(map(along, even), default=0.0)
 
 
 def _trunk(task: Task, model: Surrogate, rows: Array) -> float:
