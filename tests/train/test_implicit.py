@@ -153,3 +153,41 @@ def test_a_masked_wall_is_learned_in_kelvin():
     form, error = _searched(bw.Dataset(1e6 * amplitudes @ waves, u, x, x))
     assert "direct solve" in form
     assert error < 3e-3 * np.nanstd(u) / 300
+
+
+def test_a_source_and_a_sink_follow_their_coordinates():
+    """−Δu = two Gaussians on a 2 × 1 rectangle with u = 0 round it, by a sine series."""
+    rng, k = np.random.default_rng(0), np.pi * np.arange(1, 40)
+    x, y = np.linspace(0, 2, 27), np.linspace(0, 1, 15)
+    a, b, c, d = rng.uniform(0.3, 0.7, (4, 20)) * [[2], [1], [2], [1]]
+    rate, squares = rng.uniform(1, 3, 20), (k[:, None] / 2) ** 2 + k**2
+
+    def spot(p, q):
+        return np.sin(np.outer(p, k / 2))[:, :, None] * np.sin(np.outer(q, k))[:, None]
+
+    series = (rate[:, None, None] * spot(a, b) - spot(c, d)) * np.exp(-squares / 200) / squares
+    u = np.sin(np.outer(x, k / 2)) @ series @ np.sin(np.outer(k, y))
+    points = np.stack(np.meshgrid(x, y, indexing="ij"), -1).reshape(-1, 2)
+    inputs = {"x in mm": 1e3 * a, "y": b, "sink x": c, "sink y": d, "rate": rate}
+    form, error = _searched(bw.Dataset(inputs, u.reshape(20, -1), points=points), work=0.1)
+    assert "placed source" in form
+    assert error < 1e-2
+
+
+def test_a_laser_on_a_cooled_boundary_agrees_with_scikit_fem():
+    from skfem.models.poisson import laplace, mass
+
+    fem, mesh = _triangles(17)
+    basis, rng = fem.Basis(mesh, fem.ElementTriP1()), np.random.default_rng(0)
+    top = basis.boundary(mesh.facets_satisfying(lambda x: x[1] == 1))
+    stiffness, cooling = laplace.assemble(basis), mass.assemble(basis.boundary())
+    beam = fem.LinearForm(lambda v, w: v * np.exp(-(((w.x[0] - w.at) / w.width) ** 2)))
+    ranges = {"at": (0.25, 0.75), "width": (0.1, 0.2), "transfer": (1, 5)}
+    inputs = {name: rng.uniform(*x, 20) for name, x in ranges.items()}
+    u = [
+        fem.solve(stiffness + h * cooling, beam.assemble(top, at=at, width=width))
+        for at, width, h in zip(*inputs.values(), strict=True)
+    ]
+    form, error = _searched(bw.Dataset(inputs, u, mesh=bw.Mesh(mesh.p.T, mesh.t.T)), work=0.1)
+    assert "placed source" in form
+    assert error < 1e-2

@@ -52,6 +52,10 @@ class _FineSetting(Setting):
     def _statistics(self) -> Any:
         return self.coarse._statistics
 
+    @property
+    def placed(self) -> Any:
+        return self.coarse.placed
+
 
 @dataclass(eq=False)
 class DeferredCorrection:

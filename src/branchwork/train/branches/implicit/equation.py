@@ -7,7 +7,7 @@ form adds groups whose weights start at 0, so it starts from the fit of a simple
 from __future__ import annotations
 
 import itertools
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, reduce
 from typing import Any
 
@@ -15,6 +15,7 @@ import numpy as np
 
 from branchwork.circuits import recording as rec
 from branchwork.circuits.graph import Wire, wire
+from branchwork.train.branches.implicit.placement import Bump
 from branchwork.train.branches.implicit.scheme import Coefficients, Scheme
 from branchwork.train.branches.layers import drawn
 
@@ -24,6 +25,7 @@ Form = frozenset[str]
 TRANSPORT = "transport"  # advection and reaction
 ELASTIC = "elasticity"  # takes the place of diffusion, and of all terms but the next
 QUADRATIC = "quadratic"  # elements, for elasticity
+PLACED = "placed source"  # bumps in the source and the boundary data, which scalars move
 ANISOTROPY = "anisotropy"  # diffusion by a tensor
 POTENTIAL = "potential"  # an unseen field is solved for first, and drives the outputs
 POSITION = "position"  # coefficients vary with position, as no input does
@@ -65,13 +67,17 @@ class NodalInputs:
 
 @dataclass(frozen=True, eq=False)
 class LearnedEquation:
-    """An elliptic system of one form, for one sample. `width` counts its hidden units."""
+    """An elliptic system of one form, for one sample.
+
+    `width` counts its hidden units, and `bumps` holds the placed sources of each named channel.
+    """
 
     form: Form
     scheme: Scheme
     inputs: NodalInputs
     width: int
     seed: int
+    bumps: dict[str, list[Bump]] = field(default_factory=dict)
 
     def solution(self, channels: int) -> Wire:
         """Return the (nodes, channels) outputs. Each channel sees those solved before it."""
@@ -127,6 +133,7 @@ class LearnedEquation:
             sides = self.conditions(name, additive, {"inputs": inputs.logs})
             robin, inflow = ((x * scheme.parts).sum(0) for x in sides)
         source = STRONG * linear(f"{name}/source", sources, 1)[0]
+        source, inflow = self._with_bumps(name, source, inflow)
         local |= self._on_sites(detail)
         diffusion = scheme.on_sites(self.ones)[0]
         if any(x is not None for x in local.values()):
@@ -136,6 +143,20 @@ class LearnedEquation:
         )
         found, weights = scheme.solve(problem, name, inputs.fields), wire(scheme.weights)
         return found - (found * weights).sum() / weights.sum() if floating else found
+
+    def _with_bumps(self, name: str, source: Wire, inflow: Wire) -> tuple[Wire, Wire]:
+        """Add a channel's placed sources. One on a part enters as m γ does in `conditions`."""
+        scheme = self.scheme
+        for k, bump in enumerate(self.bumps.get(name, ())):
+            region = scheme.weights if bump.part is None else scheme.parts[bump.part]
+            places = scheme.places * self.ones
+            density = bump.density(f"{name}/bump {k}", places, region, *self.scalars)
+            if bump.part is None:
+                source = source + density
+            else:
+                penalty = 1 / (1 - self._rigidity(name)[bump.part] + NEARLY_RIGID)
+                inflow = inflow + density * penalty * region
+        return source, inflow
 
     def _tensor(self, name: str, groups: Groups) -> Wire:
         """K = D (I + S) D, for a positive diagonal D and a symmetric S with zeros there."""
@@ -153,7 +174,7 @@ class LearnedEquation:
         A boundary that lies a distance δ beyond the outer nodes is the case α = 1 / (1 + δ), m = a.
         """
         count, totals = self.scheme.parts.shape[0], self.inputs.totals
-        rigidity = rec.weight(f"{name}/rigidity", np.full((count, 1), FIRST_RIGIDITY))
+        rigidity = self._rigidity(name)
         weights = 1 / (1 - rigidity + NEARLY_RIGID)
         if any(x is not None for x in factors.values()):
             weights = weights * rec.exp(linear(f"{name}/transfer", factors, count))
@@ -162,6 +183,10 @@ class LearnedEquation:
             given = {"one": self.ones, "inputs": self.inputs.plain}
             data = data + totals[:, None] * linear(f"{name}/total", given, count)
         return weights * rigidity, weights * data
+
+    def _rigidity(self, name: str) -> Wire:
+        first = np.full((self.scheme.parts.shape[0], 1), FIRST_RIGIDITY)
+        return rec.weight(f"{name}/rigidity", first)
 
     def hidden(self, name: str, groups: Groups, width: int | None = None) -> Wire:
         """Return a layer of tanh units on groups of (k, ...) features."""
@@ -182,6 +207,14 @@ class LearnedEquation:
     def ones(self) -> Wire:
         """The constant feature, as (1, nodes)."""
         return rec.broadcast_to(1.0, (1, *self.scheme.weights.shape))
+
+    @cached_property
+    def scalars(self) -> list[Wire]:
+        """A 1 and the scalar inputs, as (1 + k, 1): plain, and with logarithms."""
+        inputs = self.inputs
+        first = 0 if inputs.fields is None else inputs.fields.shape[0]
+        given = (x[first:] for x in (inputs.plain, inputs.logs) if x is not None)
+        return [rec.concatenate([self.ones, x])[:, :1] for x in given]
 
     @cached_property
     def variation(self) -> Wire | None:

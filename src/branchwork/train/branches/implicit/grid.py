@@ -111,6 +111,18 @@ class GridScheme:
         slopes = rec.stack([x / self._along(self._gaps[k], k) for k, x in enumerate(steps)])
         return slopes.reshape(len(steps), -1) * np.eye(len(steps))[:, :, None]
 
+    def loads(self, values: Array) -> Array:
+        """Return the stiffness matrix of −Δ, with no boundary flux, times (nodes,) values."""
+        steps = values - values[self._neighbours]
+        if self.inside is not None:
+            steps = steps * (self.inside & self.inside[self._neighbours])
+        conductances = [
+            (self._areas(k) / self._along(np.roll(self._gaps[k], by), k)).ravel()
+            for k in self._axes
+            for by in (1, 0)
+        ]
+        return np.asarray(np.sum(steps * conductances, 0))
+
     def solve(self, problem: Coefficients, name: str, fields: Wire | None) -> Wire:
         shape, bands = self.domain.shape, []
         for k in self._axes:

@@ -21,6 +21,7 @@ from branchwork.train.branches.implicit.equation import (
     DIRECT,
     ELASTIC,
     NONLINEAR,
+    PLACED,
     POSITION,
     POTENTIAL,
     QUADRATIC,
@@ -36,6 +37,7 @@ from branchwork.train.prepare.task import Task
 
 # The terms in the order in which they are tried, and the share of the error that each may leave.
 TERMS = {
+    PLACED: 0.7,
     ELASTIC: 0.6,
     QUADRATIC: 0.8,
     ANISOTROPY: 0.7,
@@ -69,7 +71,7 @@ NOT_SCALAR, FAR = (
 ELEMENTS = 4e-3  # On a usual mesh, a smaller error is that of linear elements, and not of the form.
 NEARLY_ELASTIC = 0.25  # Elasticity is kept only below this error.
 STABILISED = 1e-2  # Upwinding that matters changes a solution by more than this.
-STRUCTURE = ELASTIC, QUADRATIC, ANISOTROPY, TRANSPORT, UPWIND, POTENTIAL
+STRUCTURE = PLACED, ELASTIC, QUADRATIC, ANISOTROPY, TRANSPORT, UPWIND, POTENTIAL
 COMPILING_WORK = 2.0  # nominal seconds for each form after the first
 STEP_WORK = 0.15  # nominal seconds, whatever the size, so that a large task gets as many steps
 
@@ -93,7 +95,9 @@ class ImplicitBranch(Branch):
         shape = task.domain.shape
         if not 0 < len(shape) <= 3 or not 4 <= min(shape) <= max(shape) <= LONGEST_AXIS:
             return f"it needs a grid of one to three axes, each of 4 to {LONGEST_AXIS:,} nodes"
-        if task.time is not None:
+        # An axis is guessed to be time if the outputs start from 0 there, as they do at a wall too.
+        guessed = task.time is not None and task.data.structure.time_axis is None
+        if task.time is not None and not (guessed and self._shows_source(task, fields)):
             return "it is for steady problems, and these outputs have an axis of time"
         if not all((x := task.placements[k]) and x.lines for k in fields):
             return "it needs inputs that are scalars, or lie on a grid along the outputs' axes"
@@ -102,6 +106,9 @@ class ImplicitBranch(Branch):
         if not Setting(task).plausible(task.split.training[: _searched(task)]):
             return "regression finds no elliptic equation between the inputs and the outputs"
         return None
+
+    def _shows_source(self, task: Task, fields: list[int]) -> bool:
+        return not fields and Setting(task).factorisable and bool(Setting(task).placed[0])
 
     def start(self, task: Task, brief: Brief) -> Candidate:
         return deferred.started(task, brief, self._search)
@@ -208,7 +215,9 @@ class FormSearch:
             return terms, self._load_case(self.setting.samples(self.task, rows[:1])[0])[0]
         terms, weights = self.setting.start(self.task, rows)
         if self.given is not None:
-            terms = [x for x in self.given if x in (TRANSPORT, POSITION, ANISOTROPY, DIRECT)]
+            first = PLACED, TRANSPORT, POSITION, ANISOTROPY, DIRECT
+            terms = [x for x in self.given if x in first]
+            weights = self.setting.placed[1] if PLACED in terms else weights
         return terms, weights
 
     def _tried(
@@ -239,6 +248,8 @@ class FormSearch:
             return False
         if self.coarse and term in (QUADRATIC, CORRECTION, UPWIND):
             return False
+        if term == PLACED:
+            return self.error > ELEMENTS and bool(self.setting.placed[0])
         if term == QUADRATIC:
             return self.task.truth.shape[1] <= MOST_QUADRATIC[self.task.domain.dimension]
         if term == ANISOTROPY:
@@ -246,6 +257,8 @@ class FormSearch:
         if term == ELASTIC:  # A scalar equation for each displacement can come close.
             enough = self.task.on_mesh and len(self.setting.usual_parts) > 1
             return enough and self.error > (ELEMENTS if self._is_vector else NOT_SCALAR)
+        if term == NONLINEAR and PLACED in self.terms:  # The bumps' many weights can hide it.
+            return True
         if term in (POSITION, NONLINEAR) and self.task.on_mesh:
             return self.error > ELEMENTS
         if term in (POTENTIAL, UPWIND):
@@ -263,12 +276,18 @@ class FormSearch:
             terms.append(TRANSPORT)  # These two may reveal a velocity or a reaction.
         if term == ANISOTROPY and self._iterates(terms) and self._shows_tensor(DIAGONAL):
             terms.append(DIRECT)
+        if term == PLACED:  # Without its sources, the fit so far is no guide.
+            start = self.setting.placed[1]
+            flowing = any("/velocity" in k for k in start) or not self.setting.usual_parts.size
+            terms = [PLACED, *[TRANSPORT] * flowing, *[DIRECT] * (DIRECT in terms)]
         if term == ELASTIC:
             terms, (start, error) = [term], self._load_case(samples[0])
             if error > FAR * self.error:
                 return terms, start, error
         # On a mesh the error says little until the structure is found, so that is all one round.
-        counted = not (self.task.on_mesh and (term in STRUCTURE or self.error == 1))
+        # The same holds on a grid until placed sources have had their trial.
+        early = self.task.on_mesh or bool(self.setting.placed[0])
+        counted = not (early and (term in STRUCTURE or self.error == 1))
         known = len(self.compiled)
         model = self._model(terms, samples[0])
         if len(self.compiled) > known and self.error < 1:

@@ -16,15 +16,17 @@ from branchwork.circuits.graph import Wire
 from branchwork.circuits.ops.grid_solve import MOST_STEPS
 from branchwork.numerics.arrays import Array
 from branchwork.numerics.resampling import resampling
-from branchwork.train.branches.implicit.descent import Sample, Weights
+from branchwork.train.branches.implicit.descent import MOST_RIGIDITY, Sample, Weights
 from branchwork.train.branches.implicit.elastic import EDGE_GEOMETRY, ElasticBody
 from branchwork.train.branches.implicit.equation import (
     ANISOTROPY,
     CORRECTION,
     DIRECT,
     ELASTIC,
+    PLACED,
     POSITION,
     QUADRATIC,
+    STRONG,
     TRANSPORT,
     Form,
     LearnedEquation,
@@ -32,6 +34,7 @@ from branchwork.train.branches.implicit.equation import (
 )
 from branchwork.train.branches.implicit.grid import GridScheme
 from branchwork.train.branches.implicit.mesh import GEOMETRY, MeshScheme
+from branchwork.train.branches.implicit.placement import PLACING_ROWS, Bump, KnownLoads
 from branchwork.train.branches.implicit.regression import (
     ISOTROPIC,
     RESOLVED,
@@ -92,7 +95,8 @@ class Setting:
 
         def branch(*wires: Wire) -> Wire:
             scheme, inputs = self._opened(wires, form, tolerance, steps)
-            equation = LearnedEquation(form, scheme, inputs, self.task.sized(WIDTH), self.task.seed)
+            width, bumps = self.task.sized(WIDTH), self.placed[0] if PLACED in form else {}
+            equation = LearnedEquation(form, scheme, inputs, width, self.task.seed, bumps)
             known = self._statistics
             if ELASTIC in form and isinstance(scheme, MeshScheme):
                 return ElasticBody(equation, scheme).outputs(known.norms, known.units)[None]
@@ -140,7 +144,63 @@ class Setting:
         """Say whether regression finds an elliptic equation: a linear one, or clearly another."""
         if any(x.plausible for x in self.weak_forms(self.task, rows)):
             return True
-        return any(x.left() < CLEAR for x in self.weak_forms(self.task, rows, nonlinear=True))
+        nonlinear = self.weak_forms(self.task, rows, nonlinear=True)
+        return any(x.left() < CLEAR for x in nonlinear) or bool(self.placed[0])
+
+    @cached_property
+    def placed(self) -> tuple[dict[str, list[Bump]], Weights]:
+        """The sources that scalars place in each channel, if any, and the boundary's start."""
+        task, rows = self.task, self.task.split.training[: PLACING_ROWS[1]]
+        bumps, weights = dict[str, list[Bump]](), Weights()
+        if all(is_field(task, k) for k in range(len(task.fields))):
+            return bumps, weights
+
+        def described(*wires: Wire) -> list[Wire]:
+            scheme, inputs = self._opened(wires, Form())
+            equation = LearnedEquation(Form(), scheme, inputs, 0, 0)
+            nodal = [x * equation.ones for x in (scheme.places, scheme.weights)]
+            return [x[None] for x in (*nodal, *(x[:, 0] for x in equation.scalars))]
+
+        places, volumes, plain, logs = eager.run(described, task.arguments(rows, self.geometry))
+        (features, parts), sides = self._features(task, rows), np.ones((places.shape[1], 1))
+        regions, fields = np.hstack([volumes, parts]), features.shape[1] - plain.shape[1]
+        if not task.on_mesh:
+            sides = np.array([[x.length] for x in task.domain.lines])
+        for k, values in enumerate(self._solutions(task, rows)):
+            found = conditions(features, parts, values, np.zeros(parts.shape[1]))
+            x = np.array(list(map(self._derivatives, rows, values)))
+            known = KnownLoads(places, sides / sides.max(), regions, x[:, 1:], x[:, 0], plain, logs)
+            own, robin, velocity = known.placed(found["rigidity"][:, 0] == 1)
+            if velocity is not None:
+                found["velocity/one"] = velocity[:, :1] / STRONG
+                found["velocity/inputs"] = np.pad(velocity[:, 1:], [(0, 0), (fields, 0)]) / STRONG
+            found["transfer/inputs"] = np.zeros_like(found["boundary/inputs"])
+            for part, (transfer, level) in robin.items():
+                rigidity = min(1 / (1 + np.exp(-transfer[0])), MOST_RIGIDITY)
+                found["rigidity"][part], found["boundary/one"][part] = rigidity, rigidity * level
+                found["transfer/inputs"][part, fields:] = transfer[1:]
+            for bump in (x for x in own if x.part is not None):
+                bump.first["gain"][0, 0] += np.log(1 - found["rigidity"][bump.part, 0])
+            bumps |= {f"channel {k}": own} if own else {}
+            weights |= {f"channel {k}/{name}": x for name, x in found.items()}
+        return bumps, weights
+
+    def _derivatives(self, row: int, values: Array) -> Array:
+        """One run's stiffness matrix of −Δ times (nodes,) values, the values, and their slopes."""
+        if not self.geometry:
+            grid = self.task.domain
+            scheme = GridScheme(grid, None, self._inside)
+            lines = [x.nodes / scheme.length for x in grid.lines]
+            slopes = np.reshape(np.gradient(values.reshape(grid.shape), *lines), (len(lines), -1))
+            return np.vstack([scheme.loads(values), values, slopes])
+        mesh, length = self.geometry.elements[row], self.geometry.length
+        fluxes = np.einsum("ckd,ck,c->dc", mesh.gradients, values[mesh.cells], mesh.volumes)
+        shares = np.einsum("ckd,dc->ck", mesh.gradients, fluxes) * length ** (2 - mesh.dimension)
+        loads, volumes, *sums = (
+            np.bincount(mesh.cells.ravel(), (x + 0 * shares).ravel(), len(values))
+            for x in (shares, mesh.volumes[:, None], *fluxes[..., None])
+        )
+        return np.vstack([loads, values, length * np.array(sums) / np.maximum(volumes, 1e-300)])
 
     def weak_forms(self, task: Task, rows: Array, nonlinear: bool = False) -> list[WeakForm]:
         """Return each channel's weak form. If `nonlinear`, the outputs are features too."""
