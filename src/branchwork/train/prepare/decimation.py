@@ -57,7 +57,8 @@ def _on_grid(task: Task, ratio: float) -> Decimated | None:
         rows = task.probe[:TESTED_ROWS]
         if coarse.grids[k] and not _resolved(field.points, coarse.picked(k), readings[rows]):
             return None
-    picks = np.broadcast_to(kept := coarse.picked(-1), (len(task.data), np.size(kept)))
+    kept = np.arange(task.truth.shape[1])[coarse.picked(-1)]
+    picks = np.broadcast_to(kept, (len(task.data), len(kept)))
     small = coarse.task(coarse.of(task.data), task.split)
     return Decimated(replace(small, fixed_scales=task.scales, capacity=task.capacity), picks)
 
