@@ -174,20 +174,21 @@ def test_a_source_and_a_sink_follow_their_coordinates():
     assert error < 1e-2
 
 
-def test_a_laser_on_a_cooled_boundary_agrees_with_scikit_fem():
+def test_a_laser_on_cooled_meshes_of_several_sizes_agrees_with_scikit_fem():
     from skfem.models.poisson import laplace, mass
 
-    fem, mesh = _triangles(17)
-    basis, rng = fem.Basis(mesh, fem.ElementTriP1()), np.random.default_rng(0)
-    top = basis.boundary(mesh.facets_satisfying(lambda x: x[1] == 1))
-    stiffness, cooling = laplace.assemble(basis), mass.assemble(basis.boundary())
-    beam = fem.LinearForm(lambda v, w: v * np.exp(-(((w.x[0] - w.at) / w.width) ** 2)))
+    rng, meshes, u = np.random.default_rng(0), [], []
     ranges = {"at": (0.25, 0.75), "width": (0.1, 0.2), "transfer": (1, 5)}
-    inputs = {name: rng.uniform(*x, 20) for name, x in ranges.items()}
-    u = [
-        fem.solve(stiffness + h * cooling, beam.assemble(top, at=at, width=width))
-        for at, width, h in zip(*inputs.values(), strict=True)
-    ]
-    form, error = _searched(bw.Dataset(inputs, u, mesh=bw.Mesh(mesh.p.T, mesh.t.T)), work=0.1)
-    assert "placed source" in form
-    assert error < 1e-2
+    inputs = {name: rng.uniform(*x, 24) for name, x in ranges.items()}
+    for k, (at, width, transfer) in enumerate(zip(*inputs.values(), strict=True)):
+        fem, mesh = _triangles(15 + k % 2)
+        basis = fem.Basis(mesh, fem.ElementTriP1())
+        top = basis.boundary(mesh.facets_satisfying(lambda x: x[1] == 1))
+        beam = fem.LinearForm(lambda v, w: v * np.exp(-(((w.x[0] - w.at) / w.width) ** 2)))
+        matrix = laplace.assemble(basis) + transfer * mass.assemble(basis.boundary())
+        u.append(fem.solve(matrix, beam.assemble(top, at=at, width=width)))
+        meshes.append(bw.Mesh(mesh.p.T, mesh.t.T))
+    data = bw.Dataset(inputs, u, mesh=meshes)
+    model = bw.fit(data[:20], branch="implicit")
+    assert "placed source" in model.details["form"]
+    assert bw.evaluate(model, data[20:], extrapolate=True).relative_l2 < 1e-2

@@ -214,7 +214,8 @@ class LearnedEquation:
         inputs = self.inputs
         first = 0 if inputs.fields is None else inputs.fields.shape[0]
         given = (x[first:] for x in (inputs.plain, inputs.logs) if x is not None)
-        return [rec.concatenate([self.ones, x])[:, :1] for x in given]
+        first_node = np.zeros(1, int)  # An axis that follows the mesh has no slices.
+        return [rec.gather(rec.concatenate([self.ones, x]), first_node, 1) for x in given]
 
     @cached_property
     def variation(self) -> Wire | None:
