@@ -12,8 +12,8 @@ of each setting, and `train` takes as many steps as fit into the time. Preparing
 Each of a peer's settings has the whole time on four fifths of the runs, and the rest choose among
 them. The chosen one is trained again on all runs, and only then tested. A network keeps that
 setting in its tenfold job. Results are added to peer_results.csv, and are never run again.
-Our own rows come from the other benchmarks' `--record`; one that is slower than the time in
-`cases.py` raises the peers' allowance.
+Our own rows come from the other benchmarks' `--record`. They set the peers' time, so a task that
+lacks one is left out.
 """
 
 import argparse
@@ -41,8 +41,9 @@ def selected(options):
         if fnmatch(case.task, pattern) or fnmatch(f"{case.task}-{case.runs}", pattern)
     )
     for case in dict.fromkeys(cases):
-        if options.public or not any(fnmatch(case.task, x) for x in PUBLIC):
-            seconds = max(case.seconds, float(ours.get(case[:2], {}).get("seconds", 0)))
+        readable = options.public or not any(fnmatch(case.task, x) for x in PUBLIC)
+        if readable and (case.task, case.runs) in ours:
+            seconds = float(ours[case.task, case.runs]["seconds"])
             for peer in case.peers:
                 if peer in (options.peers or case.peers):
                     yield case._replace(seconds=seconds), peer

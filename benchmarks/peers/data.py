@@ -6,7 +6,6 @@ With n runs, q points and c output channels, they are:
     y       (n, q, c) outputs, or (n, frames, q, c) states
     vector  (n, m) all the inputs' values in a row
     grid    (n, channels, *shape) the inputs on the output's grid
-    trunk   (q, features) a DeepONet's features of each point
     points  (n, q, d) nodes, scaled to the unit box; a shorter mesh repeats some of its nodes
     nodal   (n, q, features) the inputs at the nodes, and the way to each part of the boundary
     real    (n, q, 1) 1 at a node, and 0 at a repeated one
@@ -28,7 +27,7 @@ from branchwork.numerics.axes import Line
 from branchwork.numerics.interpolation import along
 from branchwork.runtime import files
 
-COMMON = "trunk", "shape", "scoring"
+COMMON = "shape", "scoring"
 LAYER = 0.05  # of the domain's size: the width of a feature that marks the nodes near a boundary
 
 
@@ -92,7 +91,7 @@ def arrays(case, train, test):
     if isinstance(train, bw.Trajectories):
         parts = [_trajectories(case, runs) for runs in (train, test)]
     elif train.mesh is None:
-        parts = [_on_grid(runs, train, case.periodic) for runs in (train, test)]
+        parts = [_on_grid(runs, train) for runs in (train, test)]
     else:
         parts = [_on_meshes(runs, train) for runs in (train, test)]
     for key in {"nodal", "drive"} & parts[0].keys():
@@ -135,7 +134,7 @@ def _trajectories(case, runs):
 # Grids.
 
 
-def _on_grid(runs, train, periodic):
+def _on_grid(runs, train):
     scaled = [
         (_standardiser(train.input_fields[name].flat)(field.flat), field)
         for name, field in runs.input_fields.items()
@@ -144,24 +143,8 @@ def _on_grid(runs, train, periodic):
         "y": _outputs(runs).astype("f4"),
         "vector": np.hstack([x.reshape(len(runs), -1) for x, _ in scaled], dtype="f4"),
         "grid": np.hstack([_on_output_grid(x, f, runs.output) for x, f in scaled], dtype="f4"),
-        "trunk": _trunk_input(runs, _outputs(runs[:1]).shape[-1], periodic),
         "shape": np.array([*map(len, runs.output.axes)]),
     }
-
-
-def _trunk_input(data, components, periodic):
-    """Features of each point. Several outputs count as one, with their index as a coordinate."""
-    features = []
-    for k, x in enumerate(data.points.T):
-        unit = (x - x.min()) / (np.ptp(x) or 1)
-        if k in periodic:
-            angle = 2 * np.pi * unit * (1 - 1 / len(np.unique(x)))
-            features += [wave(j * angle) for j in (1, 2) for wave in (np.cos, np.sin)]
-        else:
-            features.append(2 * unit - 1)
-    features = np.repeat(np.column_stack(features), components, axis=0)
-    which = np.tile(np.eye(components), (len(data.points), 1))
-    return np.hstack([features, which] if components > 1 else [features], dtype="f4")
 
 
 def _on_output_grid(values, field, output):

@@ -161,8 +161,11 @@ def deepxde_networks():
     return deepxde.nn
 
 
-class DeepOnet(Peer):
-    """DeepXDE's `DeepONetCartesianProd`, whose branch is dense or, as for images, convolutional."""
+class PodDeepOnet(Peer):
+    """DeepXDE's `PODDeepONet`, whose trunk is the training outputs' leading singular vectors.
+
+    Its branch is dense or, as for images, convolutional.
+    """
 
     packages = ("deepxde",)
 
@@ -182,11 +185,12 @@ class DeepOnet(Peer):
         self.net = self.network(train, setting)
 
     def network(self, train, setting):
-        trunk = [train["trunk"].shape[1], *[setting["width"]] * 2, setting["modes"]]
-        branch = self.branch(train, setting, setting["modes"])
-        return deepxde_networks().DeepONetCartesianProd(
-            branch, trunk, setting["activation"], "Glorot normal"
-        )
+        scaled = self.tensor((train["y"] - self.centre) / self.spread).flatten(1).double()
+        count = min(setting["modes"], len(scaled) - 1, scaled.shape[1])
+        modes = scaled.T @ torch.linalg.eigh(scaled @ scaled.T)[1][:, -count:]
+        basis = nn.functional.normalize(modes, dim=0) * math.sqrt(len(modes) / count)
+        branch = self.branch(train, setting, count)
+        return deepxde_networks().PODDeepONet(basis, branch, setting["activation"], "Glorot normal")
 
     def branch(self, train, setting, modes):
         """Return the branch as DeepXDE takes it: the layers' widths, or a network."""
@@ -202,19 +206,7 @@ class DeepOnet(Peer):
         return [inputs, nn.Sequential(*layers, nn.Flatten(), *dense)]
 
     def forward(self, runs):
-        return self.net((runs[self.reads], runs["trunk"])).unflatten(1, (-1, self.channels))
-
-
-class PodDeepOnet(DeepOnet):
-    """DeepXDE's `PODDeepONet`, whose trunk is the training outputs' leading singular vectors."""
-
-    def network(self, train, setting):
-        scaled = self.tensor((train["y"] - self.centre) / self.spread).flatten(1).double()
-        count = min(setting["modes"], len(scaled) - 1, scaled.shape[1])
-        modes = scaled.T @ torch.linalg.eigh(scaled @ scaled.T)[1][:, -count:]
-        basis = nn.functional.normalize(modes, dim=0) * math.sqrt(len(modes) / count)
-        branch = self.branch(train, setting, count)
-        return deepxde_networks().PODDeepONet(basis, branch, setting["activation"], "Glorot normal")
+        return self.net((runs[self.reads], None)).unflatten(1, (-1, self.channels))
 
 
 # Meshes.
@@ -385,7 +377,6 @@ class Gino(Peer):
 NETWORKS = {
     "FNO": Fno,
     "FNO-rolled": RolledFno,
-    "DeepONet": DeepOnet,
     "POD-DeepONet": PodDeepOnet,
     "Transolver": Transolver,
     "GINO": Gino,
