@@ -11,6 +11,7 @@ import itertools
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cached_property
+from importlib.metadata import version
 from typing import Any
 
 import numpy as np
@@ -31,7 +32,9 @@ SMALL = 0.15  # The width of the prior. A weight that matters is near 1.
 FIRST_DAMPING = 0.03  # in units of the error
 LENGTHS = (1.0, 0.2), (0.4, 1.5), (0.12, 5.0)  # of a step, in turn, and the factor on the damping
 # Each form is compiled for a few steps only. These halve that time, and the steps are as quick.
-QUICK_COMPILING = {"xla_cpu_use_fusion_emitters": False, "xla_cpu_parallel_codegen_split_count": 1}
+QUICK_COMPILING: dict[str, int] = {"xla_cpu_parallel_codegen_split_count": 1}
+if version("jaxlib").startswith("0.10."):  # Later versions have only the new emitters.
+    QUICK_COMPILING["xla_cpu_use_fusion_emitters"] = False
 MOST_RIGIDITY = 1 - 1e-4  # Nearer to 1, rounding hides its gradient. One that starts at 1 stays.
 
 
