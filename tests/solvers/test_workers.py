@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import resource
 import subprocess
+import threading
 from concurrent.futures import BrokenExecutor, Executor, Future, ProcessPoolExecutor
 
 import numpy as np
@@ -116,6 +117,21 @@ def test_a_full_disk_spares_the_older_file(tmp_path):
         assert command.communicate()[1].splitlines()[-1].startswith("Error: ")
     assert (tmp_path / "data.h5").read_text() == "an older file"
     assert not list(tmp_path.rglob(".branchwork-*"))
+
+
+def test_a_piece_that_cannot_be_kept_stops_the_threads(tmp_path, monkeypatch):
+    def full(*_):
+        raise OSError("The disk is full.")
+
+    monkeypatch.setattr(saving, "INTERVAL", 0)
+    monkeypatch.setattr(saving.Checkpoint, "save", full)
+    plan = GenerationPlan.of(PROBLEM, COUNT, 0, (12, 6), 1e-3)
+    next(iter(saving.run(plan, [0])))  # This starts the threads that last.
+    before = set(threading.enumerate())
+    with pytest.raises(OSError, match="full") as failure:
+        saving.save(plan, tmp_path / "data.h5")
+    assert failure.traceback  # It holds the frames, so nothing has been collected.
+    assert set(threading.enumerate()) <= before
 
 
 def test_a_file_that_no_disk_holds_is_refused_at_once(tmp_path):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Generator, Iterable, Mapping
 from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -181,7 +181,7 @@ class GenerationPlan:
 
 def run(
     plan: GenerationPlan, starts: Iterable[int], executor: Executor | None = None
-) -> Iterator[Chunk]:
+) -> Generator[Chunk, None, None]:
     """Yield the chunks in order, with few enough in flight that memory does not grow with n."""
     # Freeing one large block makes glibc keep smaller ones, rather than map and clear each anew.
     np.empty(31 * 2**17)

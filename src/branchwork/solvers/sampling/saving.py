@@ -39,9 +39,10 @@ def save(plan: GenerationPlan, path: files.PathLike, executor: Executor | None =
 
     def datasets() -> Generator[Dataset, None, None]:
         nonlocal accuracy
-        for chunk in _chunks(plan, executor, kept, keep=2 * size < free):
-            accuracy = max(accuracy, chunk.accuracy)
-            yield plan.dataset(chunk._replace(accuracy=accuracy))
+        with contextlib.closing(_chunks(plan, executor, kept, keep=2 * size < free)) as chunks:
+            for chunk in chunks:
+                accuracy = max(accuracy, chunk.accuracy)
+                yield plan.dataset(chunk._replace(accuracy=accuracy))
 
     # A draft that a killed command leaves is in the folder, where the next one finds it.
     folder.mkdir(exist_ok=True)
@@ -57,15 +58,16 @@ def save(plan: GenerationPlan, path: files.PathLike, executor: Executor | None =
 
 def _chunks(
     plan: GenerationPlan, executor: Executor | None, kept: Checkpoint, keep: bool
-) -> Iterator[Chunk]:
+) -> Generator[Chunk, None, None]:
     """All chunks in order: those of earlier runs, and then new ones."""
     start = 0
     while piece := kept.load(start):
         progress.report("Taking up an earlier run", start / plan.n)
         yield from (Chunk(*fields) for fields in piece)
         start += len(piece) * plan.size
-    new = run(plan, range(start, plan.n, plan.size), executor)
-    yield from _kept(new, kept, PIECE_VALUES // plan.values_per_sample) if keep else new
+    # A failure to keep a piece must stop the threads at once, and not when Python exits.
+    with contextlib.closing(run(plan, range(start, plan.n, plan.size), executor)) as new:
+        yield from _kept(new, kept, PIECE_VALUES // plan.values_per_sample) if keep else new
 
 
 def _kept(chunks: Iterable[Chunk], kept: Checkpoint, most_samples: int) -> Iterator[Chunk]:
