@@ -135,7 +135,7 @@ def test_derivatives_of_a_solve_factorise_each_matrix_once(monkeypatch, derivati
     calls, solver_of = [], sparse_solvers.solver_of
     monkeypatch.setattr(sparse_solvers, "solver_of", lambda *a: calls.append(1) or solver_of(*a))
     values = VALUES + 0.1 * x64
-    with jax.enable_x64(x64):
+    with jax.enable_x64(x64), jax.default_matmul_precision("highest"):  # for the truth on a GPU
         ours, theirs = (
             jax.tree.map(np.asarray, jax.jit(jax.vmap(derivative(f, (0, 1))))(values, SIDES))
             for f in (

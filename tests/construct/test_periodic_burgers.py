@@ -201,7 +201,7 @@ def test_inputs_at_the_limits_pass_in_float32():
 
 def test_an_impossible_tolerance_is_refused_with_one_that_is_possible():
     problem = bw.Burgers(0.002, 1.0, NAMED)
-    with pytest.raises(bw.BranchworkError, match="best tolerance") as refusal:
+    with pytest.raises(bw.BranchworkError, match="tolerance that can be met") as refusal:
         bw.build(problem, tol=1e-6)
     best = float(str(refusal.value).rstrip(".").split()[-1])
     assert 1e-6 < best < 1e-2

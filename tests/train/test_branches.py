@@ -37,7 +37,8 @@ def test_the_rational_branch_finds_burgers_and_ends_the_race():
     assert error(model, data[130:]) < 1e-5
 
 
-def test_the_race_gives_its_last_round_to_the_structured_branch(rounds, tmp_path):
+def test_the_race_gives_its_last_round_to_the_structured_branch(rounds, tmp_path, monkeypatch):
+    monkeypatch.setattr(devices, "ACCELERATOR_SPEEDUP", 1)  # The same work on any device.
     rounds(0.4, 1.0)
     stages, leaders = set(), []
     with progress.listening(lambda stage, _: stages.add(stage)):

@@ -128,6 +128,7 @@ def test_a_fit_outlives_a_checkpoint_that_cannot_be_written(tmp_path):
     np.testing.assert_allclose(weights.ravel(), [1, 2, 3, 4], atol=0.02)
 
 
+@pytest.mark.skipif(devices.speedup() > 1, reason="Two processes cannot share one GPU.")
 def test_two_processes_agree_with_one(tmp_path, options, data, alone):
     command = "-c", SHORT, *ARGUMENTS, "--coordinator", f"127.0.0.1:{free_port()}", "--process"
     with contextlib.ExitStack() as stack:

@@ -246,7 +246,7 @@ def test_a_model_is_copied_pickled_and_inverted_after_use():
     first = model.predict(a[:3])
     jax.jit(jax.grad(lambda v: model(v, points).sum()))(a[0])
     for other in copy.deepcopy(model), pickle.loads(pickle.dumps(model)):
-        np.testing.assert_array_equal(other.predict(a[:3]), first)
+        np.testing.assert_allclose(other.predict(a[:3]), first, rtol=1e-14)
     np.testing.assert_allclose(
         model.invert("input", u[0], points, noise=1e-5).mean, a[0], atol=0.01
     )

@@ -30,7 +30,9 @@ def along(matrix: Matrix, values: Any, axis: int) -> Any:
     """
     if not isinstance(values, np.ndarray):
         xp = values.__array_namespace__()
-        return xp.moveaxis(xp.tensordot(values, matrix.astype(values.dtype), (axis, 1)), -1, axis)
+        # By default a GPU would round the factors to ten bits.
+        product = xp.tensordot(values, matrix.astype(values.dtype), (axis, 1), precision="highest")
+        return xp.moveaxis(product, -1, axis)
     axis %= values.ndim
     before, after = values.shape[:axis], values.shape[axis + 1 :]
     if isinstance(matrix, np.ndarray) and math.prod(after) == 1:
