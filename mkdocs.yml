@@ -76,3 +76,4 @@ nav:
       - reference/adding-a-node.md
       - reference/adding-a-construction.md
   - Figures: figures.md
+  - Peers: peers.md

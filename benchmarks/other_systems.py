@@ -3,6 +3,7 @@
     python benchmarks/other_systems.py [hidden] [walls] [mesh] [--seconds S] [--record]
 
 The error is the mean relative L2 error of 10 new runs, over all their frames after the first four.
+`walls` has since guided changes to the branches, so only the other two are blind tests.
 """
 
 import argparse

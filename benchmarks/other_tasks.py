@@ -1,5 +1,7 @@
 """Three steady tasks on meshes that were made up after the branches, with no look at their forms.
 
+`mould` has since led to sources that scalars place, so only the other two are blind tests.
+
 They are tasks of `steady.py`. Each returns one `tasks.Run` of about 1,000 nodes, and is called with
 `np.random.default_rng([seed, i])` for run i.
 """
