@@ -35,7 +35,7 @@ def reopened(graph):
     return storage.decode(json.loads(json.dumps(encoder.table)), np.array)[-1]
 
 
-def check(function, truth, *inputs, onnx=True):
+def check(function, truth, *inputs):
     """Both functions take one sample and return a list of arrays."""
     graph = reopened(rec.trace(function, *(x.shape[1:] for x in inputs)))
     samples = list(zip(*inputs, strict=True))
@@ -44,7 +44,7 @@ def check(function, truth, *inputs, onnx=True):
         zip(*(direct.values(graph, one) for one in samples), strict=True),
         Interpreter(graph)(inputs),
         compiled(graph, False)(list(inputs), []),
-        *([in_onnx(graph, inputs)] if onnx else []),
+        in_onnx(graph, inputs),
     ):
         for ours, theirs in zip(found, expected, strict=True):
             np.testing.assert_allclose(np.array(ours), theirs, rtol=0, atol=1e-11, strict=True)
@@ -125,9 +125,7 @@ def test_solve_with_any_arguments_varying():
         )
 
     rows, columns = np.array([[ROWS, COLUMNS, ROWS], [COLUMNS, ROWS, COLUMNS]])
-    check(ours, truth, VALUES, rows, columns, SIDES, onnx=False)
-    with pytest.raises(BranchworkError, match="'solve': ONNX has no sparse factorisation"):
-        in_onnx(SOLVE, [VALUES, SIDES])
+    check(ours, truth, VALUES, rows, columns, SIDES)
 
 
 @pytest.mark.parametrize(("derivative", "x64"), [(jax.jacrev, True), (jax.jacfwd, False)])

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from onnx_runs import in_onnx
 from scipy.spatial import Delaunay
 
 import branchwork as bw
@@ -82,7 +83,8 @@ def test_the_element_solve_agrees_with_a_dense_matrix():
     matrix[:4, :4] += local[0].reshape(4, 4)
     matrix[2:, 2:] += local[1].reshape(4, 4)
     graph = rec.trace(lambda b: rec.element_solve(local, cells, 0 * b + 9, b), (3, 2))
-    assert np.allclose(matrix @ values(graph, [side])[0].ravel(), side.ravel())
+    for (found,) in values(graph, [side]), in_onnx(graph, [side[None]]):
+        assert np.allclose(matrix @ found.ravel(), side.ravel())
 
 
 def _triangles(n):
@@ -174,7 +176,7 @@ def test_a_source_and_a_sink_follow_their_coordinates():
     assert error < 1e-2
 
 
-def test_a_laser_on_cooled_meshes_of_several_sizes_agrees_with_scikit_fem():
+def test_a_laser_on_cooled_meshes_of_several_sizes_agrees_with_scikit_fem(tmp_path, monkeypatch):
     from skfem.models.poisson import laplace, mass
 
     rng, meshes, u = np.random.default_rng(0), [], []
@@ -192,3 +194,8 @@ def test_a_laser_on_cooled_meshes_of_several_sizes_agrees_with_scikit_fem():
     model = bw.fit(data[:20], branch="implicit")
     assert "placed source" in model.details["form"]
     assert bw.evaluate(model, data[20:], extrapolate=True).relative_l2 < 1e-2
+    assert model.export(tmp_path / "m.onnx", meshes[0])["difference"] < 1e-8
+    monkeypatch.setattr("branchwork.circuits.ops.mesh.ONNX_STEPS", 2)
+    with pytest.raises(bw.BranchworkError, match=r"gave NaN.*by iteration"):
+        model.export(tmp_path / "short.onnx", meshes[0])
+    assert not (tmp_path / "short.onnx").exists()

@@ -51,7 +51,13 @@ def export(model: ModelParts, path: files.PathLike, summary: dict[str, Any]) -> 
         options.log_severity_level = 3
         session = onnxruntime.InferenceSession(draft, options, ["CPUExecutionProvider"])
         difference = _difference(model, session)
-        if not difference <= AGREEMENT:
+        if np.isnan(difference):
+            raise BranchworkError(
+                "ONNX Runtime gave NaN, so nothing was written. ONNX solves a linear system by "
+                "iteration, which a fine mesh or a high contrast can defeat. Export on a coarser "
+                "mesh, or use predict()."
+            )
+        if difference > AGREEMENT:
             raise BranchworkError(
                 f"ONNX Runtime's values differ from the model's by {difference:.1e} of the "
                 "largest, so nothing was written. Upgrade onnxruntime, or use predict()."

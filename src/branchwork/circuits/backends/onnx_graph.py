@@ -50,11 +50,6 @@ class _OnnxWalker(Walker):
 
     def apply(self, x: Wire, args: list[Any]) -> Tensor:
         rule = OPS[x.op].onnx or OPS[x.op].value
-        if isinstance(rule, str):
-            raise BranchworkError(
-                f"ONNX cannot hold this network's node {x.op!r}: {rule}. Use predict(), or fit "
-                "another branch."
-            )
         return rule(self.xp, *args, **x.attrs)
 
     def loop(self, step: Graph, length: int, state: list, sliced: list, fixed: list) -> list[Any]:

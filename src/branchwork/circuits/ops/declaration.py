@@ -30,7 +30,7 @@ class Op:
         batched: `batched(node, varying)` returns the NumPy function for a batch of samples.
             Where it returns None, `value` is called for each sample in turn.
         jax: Takes the place of `value` under JAX.
-        onnx: Takes the place of `value` in ONNX, or is the reason why the node cannot be written.
+        onnx: Takes the place of `value` in ONNX.
         rows: `rows(node)` lists the arguments whose row i alone serves row i of the result, so
             that rows which nobody asked for can be skipped.
         guard: `guard(xp, last_turn, *arguments, **attributes)` marks the entries at which a built
@@ -46,7 +46,7 @@ class Op:
     cost: Callable[[Any], int] = lambda node: node.size
     batched: Callable[[Any, Varying], Function | None] = lambda node, varying: None
     jax: Function | None = None
-    onnx: Function | str | None = None
+    onnx: Function | None = None
     rows: Callable[[Any], list[int]] = lambda node: []
     guard: Function | None = None
     view: bool = False

@@ -11,11 +11,13 @@ import numpy as np
 
 from branchwork.circuits.ops.declaration import Function, Op, Varying, for_each_sample
 from branchwork.circuits.ops.kept_solvers import solve_one, solve_stack
+from branchwork.circuits.ops.krylov import bicgstab
 from branchwork.circuits.ops.shapes import Shape, Size, require
 
 SOLVE_COST = 200  # elementwise operations for each entry of the matrix, as on a 2D mesh
 FEW_SOLVERS = 2  # NumPy takes no adjoints, so it keeps a solver only for a second side.
 FEW_COLUMNS = 8  # Up to here, summing column by column is quicker than making a sparse matrix.
+ONNX_STEPS, ONNX_TOLERANCE = 20_000, 1e-10
 
 
 def _segment_sum(xp: Any, x: Any, index: Any, count: int) -> Any:
@@ -140,6 +142,49 @@ def _in_jax(xp: Any, sides: Any, values: Any, rows: Any, columns: Any, diagonal:
     return jax.lax.custom_linear_solve(product, sides.astype(dtype), *solvers)
 
 
+def _iterated(xp: Any, values: Any, rows: Any, columns: Any, diagonal: Any, side: Any) -> Any:
+    """ONNX has no sparse factorisation, so it solves by BiCGStab with Jacobi's preconditioner.
+
+    The `values` (..., m) lie in the `rows` (...) and in the `columns`, which broadcast to them.
+    The `diagonal`, which is added, and the `side` are vectors.
+    """
+    size, nearest = len(side), xp.clip(columns, 0, len(side) - 1)
+    values = xp.where(xp.abs(columns - nearest) > 0, 0.0, values)
+
+    def row_sums(terms: Any) -> Any:
+        return _onnx_segment_sum(xp, terms.sum(rows.ndim), rows, size)
+
+    apart = xp.abs(columns - rows.reshape((*rows.shape, 1)))
+    pivots = diagonal + row_sums(xp.where(apart > 0, 0.0, values))
+    scales = 1 / xp.where(xp.abs(pivots) > 0, pivots, 1.0)
+    return bicgstab(
+        xp,
+        lambda x: diagonal * x + row_sums(values * x[nearest]),
+        lambda residual: scales * residual,
+        side,
+        ONNX_STEPS,
+        ONNX_TOLERANCE,
+        # A first residual that lies on a Dirichlet boundary alone is orthogonal to all later ones.
+        shadow=xp.asarray(np.random.default_rng(0).uniform(size=size)),
+    )
+
+
+def _onnx_solve(xp: Any, values: Any, rows: Any, columns: Any, side: Any) -> Any:
+    values, columns = (x.reshape((*rows.shape, 1)) for x in (values, columns))
+    sides = xp.transpose(side.reshape((len(side), math.prod(side.shape[1:]))), (1, 0))
+    found = [_iterated(xp, values, rows, columns, 0.0, sides[k]) for k in range(len(sides))]
+    return xp.concatenate([x[:, None] for x in found], 1).reshape(side.shape)
+
+
+def _onnx_element_solve(xp: Any, local: Any, cells: Any, diagonal: Any, side: Any) -> Any:
+    (count, corners), (nodes, unknowns) = cells.shape, side.shape
+    width = corners * unknowns
+    rows = (cells[:, :, None] * unknowns + xp.arange(unknowns)).reshape((count, width))
+    vectors = (x.reshape((nodes * unknowns,)) for x in (diagonal, side))
+    found = _iterated(xp, local.reshape((count, width, width)), rows, rows[:, None], *vectors)
+    return found.reshape(side.shape)
+
+
 def _element_shape(local: Shape, cells: Shape, diagonal: Shape, side: Shape) -> Shape:
     (count, corners), (_, unknowns) = cells, side
     return require(diagonal == side and local == (count, *(corners, unknowns) * 2), side)
@@ -151,7 +196,7 @@ OPS = {
         _element_solve,
         cost=lambda node: SOLVE_COST * (node.args[0].size + node.size),
         batched=_batched_element_solve,
-        onnx="ONNX has no sparse factorisation",
+        onnx=_onnx_element_solve,
     ),
     "segment_sum": Op(
         lambda x, index, count: require(x[: len(index)] == index != (), (count, *x[len(index) :])),
@@ -167,6 +212,6 @@ OPS = {
         _solve,
         cost=lambda node: SOLVE_COST * (node.args[0].size + node.size),
         batched=_batched_solve,
-        onnx="ONNX has no sparse factorisation",
+        onnx=_onnx_solve,
     ),
 }
