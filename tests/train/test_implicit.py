@@ -199,3 +199,19 @@ def test_a_laser_on_cooled_meshes_of_several_sizes_agrees_with_scikit_fem(tmp_pa
     with pytest.raises(bw.BranchworkError, match=r"gave NaN.*by iteration"):
         model.export(tmp_path / "short.onnx", meshes[0])
     assert not (tmp_path / "short.onnx").exists()
+
+
+@pytest.mark.parametrize(("last", "time"), [(1.0, None), (0.5, 0)], ids=["fixed", "insulated"])
+def test_a_fixed_wall_is_not_taken_for_the_start_of_time(last, time):
+    """−Δu = f with u = 0 at x = 0, and either u = 0 or no flux at x = 1."""
+    x, k = np.linspace(0, 1, 25), np.arange(3)
+    along, across = np.pi * (k + last), np.pi * k
+    amplitudes = np.random.default_rng(0).normal(size=(14, 3, 3))
+    f, u = (
+        np.sin(np.outer(x, along)) @ a @ np.cos(np.outer(across, x))
+        for a in (amplitudes, amplitudes / np.add.outer(along**2, across**2))
+    )
+    assert source_of(bw.Dataset(f, u), 0, Clock(None), 1).task.time == time
+    assert _searched(bw.Dataset(f, u), work=3)[1] < 2e-3
+    with pytest.raises(bw.BranchworkError, match="state time_axis='none'"):
+        bw.fit(bw.Dataset(f, u, time_axis=0), branch="implicit")

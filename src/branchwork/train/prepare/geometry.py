@@ -257,15 +257,17 @@ def time_axis(
 ) -> int | None:
     """Return the stated time axis, or else the first or last axis if the outputs evolve along it.
 
-    They are taken to if all samples start alike there, or if an input lies along all other axes.
+    They are taken to if all samples start alike there and end differently, or if an input lies
+    along all other axes.
     """
     if stated.time_axis is not None:
         return grid.active.index(stated.time_axis) if stated.time_axis in grid.active else None
     every = {*range(grid.dimension)}
     ends = [k for k in (grid.dimension - 1, 0) if len(every) > 1 and not grid.periodic[k]]
     ends = [k for k in ends if grid.shape[k] >= 4 and not any(stated.ends(grid.active[k]))]
-    sizes = {k: np.linalg.norm(traces(outputs, k)[[0, -1]], axis=1) for k in ends}
-    at_rest = [k for k, (first, last) in sizes.items() if first < 1e-4 * last]
+    spreads = {k: np.linalg.norm(traces(outputs, k), axis=1) for k in ends}
+    # Between two fixed ends, the spreads there are those of rounding, and their ratio is chance.
+    at_rest = [k for k, x in spreads.items() if x[0] < 1e-4 * x[-1] and x[-1] > 1e-5 * x.max()]
     across = [k for k in ends if any(x and {*x.axes} == every - {k} for x in placements)]
     return next(iter(at_rest + across), None)
 

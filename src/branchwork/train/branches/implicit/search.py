@@ -95,10 +95,11 @@ class ImplicitBranch(Branch):
         shape = task.domain.shape
         if not 0 < len(shape) <= 3 or not 4 <= min(shape) <= max(shape) <= LONGEST_AXIS:
             return f"it needs a grid of one to three axes, each of 4 to {LONGEST_AXIS:,} nodes"
-        # An axis is guessed to be time if the outputs start from 0 there, as they do at a wall too.
-        guessed = task.time is not None and task.data.structure.time_axis is None
-        if task.time is not None and not (guessed and self._shows_source(task, fields)):
-            return "it is for steady problems, and these outputs have an axis of time"
+        if task.time is not None and not self._may_be_steady(task, fields):
+            return (
+                "it is for steady problems, and these outputs have an axis of time "
+                "(if they have none, state time_axis='none')"
+            )
         if not all((x := task.placements[k]) and x.lines for k in fields):
             return "it needs inputs that are scalars, or lie on a grid along the outputs' axes"
         if not (task.inside.all() or Setting(task).factorisable):
@@ -107,8 +108,17 @@ class ImplicitBranch(Branch):
             return "regression finds no elliptic equation between the inputs and the outputs"
         return None
 
-    def _shows_source(self, task: Task, fields: list[int]) -> bool:
-        return not fields and Setting(task).factorisable and bool(Setting(task).placed[0])
+    def _may_be_steady(self, task: Task, fields: list[int]) -> bool:
+        """Say whether the axis of time is only a guess, which a fixed wall would give too.
+
+        A field over the whole grid may be a coefficient, and so may scalars that place a source.
+        """
+        if task.data.structure.time_axis is not None:
+            return False
+        if fields:
+            axes = task.domain.dimension
+            return any((x := task.placements[k]) and len(x.axes) == axes for k in fields)
+        return Setting(task).factorisable and bool(Setting(task).placed[0])
 
     def start(self, task: Task, brief: Brief) -> Candidate:
         return deferred.started(task, brief, self._search)
