@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 from onnx_runs import in_onnx
+from scipy import sparse
+from scipy.sparse.linalg import spsolve
 from scipy.spatial import Delaunay
 
 import branchwork as bw
@@ -215,3 +217,35 @@ def test_a_fixed_wall_is_not_taken_for_the_start_of_time(last, time):
     assert _searched(bw.Dataset(f, u), work=3)[1] < 2e-3
     with pytest.raises(bw.BranchworkError, match="state time_axis='none'"):
         bw.fit(bw.Dataset(f, u, time_axis=0), branch="implicit")
+
+
+def _cell_centred_flow(permeability, inlet):
+    """Solve ∇·(a∇p) = 0 on square cells, with p = `inlet` and 0 at two ends and closed sides."""
+    n, a = len(permeability), permeability.ravel()
+    steps = sparse.diags([-1.0, 1.0], [0, 1], (n - 1, n))
+    jumps = sparse.vstack([sparse.kron(steps, sparse.eye(n)), sparse.kron(sparse.eye(n), steps)])
+    walls, side = np.zeros((2, n, n))
+    walls[[0, -1]] = 2 * permeability[[0, -1]]
+    side[0] = walls[0] * inlet
+    matrix = jumps.T @ sparse.diags(2 / (abs(jumps) @ (1 / a))) @ jumps
+    return spsolve((matrix + sparse.diags(walls.ravel())).tocsc(), side.ravel()).reshape(n, n)
+
+
+def _smooth_fields(count, n):
+    """Return (count, n, n) random fields whose deviation is 1."""
+    waves = np.cos(np.outer((np.arange(n) + 0.5) / n, np.pi * np.arange(4)))
+    fields = waves @ np.random.default_rng(0).normal(size=(count, 4, 4)) @ waves.T
+    return fields / fields.std()
+
+
+def test_finite_volumes_on_cell_centres_are_learned_with_a_wall_value():
+    a, inlet = np.exp(_smooth_fields(14, 16) / 2), np.linspace(1, 3, 14)
+    p = np.array(list(map(_cell_centred_flow, a, inlet)))
+    assert _searched(bw.Dataset({"a": a, "inlet": inlet}, p), work=3)[1] < 1e-3
+
+
+def test_the_logarithm_of_a_wide_ranging_coefficient_is_taken_for_elliptic():
+    z = 2 * _smooth_fields(14, 32)
+    p = np.array([_cell_centred_flow(np.exp(x), 1.0) for x in z])
+    task = source_of(bw.Dataset(z, p, time_axis="none"), 0, Clock(None), 1).task
+    assert BRANCH.why_unsuitable(task) is None

@@ -22,6 +22,7 @@ BLUR = 0.03  # of the domain. The preconditioner follows log a on longer scales,
 # does great harm, so it is left out beyond the second.
 SMOOTH, JUMPY = 0.4, 0.6
 LEAST_EIGENVALUE = 1.0  # is added to the preconditioner's, which may hold 0. The next is near π².
+OUTER_WIDTH = "outer width"  # the weight that is the logarithm of the outer cells' factor
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,10 +125,13 @@ class GridScheme:
         return np.asarray(np.sum(steps * conductances, 0))
 
     def solve(self, problem: Coefficients, name: str, fields: Wire | None) -> Wire:
-        shape, bands = self.domain.shape, []
+        """The outer cells' width is learned: it is doubled if the nodes are centres of cells."""
+        shape, bands, ends = self.domain.shape, [], _total(self._ends)
+        widening = rec.weight(OUTER_WIDTH, np.zeros(1))
         for k in self._axes:
             linked = (np.arange(shape[k]) < shape[k] - 1) | self.domain.periodic[k]
             area = self._areas(k) * self._along(linked, k)
+            area = area * rec.exp(widening * (ends - self._ends[k]))
             diffusion = problem.diffusion[k]
             if problem.tensor is not None:
                 diffusion = diffusion * problem.tensor[k, k, k]
@@ -139,9 +143,11 @@ class GridScheme:
                 fading = rec.sqrt(rec.square(conducted) + rec.square(carried) + 1e-30) - conducted
                 conducted = conducted + factors[0] * abs(carried) + factors[1] * fading
             bands += [rec.roll(-conducted - carried, 1, k), carried - conducted]
-        diagonal, side = problem.robin, problem.source * self.weights + problem.inflow
+        volumes = self.weights * rec.exp(widening * ends.ravel())
+        faces = rec.exp(widening * np.maximum(ends.ravel() - 1, 0))
+        diagonal, side = problem.robin * faces, problem.source * volumes + problem.inflow * faces
         if problem.reaction is not None:
-            diagonal = diagonal + problem.reaction * self.weights
+            diagonal = diagonal + problem.reaction * volumes
         if self.tolerance is None:
             return self._factorised(
                 problem, rec.stack(bands).reshape(len(bands), -1), diagonal, side
@@ -187,6 +193,15 @@ class GridScheme:
             for by in (-1, 1)
         )
         return np.array([x.ravel() for x in found])
+
+    @cached_property
+    def _ends(self) -> list[Array]:
+        """For each axis, 1 at its first and last nodes unless it is periodic, and 0 elsewhere."""
+        pairs = enumerate(zip(self.domain.shape, self.domain.periodic, strict=True))
+        return [
+            self._along(np.isin(np.arange(n), [] if wraps else [0, n - 1]) * 1.0, k)
+            for k, (n, wraps) in pairs
+        ]
 
     def _areas(self, axis: int) -> Array:
         """The area of each node's faces across an axis."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -19,6 +20,8 @@ from branchwork.train.branches.implicit.equation import FIRST_RIGIDITY, STRONG
 from branchwork.train.domain import GridDomain
 
 HELD = 2e-3  # A part whose values the inputs explain to this relative error is Dirichlet.
+# A wall lies beyond a part's nodes if their slopes explain all but this share of what is left.
+WALL_LEFT = 0.35
 TESTS = 20  # test functions along each axis, which are wide enough to average out noise
 # The share of the second derivatives that an elliptic equation may leave. Coarse Darcy flow leaves
 # 0.2, and Burgers' equation or an integral 0.5 or more.
@@ -29,18 +32,30 @@ RESOLVED = 0.04  # A smaller share may be the error of the differences themselve
 TENSOR_GAIN = 0.7  # A tensor is worth a trial if it leaves this share of the residual.
 
 
-def conditions(features: Array, parts: Array, values: Array, robin: Array) -> Weights:
+def conditions(
+    features: Array, parts: Array, values: Array, robin: Array, fluxes: Array | None = None
+) -> Weights:
     """Return each part's first condition: Dirichlet if regression shows that, and else `robin`.
 
     The arrays are (n, k, nodes) features, (n, parts, nodes) weights and (n, nodes) outputs.
+    `fluxes` are the outputs' ∂u/∂n times those weights. With them, regression also finds a wall
+    that lies a distance δ beyond the nodes, as it does beyond cell centres: u + δ ∂u/∂n = γ.
     """
     rigidity = np.clip(robin / (1 + robin), FIRST_RIGIDITY, MOST_RIGIDITY)
     data, known = np.zeros((len(robin), features.shape[1])), features.transpose(0, 2, 1)
     alone = (parts > 0) & (np.sum(parts > 0, 1, keepdims=True) == 1)  # A corner may obey either.
     for part, nodes in enumerate(np.moveaxis(alone, 1, 0)):
         fitted = np.linalg.lstsq(known[nodes], values[nodes])[0]
-        if nodes.sum() > 2 * len(fitted) and np.std(known[nodes] @ fitted - values[nodes]) < HELD:
+        if nodes.sum() <= 2 * len(fitted):
+            continue
+        if (left := np.std(known[nodes] @ fitted - values[nodes])) < HELD:
             rigidity[part], data[part] = 1, fitted
+        elif fluxes is not None:
+            table = np.column_stack([-fluxes[nodes] / parts[:, part][nodes], known[nodes]])
+            fitted = np.linalg.lstsq(table, values[nodes])[0]
+            if fitted[0] > 0 and np.std(table @ fitted - values[nodes]) < WALL_LEFT * left:
+                rigidity[part] = min(1 / (1 + fitted[0]), MOST_RIGIDITY)
+                data[part] = rigidity[part] * fitted[1:]
     return {
         "rigidity": rigidity[:, None],
         "boundary/one": data[:, :1],
@@ -65,8 +80,14 @@ class WeakForm:
     stretchy: bool
 
     @classmethod
-    def on_grid(cls, grid: GridDomain, features: Array, values: Array, inside: Array) -> WeakForm:
-        """Return it for (n, k, nodes) features and (n, nodes) outputs, by finite differences."""
+    def on_grid(
+        cls, grid: GridDomain, features: Array, values: Array, inside: Array, exponents: bool
+    ) -> WeakForm:
+        """Return it for (n, k, nodes) features and (n, nodes) outputs, by finite differences.
+
+        With `exponents`, the features stand for log a. Dividing the equation by a then leaves
+        ∂ᵢz ∂ⱼu in the place of ∂ᵢ(z ∂ⱼu).
+        """
         length = max(line.length for line in grid.lines)
         z, u = (x.reshape(*x.shape[:-1], *grid.shape) for x in (features.swapaxes(0, 1), values))
         # Differences are one-sided or wrong within two nodes of the boundary.
@@ -88,6 +109,9 @@ class WeakForm:
         axes = range(grid.dimension)
         slopes = [slope(u, k) for k in axes]
         bends = np.array([[[tested(slope(x * s, k)) for x in z] for s in slopes] for k in axes])
+        if exponents:
+            for i, j, k in itertools.product(axes, axes, range(1, len(z))):
+                bends[i, j, k] = tested(slope(z[k], i) * slopes[j])
         factors: dict[str, list] = {"source": [-1.0], "reaction": [u], "velocity": slopes}
         terms = {k: np.array([[tested(x * y) for x in z] for y in v]) for k, v in factors.items()}
         return cls(bends, terms, True)

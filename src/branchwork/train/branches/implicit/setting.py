@@ -132,7 +132,8 @@ class Setting:
             outer = GridScheme(task.domain, None).robin
             robin[: len(outer)] = outer
         for k, form in enumerate(weak):
-            found = conditions(features, parts, values[k], robin)
+            fluxes = None if task.on_mesh else np.array(list(map(self._grid.loads, values[k])))
+            found = conditions(features, parts, values[k], robin, fluxes)
             if not task.on_mesh or (transport and form.left() < CLEAR):
                 found |= form.weights(transport)
                 if task.on_mesh and form.needs_tensor(ISOTROPIC):  # It moves the resonances.
@@ -144,8 +145,9 @@ class Setting:
         """Say whether regression finds an elliptic equation: a linear one, or clearly another."""
         if any(x.plausible for x in self.weak_forms(self.task, rows)):
             return True
-        nonlinear = self.weak_forms(self.task, rows, nonlinear=True)
-        return any(x.left() < CLEAR for x in nonlinear) or bool(self.placed[0])
+        others = self.weak_forms(self.task, rows, nonlinear=True)
+        others += self.weak_forms(self.task, rows, exponents=True)
+        return any(x.left() < CLEAR for x in others) or bool(self.placed[0])
 
     @cached_property
     def placed(self) -> tuple[dict[str, list[Bump]], Weights]:
@@ -188,8 +190,7 @@ class Setting:
     def _derivatives(self, row: int, values: Array) -> Array:
         """One run's stiffness matrix of −Δ times (nodes,) values, the values, and their slopes."""
         if not self.geometry:
-            grid = self.task.domain
-            scheme = GridScheme(grid, None, self._inside)
+            grid, scheme = self.task.domain, self._grid
             lines = [x.nodes / scheme.length for x in grid.lines]
             slopes = np.reshape(np.gradient(values.reshape(grid.shape), *lines), (len(lines), -1))
             return np.vstack([scheme.loads(values), values, slopes])
@@ -202,8 +203,13 @@ class Setting:
         )
         return np.vstack([loads, values, length * np.array(sums) / np.maximum(volumes, 1e-300)])
 
-    def weak_forms(self, task: Task, rows: Array, nonlinear: bool = False) -> list[WeakForm]:
-        """Return each channel's weak form. If `nonlinear`, the outputs are features too."""
+    def weak_forms(
+        self, task: Task, rows: Array, nonlinear: bool = False, exponents: bool = False
+    ) -> list[WeakForm]:
+        """Return each channel's weak form. If `nonlinear`, the outputs are features too.
+
+        `WeakForm.on_grid` explains `exponents`.
+        """
         features, values = self._features(task, rows)[0], self._solutions(task, rows)
         if nonlinear:
             own = np.concatenate([values, values**2]).swapaxes(0, 1)
@@ -211,7 +217,7 @@ class Setting:
         if self.geometry:
             meshes, length = [self.geometry.elements[k] for k in rows], self.geometry.length
             return [WeakForm.on_meshes(meshes, length, features, x) for x in values]
-        return [WeakForm.on_grid(task.domain, features, x, task.inside) for x in values]
+        return [WeakForm.on_grid(task.domain, features, x, task.inside, exponents) for x in values]
 
     def _solutions(self, task: Task, rows: Array) -> Array:
         """The (channels, n, nodes) outputs, as the equation should give them."""
@@ -251,6 +257,10 @@ class Setting:
     def factorisable(self) -> bool:
         """Whether the nodes are few enough for sparse LU to be quick."""
         return bool(self.task.truth.shape[1] <= MOST_FACTORISED[self.task.domain.dimension])
+
+    @cached_property
+    def _grid(self) -> GridScheme:
+        return GridScheme(self.task.domain, None, self._inside)
 
     @property
     def _inside(self) -> Array | None:
