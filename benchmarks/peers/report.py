@@ -60,7 +60,7 @@ def plot(results, tasks, path):
         axes.set_xticks(ticks, map(str, ticks))
         axes.set_xticks([], minor=True)
         axes.set(title=task.split("/")[1], xlabel="training runs")
-        axes.margins(0.18, 0.25)
+        axes.margins(0.26, 0.25)
     figure.axes[0].set_ylabel("mean relative L2 test error")
     figure.legend(*axes.get_legend_handles_labels(), loc="outside upper center", ncols=2)
     figure.savefig(path, dpi=110)
