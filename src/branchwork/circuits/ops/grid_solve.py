@@ -55,6 +55,7 @@ def _preconditioned(xp: Any, scales: Sequence[Any], vectors: Sequence[Any], x: A
 def _iterated(
     xp: Any, product: Function, side: Any, scales: Any, vectors: Any, **limits: Any
 ) -> Any:
+    """Solve product(x) = side by BiCGStab, with the separable preconditioner."""
     inverse = partial(_preconditioned, xp, [scales[k] for k in range(3)], vectors)
     last = scales[2].reshape((math.prod(side.shape),))
     caution = xp.maximum(xp.max(last, 0) * xp.max(1 / last, 0) / EASY_SCALING, 1.0)

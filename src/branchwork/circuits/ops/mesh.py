@@ -17,7 +17,8 @@ from branchwork.circuits.ops.shapes import Shape, Size, require
 SOLVE_COST = 200  # elementwise operations for each entry of the matrix, as on a 2D mesh
 FEW_SOLVERS = 2  # NumPy takes no adjoints, so it keeps a solver only for a second side.
 FEW_COLUMNS = 8  # Up to here, summing column by column is quicker than making a sparse matrix.
-ONNX_STEPS, ONNX_TOLERANCE = 20_000, 1e-10
+ONNX_STEPS = 20_000  # A solve in ONNX gives NaN after this many steps of BiCGStab.
+ONNX_TOLERANCE = 1e-10  # It aims at this relative error.
 
 
 def _segment_sum(xp: Any, x: Any, index: Any, count: int) -> Any:
@@ -142,7 +143,9 @@ def _in_jax(xp: Any, sides: Any, values: Any, rows: Any, columns: Any, diagonal:
     return jax.lax.custom_linear_solve(product, sides.astype(dtype), *solvers)
 
 
-def _iterated(xp: Any, values: Any, rows: Any, columns: Any, diagonal: Any, side: Any) -> Any:
+def _jacobi_bicgstab(
+    xp: Any, values: Any, rows: Any, columns: Any, diagonal: Any, side: Any
+) -> Any:
     """ONNX has no sparse factorisation, so it solves by BiCGStab with Jacobi's preconditioner.
 
     The `values` (..., m) lie in the `rows` (...) and in the `columns`, which broadcast to them.
@@ -172,7 +175,7 @@ def _iterated(xp: Any, values: Any, rows: Any, columns: Any, diagonal: Any, side
 def _onnx_solve(xp: Any, values: Any, rows: Any, columns: Any, side: Any) -> Any:
     values, columns = (x.reshape((*rows.shape, 1)) for x in (values, columns))
     sides = xp.transpose(side.reshape((len(side), math.prod(side.shape[1:]))), (1, 0))
-    found = [_iterated(xp, values, rows, columns, 0.0, sides[k]) for k in range(len(sides))]
+    found = [_jacobi_bicgstab(xp, values, rows, columns, 0.0, sides[k]) for k in range(len(sides))]
     return xp.concatenate([x[:, None] for x in found], 1).reshape(side.shape)
 
 
@@ -181,7 +184,8 @@ def _onnx_element_solve(xp: Any, local: Any, cells: Any, diagonal: Any, side: An
     width = corners * unknowns
     rows = (cells[:, :, None] * unknowns + xp.arange(unknowns)).reshape((count, width))
     vectors = (x.reshape((nodes * unknowns,)) for x in (diagonal, side))
-    found = _iterated(xp, local.reshape((count, width, width)), rows, rows[:, None], *vectors)
+    blocks = local.reshape((count, width, width))
+    found = _jacobi_bicgstab(xp, blocks, rows, rows[:, None], *vectors)
     return found.reshape(side.shape)
 
 

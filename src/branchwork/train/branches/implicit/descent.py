@@ -125,8 +125,9 @@ def steps(
     loose = (model.flat({k: k not in frozen for k in names}) > 0) & ~(bounded & (x == 1))
     probes = min(math.ceil((loose.sum() + SPARE_PROBES) / len(samples)), MOST_PROBES)
     centre, damping, curvature, kept = model.flat({}), FIRST_DAMPING, np.zeros(()), 0.0
-    # Near 1, a small change of a rigidity is a large change of the wall's distance.
-    units = np.where(bounded, np.clip((1 - x) / SMALL, 0.05, 1), 1)
+    # Near 1, a small change of a rigidity is a large change of the wall's distance, so the
+    # damping measures its steps on a finer scale.
+    step_scales = np.where(bounded, np.clip((1 - x) / SMALL, 0.05, 1), 1)
     for seed in itertools.count(0, len(samples)):
         error, gradient, sketched = model(x, samples, probes, seed)
         if error == math.inf:
@@ -134,7 +135,7 @@ def steps(
             return
         curvature = kept * curvature + (1 - kept) * sketched
         prior = error / (EVIDENCE * len(samples)) / (SMALL**2 + (x - centre) ** 2)
-        bend = CAUTION * curvature + np.diag(prior + damping * error / units**2)
+        bend = CAUTION * curvature + np.diag(prior + damping * error / step_scales**2)
         step = _bounded_step(bend, gradient + prior * (x - centre), loose, low - x, high - x)
         for length, change in LENGTHS:
             trial, move = model(x + length * step, samples)[0], length * step

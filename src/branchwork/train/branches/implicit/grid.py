@@ -22,7 +22,8 @@ BLUR = 0.03  # of the domain. The preconditioner follows log a on longer scales,
 # does great harm, so it is left out beyond the second.
 SMOOTH, JUMPY = 0.4, 0.6
 LEAST_EIGENVALUE = 1.0  # is added to the preconditioner's, which may hold 0. The next is near π².
-OUTER_WIDTH = "outer width"  # the weight that is the logarithm of the outer cells' factor
+# This weight is the logarithm of the factor by which the outermost cells are widened.
+OUTER_WIDTH = "outer width"
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,7 +126,11 @@ class GridScheme:
         return np.asarray(np.sum(steps * conductances, 0))
 
     def solve(self, problem: Coefficients, name: str, fields: Wire | None) -> Wire:
-        """The outer cells' width is learned: it is doubled if the nodes are centres of cells."""
+        """Assemble the finite-volume equations of the problem, and return their solution.
+
+        A node on a wall has half a cell, and a cell centre beside a wall has a whole one. The
+        weight `OUTER_WIDTH` learns which, and scales those cells' volumes and faces.
+        """
         shape, bands, ends = self.domain.shape, [], _total(self._ends)
         widening = rec.weight(OUTER_WIDTH, np.zeros(1))
         for k in self._axes:
