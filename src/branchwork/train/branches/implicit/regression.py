@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -108,10 +107,13 @@ class WeakForm:
 
         axes = range(grid.dimension)
         slopes = [slope(u, k) for k in axes]
-        bends = np.array([[[tested(slope(x * s, k)) for x in z] for s in slopes] for k in axes])
-        if exponents:
-            for i, j, k in itertools.product(axes, axes, range(1, len(z))):
-                bends[i, j, k] = tested(slope(z[k], i) * slopes[j])
+
+        def bend(i: int, j: int, k: int) -> Array:
+            if exponents and k:  # The first feature is the constant 1.
+                return tested(slope(z[k], i) * slopes[j])
+            return tested(slope(z[k] * slopes[j], i))
+
+        bends = np.array([[[bend(i, j, k) for k in range(len(z))] for j in axes] for i in axes])
         factors: dict[str, list] = {"source": [-1.0], "reaction": [u], "velocity": slopes}
         terms = {k: np.array([[tested(x * y) for x in z] for y in v]) for k, v in factors.items()}
         return cls(bends, terms, True)
