@@ -228,7 +228,7 @@ x, t, k = np.arange(256) * np.pi / 128, np.arange(40) / 10, np.arange(1, 9)
 waves = random.normal(size=(8, 1, 8, 2)) @ [1, 1j] * np.exp(-np.outer(t, 1j * k + 1e-3 * k**2))
 np.savez("ring.npz", c=(waves / k @ np.exp(1j * np.outer(k, x))).real, t=t, x=x)
 bw.fit(bw.read("ring.npz", states="c"), branch="recurrent").save("ring.bw")
-bw.fit(data[:1000], seconds=6, branch="unrolled").save("model.bw")
+bw.fit(bw.generate("rod.toml", 1000, seed=1), seconds=6, branch="unrolled").save("model.bw")
 """
 SHAPES = """
 import jax.monitoring, numpy as np, branchwork as bw

@@ -8,7 +8,6 @@ import numpy as np
 from branchwork.data.io.model_inputs import InputSamples
 from branchwork.data.legend import Legend
 from branchwork.model import prediction
-from branchwork.model.equations.checking import residuals
 from branchwork.model.inputs import guards
 from branchwork.model.parts import ModelParts
 from branchwork.model.trust import bars
@@ -81,5 +80,7 @@ class Stream:
             named = named if isinstance(named, dict) else dict.fromkeys(model.outputs, named)
             arrays |= {title(self.model, name, kind): x for name, x in named.items()}
         if self.residual:
+            from branchwork.model.equations.checking import residuals
+
             arrays["residual"] = residuals(model, batch, None)
         return arrays

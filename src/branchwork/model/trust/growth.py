@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from statistics import NormalDist
 
 import numpy as np
-from scipy.special import ndtri
 
 from branchwork.data.pairs import StepLayout
 from branchwork.errors import BranchworkError
@@ -118,7 +118,7 @@ class Stepping:
 
     def widened(self, half: Array, doubt: Array, coverage: float) -> Array:
         """Return (n, q, c) half-widths with the (n, c) `doubt` that runs have gathered so far."""
-        extra = SHARED * ndtri((1 + coverage) / 2) * doubt
+        extra = SHARED * _normal_half_width(coverage) * doubt
         extra = np.fmin(extra, _shares(coverage) @ self.ceiling)
         return np.hypot(half, extra[:, None])
 
@@ -147,6 +147,10 @@ class Stepping:
 
 def _shares(coverage: float) -> Array:
     """The weights of the `LEVELS` that give the half-width for a coverage between them."""
-    # The half-width of a normal error is linear in this function of the coverage.
-    knots, place = ndtri((1 + LEVELS) / 2), ndtri((1 + coverage) / 2)
+    knots, place = [_normal_half_width(x) for x in LEVELS], _normal_half_width(coverage)
     return np.array([np.interp(place, knots, x) for x in np.eye(len(LEVELS))])
+
+
+def _normal_half_width(coverage: float) -> float:
+    """Return the half-width that holds this share of a standard normal error."""
+    return NormalDist().inv_cdf((1 + coverage) / 2)
