@@ -22,7 +22,8 @@ def test_info_shows_the_budget_without_importing_jax_or_scipy(cli, folder):
     command = [sys.executable, "-X", "importtime", "-m", "branchwork", "info", folder / "m.bw"]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "calibrated on 60 held-out runs" in done.stdout
-    assert "jax" not in done.stderr and "scipy" not in done.stderr
+    assert "jax" not in done.stderr
+    assert "scipy" not in done.stderr
 
 
 def test_predict_takes_other_sensors_gaps_and_points_and_gives_bars(cli, folder):
