@@ -5,6 +5,7 @@ import pytest
 
 import branchwork as bw
 from branchwork.data import lazy
+from branchwork.model.scoring import comparison
 from branchwork.numerics.sketching import sketched_axes
 from branchwork.train.prepare import sources
 
@@ -89,3 +90,17 @@ def test_the_budget_counts_what_the_coarse_grid_loses(streamed):
     )
     assert max(model.budget.parts, key=model.budget.parts.get) == "trunk"
     assert "coarser grid" in model.budget.note
+
+
+def test_a_streamed_fit_never_holds_most_of_the_outputs(streamed, monkeypatch):
+    data, counts, read = streamed(heat(400, 64, 20, 0), 400 * 300), [], lazy.LazyArray.__array__
+
+    def counted(self, *arguments, **options):
+        counts.append(len(self) * (self.ndim == 3))
+        return read(self, *arguments, **options)
+
+    monkeypatch.setattr(lazy.LazyArray, "__array__", counted)
+    monkeypatch.setattr(sources, "PROBE_VALUES", 2**16)
+    monkeypatch.setattr(comparison, "BATCH_VALUES", 2**16)
+    bw.fit(data, branch="linear")
+    assert 0 < max(counts) <= 200

@@ -137,7 +137,7 @@ class _HeldOutErrors:
         size = sum(math.prod(x.shape) for x in model.guarded.values())
         most = int(np.clip(MOST_ERRORS // size, FEWEST_KEPT, MOST_KEPT))
         kept = np.unique(np.linspace(0, len(training) - 1, most).astype(int))
-        inputs = list(comparison.gathered(model, training[kept].loaded()).values())
+        inputs = list(comparison.gathered(model, training[kept]).values())
         self.embedding = Embedding.of(inputs, DIMENSIONS)
         self.trained, self.mapped = self.embedding(inputs), True
         room = int(np.clip(MOST_ERRORS // training.values_per_sample, FEWEST_KEPT, MOST_SAMPLES))
@@ -175,18 +175,17 @@ def _calibration(held: _HeldOutErrors, sizes: Array) -> Calibration:
     levels = _levels(errors, sizes)
     linear, gaps = _linear_map(held)
     gap_levels, pattern = difficulty.disagreement(gaps, sizes, len(errors))
+    shares = MOVING_SHARES if gaps is not None else MOVING_SHARES[:1]
+    variation = np.sqrt(np.nan_to_num(held.values).var(axis=0).mean(axis=0))
+    del gaps, held.values, held.final  # Each is as large as all the errors.
     nearby = difficulty.errors_nearby(held.points, held.points, levels, groups)
     signs = difficulty.signs(held.points, held.distances, nearby, gap_levels)
     least = np.quantile(signs, 0.05, axis=0)
     weights, factors = _error_model(np.maximum(signs, least), levels, groups)
     errors /= factors[:, None, None]
     scale, others = _scales(errors, groups, held.mapped, sizes)
-    moving = min(
-        MOVING_SHARES if gaps is not None else MOVING_SHARES[:1],
-        key=lambda x: _misfit(errors, difficulty.blended(others, pattern, x)),
-    )
+    moving = min(shares, key=lambda x: _misfit(errors, difficulty.blended(others, pattern, x)))
     kept = grouping.dealt(groups)[:MOST_KEPT]
-    variation = np.sqrt(np.nan_to_num(held.values).var(axis=0).mean(axis=0))
     found = Difficulty(
         held.embedding,
         held.trained,
@@ -227,13 +226,14 @@ def _linear_map(held: _HeldOutErrors) -> tuple[Array, Array | None]:
     def fitted(values: Array) -> tuple[Array, Array]:
         values = np.nan_to_num(values).reshape(count, -1)
         along = basis.T @ values
-        gaps = grouping.left_out_residuals(basis, values - basis @ along, blocks)
-        return along, gaps.reshape(count, *shape)
+        values -= basis @ along
+        return along, grouping.left_out_residuals(basis, values, blocks).reshape(count, *shape)
 
-    (along, gaps), final_gaps = fitted(held.values), fitted(held.final)[1]
+    final_gaps = metric.rms(fitted(held.final)[1])
+    along, gaps = fitted(held.values)
     # The folds of a nearly linear model differ from the map by their own errors. That would tell
     # on the held-out samples alone, and so make the bars of new ones too narrow.
-    if np.median((metric.rms(final_gaps) + 1e-300) / (metric.rms(gaps) + 1e-300)) < LEAST_GAP:
+    if np.median((final_gaps + 1e-300) / (metric.rms(gaps) + 1e-300)) < LEAST_GAP:
         return none
     return np.linalg.solve(triangle, along).reshape(-1, *shape), gaps
 
