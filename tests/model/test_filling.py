@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import branchwork as bw
+from branchwork.model.inputs import filling
 from branchwork.numerics import grids
 from branchwork.numerics.scattered import transfer
 
@@ -49,6 +50,16 @@ def test_wide_gaps_are_refused_and_lesser_ones_widen_the_bars():
     low, high = model.interval(toys.waves(400, 5, x), sensors=x, extrapolate=True)
     assert np.mean(high - low) > 5 * np.mean(np.diff(model.interval(u), axis=0))
     assert np.mean((low <= toys.operator(u)) & (toys.operator(u) <= high)) > 0.85
+
+
+def test_the_doubt_of_a_gap_stays_within_the_values_that_an_input_takes():
+    phases = np.where(toys.waves(80, 0) > 0, 12.0, 3.0)
+    model = bw.fit(bw.Dataset({"k": phases}, np.cumsum(1 / phases, axis=1)), branch="linear")
+    spec, holed = model.inputs["k"], phases[:20, :, None].copy()
+    holed[:, 4:9] = np.nan
+    values, doubts = filling.conditioned("k", spec, holed, spec.sensors, model.domain)
+    assert doubts.std() > 0.1
+    np.testing.assert_allclose([(values + doubts).min(), (values + doubts).max()], [3, 12], 1e-6)
 
 
 @pytest.mark.parametrize(

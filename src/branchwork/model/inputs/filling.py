@@ -77,16 +77,18 @@ class _Conditioner:
         gains = singular[:, None] / (singular[:, None] ** 2 + noise)
         guess = self.prior.mean[:, None] + self.basis @ (right[: len(along)].T @ (gains * along))
         values = _apply(back, given) + unexplained(guess)
-        low = np.minimum(given.min(axis=0), self.prior.low)
-        high = np.maximum(given.max(axis=0), self.prior.high)
+        low = np.minimum(given.min(axis=0), self.prior.low)[:, None]
+        high = np.maximum(given.max(axis=0), self.prior.high)[:, None]
+        values = values.T.clip(low, high)
 
         singular = np.r_[singular, np.zeros(len(right) - len(singular))]
-        doubts = np.empty((DRAWS, *values.T.shape))
+        doubts = np.empty((DRAWS, *values.shape))
         for level in np.unique(noise):
             parts = np.sqrt(level / (singular**2 + level))[:, None] * self.normals[1]
             fields = self.basis @ (right.T @ parts) + np.sqrt(level) * self.normals[0]
             doubts[:, noise == level] = unexplained(fields).T[:, None]
-        return values.clip(low, high).T, doubts
+        # A draw beyond the range, such as a negative permeability, would overstate the effect.
+        return values, doubts.clip(low - values, high - values)
 
     def _noise(self, singular: Array, along: Array, outside: Array, count: int) -> Array:
         """For each sample, the likeliest variance of what the modes cannot show in its readings."""
