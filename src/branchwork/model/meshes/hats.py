@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from statistics import NormalDist
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ import numpy as np
 from branchwork.data import ragged
 from branchwork.errors import BranchworkError
 from branchwork.model.meshes.meshing import MeshBatch, Meshing, by_hats, nodes_of
+from branchwork.model.scoring.metric import normal_half_width
 from branchwork.numerics.arrays import Array
 from branchwork.numerics.simplices import Simplices
 
@@ -116,7 +116,7 @@ class Hats:
             changes, edges = (x[:, :, None] - x[:, None] for x in (slopes, places))
             bends = np.abs(np.einsum("qijdc,qijd->qijc", changes, edges)).max(axis=(1, 2))
             found.append(bends * (1 - np.sum(points[:, 0] ** 2, axis=1, keepdims=True)) / 4)
-        factor = NormalDist().inv_cdf((1 + coverage) / 2) * (WHOLE_MARGIN if whole else 1)
+        factor = normal_half_width(coverage) * (WHOLE_MARGIN if whole else 1)
         return factor * np.array(found)
 
 

@@ -12,6 +12,7 @@ Values are (n, q, c) arrays, and NaN in the truth marks a cell that is masked or
 """
 
 from collections.abc import Sequence
+from statistics import NormalDist
 
 import numpy as np
 
@@ -89,3 +90,8 @@ def mean_known(values: Array, axis: int | tuple[int, ...] | None = None) -> Arra
     known = ~np.isnan(values)
     with np.errstate(invalid="ignore"):
         return np.asarray(values.sum(axis, where=known) / known.sum(axis))
+
+
+def normal_half_width(coverage: float) -> float:
+    """Return the half-width that holds this share of a standard normal error."""
+    return NormalDist().inv_cdf((1 + coverage) / 2)

@@ -2,14 +2,13 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from statistics import NormalDist
 
 import numpy as np
 
 from branchwork.data.pairs import StepLayout
 from branchwork.errors import BranchworkError
 from branchwork.model.inputs.specs import Readings, Specs
-from branchwork.model.scoring.metric import mean_known
+from branchwork.model.scoring.metric import mean_known, normal_half_width
 from branchwork.numerics.arrays import Array, require
 
 LEVELS = np.array([0.5, 0.68, 0.8, 0.9, 0.95, 0.98, 0.99])  # the coverages that are measured
@@ -118,7 +117,7 @@ class Stepping:
 
     def widened(self, half: Array, doubt: Array, coverage: float) -> Array:
         """Return (n, q, c) half-widths with the (n, c) `doubt` that runs have gathered so far."""
-        extra = SHARED * _normal_half_width(coverage) * doubt
+        extra = SHARED * normal_half_width(coverage) * doubt
         extra = np.fmin(extra, _shares(coverage) @ self.ceiling)
         return np.hypot(half, extra[:, None])
 
@@ -147,10 +146,5 @@ class Stepping:
 
 def _shares(coverage: float) -> Array:
     """The weights of the `LEVELS` that give the half-width for a coverage between them."""
-    knots, place = [_normal_half_width(x) for x in LEVELS], _normal_half_width(coverage)
+    knots, place = [normal_half_width(x) for x in LEVELS], normal_half_width(coverage)
     return np.array([np.interp(place, knots, x) for x in np.eye(len(LEVELS))])
-
-
-def _normal_half_width(coverage: float) -> float:
-    """Return the half-width that holds this share of a standard normal error."""
-    return NormalDist().inv_cdf((1 + coverage) / 2)

@@ -109,6 +109,7 @@ class WeakForm:
         slopes = [slope(u, k) for k in axes]
 
         def bend(i: int, j: int, k: int) -> Array:
+            """Return ∂ᵢ(zₖ ∂ⱼu), or ∂ᵢzₖ ∂ⱼu for an exponent, averaged by the test functions."""
             if exponents and k:  # The first feature is the constant 1.
                 return tested(slope(z[k], i) * slopes[j])
             return tested(slope(z[k] * slopes[j], i))
