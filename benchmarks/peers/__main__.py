@@ -116,12 +116,15 @@ def main():
     add("--together", type=int, help="jobs at a time in each process: 10 on a GPU, and else 1")
     add("--generators", type=int, default=1, help="processes that make data")
     add("--limit", type=float, default=1e6, help="seconds after which unfinished jobs are dropped")
+    add("--compiled", action="store_true", help="let XLA take the same steps sooner, on a CPU")
     add("--eager", action="store_true", help="use no CUDA graphs")
     add("--steps", type=int, help="a rehearsal of so many steps, into other --results")
     add("-o", "--output", type=Path, default=RESULTS / "runs.png", help="the plot's file")
     options = parser.parse_args()
     if options.steps and options.results == RECORD:
         parser.error("a rehearsal is no fair run: give it other --results")
+    if options.compiled and options.device != "cpu":
+        parser.error("--compiled is for the CPU: leave it out, or leave out --device")
     if options.command == "plot" and not {*options.tasks} <= {x.task for x in CASES}:
         parser.error("name the tasks to plot, such as steady/aquifer")
     options.cache.mkdir(parents=True, exist_ok=True)

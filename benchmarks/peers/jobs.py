@@ -14,6 +14,7 @@ import torch
 from kept import COLUMNS, append, rows
 
 from peers import data
+from peers.compiled import CompiledTraining
 from peers.networks import NETWORKS
 from peers.reduced import REDUCED
 from peers.training import Training, seconds_per_step, steps_in
@@ -66,7 +67,8 @@ def fitted(case, peer, setting, seconds, train, test, options):
     steps = options.steps or steps_in(
         seconds, paces(options.paces)[case.task, peer, named(setting)]
     )
-    training = Training(NETWORKS[peer], train, setting, case, steps, options.device)
+    loop = CompiledTraining if options.compiled else Training
+    training = loop(NETWORKS[peer], train, setting, case, steps, options.device)
     yield from training.run(not options.eager)
     yield
     return error(training.predict(test), test), steps
@@ -76,7 +78,9 @@ def job(case, peer, done, options):
     """Add the peer's rows to the results, but for those in `done`, which has them by `times`."""
     kind, chosen = (NETWORKS | REDUCED)[peer], done.get(1, {}).get("setting")
     device = "cpu" if peer in REDUCED else options.device
-    packages = *kind.packages, *["torch"] * (peer in NETWORKS)
+    packages = kind.packages
+    if peer in NETWORKS:
+        packages += ("torch", "jax") if options.compiled else ("torch",)
     for times in sorted({*options.times} - done.keys()):
         start, path = time.time(), data.path_of(case, case.runs_at(times), options.cache)
         while not path.exists():

@@ -64,7 +64,19 @@ class Peer(nn.Module):
 
 def fourier_operator(shape, inputs, outputs, setting, periodic, **options):
     """Return neuraloperator's FNO, padded on the axes that are not periodic."""
+    from neuralop.layers.spectral_convolution import SpectralConv
     from neuralop.models import FNO
+
+    class Centred(SpectralConv):
+        """Undoes its `fftshift` by `ifftshift`.
+
+        Version 2.0 shifts twice, which moves every mode by one along an axis of odd length.
+        """
+
+        def forward(self, *given, **named):
+            shifts = iter((torch.fft.fftshift, torch.fft.ifftshift))
+            with mock.patch.object(torch.fft, "fftshift", lambda x, dim: next(shifts)(x, dim)):
+                return super().forward(*given, **named)
 
     padding = [0 if k in periodic else 1 / 16 for k in range(len(shape))]
     return FNO(
@@ -73,6 +85,7 @@ def fourier_operator(shape, inputs, outputs, setting, periodic, **options):
         out_channels=outputs,
         hidden_channels=setting["width"],
         domain_padding=padding if any(padding) else None,
+        conv_module=Centred,
         **options,
     )
 
@@ -318,7 +331,7 @@ class Gino(Peer):
             in_gno_pos_embed_type="nerf",
             out_gno_pos_embed_type="nerf",
             gno_embed_channels=4,
-            in_gno_channel_mlp_hidden_layers=[32, 32],
+            in_gno_channel_mlp_hidden_layers=[32, 32, features],
             out_gno_channel_mlp_hidden_layers=[64, 2 * setting["width"]],
             fno_in_channels=features,
             fno_n_modes=(setting["modes"],) * d,

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 WARM_UP = 0.05  # the share of the steps over which the step size rises; then it falls linearly
+BETAS, DECAY = (0.9, 0.99), 1e-4  # AdamW's
 BURST = 50  # steps that are queued on a GPU before another training has its turn
 PACE_SECONDS = 0.25  # for each number of threads
 
@@ -35,8 +36,8 @@ class Training:
         self.optimiser = torch.optim.AdamW(
             self.weights,
             self.rate,
-            (0.9, 0.99),
-            weight_decay=1e-4,
+            BETAS,
+            weight_decay=DECAY,
             capturable=self.on_gpu,
             fused=fused or None,
         )
