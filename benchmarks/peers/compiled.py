@@ -17,7 +17,7 @@ from peers.training import BETAS, DECAY, Training
 from peers.transcribed import LOSSES
 
 CACHED_POINTS = 4096  # A batch is taken in parts of so many points, which stay in the cache.
-TOLERANCE = 1e-2  # of the gradient's norm; near a minimum, rounding alone changes it by 1e-3
+TOLERANCE = 1e-2  # of the largest gradient compared. One near a minimum is largely rounding.
 
 
 def as_real(tensor):
@@ -29,6 +29,8 @@ def as_real(tensor):
 
 class CompiledTraining(Training):
     """A `Training` whose steps run outside PyTorch."""
+
+    largest = 0.0  # the norm of the largest gradient that was compared
 
     def run(self, _):
         """Take all the steps, and leave the weights in the library's network."""
@@ -74,9 +76,10 @@ class CompiledTraining(Training):
         self.peer.loss(self.runs, self.batches[0]).backward()
         true = {name: as_real(x.grad) for name, x in self.peer.named_parameters()}
         true, ours = (np.concatenate([np.ravel(x[name]) for name in true]) for x in (true, found))
-        miss = np.linalg.norm(ours - true) / np.linalg.norm(true)
+        self.largest = max(self.largest, np.linalg.norm(true))
+        miss = np.linalg.norm(ours - true) / self.largest
         print(f"  the gradients differ by {miss:.0e}", flush=True)
-        if miss > TOLERANCE:
+        if not miss <= TOLERANCE:
             raise RuntimeError("The transcription differs from the library: leave out --compiled.")
 
 
