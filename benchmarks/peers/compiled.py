@@ -13,6 +13,7 @@ import numpy as np
 import torch
 
 from peers.data import COMMON
+from peers.networks import Gino, PodDeepOnet, Transolver
 from peers.training import BETAS, DECAY, Training
 from peers.transcribed import LOSSES
 
@@ -52,8 +53,7 @@ class CompiledTraining(Training):
     def gradient(self, weights, runs, rows):
         """Return the gradient of the batch's mean loss, as the mean over equal parts of it."""
         of_part = jax.grad(partial(LOSSES[type(self.peer).__name__], self.peer))
-        most = len(rows) if "pod_basis" in vars(self.peer.net) else self.part_size(runs)
-        size = max(k for k in range(1, most + 1) if len(rows) % k == 0)
+        size = max(k for k in range(1, self.part_size(runs) + 1) if len(rows) % k == 0)
         if size == len(rows):
             return of_part(weights, runs, rows)
 
@@ -65,10 +65,12 @@ class CompiledTraining(Training):
         return jax.lax.scan(add, zeros, rows.reshape(-1, size))[0]
 
     def part_size(self, runs):
-        """Return the most runs in a part. GINO's kernel serves a whole batch, so it is not cut."""
-        if "in index" in runs:
+        """Return the most runs in a part. Two peers share much work within a batch, and keep it."""
+        if isinstance(self.peer, Gino | PodDeepOnet):
             return self.peer.batch
-        return 1 if "nodal" in runs else max(CACHED_POINTS // runs["y"].shape[-2], 1)
+        return (
+            1 if isinstance(self.peer, Transolver) else max(CACHED_POINTS // runs["y"].shape[-2], 1)
+        )
 
     def compare(self, found):
         """Raise unless the library gives the same gradient on the first batch."""
