@@ -65,12 +65,15 @@ class CompiledTraining(Training):
         return jax.lax.scan(add, zeros, rows.reshape(-1, size))[0]
 
     def part_size(self, runs):
-        """Return the most runs in a part. Two peers share much work within a batch, and keep it."""
+        """Return the most runs in a part of a batch.
+
+        GINO's kernel and POD-DeepONet's large matrices serve a whole batch, so theirs is not cut.
+        """
         if isinstance(self.peer, Gino | PodDeepOnet):
             return self.peer.batch
-        return (
-            1 if isinstance(self.peer, Transolver) else max(CACHED_POINTS // runs["y"].shape[-2], 1)
-        )
+        if isinstance(self.peer, Transolver):
+            return 1
+        return max(CACHED_POINTS // runs["y"].shape[-2], 1)
 
     def compare(self, found):
         """Raise unless the library gives the same gradient on the first batch."""

@@ -15,14 +15,17 @@ import numpy as np
 
 @jax.custom_jvp
 def gelu(x):
+    """Return x·Φ(x), whose derivative Φ(x) + x·φ(x) reuses the normal distribution function Φ."""
     return 0.5 * x * (1 + jax.lax.erf(x / math.sqrt(2)))
 
 
 @gelu.defjvp
 def _(primals, tangents):
     (x,), (change,) = primals, tangents
-    below = 0.5 * (1 + jax.lax.erf(x / math.sqrt(2)))
-    return x * below, change * (below + x * jnp.exp(-0.5 * x * x) / math.sqrt(2 * math.pi))
+    normal_cdf = 0.5 * (1 + jax.lax.erf(x / math.sqrt(2)))
+    return x * normal_cdf, change * (
+        normal_cdf + x * jnp.exp(-0.5 * x * x) / math.sqrt(2 * math.pi)
+    )
 
 
 def linear(weights, name, x):
@@ -34,6 +37,7 @@ def linear(weights, name, x):
 
 
 def perceptron(weights, name, x, layers=(0, 1), activation=gelu):
+    """Apply the linear layers with these numbers, and the activation between them."""
     for k in layers[:-1]:
         x = activation(linear(weights, f"{name}.{k}", x))
     return linear(weights, f"{name}.{layers[-1]}", x)
@@ -71,30 +75,31 @@ def spectral_convolution(weights, name, x):
         angles = 2 * np.pi * np.outer(np.arange(length), numbers) / length
         return np.cos(angles).astype("f4"), np.sin(angles).astype("f4")
 
-    def along(z, turn, axis):  # The real and imaginary parts are the last axis but one.
-        z = jnp.tensordot(z, turn, ((2 + axis, z.ndim - 2), (0, 1)))
+    def along(z, dft, axis):  # The real and imaginary parts are the last axis but one.
+        z = jnp.tensordot(z, dft, ((2 + axis, z.ndim - 2), (0, 1)))
         return jnp.moveaxis(z, (-2, -1), (2 + axis, -2))
 
-    numbers, turns = np.arange(modes[-1]), []
+    numbers, dft_matrices = np.arange(modes[-1]), []
     last = np.hstack(waves(shape[-1], -numbers))
-    counted = np.tile(np.where(2 * numbers % shape[-1], 2, 1), 2).astype("f4")
+    multiplicity = np.tile(np.where(2 * numbers % shape[-1], 2, 1), 2).astype("f4")
     for length, kept in zip(shape[:-1], modes, strict=False):
         cos, sin = waves(length, np.arange(kept) - kept // 2)
-        turns.append(np.stack([np.stack([cos, -sin], -1), np.stack([sin, cos], -1)], 1))
+        dft_matrices.append(np.stack([np.stack([cos, -sin], -1), np.stack([sin, cos], -1)], 1))
     z = (x.reshape(-1, shape[-1]) @ (last / math.prod(shape))).reshape(*x.shape[:-1], 2, -1)
-    for axis in reversed(range(len(turns))):
-        z = along(z, turns[axis], axis)
+    for axis in reversed(range(len(dft_matrices))):
+        z = along(z, dft_matrices[axis], axis)
     z = jnp.moveaxis(z, -2, 1).reshape(channels, 2 * batch, -1).T
     z = (z @ kernel.reshape(-1, channels, 2 * channels)).reshape(-1, 2, batch, 2, channels)
     z = jnp.stack([z[:, 0, :, 0] - z[:, 1, :, 1], z[:, 0, :, 1] + z[:, 1, :, 0]])
     z = jnp.moveaxis(z.transpose(3, 2, 0, 1).reshape(channels, batch, 2, *modes), 2, -2)
-    for axis, turn in enumerate(turns):
-        z = along(z, turn.transpose(2, 3, 0, 1), axis)
-    y = z.reshape(-1, len(counted)) @ (last * counted).T
+    for axis, dft in enumerate(dft_matrices):
+        z = along(z, dft.transpose(2, 3, 0, 1), axis)
+    y = z.reshape(-1, len(multiplicity)) @ (last * multiplicity).T
     return y.reshape(x.shape) + weights[f"{name}.bias"][:, None]
 
 
 def fourier_blocks(net, weights, x):
+    """Apply neuraloperator's `FNOBlocks` to (c, b, *shape) values."""
     name, count = "net.fno_blocks", net.fno_blocks.n_layers
     for k in range(count):
         activation = gelu if k < count - 1 else jnp.asarray
@@ -106,6 +111,7 @@ def fourier_blocks(net, weights, x):
 
 
 def fourier_operator(net, weights, x):
+    """Apply neuraloperator's `FNO` to (c, b, *shape) values: lift, pad, blocks, crop, project."""
     shape = x.shape[2:]
     if net.positional_embedding is not None:
         grid = np.meshgrid(*(np.arange(n, dtype="f4") / n for n in shape), indexing="ij")
@@ -123,6 +129,7 @@ def fno(peer, weights, runs):
 
 
 def rolled_loss(peer, weights, runs, rows):
+    """Return the loss of `RolledFno` on the windows of frames that `rows` numbers."""
     run, start = rows[:, None] // peer.starts, rows[:, None] % peer.starts
     states, drive = (runs[key][run, start + peer.window.numpy()] for key in ("y", "drive"))
     states = states.transpose(1, 3, 0, 2)
